@@ -1,0 +1,188 @@
+//! Typed integer ids, and the paged slab that they index.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::marker::PhantomData;
+use std::num::NonZeroU32;
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+const PAGE: usize = 1024;
+
+/// A slab in pages, so that growing moves nothing and an emptied page gives its memory back.
+///
+/// New values go to the lowest page with room, which lets the high pages drain after a burst.
+pub(crate) struct Arena<T> {
+    pages: Vec<Slab<T>>,
+    /// The pages that hold fewer than `PAGE` values.
+    open: BTreeSet<usize>,
+    len: usize,
+}
+
+impl<T> Arena<T> {
+    pub(crate) fn insert(&mut self, value: T) -> Id<T> {
+        let number = self.open.first().copied().unwrap_or_else(|| {
+            self.open.insert(self.pages.len());
+            self.pages.push(Slab::new());
+            self.pages.len() - 1
+        });
+        let page = &mut self.pages[number];
+        if page.capacity() == 0 && number > 0 {
+            page.reserve_exact(PAGE);
+        }
+        let slot = page.insert(value);
+        if page.len() == PAGE {
+            self.open.remove(&number);
+        }
+        self.len += 1;
+        Id::at(number * PAGE + slot)
+    }
+
+    pub(crate) fn remove(&mut self, id: Id<T>) -> T {
+        let number = id.index() / PAGE;
+        let page = &mut self.pages[number];
+        if page.len() == PAGE {
+            self.open.insert(number);
+        }
+        let value = page.remove(id.index() % PAGE);
+        // The first page stays, or one value that comes and goes would allocate each time.
+        if page.is_empty() && number > 0 {
+            *page = Slab::new();
+        }
+        self.len -= 1;
+        value
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, id: Id<T>) -> Option<&T> {
+        self.pages.get(id.index() / PAGE)?.get(id.index() % PAGE)
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
+        self.pages.get_mut(id.index() / PAGE)?.get_mut(id.index() % PAGE)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Id<T>, &T)> {
+        (0..self.pages.len()).filter_map(|number| self.page(number)).flatten()
+    }
+
+    /// The values on one page, for a walk that is spread over many turns. `None` past the end.
+    pub(crate) fn page(&self, number: usize) -> Option<impl Iterator<Item = (Id<T>, &T)>> {
+        let page = self.pages.get(number)?;
+        Some(page.iter().map(move |(slot, value)| (Id::at(number * PAGE + slot), value)))
+    }
+}
+
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
+        Self { pages: Vec::new(), open: BTreeSet::new(), len: 0 }
+    }
+}
+
+impl<T> Index<Id<T>> for Arena<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, id: Id<T>) -> &T {
+        self.get(id).expect("an id is not used after its removal")
+    }
+}
+
+impl<T> IndexMut<Id<T>> for Arena<T> {
+    #[inline]
+    fn index_mut(&mut self, id: Id<T>) -> &mut T {
+        self.get_mut(id).expect("an id is not used after its removal")
+    }
+}
+
+/// The place of a `T` in its arena. It is reused after removal.
+pub(crate) struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);
+
+impl<T> Id<T> {
+    pub(crate) const MIN: Self = Self(NonZeroU32::MIN, PhantomData);
+    pub(crate) const MAX: Self = Self(NonZeroU32::MAX, PhantomData);
+
+    fn at(index: usize) -> Self {
+        let number = u32::try_from(index + 1).ok().and_then(NonZeroU32::new);
+        Self(number.expect("the budgets run out before 32-bit ids do"), PhantomData)
+    }
+
+    /// The same place under another type, for a holder that should not be generic over `T`.
+    #[inline]
+    pub(crate) fn cast<U>(self) -> Id<U> {
+        Id(self.0, PhantomData)
+    }
+
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+// Deriving these would demand the same traits of `T`.
+
+impl<T> Clone for Id<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Id<T> {}
+
+impl<T> PartialEq for Id<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T> Eq for Id<T> {}
+
+impl<T> PartialOrd for Id<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T> Ord for Id<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+impl<T> Hash for Id<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
+impl<T> fmt::Debug for Id<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "#{}", self.index())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn emptied_pages_are_released_and_low_ids_are_reused_first() {
+        let mut arena = Arena::default();
+        let ids: Vec<_> = (0..3 * PAGE).map(|n| arena.insert(n)).collect();
+        for &id in &ids[1..3 * PAGE - 1] {
+            assert_eq!(arena.remove(id), id.index());
+        }
+        assert_eq!(arena.pages[1].capacity(), 0);
+        assert_eq!(arena.iter().map(|(_, &n)| n).collect::<Vec<_>>(), [0, 3 * PAGE - 1]);
+        assert!(arena.insert(7).index() < PAGE);
+        assert_eq!(arena.len(), 3);
+    }
+}

@@ -1,0 +1,5 @@
+//! The protocol and all its state, with no socket, thread or clock.
+
+mod settings;
+
+pub use settings::{Overflow, Policy, Settings};

@@ -1,0 +1,164 @@
+//! What an operator can decide. Each field is named for its `mosquitto.conf` keyword.
+
+use std::time::Duration;
+
+use crate::codec::QoS;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// The limits and choices that hold for the whole broker. Sizes are in bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The largest packet that a client may send.
+    pub max_packet_size: usize,
+    /// The largest CONNECT, which anyone can send before logging in.
+    pub max_connect_size: usize,
+    /// The largest SUBSCRIBE or UNSUBSCRIBE, each of which is applied in one go.
+    pub max_subscribe_size: usize,
+    /// The largest payload. A larger one is refused, and its client stays connected.
+    pub message_size_limit: Option<usize>,
+    /// The most `/` separators in a topic or filter.
+    pub max_topic_depth: usize,
+
+    /// The time from accepting a connection to the end of its CONNECT.
+    pub connect_timeout: Duration,
+    /// The most connections that have not logged in. Past it, the oldest is closed.
+    pub max_pending_connections: usize,
+    /// The most connections that have logged in.
+    pub global_max_connections: Option<usize>,
+    /// The most sessions, online or not.
+    pub global_max_clients: Option<usize>,
+    /// The longest keep-alive, in seconds.
+    pub max_keepalive: Option<u16>,
+    /// The longest that a session outlives its connection.
+    pub persistent_client_expiration: Option<Duration>,
+    /// The most subscriptions in one session.
+    pub max_subscriptions: usize,
+    /// Memory for sessions, wills and subscriptions. Past it, only small clean sessions get in.
+    pub session_budget: usize,
+
+    /// The most unacknowledged messages each way. Unset, it is 1,024, and the window toward an
+    /// MQTT 3 client starts at 20 and grows.
+    pub max_inflight_messages: Option<u16>,
+    /// The most unacknowledged payload toward one client. One message may always be in flight.
+    pub max_inflight_bytes: Option<usize>,
+
+    /// Memory for the QoS 1 and 2 messages that wait for all sessions together.
+    pub queue_budget: usize,
+    /// A cap on the messages queued for one session.
+    pub max_queued_messages: Option<usize>,
+    /// A cap on the payload queued for one session.
+    pub max_queued_bytes: Option<usize>,
+    /// What to do at a cap or a full budget. Unset, a cap drops the newest and the budget holds.
+    pub queue_overflow: Option<Overflow>,
+    /// How long an MQTT 5 publish is held before it is refused.
+    pub hold_timeout: Duration,
+    /// How long a connected client may take nothing while a budget is full.
+    pub stall_timeout: Duration,
+    /// How long a session's oldest message may wait before a full budget expires the session.
+    pub abandon_after: Option<Duration>,
+    /// The most held publishes, in bytes, for one connection.
+    pub max_parked_bytes: usize,
+    /// Memory for unfinished packets, held publishes and topic aliases, over all connections.
+    pub input_budget: usize,
+
+    /// The most QoS 0 messages, in bytes, that wait for one reader.
+    pub max_qos0_bytes: usize,
+    /// Memory for the QoS 0 messages that wait for all readers together.
+    pub qos0_budget: usize,
+    /// Whether QoS 0 messages wait for an offline session.
+    pub queue_qos0_messages: bool,
+
+    /// Whether messages may be retained.
+    pub retain_available: bool,
+    /// Memory for retained messages.
+    pub retained_budget: usize,
+
+    /// Whether a session gets one copy for each matching subscription, in place of one in all.
+    pub allow_duplicate_messages: bool,
+    /// Whether to deliver at the subscription's QoS even if the message was published lower.
+    pub upgrade_outgoing_qos: bool,
+}
+
+impl Settings {
+    /// The defaults for a process that may use this much memory.
+    pub fn for_memory(bytes: usize) -> Self {
+        Self {
+            max_packet_size: 16 * MIB,
+            max_connect_size: 256 * KIB,
+            max_subscribe_size: MIB,
+            message_size_limit: None,
+            max_topic_depth: 200,
+            connect_timeout: Duration::from_secs(10),
+            max_pending_connections: 16_384,
+            global_max_connections: None,
+            global_max_clients: None,
+            max_keepalive: None,
+            persistent_client_expiration: None,
+            max_subscriptions: 1_000_000,
+            session_budget: bytes / 8,
+            max_inflight_messages: None,
+            max_inflight_bytes: None,
+            queue_budget: (bytes / 4).min(1024 * MIB),
+            max_queued_messages: None,
+            max_queued_bytes: None,
+            queue_overflow: None,
+            hold_timeout: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(30),
+            abandon_after: Some(Duration::from_secs(3600)),
+            max_parked_bytes: 32 * MIB,
+            input_budget: (bytes / 8).min(512 * MIB),
+            max_qos0_bytes: 16 * MIB,
+            qos0_budget: (bytes / 8).min(256 * MIB),
+            queue_qos0_messages: false,
+            retain_available: true,
+            retained_budget: bytes / 8,
+            allow_duplicate_messages: false,
+            upgrade_outgoing_qos: false,
+        }
+    }
+}
+
+/// What happens to a QoS 1 or 2 message for a session that has no room for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overflow {
+    /// Its publisher waits, unacknowledged. Nothing is lost.
+    Hold,
+    /// That session does not get it.
+    DropNewest,
+    /// That session loses its oldest queued messages.
+    DropOldest,
+}
+
+/// The rules for the clients of one listener.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Whether clients get in without a login that can be checked.
+    pub allow_anonymous: bool,
+    /// Whether a client may leave its id for the broker to choose.
+    pub allow_zero_length_clientid: bool,
+    /// How the ids that the broker chooses begin.
+    pub auto_id_prefix: String,
+    /// The highest QoS that is accepted or granted.
+    pub max_qos: QoS,
+    /// The most topic aliases that a client may define.
+    pub max_topic_alias: u16,
+    /// The most topic aliases that the broker defines toward a client.
+    pub max_topic_alias_broker: u16,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            allow_anonymous: false,
+            allow_zero_length_clientid: true,
+            auto_id_prefix: "auto-".into(),
+            max_qos: QoS::ExactlyOnce,
+            max_topic_alias: 10,
+            max_topic_alias_broker: 10,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! PUBLISH.
+
+use super::properties::Place;
+use super::{DecodeError, Frame, Kind, PacketId, Properties, QoS, Version, writer};
+
+/// A message in transit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Publish<'a> {
+    /// The QoS and what goes with it.
+    pub delivery: Delivery,
+    /// The RETAIN flag.
+    pub retain: bool,
+    /// The topic name, unchecked. Empty when a topic alias stands for it.
+    pub topic: &'a [u8],
+    /// The properties.
+    pub properties: Properties<'a>,
+    /// The payload.
+    pub payload: &'a [u8],
+}
+
+/// The QoS of a PUBLISH, with the fields that exist only above QoS 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    /// The DUP and QoS bits of the fixed header.
+    flags: u8,
+    id: Option<PacketId>,
+}
+
+const DUP: u8 = 0b1000;
+
+impl Delivery {
+    /// QoS 0.
+    pub const AT_MOST_ONCE: Self = Self { flags: 0, id: None };
+
+    /// A first transmission. At QoS 0 the identifier is left out.
+    #[inline]
+    pub fn new(qos: QoS, id: PacketId) -> Self {
+        Self { flags: (qos as u8) << 1, id: (qos != QoS::AtMostOnce).then_some(id) }
+    }
+
+    /// The same with DUP set, unless it is QoS 0.
+    #[must_use]
+    pub fn repeated(self) -> Self {
+        Self { flags: self.flags | self.id.map_or(0, |_| DUP), ..self }
+    }
+
+    /// The QoS.
+    #[inline]
+    pub fn qos(self) -> QoS {
+        QoS::try_from(self.flags >> 1 & 3).unwrap_or(QoS::ExactlyOnce)
+    }
+
+    /// The packet identifier, above QoS 0.
+    #[inline]
+    pub fn id(self) -> Option<PacketId> {
+        self.id
+    }
+
+    /// Whether DUP is set.
+    pub fn is_repeat(self) -> bool {
+        self.flags & DUP != 0
+    }
+
+    #[inline]
+    fn first_byte(self, retain: bool) -> u8 {
+        Kind::Publish.first_byte() | self.flags | u8::from(retain)
+    }
+}
+
+impl<'a> Publish<'a> {
+    /// Decodes a frame of kind [`Kind::Publish`].
+    #[inline]
+    pub fn decode(frame: Frame<'a>, version: Version) -> Result<Self, DecodeError> {
+        let mut reader = frame.body();
+        let flags = frame.flags() & !1;
+        let topic = reader.binary()?;
+        let id = match QoS::try_from(flags >> 1 & 3)? {
+            QoS::AtMostOnce if flags & DUP != 0 => return Err(DecodeError::Flags),
+            QoS::AtMostOnce => None,
+            _ => Some(reader.packet_id()?),
+        };
+        let properties = Properties::decode(&mut reader, version, Place::Publish)?;
+        let (delivery, retain) = (Delivery { flags, id }, frame.flags() & 1 != 0);
+        Ok(Self { delivery, retain, topic, properties, payload: reader.rest() })
+    }
+
+    /// The size of the encoded packet.
+    #[inline]
+    pub fn encoded_len(&self, version: Version) -> usize {
+        let body_len = self.body_len(version);
+        1 + writer::varint_len(body_len) + body_len
+    }
+
+    /// Appends the packet to `out`.
+    #[inline]
+    pub fn encode(&self, version: Version, out: &mut Vec<u8>) {
+        self.encode_head(version, out);
+        out.extend_from_slice(self.payload);
+    }
+
+    /// Appends all that comes before the payload, for a sender that does not copy payloads.
+    #[inline]
+    pub fn encode_head(&self, version: Version, out: &mut Vec<u8>) {
+        writer::header(out, self.delivery.first_byte(self.retain), self.body_len(version));
+        writer::binary(out, self.topic);
+        if let Some(id) = self.delivery.id {
+            writer::u16(out, id.get());
+        }
+        self.properties.encode(version, out);
+    }
+
+    #[inline]
+    fn body_len(&self, version: Version) -> usize {
+        let id_len = self.delivery.id.map_or(0, |_| 2);
+        2 + self.topic.len() + id_len + self.properties.encoded_len(version) + self.payload.len()
+    }
+}

@@ -1,0 +1,17 @@
+//! An MQTT 3.1, 3.1.1 and 5 broker.
+
+mod arena;
+mod server;
+mod text;
+
+// Reachable for the benchmarks, fuzzers and tests. They may change in any release.
+#[doc(hidden)]
+pub mod broker;
+#[doc(hidden)]
+pub mod codec;
+#[doc(hidden)]
+pub mod topic;
+
+pub use broker::{Overflow, Policy, Settings};
+pub use codec::QoS;
+pub use server::{Address, Config, Listener};

@@ -1,0 +1,6 @@
+//! The event loop.
+
+mod memory;
+mod settings;
+
+pub use settings::{Address, Config, Listener};

@@ -1,0 +1,68 @@
+//! What a server is started with.
+
+use super::memory;
+use crate::broker::{Policy, Settings};
+
+/// Where to listen, and how the broker behaves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The ports to serve.
+    pub listeners: Vec<Listener>,
+    /// The broker's limits and choices.
+    pub settings: Settings,
+}
+
+impl Config {
+    /// A broker that anyone on this machine, and nobody else, can use. Port 0 takes a free port.
+    pub fn local(port: u16) -> Self {
+        Self { listeners: vec![Listener::local(port)], ..Self::default() }
+    }
+}
+
+/// No listeners, and budgets sized for the memory that this process may use.
+impl Default for Config {
+    fn default() -> Self {
+        Self { listeners: Vec::new(), settings: Settings::for_memory(memory::available()) }
+    }
+}
+
+/// One port, on one or more addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listener {
+    /// The addresses to bind.
+    pub address: Address,
+    /// The TCP port, or 0 for a free one.
+    pub port: u16,
+    /// The most sockets open at once. Further ones are closed unanswered.
+    pub max_connections: Option<usize>,
+    /// The rules for its clients.
+    pub policy: Policy,
+}
+
+impl Listener {
+    /// A listener that refuses anonymous clients.
+    pub fn new(address: Address, port: u16) -> Self {
+        Self { address, port, max_connections: None, policy: Policy::default() }
+    }
+
+    /// A listener on loopback that lets anonymous clients in.
+    pub fn local(port: u16) -> Self {
+        let mut listener = Self::new(Address::Loopback, port);
+        listener.policy.allow_anonymous = true;
+        listener
+    }
+}
+
+/// The addresses that a listener binds. A family that the host lacks is skipped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Address {
+    /// 127.0.0.1 and ::1.
+    Loopback,
+    /// Every IPv4 and IPv6 address.
+    Any,
+    /// One IP address, or all those that a host name resolves to.
+    Host(String),
+}

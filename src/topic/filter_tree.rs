@@ -1,0 +1,194 @@
+//! Many filters, matched against one name.
+
+use std::mem;
+use std::ops::{Index, IndexMut};
+
+use super::level::{Level, Levels};
+use super::nodes::{Key, Node, Nodes};
+use super::{TopicFilter, TopicName};
+use crate::arena::{Arena, Id};
+
+type NodeId = Id<Node<Links>>;
+
+/// A map from filters to values that finds every filter matching a name.
+///
+/// Every node but the root has a value or a child: others are pruned at once.
+pub struct FilterTree<T> {
+    nodes: Nodes<Links>,
+    values: Arena<Value<T>>,
+    /// The nodes that match the levels read so far, and those that match one more. Reused.
+    frontiers: [Vec<NodeId>; 2],
+}
+
+/// A filter's place in a [`FilterTree`], valid until it is removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FilterId(Id<()>);
+
+struct Value<T> {
+    node: NodeId,
+    value: T,
+}
+
+#[derive(Default)]
+struct Links {
+    plus: Option<NodeId>,
+    hash: Option<NodeId>,
+    value: Option<FilterId>,
+    children: u32,
+    /// One bit, chosen by hash, for each literal child. It spares most look-ups that would miss.
+    /// Bits stay set until the last child goes.
+    sketch: u32,
+}
+
+impl<T> FilterTree<T> {
+    const ROOT: NodeId = Nodes::<Links>::ROOT;
+
+    /// The filter's place, if it is in the tree.
+    pub fn find(&self, filter: TopicFilter<'_>) -> Option<FilterId> {
+        let node = Levels::of(filter.as_bytes())
+            .try_fold(Self::ROOT, |node, level| self.nodes.child(node, self.nodes.key(level)))?;
+        self.nodes[node].links.value
+    }
+
+    /// The filter's place, after adding it with the value that `make` gives if it is new.
+    pub fn find_or_insert(
+        &mut self,
+        filter: TopicFilter<'_>,
+        make: impl FnOnce() -> T,
+    ) -> FilterId {
+        let node = Levels::of(filter.as_bytes()).fold(Self::ROOT, |node, level| {
+            let key = self.nodes.key(level);
+            self.nodes.child(node, key).unwrap_or_else(|| self.add_child(node, key))
+        });
+        let insert = || FilterId(self.values.insert(Value { node, value: make() }).cast());
+        *self.nodes[node].links.value.get_or_insert_with(insert)
+    }
+
+    fn add_child(&mut self, parent: NodeId, key: Key<'_>) -> NodeId {
+        let child = self.nodes.add_child(parent, key);
+        let links = &mut self.nodes[parent].links;
+        links.children += 1;
+        match key.level {
+            Level::PLUS => links.plus = Some(child),
+            Level::HASH => links.hash = Some(child),
+            _ => links.sketch |= sketch_bit(key),
+        }
+        child
+    }
+
+    /// Removes a filter, and the nodes that only it needed.
+    pub fn remove(&mut self, id: FilterId) -> T {
+        let Value { mut node, value } = self.values.remove(id.0.cast());
+        self.nodes[node].links.value = None;
+        while node != Self::ROOT
+            && matches!(self.nodes[node].links, Links { value: None, children: 0, .. })
+        {
+            let parent = self.nodes.remove(node).parent;
+            let links = &mut self.nodes[parent].links;
+            links.plus.take_if(|plus| *plus == node);
+            links.hash.take_if(|hash| *hash == node);
+            links.children -= 1;
+            if links.children == 0 {
+                links.sketch = 0;
+            }
+            node = parent;
+        }
+        value
+    }
+
+    /// Calls `found` with the value of each filter that matches, and returns how many nodes it
+    /// visited. The walk goes level by level, so the cache misses of its branches overlap.
+    #[inline]
+    pub fn matches(&mut self, name: TopicName<'_>, mut found: impl FnMut(&T)) -> usize {
+        let Self { nodes, values, frontiers: [current, next] } = self;
+        let (mut current, mut next) = (current, next);
+        let mut report = |node: NodeId| {
+            if let Some(id) = nodes[node].links.value {
+                found(&values[id.0.cast()].value);
+            }
+        };
+        // A leading wildcard does not match a leading `$` [MQTT-4.7.2-1].
+        let mut wildcards = !name.is_reserved();
+        let mut visited = 0;
+        current.clear();
+        current.push(Self::ROOT);
+        for level in Levels::of(name.as_bytes()) {
+            let key = nodes.key(level);
+            next.clear();
+            for &node in current.iter() {
+                let links = &nodes[node].links;
+                if links.sketch & sketch_bit(key) != 0
+                    && let Some(child) = nodes.child(node, key)
+                {
+                    next.push(child);
+                }
+                if let Some(plus) = links.plus.filter(|_| wildcards) {
+                    next.push(plus);
+                }
+                if let Some(hash) = links.hash.filter(|_| wildcards) {
+                    report(hash);
+                }
+            }
+            visited += current.len();
+            if next.is_empty() {
+                return visited;
+            }
+            mem::swap(&mut current, &mut next);
+            wildcards = true;
+        }
+        for &node in current.iter() {
+            report(node);
+            // `a/#` matches `a` too.
+            if let Some(hash) = nodes[node].links.hash {
+                report(hash);
+            }
+        }
+        visited + current.len()
+    }
+
+    /// The length of a filter's text, and its number of levels.
+    pub fn extent(&self, id: FilterId) -> (usize, usize) {
+        let (mut node, mut bytes, mut levels) = (self.values[id.0.cast()].node, 0, 0);
+        while node != Self::ROOT {
+            bytes += self.nodes[node].label.len();
+            levels += 1;
+            node = self.nodes[node].parent;
+        }
+        (bytes + levels - 1, levels)
+    }
+
+    /// The number of nodes in use.
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+}
+
+#[inline]
+fn sketch_bit(key: Key<'_>) -> u32 {
+    1 << (key.hash >> 59)
+}
+
+impl FilterId {
+    pub(crate) const MIN: Self = Self(Id::MIN);
+    pub(crate) const MAX: Self = Self(Id::MAX);
+}
+
+impl<T> Default for FilterTree<T> {
+    fn default() -> Self {
+        Self { nodes: Nodes::new(), values: Arena::default(), frontiers: Default::default() }
+    }
+}
+
+impl<T> Index<FilterId> for FilterTree<T> {
+    type Output = T;
+
+    fn index(&self, id: FilterId) -> &T {
+        &self.values[id.0.cast()].value
+    }
+}
+
+impl<T> IndexMut<FilterId> for FilterTree<T> {
+    fn index_mut(&mut self, id: FilterId) -> &mut T {
+        &mut self.values[id.0.cast()].value
+    }
+}

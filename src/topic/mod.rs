@@ -1,0 +1,14 @@
+//! Topic names and filters, and the arena trees that match one kind against many of the other.
+//!
+//! [`FilterTree`] holds filters and answers "which match this name?". [`NameTree`] holds names
+//! and answers "which match this filter?", a few at a time. Both are loops over integer ids.
+
+mod filter_tree;
+mod level;
+mod name;
+mod name_tree;
+mod nodes;
+
+pub use filter_tree::{FilterId, FilterTree};
+pub use name::{Subscription, TopicError, TopicFilter, TopicName};
+pub use name_tree::{Cursor, NameTree, Step};

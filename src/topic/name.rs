@@ -1,0 +1,199 @@
+//! Valid topic names and filters (MQTT 5, 4.7 and 4.8.2).
+
+use std::fmt;
+
+use crate::text;
+
+/// Why bytes are not a topic name or filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message is the documentation")]
+pub enum TopicError {
+    #[error("the topic is empty")]
+    Empty,
+    #[error("the topic is longer than 65,535 bytes")]
+    TooLong,
+    #[error("the topic is not UTF-8, or holds a control character")]
+    Text,
+    #[error("a topic name cannot hold + or #")]
+    WildcardInName,
+    #[error("+ and # must each fill a level, and # must come last")]
+    MisplacedWildcard,
+    #[error("a shared subscription is $share/GROUP/FILTER, with no wildcard in GROUP")]
+    Share,
+}
+
+/// What a message is published to: text, not empty, with no wildcards.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TopicName<'a>(&'a [u8]);
+
+impl<'a> TopicName<'a> {
+    /// Checks `bytes`.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Result<Self, TopicError> {
+        // No early exit, so that the usual topic is judged by a few vector instructions.
+        let plain = |byte: u8| (b' '..=b'~').contains(&byte) & (byte != b'+') & (byte != b'#');
+        let all_plain = |chunk: &[u8; 8]| chunk.iter().fold(true, |all, &byte| all & plain(byte));
+        let usual = bytes.len() <= usize::from(u16::MAX)
+            && bytes.last_chunk().is_some_and(all_plain)
+            && bytes.as_chunks().0.iter().all(all_plain);
+        if !usual && checked_text(bytes)?.bytes().any(|byte| matches!(byte, b'+' | b'#')) {
+            return Err(TopicError::WildcardInName);
+        }
+        Ok(Self(bytes))
+    }
+
+    /// Takes back what [`as_bytes`](Self::as_bytes) gave.
+    #[inline]
+    pub(crate) fn from_checked(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    /// The name, which is UTF-8.
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    /// Whether the name starts with `$`, which hides it from a leading wildcard.
+    #[inline]
+    pub fn is_reserved(self) -> bool {
+        self.0.starts_with(b"$")
+    }
+
+    /// The number of `/` separators.
+    pub fn depth(self) -> usize {
+        depth(self.0)
+    }
+}
+
+/// What a client subscribes to: a topic in which levels may be `+`, and the last may be `#`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TopicFilter<'a>(&'a [u8]);
+
+impl<'a> TopicFilter<'a> {
+    /// Checks `bytes`.
+    pub fn new(bytes: &'a [u8]) -> Result<Self, TopicError> {
+        checked_text(bytes)?;
+        for at in memchr::memchr2_iter(b'+', b'#', bytes) {
+            let starts_level = at == 0 || bytes[at - 1] == b'/';
+            let ends_level =
+                bytes.get(at + 1).is_none_or(|&next| next == b'/' && bytes[at] == b'+');
+            if !(starts_level && ends_level) {
+                return Err(TopicError::MisplacedWildcard);
+            }
+        }
+        Ok(Self(bytes))
+    }
+
+    /// The filter, which is UTF-8.
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    /// The number of `/` separators.
+    pub fn depth(self) -> usize {
+        depth(self.0)
+    }
+}
+
+/// An entry of SUBSCRIBE or UNSUBSCRIBE: a filter, perhaps behind `$share/GROUP/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subscription<'a> {
+    /// The name of the group that shares the subscription.
+    pub group: Option<&'a str>,
+    /// The filter itself.
+    pub filter: TopicFilter<'a>,
+}
+
+impl<'a> Subscription<'a> {
+    /// Checks `bytes`.
+    pub fn new(bytes: &'a [u8]) -> Result<Self, TopicError> {
+        if !bytes.starts_with(b"$share/") {
+            return Ok(Self { group: None, filter: TopicFilter::new(bytes)? });
+        }
+        match checked_text(bytes)?["$share/".len()..].split_once('/') {
+            Some((group, filter)) if !group.is_empty() && !group.contains(['+', '#']) => {
+                Ok(Self { group: Some(group), filter: TopicFilter::new(filter.as_bytes())? })
+            }
+            _ => Err(TopicError::Share),
+        }
+    }
+}
+
+fn checked_text(bytes: &[u8]) -> Result<&str, TopicError> {
+    match bytes.len() {
+        0 => Err(TopicError::Empty),
+        0x1_0000.. => Err(TopicError::TooLong),
+        _ => text::check(bytes).ok_or(TopicError::Text),
+    }
+}
+
+fn depth(topic: &[u8]) -> usize {
+    memchr::memchr_iter(b'/', topic).count()
+}
+
+macro_rules! shown_as_text {
+    ($($name:ident),+) => {$(
+        impl fmt::Display for $name<'_> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&String::from_utf8_lossy(self.0))
+            }
+        }
+
+        impl fmt::Debug for $name<'_> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:?}", String::from_utf8_lossy(self.0))
+            }
+        }
+    )+};
+}
+
+shown_as_text!(TopicName, TopicFilter);
+
+impl fmt::Display for Subscription<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.group {
+            Some(group) => write!(f, "$share/{group}/{}", self.filter),
+            None => self.filter.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_found_at_any_place_in_a_name() {
+        for length in 1..40 {
+            assert!(TopicName::new(&vec![b'a'; length]).is_ok());
+            for (at, bad) in (0..length).flat_map(|at| b"+#\0\x7F\xFF".map(|bad| (at, bad))) {
+                let mut name = vec![b'a'; length];
+                name[at] = bad;
+                assert!(TopicName::new(&name).is_err(), "{name:?}");
+            }
+        }
+        assert!(TopicName::new("küche/température".as_bytes()).is_ok());
+        assert_eq!(TopicName::new(b""), Err(TopicError::Empty));
+    }
+
+    #[test]
+    fn wildcards_fill_a_level_and_hash_comes_last() {
+        for filter in ["#", "+", "/", "+/+", "a/+/b", "a//#", "/+/", "$SYS/#"] {
+            assert!(TopicFilter::new(filter.as_bytes()).is_ok(), "{filter}");
+        }
+        for filter in ["a#", "#/a", "#/", "a+", "+a/b", "a/++", "a/##"] {
+            assert_eq!(TopicFilter::new(filter.as_bytes()), Err(TopicError::MisplacedWildcard));
+        }
+    }
+
+    #[test]
+    fn a_shared_subscription_needs_a_group_and_a_filter() {
+        let shared = Subscription::new(b"$share/crew/jobs/#").unwrap();
+        assert_eq!((shared.group, shared.filter.as_bytes()), (Some("crew"), &b"jobs/#"[..]));
+        for text in ["$share/", "$share/crew", "$share/crew/", "$share//a", "$share/+/a"] {
+            assert!(Subscription::new(text.as_bytes()).is_err(), "{text}");
+        }
+        assert_eq!(Subscription::new(b"$shared/a").unwrap().group, None);
+    }
+}

@@ -1,0 +1,232 @@
+//! Many names, matched against one filter by a walk that can be paused.
+
+use super::level::{Label, Level, Levels};
+use super::nodes::{Key, Node, Nodes};
+use super::{TopicFilter, TopicName};
+use crate::arena::{Arena, Id};
+
+type NodeId = Id<Node<Links>>;
+
+/// A map from names to values whose matches for a filter are read one step at a time.
+///
+/// Every node but the root has a value, a child or a paused [`Cursor`]: others are pruned at
+/// once. Siblings are walked oldest first, which tells a client nothing about the hash function.
+pub struct NameTree<T> {
+    nodes: Nodes<Links>,
+    values: Arena<T>,
+}
+
+#[derive(Default)]
+struct Links {
+    first_child: Option<NodeId>,
+    next: Option<NodeId>,
+    /// The first child's is the last child.
+    previous: Option<NodeId>,
+    value: Option<Id<()>>,
+    cursors: u32,
+}
+
+/// A place in the walk over one filter's matches. It must end in [`NameTree::close`].
+///
+/// The tree may change between steps. A name that stays in it throughout is found exactly once.
+#[derive(Debug)]
+pub struct Cursor {
+    levels: Box<[Label]>,
+    node: NodeId,
+    /// How many levels `node` is below the root.
+    depth: usize,
+    /// Whether the value at `node` has been dealt with.
+    passed: bool,
+}
+
+/// Where [`NameTree::seek`] stopped.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step<T> {
+    /// At a match, where the cursor stays until [`Cursor::pass`].
+    Found(T),
+    /// At the end of the steps allowed.
+    Paused,
+    /// After the last match.
+    Done,
+}
+
+impl<T> NameTree<T> {
+    const ROOT: NodeId = Nodes::<Links>::ROOT;
+
+    /// The value for a name.
+    pub fn get(&self, name: TopicName<'_>) -> Option<&T> {
+        Some(&self.values[self.nodes[self.find(name)?].links.value?.cast()])
+    }
+
+    fn find(&self, name: TopicName<'_>) -> Option<NodeId> {
+        Levels::of(name.as_bytes())
+            .try_fold(Self::ROOT, |node, level| self.nodes.child(node, self.nodes.key(level)))
+    }
+
+    /// Sets the value for a name, and returns the old one.
+    pub fn insert(&mut self, name: TopicName<'_>, value: T) -> Option<T> {
+        let node = Levels::of(name.as_bytes()).fold(Self::ROOT, |node, level| {
+            let key = self.nodes.key(level);
+            self.nodes.child(node, key).unwrap_or_else(|| self.add_child(node, key))
+        });
+        match &mut self.nodes[node].links.value {
+            Some(id) => Some(std::mem::replace(&mut self.values[id.cast()], value)),
+            vacant => {
+                *vacant = Some(self.values.insert(value).cast());
+                None
+            }
+        }
+    }
+
+    fn add_child(&mut self, parent: NodeId, key: Key<'_>) -> NodeId {
+        let child = self.nodes.add_child(parent, key);
+        let first = *self.nodes[parent].links.first_child.get_or_insert(child);
+        if let Some(last) = self.nodes[first].links.previous.replace(child) {
+            self.nodes[last].links.next = Some(child);
+            self.nodes[child].links.previous = Some(last);
+        }
+        child
+    }
+
+    /// Removes a name, and the nodes that only it needed.
+    pub fn remove(&mut self, name: TopicName<'_>) -> Option<T> {
+        let node = self.find(name)?;
+        let value = self.values.remove(self.nodes[node].links.value.take()?.cast());
+        self.prune(node);
+        Some(value)
+    }
+
+    fn prune(&mut self, mut id: NodeId) {
+        while id != Self::ROOT
+            && let Links { first_child: None, value: None, cursors: 0, .. } = self.nodes[id].links
+        {
+            let Node { parent, links: Links { next, previous, .. }, .. } = self.nodes.remove(id);
+            let first = &mut self.nodes[parent].links.first_child;
+            if *first == Some(id) {
+                *first = next;
+            } else if let Some(previous) = previous {
+                self.nodes[previous].links.next = next;
+            }
+            if let Some(after) = next.or(self.nodes[parent].links.first_child) {
+                self.nodes[after].links.previous = previous;
+            }
+            id = parent;
+        }
+    }
+
+    /// Starts a walk over the names that match `filter`.
+    pub fn open(&mut self, filter: TopicFilter<'_>) -> Cursor {
+        self.nodes[Self::ROOT].links.cursors += 1;
+        let levels = Levels::of(filter.as_bytes()).map(Label::new).collect();
+        Cursor { levels, node: Self::ROOT, depth: 0, passed: true }
+    }
+
+    /// Moves to the next match, taking one from `steps` for each node on the way.
+    pub fn seek(&mut self, cursor: &mut Cursor, steps: &mut usize) -> Step<&T> {
+        let start = cursor.node;
+        let step = loop {
+            if let Some(value) = self.nodes[cursor.node].links.value
+                && !cursor.passed
+                && cursor.ends_here()
+                && !self.is_hidden(cursor)
+            {
+                break Step::Found(value);
+            } else if *steps == 0 {
+                break Step::Paused;
+            }
+            *steps -= 1;
+            let Some((node, depth)) = self.successor(cursor) else { break Step::Done };
+            (cursor.node, cursor.depth, cursor.passed) = (node, depth, false);
+        };
+        self.nodes[cursor.node].links.cursors += 1;
+        self.release(start);
+        match step {
+            Step::Found(value) => Step::Found(&self.values[value.cast()]),
+            Step::Paused => Step::Paused,
+            Step::Done => Step::Done,
+        }
+    }
+
+    /// The next node, depth first, whose path agrees with the filter.
+    fn successor(&self, cursor: &Cursor) -> Option<(NodeId, usize)> {
+        let (mut id, mut depth) = (cursor.node, cursor.depth);
+        let child = match cursor.level(depth) {
+            Some(Level::PLUS | Level::HASH) => self.nodes[id].links.first_child,
+            Some(level) => self.nodes.child(id, self.nodes.key(level)),
+            None => None,
+        };
+        if let Some(child) = child.filter(|_| !self.is_hidden(cursor)) {
+            return Some((child, depth + 1));
+        }
+        while depth > 0 {
+            let node = &self.nodes[id];
+            if let Some(next) = node.links.next.filter(|_| cursor.is_wild(depth - 1)) {
+                return Some((next, depth));
+            }
+            (id, depth) = (node.parent, depth - 1);
+        }
+        None
+    }
+
+    /// A leading wildcard does not match a leading `$` [MQTT-4.7.2-1].
+    fn is_hidden(&self, cursor: &Cursor) -> bool {
+        cursor.depth == 1 && cursor.is_wild(0) && self.nodes[cursor.node].label.is_reserved()
+    }
+
+    /// Ends a walk.
+    pub fn close(&mut self, cursor: Cursor) {
+        self.release(cursor.node);
+    }
+
+    fn release(&mut self, node: NodeId) {
+        self.nodes[node].links.cursors -= 1;
+        self.prune(node);
+    }
+
+    /// A share of the values, for a sweep that is spread over many turns. `None` past the end.
+    pub fn page(&self, number: usize) -> Option<impl Iterator<Item = &T>> {
+        Some(self.values.page(number)?.map(|(_, value)| value))
+    }
+
+    /// The number of names.
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    /// Whether there are no names.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// About how much memory the nodes take, without the values.
+    pub fn footprint(&self) -> usize {
+        self.nodes.footprint()
+    }
+}
+
+impl<T> Default for NameTree<T> {
+    fn default() -> Self {
+        Self { nodes: Nodes::new(), values: Arena::default() }
+    }
+}
+
+impl Cursor {
+    /// Marks the match that was just found as dealt with.
+    pub fn pass(&mut self) {
+        self.passed = true;
+    }
+
+    /// What the filter demands of the level below `depth`. A `#` goes on for ever.
+    fn level(&self, depth: usize) -> Option<Level<'_>> {
+        let last = self.levels.last().map(Label::level);
+        self.levels.get(depth).map(Label::level).or(last.filter(|&last| last == Level::HASH))
+    }
+
+    fn is_wild(&self, depth: usize) -> bool {
+        matches!(self.level(depth), Some(Level::PLUS | Level::HASH))
+    }
+
+    fn ends_here(&self) -> bool {
+        matches!(self.level(self.depth), None | Some(Level::HASH))
+    }
+}
