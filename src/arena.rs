@@ -24,6 +24,11 @@ pub(crate) struct Arena<T> {
 
 impl<T> Arena<T> {
     pub(crate) fn insert(&mut self, value: T) -> Id<T> {
+        self.insert_with(|_| value)
+    }
+
+    /// Inserts a value that needs to know its own id.
+    pub(crate) fn insert_with(&mut self, make: impl FnOnce(Id<T>) -> T) -> Id<T> {
         let number = self.open.first().copied().unwrap_or_else(|| {
             self.open.insert(self.pages.len());
             self.pages.push(Slab::new());
@@ -33,12 +38,13 @@ impl<T> Arena<T> {
         if page.capacity() == 0 && number > 0 {
             page.reserve_exact(PAGE);
         }
-        let slot = page.insert(value);
+        let id = Id::at(number * PAGE + page.vacant_key());
+        page.insert(make(id));
         if page.len() == PAGE {
             self.open.remove(&number);
         }
         self.len += 1;
-        Id::at(number * PAGE + slot)
+        id
     }
 
     pub(crate) fn remove(&mut self, id: Id<T>) -> T {

@@ -14,4 +14,4 @@ pub mod topic;
 
 pub use broker::{Overflow, Policy, Settings};
 pub use codec::QoS;
-pub use server::{Address, Config, Listener};
+pub use server::{Address, Config, Handle, Listener, Running, Server, StartError};

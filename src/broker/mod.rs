@@ -1,5 +1,253 @@
-//! The protocol and all its state, with no socket, thread or clock.
+//! The protocol and all its state, with no socket, file, thread or clock.
+//!
+//! ```text
+//! intake → protocol → routing → hub ──── ready ────→ out → flush
+//!             ↑          │       └→ backlog → drain ──↗
+//!            hold ←── no room
+//! ```
+//!
+//! The types that own the data (sessions, subscriptions, groups, backlogs, retained messages,
+//! budgets) keep their own invariants. The modules in the diagram are the steps between them.
 
+mod backlog;
+mod budget;
+mod close;
+mod connection;
+mod flow;
+mod flush;
+mod fuel;
+mod groups;
+mod hub;
+mod inlet;
+mod intake;
+mod lifecycle;
+mod message;
+mod meter;
+mod out;
+mod protocol;
+mod queue;
+mod reaper;
+mod retained;
+mod routing;
+mod session;
 mod settings;
+mod stats;
+mod subscriptions;
+mod time;
 
-pub use settings::{Overflow, Policy, Settings};
+use std::io::IoSlice;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use self::close::Close;
+use self::connection::{ConnectionId, Phase};
+use self::flow::hold::{self, Held};
+use self::flow::watch::{self, Watch};
+use self::fuel::Fuel;
+use self::hub::Hub;
+use self::reaper::Reaper;
+use self::routing::Router;
+pub use self::settings::{Overflow, Policy, Settings};
+pub use self::stats::{Counters, DropReason, Drops, Usage};
+pub(crate) use self::time::Throttle;
+pub use self::time::Time;
+use self::time::Timer;
+use crate::codec::PropertyList;
+
+/// An MQTT broker, driven by its caller in turns.
+///
+/// In each turn, call [`set_time`](Self::set_time); then [`accept`](Self::accept),
+/// [`receive`](Self::receive), [`writable`](Self::writable) and [`lost`](Self::lost) for whatever
+/// happened; then [`finish_turn`](Self::finish_turn). Start the next turn when something else
+/// happens, or at [`deadline`](Self::deadline). Every call does a bounded amount of work.
+pub struct Broker {
+    hub: Hub,
+    router: Router,
+    held: Held,
+    reaper: Reaper,
+    watch: Watch,
+    subscribe_warning: Throttle,
+    // Scratch space, kept so that the usual publish allocates nothing.
+    flushing: Vec<ConnectionId>,
+    properties: PropertyList,
+    spare: Vec<u8>,
+}
+
+/// Where a broker's output goes.
+pub trait Links {
+    /// Sends what it can, and returns how many bytes that was. If it was not all, nothing more is
+    /// offered until [`Broker::writable`].
+    fn write(&mut self, link: LinkId, bytes: &[IoSlice<'_>]) -> usize;
+
+    /// Ends a link after what it has taken. Its [`Connection`] must not be used again.
+    fn close(&mut self, link: LinkId);
+}
+
+/// The caller's name for a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinkId(pub usize);
+
+/// The broker's name for a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Connection(ConnectionId);
+
+/// What the caller is to do about a connection's input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Reading {
+    /// Go on reading.
+    Continue,
+    /// The connection has had its turn. In the next, call [`Broker::receive`] with no bytes.
+    Yield,
+    /// The client is not reading its replies. Do the same in the turn after [`Broker::writable`].
+    Pause,
+    /// The connection is about to be closed.
+    Stop,
+}
+
+impl Broker {
+    /// A broker with no clients and no messages, at [`Time::ZERO`].
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            router: Router::new(&settings),
+            hub: Hub::new(settings),
+            held: Held::default(),
+            reaper: Reaper::default(),
+            watch: Watch::default(),
+            subscribe_warning: Throttle::default(),
+            flushing: Vec::new(),
+            properties: PropertyList::default(),
+            spare: Vec::new(),
+        }
+    }
+
+    /// Moves the clock forward.
+    #[inline]
+    pub fn set_time(&mut self, now: Time) {
+        self.hub.now = self.hub.now.max(now);
+    }
+
+    /// Takes on a new connection.
+    pub fn accept(&mut self, link: LinkId, peer: SocketAddr, policy: Rc<Policy>) -> Connection {
+        let Hub { connections, timers, settings, budget, now, .. } = &mut self.hub;
+        let id = connections.insert(link, peer, policy, *now, &budget.input);
+        let deadline = *now + settings.connect_timeout;
+        timers.set(Timer::Connection(id), &mut connections[id].alarm, deadline);
+        // The oldest goes, so that a crowd of silent sockets cannot keep a real client out.
+        let limit = settings.max_pending_connections;
+        if let Some(oldest) = connections.oldest_greeting_past(limit) {
+            lifecycle::close(self, oldest, Close::Busy("max_pending_connections", limit));
+        }
+        Connection(id)
+    }
+
+    /// Takes all of these bytes from a connection, and acts on as many as its turn allows.
+    pub fn receive(&mut self, from: Connection, bytes: &[u8], links: &mut dyn Links) -> Reading {
+        let connection = &mut self.hub.connections[from.0];
+        if connection.phase == Phase::Closed {
+            return Reading::Stop;
+        }
+        connection.inlet.heard(self.hub.now);
+        self.hub.fuel = Fuel::INPUT;
+        let outcome = intake::read(self, from.0, bytes, links);
+        if let Err(reason) = outcome {
+            lifecycle::close(self, from.0, reason);
+        }
+        hold::shed_input(self);
+        match outcome {
+            Ok(reading) if self.hub.connections[from.0].phase != Phase::Closed => reading,
+            _ => Reading::Stop,
+        }
+    }
+
+    /// Notes that a connection's link can take more.
+    #[inline]
+    pub fn writable(&mut self, to: Connection) {
+        let connection = &mut self.hub.connections[to.0];
+        if connection.outlet.is_blocked() {
+            self.hub.output.unblock(&mut connection.outlet, self.hub.now);
+            connection.session().into_iter().for_each(|session| self.hub.wake(session));
+        }
+    }
+
+    /// Notes that a connection's input has ended.
+    pub fn lost(&mut self, connection: Connection) {
+        lifecycle::close(self, connection.0, Close::Lost);
+    }
+
+    /// Does a slice of what is due, then writes all output.
+    pub fn finish_turn(&mut self, links: &mut dyn Links) {
+        if self.chores_due() <= self.hub.now {
+            let chores =
+                [Self::fire_timers, reaper::advance, hold::retry, watch::advance, Self::tidy];
+            for chore in chores {
+                self.hub.fuel = Fuel::SLICE;
+                chore(self);
+            }
+        }
+        flush::all(self, links);
+    }
+
+    /// When the next turn is due, if nothing happens before. It may be in the past.
+    pub fn deadline(&self) -> Time {
+        if self.hub.output.is_idle() { self.chores_due() } else { Time::ZERO }
+    }
+
+    #[inline]
+    fn chores_due(&self) -> Time {
+        if !self.reaper.is_idle() {
+            return Time::ZERO;
+        }
+        let Self { hub, held, watch, router, .. } = self;
+        let tidying = router.retained.deadline().min(hub.output.trim_deadline());
+        hub.timers.next().min(held.deadline()).min(watch.deadline(hub)).min(tidying)
+    }
+
+    fn fire_timers(&mut self) {
+        while let Some(timer) =
+            self.hub.timers.due(self.hub.now).filter(|_| !self.hub.fuel.is_spent())
+        {
+            self.hub.fuel.spend(Fuel::UPDATE);
+            match timer {
+                Timer::Connection(id) => lifecycle::connection_timer(self, id),
+                Timer::Session(id) => lifecycle::session_timer(self, id),
+                Timer::Backlog(id) => self.hub.expire_messages(id),
+            }
+        }
+    }
+
+    fn tidy(&mut self) {
+        self.router.retained.sweep(self.hub.now, &mut self.hub.fuel);
+        self.hub.output.trim(self.hub.now);
+    }
+
+    /// Closes every connection, telling MQTT 5 clients why. Their wills are published.
+    pub fn shut_down(&mut self, links: &mut dyn Links) {
+        let connections: Vec<_> = self.hub.connections.iter().map(|(id, _)| id).collect();
+        connections.into_iter().for_each(|id| lifecycle::close(self, id, Close::Shutdown));
+        flush::all(self, links);
+    }
+
+    /// Totals since the start.
+    pub fn counters(&self) -> Counters {
+        self.hub.counters
+    }
+
+    /// What the broker holds now.
+    pub fn usage(&self) -> Usage {
+        let Self { hub, router, held, .. } = self;
+        let (groups, memberships) = hub.groups.counts();
+        Usage {
+            connections: hub.connections.len(),
+            sessions: hub.sessions.len(),
+            subscriptions: router.subscriptions.len() - groups + memberships,
+            retained: router.retained.len(),
+            held_publishers: held.len(),
+            queued_bytes: hub.budget.queued.used() + hub.budget.wills.used(),
+            qos0_bytes: hub.budget.qos0.used(),
+            input_bytes: hub.budget.input.used(),
+            session_bytes: hub.budget.sessions.used(),
+            retained_bytes: router.retained.bytes(),
+        }
+    }
+}

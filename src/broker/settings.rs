@@ -13,7 +13,7 @@ const MIB: usize = 1024 * KIB;
 pub struct Settings {
     /// The largest packet that a client may send.
     pub max_packet_size: usize,
-    /// The largest CONNECT, which anyone can send before logging in.
+    /// The largest CONNECT, which anyone can send, and the largest acknowledgement or DISCONNECT.
     pub max_connect_size: usize,
     /// The largest SUBSCRIBE or UNSUBSCRIBE, each of which is applied in one go.
     pub max_subscribe_size: usize,
@@ -118,6 +118,11 @@ impl Settings {
             allow_duplicate_messages: false,
             upgrade_outgoing_qos: false,
         }
+    }
+
+    #[inline]
+    pub(super) fn receive_maximum(&self) -> u16 {
+        self.max_inflight_messages.unwrap_or(1024)
     }
 }
 

@@ -54,14 +54,17 @@ pub struct Will<'a> {
 }
 
 impl<'a> Connect<'a> {
-    /// The version that a CONNECT frame names, so that even a faulty one can be answered.
-    pub fn version_of(frame: Frame<'_>) -> Result<Version, DecodeError> {
-        Ok(protocol(&mut frame.body())?.0)
+    /// The version named by the `start` of a CONNECT, so that even a faulty one can be answered.
+    pub fn version_of(start: &[u8]) -> Result<Version, DecodeError> {
+        let mut reader = Reader::new(start);
+        reader.u8()?;
+        reader.padded_varint()?;
+        Ok(protocol(&mut reader)?.0)
     }
 
     /// Decodes a frame of kind [`Kind::Connect`].
     pub fn decode(frame: Frame<'a>) -> Result<Self, DecodeError> {
-        let mut reader = frame.checked_body(Self::version_of(frame)?)?;
+        let mut reader = frame.checked_body(Self::version_of(frame.bytes())?)?;
         let (version, bridge) = protocol(&mut reader)?;
         let flags = reader.u8()?;
         let has = |flag| flags & flag != 0;

@@ -135,8 +135,17 @@ impl<'a> Properties<'a> {
 
     /// Each property, in order.
     pub fn iter(self) -> impl Iterator<Item = Property<'a>> {
+        self.iter_encoded().map(|(property, _)| property)
+    }
+
+    /// Each property, in order, with its own bytes.
+    pub fn iter_encoded(self) -> impl Iterator<Item = (Property<'a>, Self)> {
         let mut reader = Reader::new(self.bytes);
-        std::iter::from_fn(move || Property::read(reader.u8().ok()?, &mut reader).ok())
+        std::iter::from_fn(move || {
+            let start = reader.rest();
+            let property = Property::read(reader.u8().ok()?, &mut reader).ok()?;
+            Some((property, Self { bytes: &start[..start.len() - reader.rest().len()] }))
+        })
     }
 
     #[inline]
@@ -182,9 +191,14 @@ impl<'a> Properties<'a> {
     pub(super) fn encode(self, version: Version, out: &mut Vec<u8>) {
         if version.is_v5() {
             writer::varint(out, self.bytes.len() as u32);
-            if !self.is_empty() {
-                out.extend_from_slice(self.bytes);
-            }
+            self.encode_bare(out);
+        }
+    }
+
+    #[inline]
+    pub(super) fn encode_bare(self, out: &mut Vec<u8>) {
+        if !self.is_empty() {
+            out.extend_from_slice(self.bytes);
         }
     }
 }

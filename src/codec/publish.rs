@@ -84,34 +84,62 @@ impl<'a> Publish<'a> {
         Ok(Self { delivery, retain, topic, properties, payload: reader.rest() })
     }
 
-    /// The size of the encoded packet.
-    #[inline]
-    pub fn encoded_len(&self, version: Version) -> usize {
-        let body_len = self.body_len(version);
-        1 + writer::varint_len(body_len) + body_len
-    }
-
     /// Appends the packet to `out`.
     #[inline]
     pub fn encode(&self, version: Version, out: &mut Vec<u8>) {
-        self.encode_head(version, out);
-        out.extend_from_slice(self.payload);
+        self.encode_head(version, Properties::NONE, out);
+        self.encode_tail(version, out);
     }
 
-    /// Appends all that comes before the payload, for a sender that does not copy payloads.
+    /// The size of the packet with `leading` properties put before its own.
     #[inline]
-    pub fn encode_head(&self, version: Version, out: &mut Vec<u8>) {
-        writer::header(out, self.delivery.first_byte(self.retain), self.body_len(version));
+    pub fn encoded_len(&self, version: Version, leading: Properties<'_>) -> usize {
+        let body_len = self.body_len(version, leading);
+        1 + writer::varint_len(body_len) + body_len
+    }
+
+    /// Appends the part that differs from one recipient to the next, which ends in `leading`.
+    #[inline]
+    pub fn encode_head(&self, version: Version, leading: Properties<'_>, out: &mut Vec<u8>) {
+        let first = self.delivery.first_byte(self.retain);
+        writer::header(out, first, self.body_len(version, leading));
         writer::binary(out, self.topic);
         if let Some(id) = self.delivery.id {
             writer::u16(out, id.get());
         }
-        self.properties.encode(version, out);
+        if version.is_v5() {
+            writer::varint(out, self.properties_len(leading) as u32);
+            leading.encode_bare(out);
+        }
+    }
+
+    /// Appends the rest: the packet's own properties and its payload.
+    #[inline]
+    pub fn encode_tail(&self, version: Version, out: &mut Vec<u8>) {
+        if version.is_v5() {
+            self.properties.encode_bare(out);
+        }
+        out.extend_from_slice(self.payload);
+    }
+
+    /// The size of what [`encode_tail`](Self::encode_tail) appends.
+    #[inline]
+    pub fn tail_len(&self, version: Version) -> usize {
+        self.payload.len() + if version.is_v5() { self.properties.as_bytes().len() } else { 0 }
     }
 
     #[inline]
-    fn body_len(&self, version: Version) -> usize {
+    fn properties_len(&self, leading: Properties<'_>) -> usize {
+        leading.as_bytes().len() + self.properties.as_bytes().len()
+    }
+
+    #[inline]
+    fn body_len(&self, version: Version, leading: Properties<'_>) -> usize {
         let id_len = self.delivery.id.map_or(0, |_| 2);
-        2 + self.topic.len() + id_len + self.properties.encoded_len(version) + self.payload.len()
+        let properties_len = match self.properties_len(leading) {
+            len if version.is_v5() => writer::varint_len(len) + len,
+            _ => 0,
+        };
+        2 + self.topic.len() + id_len + properties_len + self.payload.len()
     }
 }

@@ -1,6 +1,157 @@
-//! The event loop.
+//! Sockets around a [`Broker`](crate::broker::Broker): one thread, one mio loop.
+//!
+//! ```text
+//! Handle ── stop ──┐
+//!                  ▼
+//! listeners → event loop ⇄ contexts (sockets, in a slab)
+//!                  ⇅
+//!                broker
+//! ```
 
+mod contexts;
+mod error;
+mod event_loop;
+mod listener;
 mod memory;
 mod settings;
 
-pub use settings::{Address, Config, Listener};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+
+use mio::{Poll, Waker};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::error::StartError;
+use self::event_loop::EventLoop;
+use self::listener::Bound;
+pub use self::settings::{Address, Config, Listener};
+use crate::broker::Settings;
+
+/// A broker whose ports are bound, ready to [`run`](Self::run).
+///
+/// To run one beside other code, use [`Server::start`].
+#[derive(Debug)]
+pub struct Server {
+    poll: Poll,
+    listeners: Vec<Bound>,
+    addresses: Vec<SocketAddr>,
+    settings: Settings,
+    handle: Handle,
+}
+
+impl Server {
+    /// Starts a broker on a thread of its own. Clients can connect as soon as this returns.
+    ///
+    /// ```
+    /// let broker = culex::Server::start(culex::Config::local(0))?;
+    /// std::net::TcpStream::connect(broker.address())?;
+    /// broker.stop()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn start(config: Config) -> Result<Running, StartError> {
+        let server = Self::bind(config)?;
+        let (addresses, handle) = (server.addresses.clone(), server.handle());
+        let thread = thread::Builder::new().name("culex".into()).spawn(|| server.run())?;
+        Ok(Running { addresses, handle, thread: Some(thread) })
+    }
+
+    /// Binds every listener, and raises the process's limit on open files to its maximum.
+    pub fn bind(config: Config) -> Result<Self, StartError> {
+        if config.listeners.is_empty() {
+            return Err(StartError::NoListener);
+        }
+        raise_file_limit();
+        let listeners: Vec<_> =
+            config.listeners.into_iter().map(Bound::new).collect::<Result<_, _>>()?;
+        let addresses = listeners.iter().flat_map(Bound::addresses).collect();
+        let poll = Poll::new()?;
+        let waker = Waker::new(poll.registry(), event_loop::WAKER)?;
+        let handle = Handle(Arc::new(Signal { waker, stop: AtomicBool::new(false) }));
+        Ok(Self { poll, listeners, addresses, settings: config.settings, handle })
+    }
+
+    /// Every address that is bound, in the order of the listeners.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    /// A way to stop the broker from another thread.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Serves clients on this thread until [`Handle::stop`].
+    pub fn run(self) -> io::Result<()> {
+        let stop = &self.handle.0.stop;
+        EventLoop::new(self.poll, self.listeners, self.settings)?.run(stop)
+    }
+}
+
+/// Stops a [`Server`].
+#[derive(Clone, Debug)]
+pub struct Handle(Arc<Signal>);
+
+#[derive(Debug)]
+struct Signal {
+    waker: Waker,
+    stop: AtomicBool,
+}
+
+impl Handle {
+    /// Asks the broker to disconnect its clients and return from [`Server::run`].
+    pub fn stop(&self) {
+        self.0.stop.store(true, Ordering::Release);
+        // This fails only if the loop is gone already.
+        _ = self.0.waker.wake();
+    }
+}
+
+/// A broker on its own thread. Dropping this stops it.
+#[derive(Debug)]
+#[must_use = "the broker stops when this is dropped"]
+pub struct Running {
+    addresses: Vec<SocketAddr>,
+    handle: Handle,
+    thread: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl Running {
+    /// The first address that the broker listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.addresses[0]
+    }
+
+    /// Every address that it listens on, in the order of the listeners.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    /// Disconnects its clients, and waits until its ports are free.
+    pub fn stop(mut self) -> io::Result<()> {
+        self.join()
+    }
+
+    fn join(&mut self) -> io::Result<()> {
+        self.handle.stop();
+        let Some(thread) = self.thread.take() else { return Ok(()) };
+        thread.join().unwrap_or_else(|_| Err(io::Error::other("the broker's thread panicked")))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.join();
+    }
+}
+
+fn raise_file_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS reports no maximum, and then refuses what is above its own.
+    let halves = std::iter::successors(Some(maximum.unwrap_or(1 << 20)), |limit| Some(limit / 2));
+    _ = halves
+        .take_while(|&limit| current.is_some_and(|current| limit > current))
+        .any(|limit| setrlimit(Resource::Nofile, Rlimit { current: Some(limit), maximum }).is_ok());
+}

@@ -146,17 +146,6 @@ impl<T> FilterTree<T> {
         visited + current.len()
     }
 
-    /// The length of a filter's text, and its number of levels.
-    pub fn extent(&self, id: FilterId) -> (usize, usize) {
-        let (mut node, mut bytes, mut levels) = (self.values[id.0.cast()].node, 0, 0);
-        while node != Self::ROOT {
-            bytes += self.nodes[node].label.len();
-            levels += 1;
-            node = self.nodes[node].parent;
-        }
-        (bytes + levels - 1, levels)
-    }
-
     /// The number of nodes in use.
     pub fn node_count(&self) -> usize {
         self.nodes.len()

@@ -85,6 +85,11 @@ impl<'a> TopicFilter<'a> {
         Ok(Self(bytes))
     }
 
+    /// Takes back what [`as_bytes`](Self::as_bytes) gave.
+    pub(crate) fn from_checked(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
     /// The filter, which is UTF-8.
     pub fn as_bytes(self) -> &'a [u8] {
         self.0

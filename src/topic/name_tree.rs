@@ -123,12 +123,23 @@ impl<T> NameTree<T> {
 
     /// Moves to the next match, taking one from `steps` for each node on the way.
     pub fn seek(&mut self, cursor: &mut Cursor, steps: &mut usize) -> Step<&T> {
+        self.seek_where(cursor, steps, |_| true)
+    }
+
+    /// Like [`seek`](Self::seek), passing over the values that are not `wanted`.
+    pub fn seek_where(
+        &mut self,
+        cursor: &mut Cursor,
+        steps: &mut usize,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Step<&T> {
         let start = cursor.node;
         let step = loop {
             if let Some(value) = self.nodes[cursor.node].links.value
                 && !cursor.passed
                 && cursor.ends_here()
                 && !self.is_hidden(cursor)
+                && wanted(&self.values[value.cast()])
             {
                 break Step::Found(value);
             } else if *steps == 0 {

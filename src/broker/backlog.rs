@@ -1,0 +1,251 @@
+//! All that waits for one session or shared group, and the order in which it goes out.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
+
+use super::Time;
+use super::budget::Budget;
+use super::fuel::Fuel;
+use super::message::Lane;
+use super::queue::{Entry, Queue};
+use super::retained::Replay;
+use super::session::Copies;
+use super::subscriptions::Holder;
+use super::time::{Alarm, Timer, Timers};
+use crate::arena::{Arena, Id};
+
+/// How long expired messages may linger, so that a steady stream of them is swept in batches.
+const SWEEP_DELAY: Duration = Duration::from_secs(1);
+
+pub(super) type BacklogId = Id<Backlog>;
+
+/// What a holder has not been able to take yet. A holder that keeps up has no backlog at all.
+///
+/// Messages go out in the order in which they were routed, with two exceptions. What an earlier
+/// connection left unacknowledged goes first. QoS 0 passes QoS 1 and 2 that wait for a window.
+pub(super) struct Backlog {
+    pub(super) holder: Holder,
+    pub(super) unconfirmed: Copies,
+    pub(super) reliable: Queue,
+    pub(super) lossy: Queue,
+    /// Each is a barrier: it follows every older message and precedes every newer one, so a
+    /// retained value neither overtakes nor is overtaken.
+    pub(super) replays: VecDeque<Replay>,
+    /// Whether the log has been told of drops from this backlog.
+    pub(super) dropping: bool,
+    alarm: Alarm,
+}
+
+/// A part of a [`Backlog`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    Unconfirmed,
+    Queue(Lane),
+    Replay,
+}
+
+impl Backlog {
+    /// What goes next, and its place in the routing order.
+    #[inline]
+    pub(super) fn next(&self, window_open: bool) -> Option<(u64, Source)> {
+        let resending = !self.unconfirmed.is_empty();
+        if resending && window_open {
+            return Some((0, Source::Unconfirmed));
+        }
+        let barrier = self.replays.front().map(|replay| replay.sequence);
+        let head = |lane| {
+            let sequence = self.queue(lane).front()?.message.sequence;
+            barrier
+                .is_none_or(|barrier| sequence < barrier)
+                .then_some((sequence, Source::Queue(lane)))
+        };
+        match (head(Lane::Reliable), head(Lane::Lossy)) {
+            (Some(reliable), Some(lossy)) if window_open && reliable.0 <= lossy.0 => Some(reliable),
+            (_, Some(lossy)) => Some(lossy),
+            (Some(reliable), None) => window_open.then_some(reliable),
+            (None, None) => barrier.filter(|_| !resending).map(|at| (at, Source::Replay)),
+        }
+    }
+
+    #[inline]
+    fn queue(&self, lane: Lane) -> &Queue {
+        match lane {
+            Lane::Lossy => &self.lossy,
+            Lane::Reliable => &self.reliable,
+        }
+    }
+
+    #[inline]
+    pub(super) fn queue_mut(&mut self, lane: Lane) -> &mut Queue {
+        match lane {
+            Lane::Lossy => &mut self.lossy,
+            Lane::Reliable => &mut self.reliable,
+        }
+    }
+
+    /// What it holds of the queue budget, though others may share the messages.
+    pub(super) fn bytes(&self) -> usize {
+        self.unconfirmed.bytes() + self.reliable.bytes()
+    }
+
+    /// The number of QoS 1 and 2 messages.
+    pub(super) fn promised(&self) -> usize {
+        self.unconfirmed.len() + self.reliable.len()
+    }
+
+    /// When the oldest of them began to wait.
+    pub(super) fn waiting_since(&self) -> Time {
+        self.unconfirmed
+            .front()
+            .or(self.reliable.front())
+            .map_or(Time::NEVER, |oldest| oldest.since)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.promised() == 0 && self.lossy.is_empty() && self.replays.is_empty()
+    }
+}
+
+/// Every backlog. They are kept apart from their holders so that a search for the largest
+/// visits no session that is keeping up.
+#[derive(Default)]
+pub(super) struct Backlogs {
+    arena: Arena<Backlog>,
+    /// At least those that hold QoS 0 messages.
+    lossy: BTreeSet<BacklogId>,
+    /// The QoS 0 bytes queued since the last shedding, which pay for the next one's search.
+    lossy_inflow: usize,
+}
+
+impl Backlogs {
+    /// The backlog that `slot` names, after making one if it names none.
+    #[inline]
+    pub(super) fn open(
+        &mut self,
+        slot: &mut Option<BacklogId>,
+        holder: Holder,
+        budget: &Budget,
+    ) -> BacklogId {
+        *slot.get_or_insert_with(|| {
+            self.arena.insert(Backlog {
+                holder,
+                unconfirmed: Copies::default(),
+                reliable: Queue::new(&budget.queued),
+                lossy: Queue::new(&budget.qos0),
+                replays: VecDeque::new(),
+                dropping: false,
+                alarm: Alarm::OFF,
+            })
+        })
+    }
+
+    /// Takes away the backlog that `slot` names.
+    pub(super) fn take(
+        &mut self,
+        slot: &mut Option<BacklogId>,
+        timers: &mut Timers,
+    ) -> Option<Backlog> {
+        let id = slot.take()?;
+        let mut backlog = self.arena.remove(id);
+        timers.set(Timer::Backlog(id), &mut backlog.alarm, Time::NEVER);
+        self.lossy.remove(&id);
+        Some(backlog)
+    }
+
+    pub(super) fn close_if_empty(&mut self, slot: &mut Option<BacklogId>, timers: &mut Timers) {
+        if slot.is_some_and(|id| self.arena[id].is_empty()) {
+            self.take(slot, timers);
+        }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, id: BacklogId, lane: Lane, entry: Entry, timers: &mut Timers) {
+        self.watch_expiry(id, entry.stored.message.expires, timers);
+        let queue = self.arena[id].queue_mut(lane);
+        if lane == Lane::Lossy {
+            self.lossy_inflow += entry.size();
+            if queue.is_empty() {
+                self.lossy.insert(id);
+            }
+        }
+        queue.push_back(entry);
+    }
+
+    /// Puts back a message that a member of a group was given and never acknowledged.
+    pub(super) fn give_back(&mut self, id: BacklogId, entry: Entry, timers: &mut Timers) {
+        self.watch_expiry(id, entry.stored.message.expires, timers);
+        self.arena[id].reliable.push_front(entry);
+    }
+
+    #[inline]
+    fn watch_expiry(&mut self, id: BacklogId, expires: Time, timers: &mut Timers) {
+        let alarm = &mut self.arena[id].alarm;
+        if expires != Time::NEVER && expires + SWEEP_DELAY < alarm.at() {
+            timers.set(Timer::Backlog(id), alarm, expires + SWEEP_DELAY);
+        }
+    }
+
+    /// Drops expired messages for as long as the fuel lasts, and returns how many went.
+    pub(super) fn expire(
+        &mut self,
+        id: BacklogId,
+        now: Time,
+        fuel: &mut Fuel,
+        timers: &mut Timers,
+    ) -> u64 {
+        let Backlog { reliable, lossy, alarm, .. } = &mut self.arena[id];
+        let [reliable, lossy] = [reliable, lossy].map(|queue| queue.expire(now, fuel));
+        let next = reliable.1.min(lossy.1);
+        timers.set(Timer::Backlog(id), alarm, if next < now { now } else { next + SWEEP_DELAY });
+        reliable.0 + lossy.0
+    }
+
+    /// As the QoS 0 messages near their budget, cuts the longest lines down to a common level.
+    /// Returns how many went.
+    #[inline]
+    pub(super) fn shed_qos0(&mut self, budget: &Budget, limit: usize) -> u64 {
+        let (high, step) = (limit - limit / 8, limit / 64);
+        if budget.qos0.used() < high || self.lossy_inflow < step && budget.qos0.used() < limit {
+            return 0;
+        }
+        self.lossy_inflow = 0;
+        let mut dropped = 0;
+        while budget.qos0.used() > high - step {
+            self.lossy.retain(|&id| !self.arena[id].lossy.is_empty());
+            let longest = self.lossy.iter().map(|&id| self.arena[id].lossy.bytes()).max();
+            let Some(level) = longest.map(|bytes| bytes - bytes.div_ceil(8)) else { break };
+            dropped +=
+                self.lossy.iter().map(|&id| self.arena[id].lossy.trim_to(level)).sum::<u64>();
+        }
+        dropped
+    }
+
+    pub(super) fn get(&self, id: BacklogId) -> Option<&Backlog> {
+        self.arena.get(id)
+    }
+
+    /// See [`Arena::page`].
+    pub(super) fn page(
+        &self,
+        number: usize,
+    ) -> Option<impl Iterator<Item = (BacklogId, &Backlog)>> {
+        self.arena.page(number)
+    }
+}
+
+impl Index<BacklogId> for Backlogs {
+    type Output = Backlog;
+
+    #[inline]
+    fn index(&self, id: BacklogId) -> &Backlog {
+        &self.arena[id]
+    }
+}
+
+impl IndexMut<BacklogId> for Backlogs {
+    #[inline]
+    fn index_mut(&mut self, id: BacklogId) -> &mut Backlog {
+        &mut self.arena[id]
+    }
+}

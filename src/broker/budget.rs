@@ -1,0 +1,118 @@
+//! The memory budgets, and the rule for who gets the last of the queue budget.
+
+use std::time::Duration;
+
+use super::meter::Meter;
+use super::{Settings, Time};
+
+/// A message this small always reaches a client that is online and owed nothing.
+const SMALL: usize = 4096;
+/// Room for a will and a few dozen subscriptions.
+const SMALL_SESSION: usize = 16 * 1024;
+
+/// What is in use against each budget in [`Settings`].
+///
+/// The last eighth of the queue budget is a reserve. Once the rest is used the budget is *full*,
+/// and a backlog may grow only while it is under a sixteenth of the reserve that is left. So
+/// however many readers are stuck, they stop growing before they use it up.
+pub(super) struct Budget {
+    pub(super) queued: Meter,
+    /// Wills that met a full budget. They cannot be held, so they have a reserve of their own.
+    pub(super) wills: Meter,
+    pub(super) qos0: Meter,
+    pub(super) input: Meter,
+    pub(super) sessions: Meter,
+    limit: usize,
+    session_limit: usize,
+    /// Until when a publish that was turned away makes the budget count as full.
+    contended_until: Time,
+}
+
+/// What a recipient already holds of the queue budget.
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub(super) bytes: usize,
+    pub(super) online: bool,
+}
+
+impl Budget {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            queued: Meter::default(),
+            wills: Meter::default(),
+            qos0: Meter::default(),
+            input: Meter::default(),
+            sessions: Meter::default(),
+            limit: settings.queue_budget,
+            session_limit: settings.session_budget,
+            contended_until: Time::ZERO,
+        }
+    }
+
+    #[inline]
+    fn reserve(&self) -> usize {
+        self.limit / 8
+    }
+
+    /// Whether a message of this size must come out of the reserve.
+    ///
+    /// Sizes are ignored up to a point, so that small messages cannot starve larger ones.
+    #[inline]
+    pub(super) fn is_full_for(&self, size: usize) -> bool {
+        self.queued.used() + size.saturating_sub(self.reserve() / 4) >= self.limit - self.reserve()
+    }
+
+    /// Whether this recipient may have a message of this size out of the reserve.
+    pub(super) fn reserve_admits(&self, claim: Claim, size: usize) -> bool {
+        let used = self.queued.used();
+        if claim.online && claim.bytes == 0 {
+            return size <= SMALL || used < self.limit;
+        }
+        // Offline sessions give nothing back, so they get only half.
+        let ceiling = self.limit - if claim.online { 0 } else { self.reserve() / 2 };
+        ceiling.checked_sub(used + size).is_some_and(|free| claim.bytes <= free / 16)
+    }
+
+    /// Whether the reserve for wills can pay for another.
+    pub(super) fn admits_will(&self) -> bool {
+        self.wills.used() < self.reserve()
+    }
+
+    /// Whether a will may join one more backlog. Its entry there comes out of the common reserve.
+    pub(super) fn has_room_for_will_entries(&self) -> bool {
+        self.queued.used() < self.limit - self.reserve() / 4
+    }
+
+    /// Whether a session may grow to this size. A small one that ends with its connection always
+    /// may, so that a flood of lasting sessions locks nobody out.
+    pub(super) fn admits_session_state(&self, bytes: usize, lasting: bool) -> bool {
+        self.sessions.used() < self.session_limit || !lasting && bytes <= SMALL_SESSION
+    }
+
+    pub(super) fn is_half_used(&self) -> bool {
+        self.queued.used() >= self.limit / 2
+    }
+
+    /// Whether even the reserve is gone.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.queued.used() >= self.limit
+    }
+
+    /// Notes that a publish of this size had to wait.
+    pub(super) fn turned_away(&mut self, size: usize, now: Time) {
+        // A message that dwarfs the budget is no reason to act against anyone else.
+        if size <= self.limit / 2 {
+            self.contended_until = now + Duration::from_millis(500);
+        }
+    }
+
+    /// Whether the budget is full, or holds so much that publishers are waiting.
+    pub(super) fn is_contended(&self, now: Time) -> bool {
+        self.is_full_for(0) || now < self.contended_until && self.queued.used() >= self.limit / 3
+    }
+
+    /// Notes that room was made, so that only a publish that waits from now on counts.
+    pub(super) fn relieved(&mut self) {
+        self.contended_until = Time::ZERO;
+    }
+}

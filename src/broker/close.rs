@@ -1,0 +1,120 @@
+//! Why a connection ends, in words for the log and in a code for the client.
+
+use std::time::Duration;
+
+use crate::codec::{DecodeError, Kind, ReasonCode, Version};
+use crate::topic::TopicError;
+
+/// Why a connection ends. A variant for a limit names the setting behind it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Close {
+    #[error("it sent DISCONNECT")]
+    Goodbye,
+    #[error("connection closed by client")]
+    Lost,
+    #[error("session taken over")]
+    TakenOver,
+    #[error("exceeded timeout")]
+    KeepAlive,
+    #[error("the broker is shutting down")]
+    Shutdown,
+    #[error("not authorised")]
+    NotAuthorized,
+
+    #[error("malformed packet: {0}")]
+    Decode(#[from] DecodeError),
+    #[error("malformed packet: {0}")]
+    Topic(#[from] TopicError),
+    #[error("protocol error: the first packet is not CONNECT")]
+    NotConnect,
+    #[error("protocol error: unexpected {0}")]
+    Unexpected(Kind),
+    #[error("protocol error: {0}")]
+    Protocol(&'static str),
+    #[error("no authentication method is offered")]
+    AuthenticationMethod,
+    #[error("an empty client id needs a clean session, and MQTT 3.1.1 or later")]
+    EmptyClientId,
+    #[error("its Maximum Packet Size leaves no room for {0}")]
+    TinyPackets(Kind),
+
+    #[error("no CONNECT within connect_timeout ({0:?})")]
+    ConnectTimeout(Duration),
+    #[error("oversize packet: more than {0} ({1} bytes)")]
+    TooLarge(&'static str, usize),
+    #[error("its will is larger than message_size_limit ({0} bytes)")]
+    WillTooLarge(usize),
+    #[error("a topic has more separators than max_topic_depth ({0})")]
+    TooDeep(usize),
+    #[error("a topic alias is 0 or above max_topic_alias ({0})")]
+    TopicAlias(u16),
+    #[error("more unacknowledged publishes than max_inflight_messages ({0})")]
+    ReceiveMaximum(u16),
+    #[error("the QoS is above max_qos")]
+    QoS,
+    #[error("retain_available is false")]
+    Retain,
+    #[error("allow_zero_length_clientid is false")]
+    EmptyClientIdRefused,
+    #[error("its keep-alive is 0 or above max_keepalive ({0})")]
+    KeepAliveRefused(u16),
+    #[error("{0} ({1}) is reached")]
+    Busy(&'static str, usize),
+    #[error("{0} ({1} bytes) is used up")]
+    Quota(&'static str, usize),
+    #[error("it took nothing for stall_timeout ({1:?}) while {0} was full")]
+    Stalled(&'static str, Duration),
+    #[error("its session was abandoned")]
+    Abandoned,
+}
+
+impl Close {
+    /// What to tell the client, if it is still there to be told.
+    pub(super) fn code(self, version: Version) -> Option<ReasonCode> {
+        Some(match self {
+            Self::Goodbye | Self::Lost | Self::NotConnect | Self::ConnectTimeout(_) => return None,
+            Self::TakenOver => ReasonCode::SessionTakenOver,
+            Self::KeepAlive => ReasonCode::KeepAliveTimeout,
+            Self::Shutdown => ReasonCode::ServerShuttingDown,
+            Self::NotAuthorized => ReasonCode::NotAuthorized,
+            Self::Decode(error) => error.reason_code(),
+            Self::Topic(_) | Self::TooDeep(_) => ReasonCode::MalformedPacket,
+            Self::Unexpected(_) | Self::Protocol(_) => ReasonCode::ProtocolError,
+            Self::AuthenticationMethod => ReasonCode::BadAuthenticationMethod,
+            Self::EmptyClientIdRefused if version.is_v5() => ReasonCode::UnspecifiedError,
+            Self::EmptyClientId | Self::EmptyClientIdRefused | Self::KeepAliveRefused(_) => {
+                ReasonCode::ClientIdNotValid
+            }
+            Self::TooLarge(..) | Self::WillTooLarge(_) | Self::TinyPackets(_) => {
+                ReasonCode::PacketTooLarge
+            }
+            Self::TopicAlias(_) => ReasonCode::TopicAliasInvalid,
+            Self::ReceiveMaximum(_) => ReasonCode::ReceiveMaximumExceeded,
+            Self::QoS => ReasonCode::QoSNotSupported,
+            Self::Retain => ReasonCode::RetainNotSupported,
+            Self::Busy(..) => ReasonCode::ServerBusy,
+            Self::Quota(..) | Self::Stalled(..) | Self::Abandoned => ReasonCode::QuotaExceeded,
+        })
+    }
+
+    /// Whether an MQTT 3 client gets a CONNACK for this. A faulty CONNECT gets none
+    /// [MQTT-3.1.4-1].
+    pub(super) fn has_return_code(self) -> bool {
+        matches!(
+            self,
+            Self::Decode(DecodeError::ProtocolLevel(_))
+                | Self::NotAuthorized
+                | Self::EmptyClientId
+                | Self::EmptyClientIdRefused
+                | Self::KeepAliveRefused(_)
+                | Self::WillTooLarge(_)
+                | Self::Busy(..)
+                | Self::Quota(..)
+        )
+    }
+
+    /// Whether the broker is short of something, which the operator must hear of.
+    pub(super) fn is_warning(self) -> bool {
+        matches!(self, Self::Busy(..) | Self::Quota(..) | Self::Stalled(..))
+    }
+}

@@ -1,0 +1,158 @@
+//! One network connection as the protocol sees it, and the set of them.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::ops::{Index, IndexMut};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::inlet::Inlet;
+use super::meter::Meter;
+use super::out::Outlet;
+use super::session::SessionId;
+use super::time::Alarm;
+use super::{LinkId, Policy, Time};
+use crate::arena::{Arena, Id};
+
+pub(super) type ConnectionId = Id<Connection>;
+
+pub(super) struct Connection {
+    pub(super) outlet: Outlet,
+    pub(super) inlet: Inlet,
+    pub(super) phase: Phase,
+    pub(super) link: LinkId,
+    pub(super) peer: SocketAddr,
+    pub(super) policy: Rc<Policy>,
+    /// In seconds; 0 for none.
+    pub(super) keep_alive: u16,
+    /// Whether acknowledgements may carry a reason string.
+    pub(super) wants_reasons: bool,
+    /// Whether the client is another broker, which must not be sent its own messages.
+    pub(super) bridge: bool,
+    pub(super) alarm: Alarm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Waiting for CONNECT, since this time.
+    Greeting(Time),
+    Open(SessionId),
+    /// Only its last bytes remain, until the next flush.
+    Closed,
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn session(&self) -> Option<SessionId> {
+        match self.phase {
+            Phase::Open(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    /// When the client will have been silent for one and a half keep-alives [MQTT-3.1.2-22].
+    pub(super) fn silence_ends(&self) -> Time {
+        match self.keep_alive {
+            0 => Time::NEVER,
+            seconds => self.inlet.last_heard + Duration::from_millis(u64::from(seconds) * 1500),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Connections {
+    arena: Arena<Connection>,
+    /// Those in [`Phase::Greeting`], oldest first.
+    greeting: BTreeSet<(Time, ConnectionId)>,
+    /// How many are in [`Phase::Open`].
+    open: usize,
+}
+
+impl Connections {
+    pub(super) fn insert(
+        &mut self,
+        link: LinkId,
+        peer: SocketAddr,
+        policy: Rc<Policy>,
+        now: Time,
+        input: &Meter,
+    ) -> ConnectionId {
+        let id = self.arena.insert_with(|id| Connection {
+            outlet: Outlet::new(id, now),
+            inlet: Inlet::new(input, now),
+            phase: Phase::Greeting(now),
+            link,
+            peer,
+            policy,
+            keep_alive: 0,
+            wants_reasons: true,
+            bridge: false,
+            alarm: Alarm::OFF,
+        });
+        self.greeting.insert((now, id));
+        id
+    }
+
+    /// Moves a connection on, and returns the phase that it was in.
+    pub(super) fn enter(&mut self, id: ConnectionId, phase: Phase) -> Phase {
+        let before = std::mem::replace(&mut self.arena[id].phase, phase);
+        match before {
+            Phase::Greeting(since) => _ = self.greeting.remove(&(since, id)),
+            Phase::Open(_) => self.open -= 1,
+            Phase::Closed => {}
+        }
+        self.open += usize::from(matches!(phase, Phase::Open(_)));
+        before
+    }
+
+    /// Forgets a connection in [`Phase::Closed`].
+    pub(super) fn remove(&mut self, id: ConnectionId) -> Connection {
+        self.arena.remove(id)
+    }
+
+    /// The one that has waited longest for CONNECT, if more than `limit` are waiting.
+    pub(super) fn oldest_greeting_past(&self, limit: usize) -> Option<ConnectionId> {
+        self.greeting.first().filter(|_| self.greeting.len() > limit).map(|&(_, id)| id)
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+        self.arena.get_mut(id)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ConnectionId, &Connection)> {
+        self.arena.iter()
+    }
+
+    /// See [`Arena::page`].
+    pub(super) fn page(
+        &self,
+        number: usize,
+    ) -> Option<impl Iterator<Item = (ConnectionId, &Connection)>> {
+        self.arena.page(number)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.arena.len()
+    }
+
+    pub(super) fn open(&self) -> usize {
+        self.open
+    }
+}
+
+impl Index<ConnectionId> for Connections {
+    type Output = Connection;
+
+    #[inline]
+    fn index(&self, id: ConnectionId) -> &Connection {
+        &self.arena[id]
+    }
+}
+
+impl IndexMut<ConnectionId> for Connections {
+    #[inline]
+    fn index_mut(&mut self, id: ConnectionId) -> &mut Connection {
+        &mut self.arena[id]
+    }
+}

@@ -1,0 +1,117 @@
+//! Whether one recipient has room for one more QoS 1 or 2 message, and what happens if not.
+
+use crate::broker::Overflow;
+use crate::broker::budget::Claim;
+use crate::broker::hub::Hub;
+use crate::broker::message::{Lane, Parcel};
+use crate::broker::routing::Standing;
+use crate::broker::stats::DropReason;
+use crate::broker::subscriptions::Holder;
+use crate::codec::QoS;
+
+/// Why a recipient has no room, and what the operator wants done about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Refusal {
+    pub(crate) limit: Limit,
+    pub(crate) policy: Overflow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Limit {
+    Messages,
+    Bytes,
+    Budget,
+}
+
+impl Limit {
+    pub(crate) fn setting(self) -> &'static str {
+        match self {
+            Self::Messages => "max_queued_messages",
+            Self::Bytes => "max_queued_bytes",
+            Self::Budget => "queue_budget",
+        }
+    }
+}
+
+/// False if [`check`] would pass any recipient, which spares asking for each.
+#[inline]
+pub(crate) fn may_refuse(hub: &Hub, size: usize) -> bool {
+    hub.settings.max_queued_messages.is_some()
+        || hub.settings.max_queued_bytes.is_some()
+        || hub.budget.is_full_for(size)
+}
+
+/// The limit, if any, that stands between a recipient and a message of this size.
+pub(crate) fn check(hub: &Hub, holder: Holder, qos: QoS, size: usize) -> Option<Refusal> {
+    let in_flight = match holder {
+        _ if qos == QoS::AtMostOnce => return None,
+        Holder::Session(id) if hub.sessions[id].has_ended() => return None,
+        Holder::Session(id) => hub.sessions[id].in_flight.copy_bytes(),
+        Holder::Group(_) => 0,
+    };
+    let settings = &hub.settings;
+    let refusal =
+        |limit, usual| Refusal { limit, policy: settings.queue_overflow.unwrap_or(usual) };
+    let mut claim = Claim { bytes: in_flight, online: hub.is_online(holder) };
+    if let Some(backlog) = hub.backlog_of(holder).map(|id| &hub.backlogs[id]) {
+        if settings.max_queued_messages.is_some_and(|cap| backlog.reliable.len() >= cap) {
+            return Some(refusal(Limit::Messages, Overflow::DropNewest));
+        }
+        if settings.max_queued_bytes.is_some_and(|cap| backlog.reliable.payload_bytes() >= cap) {
+            return Some(refusal(Limit::Bytes, Overflow::DropNewest));
+        }
+        claim.bytes += backlog.bytes();
+    }
+    let fits = !hub.budget.is_full_for(size) || hub.budget.reserve_admits(claim, size);
+    (!fits).then(|| refusal(Limit::Budget, Overflow::Hold))
+}
+
+/// Drops what the operator's policy says must go. Returns whether the recipient gets the message.
+pub(crate) fn make_room(
+    hub: &mut Hub,
+    holder: Holder,
+    qos: QoS,
+    parcel: &Parcel<'_>,
+    standing: Standing,
+) -> bool {
+    let size = parcel.view.size();
+    let Some(Refusal { limit, policy }) = check(hub, holder, qos, size) else { return true };
+    let (reason, evicted, admitted) = match (policy, standing) {
+        // The recipients before this one may have used the room that it was found to have.
+        (Overflow::Hold, Standing::Promised) => return true,
+        (Overflow::Hold, Standing::Will)
+            if parcel.is_stored(Lane::Reliable) && hub.budget.has_room_for_will_entries() =>
+        {
+            return true;
+        }
+        (Overflow::Hold, Standing::Will) => (DropReason::Will, 0, false),
+        (Overflow::Hold, Standing::Unpromised) => (DropReason::Qos0, 0, false),
+        (Overflow::DropNewest, _) => (DropReason::Overflow, 0, false),
+        (Overflow::DropOldest, _) => {
+            let evicted = evict(hub, holder, limit, size);
+            // Evicting frees nothing while another session holds the same messages.
+            (DropReason::Overflow, evicted, evicted > 0 && !hub.budget.is_exhausted())
+        }
+    };
+    hub.count_drops(holder, reason, evicted + u64::from(!admitted), limit.setting());
+    if !admitted {
+        hub.close_backlog_if_empty(holder);
+    }
+    admitted
+}
+
+fn evict(hub: &mut Hub, holder: Holder, limit: Limit, size: usize) -> u64 {
+    let Some(backlog) = hub.backlog_of(holder) else { return 0 };
+    let queue = &mut hub.backlogs[backlog].reliable;
+    let mut evicted = 0;
+    let keep = queue.bytes().saturating_sub(size);
+    while match limit {
+        Limit::Messages => Some(queue.len()) >= hub.settings.max_queued_messages,
+        Limit::Bytes => Some(queue.payload_bytes()) >= hub.settings.max_queued_bytes,
+        Limit::Budget => queue.bytes() > keep,
+    } && queue.pop_front().is_some()
+    {
+        evicted += 1;
+    }
+    evicted
+}

@@ -1,0 +1,162 @@
+//! Moving what waits for a session into its connection, as far as there is room.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::broker::backlog::{BacklogId, Source};
+use crate::broker::fuel::Fuel;
+use crate::broker::groups::GroupId;
+use crate::broker::hub::Hub;
+use crate::broker::message::{Lane, Parcel};
+use crate::broker::queue::{Entry, Terms};
+use crate::broker::routing::Router;
+use crate::broker::session::SessionId;
+use crate::broker::stats::DropReason;
+use crate::broker::subscriptions::Holder;
+use crate::codec::{PacketId, QoS};
+use crate::topic::Step;
+
+/// Starts on what waits for a session, so that a short backlog or replay precedes the answer to
+/// the client's next packet. The rest is served in turn.
+pub(crate) fn serve_now(hub: &mut Hub, router: &mut Router, session: SessionId) {
+    if hub.sessions[session].is_behind() && serve(hub, router, session) {
+        hub.wake(session);
+    }
+}
+
+/// Sends a session its own backlog and its groups', oldest first, so that neither starves.
+///
+/// Returns false if it stopped for something that only the client can change, and true if it
+/// should be called again: the chain is full, or the fuel ran out.
+pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> bool {
+    let mut groups = backlogged_groups(hub, session);
+    let more = loop {
+        let Some(sender) = hub.sender(session) else { return false };
+        let (backlog, window_open) = (sender.session.backlog, sender.session.in_flight.has_room());
+        if !sender.outlet.has_room() || hub.fuel.is_spent() {
+            break true;
+        }
+        hub.fuel.spend(1);
+        let own = backlog.and_then(|id| Some((id, hub.backlogs[id].next(window_open)?)));
+        let shared = groups.peek().filter(|_| window_open).map(|&Reverse(head)| head);
+        match (own, shared) {
+            (_, Some((age, group))) if own.is_none_or(|(_, (own_age, _))| age < own_age) => {
+                groups.pop();
+                take_shared(hub, session, group);
+                groups.extend(head_of(hub, group));
+            }
+            (Some((backlog, (_, Source::Unconfirmed))), _) => {
+                if let Some((id, entry)) = hub.backlogs[backlog].unconfirmed.pop_front() {
+                    send(hub, session, &entry, entry.terms(), Some(id));
+                }
+            }
+            (Some((backlog, (_, Source::Queue(lane)))), _) => {
+                if let Some(entry) = pop_live(hub, backlog, lane) {
+                    send(hub, session, &entry, entry.terms(), None);
+                }
+            }
+            (Some((backlog, (_, Source::Replay))), _) => {
+                if !replay(hub, router, session, backlog) {
+                    break false;
+                }
+            }
+            (None, _) => break false,
+        }
+    };
+    hub.close_backlog_if_empty(Holder::Session(session));
+    rejoin(hub, session);
+    more && hub.sessions[session].is_behind()
+}
+
+fn pop_live(hub: &mut Hub, backlog: BacklogId, lane: Lane) -> Option<Entry> {
+    let entry = hub.backlogs[backlog].queue_mut(lane).pop_front()?;
+    let expired = entry.stored.message.has_expired(hub.now);
+    hub.counters.dropped[DropReason::Expired] += u64::from(expired);
+    (!expired).then_some(entry)
+}
+
+fn send(hub: &mut Hub, to: SessionId, entry: &Entry, terms: Terms<'_>, earlier: Option<PacketId>) {
+    let mut parcel = Parcel::of_stored(&entry.stored, entry.terms().qos.into());
+    if let Some(mut sender) = hub.sender(to) {
+        sender.send(&mut parcel, terms, earlier);
+    }
+}
+
+/// The groups in which the session could help itself, by the age of their next message.
+fn backlogged_groups(hub: &mut Hub, session: SessionId) -> BinaryHeap<Reverse<(u64, GroupId)>> {
+    if !hub.sessions[session].benched || !hub.sessions[session].in_flight.has_room() {
+        return BinaryHeap::new();
+    }
+    hub.groups.of(session).filter_map(|group| head_of(hub, group)).collect()
+}
+
+fn head_of(hub: &Hub, group: GroupId) -> Option<Reverse<(u64, GroupId)>> {
+    let (age, _) = hub.backlogs[hub.groups[group].backlog?].next(true)?;
+    Some(Reverse((age, group)))
+}
+
+fn take_shared(hub: &mut Hub, session: SessionId, group: GroupId) {
+    if let Some(backlog) = hub.groups[group].backlog
+        && let Some((_, Source::Queue(lane))) = hub.backlogs[backlog].next(true)
+        && let Some(grant) = hub.groups[group].grant_of(session)
+        && let Some(entry) = pop_live(hub, backlog, lane)
+    {
+        let terms = hub.member_terms(group, &grant, &entry.stored.message.view());
+        send(hub, session, &entry, terms, None);
+    }
+    hub.close_backlog_if_empty(Holder::Group(group));
+}
+
+/// Puts a session that has caught up back in the rotation of each group that has too.
+fn rejoin(hub: &mut Hub, id: SessionId) {
+    if !hub.sender(id).is_some_and(|to| to.session.benched && to.is_ready_for(QoS::AtLeastOnce)) {
+        return;
+    }
+    let mut benched = false;
+    hub.groups.for_each_of(id, |group| {
+        hub.fuel.spend(Fuel::UPDATE);
+        // Shedding may have emptied it, and nothing would wake a member left on the bench.
+        hub.backlogs.close_if_empty(&mut group.backlog, &mut hub.timers);
+        match group.backlog {
+            Some(_) => benched = true,
+            None => group.unbench(id),
+        }
+    });
+    hub.sessions[id].benched = benched;
+}
+
+/// Sends retained messages straight from the store, so that none waits in a queue or goes stale.
+/// Returns false if the replay must wait for an acknowledgement.
+fn replay(hub: &mut Hub, router: &mut Router, session: SessionId, backlog: BacklogId) -> bool {
+    let Some(mut replay) = hub.backlogs[backlog].replays.pop_front() else { return true };
+    let grant = replay.grant;
+    let subscribed = router.subscriptions.contains(Holder::Session(session), replay.filter());
+    hub.fuel.spend(Fuel::UPDATE);
+    let proceed = loop {
+        let message = match router.retained.seek(&mut replay, hub.now, &mut hub.fuel) {
+            Step::Found(message) if subscribed => message,
+            Step::Paused if subscribed => break true,
+            _ => {
+                router.retained.close(replay);
+                return true;
+            }
+        };
+        let mut parcel = Parcel::of(message);
+        let qos = hub.qos_for(parcel.view.qos, grant.qos);
+        let scarce = hub.budget.is_full_for(message.size());
+        let Some(mut sender) = hub.sender(session) else { break false };
+        let in_flight = &sender.session.in_flight;
+        // Under a full budget it still gets every message, one at a time.
+        if qos > QoS::AtMostOnce && (!in_flight.has_room() || scarce && in_flight.copy_bytes() > 0)
+        {
+            break false;
+        } else if !sender.outlet.has_room() {
+            break true;
+        }
+        let terms = Terms { qos, retain: true, subscription_ids: grant.id.as_slice(), group: None };
+        sender.send(&mut parcel, terms, None);
+        replay.pass();
+    };
+    hub.backlogs[backlog].replays.push_front(replay);
+    proceed
+}

@@ -1,0 +1,176 @@
+//! Publishers that wait for room, and the budget for all input that the broker is sitting on.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Duration;
+
+use log::warn;
+
+use super::admission::{Limit, Refusal};
+use crate::broker::close::Close;
+use crate::broker::connection::ConnectionId;
+use crate::broker::fuel::Fuel;
+use crate::broker::hub::Hub;
+use crate::broker::inlet::Parked;
+use crate::broker::message::{Message, Parcel, View};
+use crate::broker::protocol::Client;
+use crate::broker::protocol::publish::{self, Outcome};
+use crate::broker::subscriptions::Holder;
+use crate::broker::time::Throttle;
+use crate::broker::{Broker, Time, lifecycle};
+use crate::codec::{PacketId, ReasonCode};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(64);
+
+/// The connections that have parked publishes.
+///
+/// Room can appear in too many ways to be signalled, so they try again in rounds, one publish
+/// each in turn. A round that releases nothing is followed by a pause that doubles.
+pub(crate) struct Held {
+    connections: BTreeSet<ConnectionId>,
+    /// The last to have had its turn.
+    last: ConnectionId,
+    /// How many turns in a row have released nothing.
+    failures: usize,
+    next_round: Time,
+    pause: Duration,
+    warning: Throttle,
+}
+
+impl Held {
+    pub(crate) fn deadline(&self) -> Time {
+        if self.connections.is_empty() { Time::NEVER } else { self.next_round }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.connections.len()
+    }
+
+    pub(crate) fn forget(&mut self, connection: ConnectionId) {
+        self.connections.remove(&connection);
+    }
+
+    /// Notes why a publish has to wait.
+    pub(crate) fn turned_away(&mut self, hub: &mut Hub, size: usize, by: Holder, why: Refusal) {
+        if why.limit == Limit::Budget {
+            hub.budget.turned_away(size, hub.now);
+        }
+        if self.warning.allows(hub.now) {
+            let (limit, name) = (why.limit.setting(), hub.name(by));
+            warn!("Publishers are being held back: {limit} leaves no room for {name}.");
+        }
+    }
+
+    fn next_turn(&mut self) -> Option<ConnectionId> {
+        let later = self.connections.range((Excluded(self.last), Unbounded)).next();
+        self.last = *later.or(self.connections.first())?;
+        Some(self.last)
+    }
+}
+
+impl Default for Held {
+    fn default() -> Self {
+        Self {
+            connections: BTreeSet::new(),
+            last: ConnectionId::MAX,
+            failures: 0,
+            next_round: Time::ZERO,
+            pause: SHORTEST_PAUSE,
+            warning: Throttle::default(),
+        }
+    }
+}
+
+/// Keeps a publish, behind any that the connection has parked already.
+pub(crate) fn park(
+    broker: &mut Broker,
+    connection: ConnectionId,
+    view: &View<'_>,
+    id: PacketId,
+) -> Result<(), Close> {
+    let Broker { hub, held, .. } = broker;
+    let (inlet, cap) = (&mut hub.connections[connection].inlet, hub.settings.max_parked_bytes);
+    if inlet.parked() > 0 && inlet.parked_bytes() + view.size() > cap {
+        return Err(Close::Quota("max_parked_bytes", cap));
+    }
+    inlet.park(Parked { message: Message::new(view), id, since: hub.now });
+    if held.connections.is_empty() {
+        (held.next_round, held.pause) = (hub.now + SHORTEST_PAUSE, SHORTEST_PAUSE);
+    }
+    held.connections.insert(connection);
+    Ok(())
+}
+
+/// Gives held publishers their turns, if a round is due, for as long as the fuel lasts.
+pub(crate) fn retry(broker: &mut Broker) {
+    while broker.held.deadline() <= broker.hub.now && !broker.hub.fuel.is_spent() {
+        let Some(connection) = broker.held.next_turn() else { return };
+        let released = release_first(broker, connection);
+        let held = &mut broker.held;
+        if released {
+            (held.failures, held.pause) = (0, SHORTEST_PAUSE);
+        } else {
+            held.failures += 1;
+        }
+        if held.failures >= held.connections.len() {
+            (held.failures, held.next_round) = (0, broker.hub.now + held.pause);
+            held.pause = LONGEST_PAUSE.min(2 * held.pause);
+        }
+    }
+}
+
+/// Routes or refuses the connection's oldest parked publish. False if it must go on waiting.
+fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
+    broker.hub.fuel.spend(Fuel::UPDATE);
+    let connection = &broker.hub.connections[id];
+    let (Some(client), Some(parked)) =
+        (Client::of(&broker.hub, id), connection.inlet.first_parked())
+    else {
+        unreachable!("a connection is held only while it is open and has a parked publish");
+    };
+    let (message, packet_id) = (parked.message.clone(), parked.id);
+    // MQTT 3 has no way to refuse a publish, so it waits for as long as it takes.
+    let overdue = client.version.is_v5()
+        && broker.hub.now.since(parked.since) >= broker.hub.settings.hold_timeout;
+    match publish::attempt(broker, client, &mut Parcel::of(&message), packet_id) {
+        Ok(Outcome::Settled) => {}
+        Ok(Outcome::MustWait(limit)) if overdue => {
+            let why = format!("{} left no room within hold_timeout", limit.setting());
+            let refusal = (ReasonCode::QuotaExceeded, why.as_str());
+            publish::refuse(&mut broker.hub, client, message.view().qos, Some(packet_id), refusal);
+        }
+        Ok(Outcome::MustWait(_)) => return false,
+        Err(reason) => {
+            lifecycle::close(broker, id, reason);
+            return true;
+        }
+    }
+    let inlet = &mut broker.hub.connections[id].inlet;
+    inlet.unpark();
+    if inlet.parked() == 0 {
+        broker.held.forget(id);
+    }
+    true
+}
+
+/// If input is over its budget, closes the connections that hold the most.
+///
+/// It goes an eighth under, which pays for the search.
+#[inline]
+pub(crate) fn shed_input(broker: &mut Broker) {
+    let budget = broker.hub.settings.input_budget;
+    if broker.hub.budget.input.used() <= budget {
+        return;
+    }
+    let holders = broker.hub.connections.iter().map(|(id, holder)| (holder.inlet.bytes(), id));
+    let mut holders: Vec<_> = holders.filter(|&(bytes, _)| bytes > 0).collect();
+    holders.sort_unstable_by_key(|&(bytes, _)| Reverse(bytes));
+    for (_, id) in holders {
+        if broker.hub.budget.input.used() <= budget - budget / 8 {
+            break;
+        }
+        lifecycle::close(broker, id, Close::Quota("input_budget", budget));
+    }
+}

@@ -1,0 +1,77 @@
+//! Handing out chains to their links: once a turn, and sooner for those that grow long.
+
+use super::connection::{ConnectionId, Phase};
+use super::flow::drain;
+use super::fuel::Fuel;
+use super::hub::Hub;
+use super::out::{HIGH_WATER, Output};
+use super::{Broker, Links};
+
+/// Serves backlogs for a slice, then writes every chain and closes what has ended.
+pub(super) fn all(broker: &mut Broker, links: &mut dyn Links) {
+    broker.hub.fuel = Fuel::SLICE;
+    for _ in 0..broker.hub.output.runnable() {
+        let next = (!broker.hub.fuel.is_spent()).then(|| broker.hub.output.pop_runnable());
+        let Some(id) = next.flatten() else { break };
+        serve(broker, id, links);
+    }
+    write_dirty(broker, links);
+}
+
+/// Writes the chains that should not wait for the end of the turn.
+#[inline(never)]
+pub(super) fn relieve(broker: &mut Broker, links: &mut dyn Links) {
+    if broker.hub.output.is_overfull() {
+        return write_dirty(broker, links);
+    }
+    while let Some(id) = broker.hub.output.pop_full() {
+        write(&mut broker.hub, id, links);
+    }
+}
+
+/// Gives a connection its turn at its backlog.
+///
+/// The turn is longer by what has joined the backlog since the last. Those who published that
+/// have paid for the time, and without it a reader that fell behind once would never catch up.
+fn serve(Broker { hub, router, .. }: &mut Broker, id: ConnectionId, links: &mut dyn Links) {
+    let Some(connection) = hub.connections.get_mut(id) else { return };
+    Output::unschedule(&mut connection.outlet);
+    let Some(session) = connection.session() else { return };
+    let inflow = std::mem::take(&mut connection.outlet.inflow);
+    let slice = hub.fuel;
+    let mut allowance = HIGH_WATER + inflow;
+    let (more, spent) = loop {
+        hub.fuel = Fuel::SLICE;
+        let more = drain::serve(hub, router, session);
+        let outlet = &hub.connections[id].outlet;
+        allowance = allowance.saturating_sub(outlet.unsent().max(HIGH_WATER));
+        if !more || allowance == 0 || outlet.is_blocked() {
+            break (more, Fuel::SLICE.0 - hub.fuel.0 + Fuel::SOCKET);
+        }
+        write(hub, id, links);
+    };
+    hub.fuel = slice;
+    hub.fuel.spend(spent);
+    if more {
+        hub.wake(session);
+    }
+}
+
+fn write_dirty(Broker { hub, flushing, .. }: &mut Broker, links: &mut dyn Links) {
+    hub.output.swap_dirty(flushing);
+    for id in flushing.drain(..) {
+        write(hub, id, links);
+        let connection = &mut hub.connections[id];
+        Output::unlist(&mut connection.outlet);
+        if connection.phase == Phase::Closed {
+            links.close(hub.connections.remove(id).link);
+        }
+    }
+}
+
+#[inline]
+fn write(hub: &mut Hub, id: ConnectionId, links: &mut dyn Links) {
+    let connection = &mut hub.connections[id];
+    let link = connection.link;
+    hub.output.write(&mut connection.outlet, hub.now, |bytes| links.write(link, bytes));
+}

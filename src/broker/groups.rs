@@ -1,0 +1,204 @@
+//! Shared subscriptions: who is in each group, and whose turn it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::{Index, IndexMut};
+use std::rc::Rc;
+
+use super::backlog::BacklogId;
+use super::session::SessionId;
+use super::subscriptions::{Grant, Holder, Subscriptions};
+use crate::arena::{Arena, Id};
+use crate::codec::QoS;
+use crate::topic::{FilterId, TopicFilter};
+
+pub(super) type GroupId = Id<Group>;
+
+/// The sessions that share one name and filter.
+///
+/// Members take turns. One that has no room on its turn is *benched*, and costs nothing more
+/// until it asks to come back. While the group has a backlog every member is benched, and helps
+/// itself as it finds room.
+pub(super) struct Group {
+    pub(super) name: Rc<str>,
+    pub(super) backlog: Option<BacklogId>,
+    /// How many members are connected.
+    pub(super) online: usize,
+    filter: FilterId,
+    /// The routing sequence when it was formed. An older message was some other group's.
+    formed: u64,
+    rotation: BTreeMap<SessionId, Grant>,
+    bench: BTreeMap<SessionId, Grant>,
+    last_turn: SessionId,
+    /// How many members subscribed above QoS 0.
+    reliable: usize,
+}
+
+impl Group {
+    /// The next member in turn that `has_room`, benching those before it.
+    #[inline]
+    pub(super) fn pick(
+        &mut self,
+        mut has_room: impl FnMut(SessionId) -> bool,
+    ) -> Option<(SessionId, Grant)> {
+        loop {
+            let later = self.rotation.range((Excluded(self.last_turn), Unbounded)).next();
+            let (&member, &grant) = later.or_else(|| self.rotation.first_key_value())?;
+            self.last_turn = member;
+            if has_room(member) {
+                return Some((member, grant));
+            }
+            self.rotation.remove(&member);
+            self.bench.insert(member, grant);
+        }
+    }
+
+    pub(super) fn unbench(&mut self, member: SessionId) {
+        if let Some(grant) = self.bench.remove(&member) {
+            self.rotation.insert(member, grant);
+        }
+    }
+
+    /// A benched member's terms.
+    pub(super) fn grant_of(&self, member: SessionId) -> Option<Grant> {
+        self.bench.get(&member).copied()
+    }
+
+    pub(super) fn members(&self) -> impl Iterator<Item = SessionId> {
+        self.rotation.keys().chain(self.bench.keys()).copied()
+    }
+
+    /// Whether any member would take a message above QoS 0.
+    #[inline]
+    pub(super) fn is_reliable(&self) -> bool {
+        self.reliable > 0
+    }
+
+    fn remove(&mut self, member: SessionId) -> bool {
+        let grant = self.rotation.remove(&member).or_else(|| self.bench.remove(&member));
+        self.reliable -= usize::from(grant.is_some_and(|grant| grant.qos > QoS::AtMostOnce));
+        grant.is_some()
+    }
+}
+
+/// Every group. None is without members.
+#[derive(Default)]
+pub(super) struct Groups {
+    arena: Arena<Group>,
+    by_name: BTreeMap<(FilterId, Rc<str>), GroupId>,
+    memberships: BTreeSet<(SessionId, GroupId)>,
+}
+
+impl Groups {
+    pub(super) fn find(
+        &self,
+        name: &str,
+        filter: TopicFilter<'_>,
+        subscriptions: &Subscriptions,
+    ) -> Option<GroupId> {
+        self.by_name.get(&(subscriptions.find(filter)?, name.into())).copied()
+    }
+
+    /// Forms a group, which its first member must [`join`](Self::join) at once.
+    pub(super) fn form(
+        &mut self,
+        name: &str,
+        filter: TopicFilter<'_>,
+        sequence: u64,
+        subscriptions: &mut Subscriptions,
+    ) -> GroupId {
+        let name = Rc::<str>::from(name);
+        let id = self.arena.insert(Group {
+            name: Rc::clone(&name),
+            backlog: None,
+            online: 0,
+            filter: FilterId::MIN,
+            formed: sequence,
+            rotation: BTreeMap::new(),
+            bench: BTreeMap::new(),
+            last_turn: SessionId::MAX,
+            reliable: 0,
+        });
+        let (filter, _) = subscriptions.insert(Holder::Group(id), filter, Grant::GROUP);
+        self.arena[id].filter = filter;
+        self.by_name.insert((filter, name), id);
+        id
+    }
+
+    /// Puts a connected session on the bench with these terms. Returns whether it is new.
+    pub(super) fn join(&mut self, id: GroupId, member: SessionId, grant: Grant) -> bool {
+        let group = &mut self.arena[id];
+        let new = !group.remove(member);
+        group.bench.insert(member, grant);
+        group.reliable += usize::from(grant.qos > QoS::AtMostOnce);
+        group.online += usize::from(new);
+        self.memberships.insert((member, id))
+    }
+
+    /// Takes a member out. Returns the group if that was the end of it.
+    pub(super) fn leave(
+        &mut self,
+        id: GroupId,
+        member: SessionId,
+        online: bool,
+        subscriptions: &mut Subscriptions,
+    ) -> Option<Group> {
+        let group = &mut self.arena[id];
+        self.memberships.remove(&(member, id));
+        group.online -= usize::from(group.remove(member) && online);
+        if group.members().next().is_some() {
+            return None;
+        }
+        let group = self.arena.remove(id);
+        subscriptions.remove(Holder::Group(id), group.filter);
+        self.by_name.remove(&(group.filter, Rc::clone(&group.name)));
+        Some(group)
+    }
+
+    pub(super) fn is_member(&self, id: GroupId, session: SessionId) -> bool {
+        self.memberships.contains(&(session, id))
+    }
+
+    /// The groups that a session is in.
+    pub(super) fn of(&self, session: SessionId) -> impl Iterator<Item = GroupId> {
+        groups_of(&self.memberships, session)
+    }
+
+    /// Calls `change` on each group that a session is in.
+    pub(super) fn for_each_of(&mut self, session: SessionId, mut change: impl FnMut(&mut Group)) {
+        groups_of(&self.memberships, session).for_each(|id| change(&mut self.arena[id]));
+    }
+
+    /// Whether the group that was given the message with this sequence number is still there.
+    pub(super) fn still_wants(&self, id: GroupId, sequence: u64) -> bool {
+        self.arena.get(id).is_some_and(|group| group.formed <= sequence)
+    }
+
+    /// The number of groups, and of memberships.
+    pub(super) fn counts(&self) -> (usize, usize) {
+        (self.arena.len(), self.memberships.len())
+    }
+}
+
+fn groups_of(
+    memberships: &BTreeSet<(SessionId, GroupId)>,
+    session: SessionId,
+) -> impl Iterator<Item = GroupId> {
+    memberships.range((session, GroupId::MIN)..=(session, GroupId::MAX)).map(|&(_, id)| id)
+}
+
+impl Index<GroupId> for Groups {
+    type Output = Group;
+
+    #[inline]
+    fn index(&self, id: GroupId) -> &Group {
+        &self.arena[id]
+    }
+}
+
+impl IndexMut<GroupId> for Groups {
+    #[inline]
+    fn index_mut(&mut self, id: GroupId) -> &mut Group {
+        &mut self.arena[id]
+    }
+}

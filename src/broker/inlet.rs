@@ -1,0 +1,125 @@
+//! What a connection has sent that the broker is still holding. An idle one holds nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use super::Time;
+use super::message::Message;
+use super::meter::{Charge, Meter};
+use crate::codec::PacketId;
+
+/// The receiving half of one connection.
+pub(super) struct Inlet {
+    pub(super) last_heard: Time,
+    /// Whether any byte has come. A port probe sends none.
+    pub(super) has_spoken: bool,
+    /// The QoS 2 publishes on this connection that await PUBREL.
+    pub(super) unreleased: usize,
+    /// The start of a packet, or all that was left when the connection's turn ended.
+    unread: Vec<u8>,
+    rare: Option<Box<Rare>>,
+    /// For all of the above.
+    charge: Charge,
+}
+
+#[derive(Default)]
+struct Rare {
+    parked: VecDeque<Parked>,
+    parked_bytes: usize,
+    aliases: BTreeMap<u16, Rc<[u8]>>,
+    alias_bytes: usize,
+}
+
+/// A QoS 1 or 2 publish that is held back: not routed, not acknowledged, and still the client's.
+pub(super) struct Parked {
+    pub(super) message: Message,
+    pub(super) id: PacketId,
+    pub(super) since: Time,
+}
+
+impl Inlet {
+    pub(super) fn new(meter: &Meter, now: Time) -> Self {
+        let (unread, charge) = (Vec::new(), meter.charge(0));
+        Self { last_heard: now, has_spoken: false, unreleased: 0, unread, rare: None, charge }
+    }
+
+    #[inline]
+    pub(super) fn heard(&mut self, now: Time) {
+        (self.last_heard, self.has_spoken) = (now, true);
+    }
+
+    /// What it holds of the input budget.
+    pub(super) fn bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+
+    #[inline]
+    pub(super) fn take_unread(&mut self) -> Option<Vec<u8>> {
+        if self.unread.is_empty() {
+            return None;
+        }
+        let unread = std::mem::take(&mut self.unread);
+        self.recount();
+        Some(unread)
+    }
+
+    pub(super) fn keep_unread(&mut self, unread: Vec<u8>) {
+        self.unread = unread;
+        self.recount();
+    }
+
+    #[inline]
+    pub(super) fn parked(&self) -> usize {
+        self.rare.as_ref().map_or(0, |rare| rare.parked.len())
+    }
+
+    pub(super) fn parked_bytes(&self) -> usize {
+        self.rare.as_ref().map_or(0, |rare| rare.parked_bytes)
+    }
+
+    /// Adds a publish behind those that are held.
+    pub(super) fn park(&mut self, parked: Parked) {
+        let rare = self.rare.get_or_insert_default();
+        rare.parked_bytes += parked.message.size();
+        rare.parked.push_back(parked);
+        self.recount();
+    }
+
+    pub(super) fn first_parked(&self) -> Option<&Parked> {
+        self.rare.as_ref()?.parked.front()
+    }
+
+    /// Lets go of the publish that has been held longest.
+    pub(super) fn unpark(&mut self) {
+        let Some(rare) = &mut self.rare else { return };
+        rare.parked_bytes -= rare.parked.pop_front().map_or(0, |parked| parked.message.size());
+        if rare.parked.is_empty() {
+            rare.parked = VecDeque::new();
+        }
+        self.recount();
+    }
+
+    pub(super) fn alias(&self, alias: u16) -> Option<Rc<[u8]>> {
+        self.rare.as_ref()?.aliases.get(&alias).cloned()
+    }
+
+    pub(super) fn set_alias(&mut self, alias: u16, topic: &[u8]) {
+        let rare = self.rare.get_or_insert_default();
+        if rare.aliases.get(&alias).is_none_or(|known| **known != *topic) {
+            rare.alias_bytes += topic.len();
+            rare.alias_bytes -= rare.aliases.insert(alias, topic.into()).map_or(0, |old| old.len());
+            self.recount();
+        }
+    }
+
+    /// Lets go of everything.
+    pub(super) fn clear(&mut self) {
+        self.rare = None;
+        self.keep_unread(Vec::new());
+    }
+
+    fn recount(&mut self) {
+        let rare = self.rare.as_ref().map_or(0, |rare| rare.parked_bytes + rare.alias_bytes);
+        self.charge.set(self.unread.capacity() + rare);
+    }
+}

@@ -1,0 +1,98 @@
+//! Cutting a connection's byte stream into packets, in place wherever a packet arrived whole.
+
+use super::close::Close;
+use super::connection::ConnectionId;
+use super::protocol::{self, Client};
+use super::{Broker, Links, Reading, flush};
+use crate::codec::Header;
+
+/// A buffer this small is kept for the next packet that a read splits.
+const SPARE_CAPACITY: usize = 4096;
+
+/// Handles the packets in what the connection left unread and in `fresh`, and keeps the rest.
+pub(super) fn read(
+    broker: &mut Broker,
+    id: ConnectionId,
+    mut fresh: &[u8],
+    links: &mut dyn Links,
+) -> Result<Reading, Close> {
+    if let Some(mut unread) = broker.hub.connections[id].inlet.take_unread() {
+        complete_packet(&mut unread, &mut fresh)?;
+        let mut rest = &unread[..];
+        let reading = packets(broker, id, &mut rest, links)?;
+        if reading != Reading::Continue || !rest.is_empty() {
+            unread.drain(..unread.len() - rest.len());
+            unread.extend_from_slice(fresh);
+            broker.hub.connections[id].inlet.keep_unread(unread);
+            // Whole packets may have been added just now.
+            let more = reading == Reading::Continue && !fresh.is_empty();
+            return Ok(if more { Reading::Yield } else { reading });
+        }
+        if unread.capacity() <= SPARE_CAPACITY {
+            unread.clear();
+            broker.spare = unread;
+        }
+    }
+    let reading = packets(broker, id, &mut fresh, links)?;
+    if !fresh.is_empty() {
+        let mut unread = std::mem::take(&mut broker.spare);
+        unread.extend_from_slice(fresh);
+        broker.hub.connections[id].inlet.keep_unread(unread);
+    }
+    Ok(reading)
+}
+
+/// Moves over as much of `fresh` as the packet at the start of `unread` lacks.
+///
+/// The buffer grows with the bytes that arrive, never with the length that was declared.
+fn complete_packet(unread: &mut Vec<u8>, fresh: &mut &[u8]) -> Result<(), Close> {
+    loop {
+        let wanted = Header::parse(unread)?.map_or(unread.len() + 1, Header::packet_len);
+        let (part, rest) = fresh.split_at(wanted.saturating_sub(unread.len()).min(fresh.len()));
+        if part.is_empty() {
+            return Ok(());
+        }
+        let needed = unread.len() + part.len();
+        if needed > unread.capacity() {
+            unread.reserve_exact(wanted.min(2 * needed) - unread.len());
+        }
+        unread.extend_from_slice(part);
+        *fresh = rest;
+    }
+}
+
+/// Handles whole packets from the front of `stream` until there are none or the turn must end.
+fn packets(
+    broker: &mut Broker,
+    id: ConnectionId,
+    stream: &mut &[u8],
+    links: &mut dyn Links,
+) -> Result<Reading, Close> {
+    let mut client = Client::of(&broker.hub, id);
+    while let Some(header) = Header::parse(stream)? {
+        let hub = &mut broker.hub;
+        if client.is_none() {
+            protocol::note_version(hub, id, stream);
+        }
+        protocol::screen(&hub.settings, header, client.is_some())?;
+        let Some(frame) = header.frame(stream) else { break };
+        if hub.connections[id].outlet.is_swamped() {
+            return Ok(Reading::Pause);
+        } else if hub.fuel.is_spent() {
+            return Ok(Reading::Yield);
+        }
+        hub.fuel.spend_bytes(header.packet_len());
+        *stream = &stream[header.packet_len()..];
+        match client {
+            Some(client) => protocol::handle(broker, client, frame)?,
+            None => {
+                protocol::connect(broker, id, frame)?;
+                client = Client::of(&broker.hub, id);
+            }
+        }
+        if broker.hub.output.is_pressing() {
+            flush::relieve(broker, links);
+        }
+    }
+    Ok(Reading::Continue)
+}

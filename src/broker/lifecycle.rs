@@ -1,0 +1,146 @@
+//! How connections and sessions end, and the wills that follow.
+
+use log::{Level, info, log};
+
+use super::close::Close;
+use super::connection::{ConnectionId, Phase};
+use super::fuel::Fuel;
+use super::hub::Hub;
+use super::message::Parcel;
+use super::protocol::{publish, reply};
+use super::routing::Standing;
+use super::session::{SessionId, Will};
+use super::stats::DropReason;
+use super::subscriptions::Holder;
+use super::time::Timer;
+use super::{Broker, Time, reaper};
+
+/// The log target of the lines that `connection_messages` turns off.
+pub(super) const CONNECTION_LOG: &str = "culex::connection";
+
+/// Ends a connection, telling the client why if it can be told. The next flush closes the link.
+pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
+    let hub = &mut broker.hub;
+    let phase = hub.connections.enter(id, Phase::Closed);
+    if phase == Phase::Closed {
+        return;
+    }
+    hub.fuel.spend(Fuel::SOCKET);
+    log_close(hub, id, phase, reason);
+    broker.held.forget(id);
+    let connection = &mut hub.connections[id];
+    connection.inlet.clear();
+    hub.timers.set(Timer::Connection(id), &mut connection.alarm, Time::NEVER);
+    hub.output.mark_dirty(&mut connection.outlet);
+    if let Phase::Open(session) = phase {
+        reply::disconnect(hub, id, reason);
+        go_offline(broker, session);
+    } else if connection.inlet.has_spoken {
+        reply::refuse_connect(hub, id, reason);
+    }
+}
+
+fn log_close(hub: &Hub, id: ConnectionId, phase: Phase, reason: Close) {
+    let connection = &hub.connections[id];
+    let client = match phase {
+        Phase::Open(session) => &hub.sessions[session].client_id,
+        _ => "<unknown>",
+    };
+    let (level, target) = match reason.is_warning() {
+        true => (Level::Warn, module_path!()),
+        false if connection.inlet.has_spoken => (Level::Info, CONNECTION_LOG),
+        // A health check or a port scan.
+        false => (Level::Debug, module_path!()),
+    };
+    let peer = connection.peer;
+    match reason {
+        Close::Goodbye => log!(target: target, level, "Client {client} [{peer}] disconnected."),
+        _ => log!(target: target, level, "Client {client} [{peer}] disconnected: {reason}."),
+    }
+}
+
+fn go_offline(broker: &mut Broker, id: SessionId) {
+    let hub = &mut broker.hub;
+    let session = &mut hub.sessions[id];
+    (session.connection, session.offline_since) = (None, hub.now);
+    hub.counters.dropped[DropReason::SessionEnded] += session.in_flight.uncopied() as u64;
+    let copies = session.in_flight.interrupt();
+    hub.groups.for_each_of(id, |group| group.online -= 1);
+    if !copies.is_empty() {
+        let backlog = hub.open_backlog(Holder::Session(id));
+        hub.backlogs[backlog].unconfirmed.prepend(copies);
+    }
+    if let Some(backlog) = hub.sessions[id].backlog.filter(|_| !hub.settings.queue_qos0_messages) {
+        let lossy = hub.backlogs[backlog].lossy.take();
+        broker.reaper.discard(lossy, DropReason::Qos0, &mut hub.counters);
+        hub.close_backlog_if_empty(Holder::Session(id));
+    }
+    match hub.sessions[id].is_lasting() {
+        true => session_timer(broker, id),
+        false => end_session(broker, id),
+    }
+}
+
+/// Does what is due for an offline session, and sets its timer for what is not.
+pub(super) fn session_timer(broker: &mut Broker, id: SessionId) {
+    let (session, now) = (&broker.hub.sessions[id], broker.hub.now);
+    if session.ends_at() <= now {
+        info!(target: CONNECTION_LOG, "Expiring client {} due to timeout.", session.client_id);
+        return end_session(broker, id);
+    }
+    if session.will_due() <= now {
+        publish_will(broker, id);
+    }
+    let Hub { sessions, timers, .. } = &mut broker.hub;
+    let session = &mut sessions[id];
+    let next = session.ends_at().min(session.will_due());
+    timers.set(Timer::Session(id), &mut session.alarm, next);
+    session.recount();
+}
+
+/// Closes a connection whose wait for CONNECT or whose keep-alive has run out.
+pub(super) fn connection_timer(broker: &mut Broker, id: ConnectionId) {
+    let hub = &mut broker.hub;
+    let connection = &mut hub.connections[id];
+    match (connection.phase, connection.silence_ends()) {
+        (Phase::Open(_), deadline) if deadline > hub.now => {
+            hub.timers.set(Timer::Connection(id), &mut connection.alarm, deadline);
+        }
+        (Phase::Open(_), _) => close(broker, id, Close::KeepAlive),
+        _ => {
+            let timeout = hub.settings.connect_timeout;
+            close(broker, id, Close::ConnectTimeout(timeout));
+        }
+    }
+}
+
+/// Ends a session now, whatever its expiry, closing its connection for `reason`.
+pub(super) fn evict(broker: &mut Broker, id: SessionId, reason: Close) {
+    let session = &broker.hub.sessions[id];
+    let lasting = session.is_lasting();
+    if let Some(connection) = session.connection {
+        close(broker, connection, reason);
+    }
+    if lasting {
+        end_session(broker, id);
+    }
+}
+
+fn end_session(broker: &mut Broker, id: SessionId) {
+    let hub = &mut broker.hub;
+    hub.fuel.spend(4 * Fuel::UPDATE);
+    hub.sessions.end(id);
+    hub.timers.set(Timer::Session(id), &mut hub.sessions[id].alarm, Time::NEVER);
+    publish_will(broker, id);
+    reaper::bury(broker, id);
+}
+
+fn publish_will(Broker { hub, router, .. }: &mut Broker, id: SessionId) {
+    let Some(will) = hub.sessions[id].will.take() else { return };
+    let Will { mut message, lifetime, .. } = *will;
+    message.expires = lifetime.map_or(Time::NEVER, |seconds| hub.now.plus_seconds(seconds));
+    let mut parcel = Parcel::of(&message);
+    if publish::is_writable(parcel.view.topic) {
+        router.plan(hub, id, &parcel.view).deliver(hub, &mut parcel, Standing::Will);
+    }
+}

@@ -1,0 +1,185 @@
+//! A message in its three forms: borrowed from a packet, owned, and stored for many sessions.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::Time;
+use super::meter::{Charge, Meter};
+use crate::codec::{Properties, QoS};
+use crate::topic::TopicName;
+
+/// A message, borrowed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct View<'a> {
+    pub(super) topic: TopicName<'a>,
+    /// Those that every subscriber gets unchanged: no alias, expiry or subscription identifier.
+    pub(super) properties: Properties<'a>,
+    pub(super) payload: &'a [u8],
+    pub(super) qos: QoS,
+    pub(super) retain: bool,
+    /// The last moment at which it may be sent.
+    pub(super) expires: Time,
+}
+
+impl View<'_> {
+    /// About how much memory it takes to keep.
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        Stored::OVERHEAD + self.body_len()
+    }
+
+    #[inline]
+    fn body_len(&self) -> usize {
+        self.topic.as_bytes().len() + self.properties.as_bytes().len() + self.payload.len()
+    }
+}
+
+/// A message, owned. Clones share the bytes.
+#[derive(Clone, Debug)]
+pub(super) struct Message {
+    /// Topic, properties and payload, so that the end of any PUBLISH is the end of this.
+    body: Bytes,
+    /// Its place in the order in which messages were routed; 0 until then.
+    pub(super) sequence: u64,
+    pub(super) expires: Time,
+    properties_len: u32,
+    topic_len: u16,
+    qos: QoS,
+    retain: bool,
+}
+
+impl Message {
+    pub(super) fn new(view: &View<'_>) -> Self {
+        let (topic, properties) = (view.topic.as_bytes(), view.properties.as_bytes());
+        Self {
+            body: [topic, properties, view.payload].concat().into(),
+            sequence: 0,
+            expires: view.expires,
+            properties_len: properties.len() as u32,
+            topic_len: topic.len() as u16,
+            qos: view.qos,
+            retain: view.retain,
+        }
+    }
+
+    #[inline]
+    pub(super) fn view(&self) -> View<'_> {
+        let (topic, rest) = self.body.split_at(self.topic_len.into());
+        let (properties, payload) = rest.split_at(self.properties_len as usize);
+        View {
+            topic: TopicName::from_checked(topic),
+            properties: Properties::from_checked(properties),
+            payload,
+            qos: self.qos,
+            retain: self.retain,
+            expires: self.expires,
+        }
+    }
+
+    /// The last `len` bytes of properties and payload.
+    #[inline]
+    pub(super) fn tail(&self, len: usize) -> &[u8] {
+        &self.body[self.body.len() - len..]
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        Stored::OVERHEAD + self.body.len()
+    }
+
+    #[inline]
+    pub(super) fn payload_len(&self) -> usize {
+        self.body.len() - usize::from(self.topic_len) - self.properties_len as usize
+    }
+
+    #[inline]
+    pub(super) fn has_expired(&self, now: Time) -> bool {
+        now > self.expires
+    }
+}
+
+/// A message that waits for readers. It counts against a budget once, however many they are.
+#[derive(Debug)]
+pub(super) struct Stored {
+    pub(super) message: Message,
+    pub(super) since: Time,
+    _charge: Charge,
+}
+
+impl Stored {
+    /// Itself, its reference counts, and the allocator's headers.
+    const OVERHEAD: usize = size_of::<Self>() + 48;
+}
+
+/// Which promise a delivery is under, and so which budget pays for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lane {
+    /// QoS 0: dropped when a reader is too far behind.
+    Lossy,
+    /// QoS 1 and 2.
+    Reliable,
+}
+
+impl From<QoS> for Lane {
+    #[inline]
+    fn from(qos: QoS) -> Self {
+        if qos == QoS::AtMostOnce { Self::Lossy } else { Self::Reliable }
+    }
+}
+
+/// A message on its way to recipients. It is copied only when the first of them has to keep it.
+pub(super) struct Parcel<'a> {
+    pub(super) view: View<'a>,
+    sequence: u64,
+    /// An owned form that exists already.
+    origin: Option<&'a Message>,
+    stored: [Option<Rc<Stored>>; 2],
+}
+
+impl<'a> Parcel<'a> {
+    #[inline]
+    pub(super) fn new(view: View<'a>) -> Self {
+        Self { view, sequence: 0, origin: None, stored: [None, None] }
+    }
+
+    #[inline]
+    pub(super) fn of(message: &'a Message) -> Self {
+        Self { origin: Some(message), sequence: message.sequence, ..Self::new(message.view()) }
+    }
+
+    #[inline]
+    pub(super) fn of_stored(stored: &'a Rc<Stored>, lane: Lane) -> Self {
+        let mut parcel = Self::of(&stored.message);
+        parcel.stored[lane as usize] = Some(Rc::clone(stored));
+        parcel
+    }
+
+    /// Gives it its place in the routing order, before anyone keeps it.
+    #[inline]
+    pub(super) fn number(&mut self, sequence: u64) {
+        self.sequence = sequence;
+    }
+
+    /// The message, sharing its bytes with any copy that has been made.
+    pub(super) fn to_message(&self) -> Message {
+        let copy = self.stored.iter().flatten().next().map(|stored| &stored.message);
+        let message = self.origin.or(copy).map_or_else(|| Message::new(&self.view), Clone::clone);
+        Message { sequence: self.sequence, ..message }
+    }
+
+    /// The lane's one copy, which is charged to `meter` if it has to be made.
+    #[inline]
+    pub(super) fn stored(&mut self, lane: Lane, meter: &Meter, now: Time) -> Rc<Stored> {
+        if let Some(stored) = &self.stored[lane as usize] {
+            return Rc::clone(stored);
+        }
+        let (message, charge) = (self.to_message(), meter.charge(self.view.size()));
+        let stored = Rc::new(Stored { message, since: now, _charge: charge });
+        Rc::clone(self.stored[lane as usize].insert(stored))
+    }
+
+    pub(super) fn is_stored(&self, lane: Lane) -> bool {
+        self.stored[lane as usize].is_some()
+    }
+}

@@ -1,0 +1,296 @@
+//! The way out: encoding packets for one connection, and knowing which connections to flush.
+//!
+//! A chain takes messages only while it is short and its link is moving. The rest wait in a
+//! backlog, where they are shared and can be dropped. Control packets always join the chain, and
+//! so never wait behind a backlog.
+
+mod aliases;
+mod chain;
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::rc::Rc;
+
+use self::aliases::{Alias, Aliases};
+use self::chain::{Chain, Pool};
+use super::Time;
+use super::connection::ConnectionId;
+use super::message::Stored;
+use crate::codec::{Ack, MAX_PACKET_SIZE, Packet, Property, PropertyList, Publish, Version};
+
+/// A chain this long takes no more messages, and is flushed without waiting for the turn to end.
+pub(super) const HIGH_WATER: usize = 64 * 1024;
+/// A client that leaves this many copied bytes unread is no longer read. Messages alone stay
+/// under it, so it is the client's own replies that it is not reading.
+const REPLY_LIMIT: usize = 4 * HIGH_WATER;
+/// From this size on, properties and payload are shared between chains and not copied.
+pub(super) const SHARE_FROM: usize = 2048;
+/// When all chains together have taken this much, they are all flushed.
+const MAX_UNFLUSHED: usize = 16 * 1024 * 1024;
+
+// Each splice makes two slices, and one write takes 1,024.
+const _: () = assert!(2 * HIGH_WATER / SHARE_FROM < 1000);
+
+/// The sending half of one connection.
+pub(super) struct Outlet {
+    chain: Chain,
+    pub(super) version: Version,
+    /// Whether the link took less than it was offered, and has not asked for more.
+    blocked: bool,
+    /// Whether it is among [`Output::dirty`].
+    dirty: bool,
+    /// Whether it is among [`Output::runnable`].
+    runnable: bool,
+    id: ConnectionId,
+    max_packet_size: u32,
+    aliases: Option<Box<Aliases>>,
+    /// The bytes that joined its backlog since that was last served.
+    pub(super) inflow: usize,
+    /// When the client last took something, or began to be owed it.
+    pub(super) last_progress: Time,
+}
+
+impl Outlet {
+    pub(super) fn new(id: ConnectionId, now: Time) -> Self {
+        Self {
+            chain: Chain::default(),
+            version: Version::V311,
+            blocked: false,
+            dirty: false,
+            runnable: false,
+            id,
+            max_packet_size: MAX_PACKET_SIZE as u32,
+            aliases: None,
+            inflow: 0,
+            last_progress: now,
+        }
+    }
+
+    /// Applies what the client said that it can take.
+    pub(super) fn limit(&mut self, max_packet_size: u32, aliases: u16) {
+        self.max_packet_size = self.max_packet_size.min(max_packet_size);
+        self.aliases = (aliases > 0).then(|| Box::new(Aliases::new(aliases)));
+    }
+
+    /// Whether it can take a message now.
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        !self.blocked && self.chain.len() < HIGH_WATER
+    }
+
+    #[inline]
+    pub(super) fn is_blocked(&self) -> bool {
+        self.blocked
+    }
+
+    /// Whether the client has stopped reading its own replies.
+    #[inline]
+    pub(super) fn is_swamped(&self) -> bool {
+        self.chain.copied_len() >= REPLY_LIMIT
+    }
+
+    #[inline]
+    pub(super) fn unsent(&self) -> usize {
+        self.chain.len()
+    }
+}
+
+/// What a PUBLISH carries for one MQTT 5 recipient, beyond the message's own properties.
+#[derive(Clone, Copy)]
+pub(super) struct Extras<'a> {
+    pub(super) subscription_ids: &'a [u32],
+    pub(super) seconds_left: Option<u32>,
+}
+
+/// What all outlets share.
+#[derive(Default)]
+pub(super) struct Output {
+    pool: Pool,
+    /// The connections with something to write, or to close.
+    dirty: Vec<ConnectionId>,
+    /// Those that have reached [`HIGH_WATER`].
+    full: Vec<ConnectionId>,
+    /// The connections that may have room for their backlog, in turn.
+    runnable: VecDeque<ConnectionId>,
+    unflushed: usize,
+    leading: PropertyList,
+}
+
+impl Output {
+    /// Appends a PUBLISH, or returns false if it exceeds the client's Maximum Packet Size.
+    ///
+    /// `share` gives the stored message that `publish` was made from, if its tail is large.
+    #[inline]
+    pub(super) fn publish(
+        &mut self,
+        outlet: &mut Outlet,
+        mut publish: Publish<'_>,
+        extras: Extras<'_>,
+        share: impl FnOnce() -> Rc<Stored>,
+    ) -> bool {
+        let (version, limit) = (outlet.version, outlet.max_packet_size as usize);
+        self.leading.clear();
+        if version.is_v5() {
+            extras
+                .subscription_ids
+                .iter()
+                .for_each(|&id| self.leading.push(Property::SubscriptionId(id)));
+            if let Some(seconds) = extras.seconds_left {
+                self.leading.push(Property::MessageExpiry(seconds));
+            }
+        }
+        let len = publish.encoded_len(version, self.leading.as_properties());
+        if len > limit {
+            return false;
+        }
+        // A new alias adds three bytes, and may lengthen two length fields.
+        if let Some(aliases) = outlet.aliases.as_mut().filter(|_| len + 5 <= limit) {
+            match aliases.assign(publish.topic) {
+                Some(Alias::New(alias)) => self.leading.push(Property::TopicAlias(alias)),
+                Some(Alias::Known(alias)) => {
+                    self.leading.push(Property::TopicAlias(alias));
+                    publish.topic = &[];
+                }
+                None => {}
+            }
+        }
+
+        let before = outlet.chain.len();
+        let chunk = outlet.chain.chunk(&mut self.pool);
+        publish.encode_head(version, self.leading.as_properties(), chunk);
+        match publish.tail_len(version) {
+            ..SHARE_FROM => publish.encode_tail(version, chunk),
+            tail_len => outlet.chain.splice(share(), tail_len),
+        }
+        self.grew(outlet, before);
+        true
+    }
+
+    /// Appends an acknowledgement that has no properties, and so fits any client.
+    #[inline]
+    pub(super) fn ack(&mut self, outlet: &mut Outlet, ack: Ack<'_>) {
+        let before = outlet.chain.len();
+        ack.encode(outlet.version, outlet.chain.chunk(&mut self.pool));
+        self.grew(outlet, before);
+    }
+
+    /// Appends a control packet, or returns false if it exceeds the client's Maximum Packet Size.
+    pub(super) fn control(&mut self, outlet: &mut Outlet, packet: &Packet<'_>) -> bool {
+        let before = outlet.chain.len();
+        let chunk = outlet.chain.chunk(&mut self.pool);
+        let start = chunk.len();
+        packet.encode(outlet.version, chunk);
+        let fits = chunk.len() - start <= outlet.max_packet_size as usize;
+        if !fits {
+            chunk.truncate(start);
+        }
+        self.grew(outlet, before);
+        fits
+    }
+
+    #[inline]
+    fn grew(&mut self, outlet: &mut Outlet, before: usize) {
+        let len = outlet.chain.len();
+        self.unflushed += len - before;
+        self.mark_dirty(outlet);
+        if len >= HIGH_WATER && !outlet.blocked {
+            self.full.push(outlet.id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn mark_dirty(&mut self, outlet: &mut Outlet) {
+        if !outlet.dirty {
+            outlet.dirty = true;
+            self.dirty.push(outlet.id);
+        }
+    }
+
+    /// Asks for the connection's backlog to be served, unless its link is blocked.
+    #[inline]
+    pub(super) fn schedule(&mut self, outlet: &mut Outlet) {
+        if !outlet.runnable && !outlet.blocked {
+            outlet.runnable = true;
+            self.runnable.push_back(outlet.id);
+        }
+    }
+
+    /// Notes that the link has room again.
+    pub(super) fn unblock(&mut self, outlet: &mut Outlet, now: Time) {
+        (outlet.blocked, outlet.last_progress) = (false, now);
+        self.mark_dirty(outlet);
+    }
+
+    /// Offers the chain to `write`, unless it is empty or its link is blocked.
+    #[inline]
+    pub(super) fn write(
+        &mut self,
+        outlet: &mut Outlet,
+        now: Time,
+        write: impl FnOnce(&[IoSlice<'_>]) -> usize,
+    ) {
+        if outlet.blocked || outlet.chain.len() == 0 {
+            return;
+        }
+        self.unflushed = self.unflushed.saturating_sub(outlet.chain.len());
+        outlet.chain.write(&mut self.pool, write);
+        if outlet.chain.len() > 0 {
+            (outlet.blocked, outlet.last_progress) = (true, now);
+        }
+    }
+
+    /// Whether some chains should be written before the turn goes on.
+    #[inline]
+    pub(super) fn is_pressing(&self) -> bool {
+        !self.full.is_empty() || self.is_overfull()
+    }
+
+    #[inline]
+    pub(super) fn is_overfull(&self) -> bool {
+        self.unflushed >= MAX_UNFLUSHED
+    }
+
+    pub(super) fn pop_full(&mut self) -> Option<ConnectionId> {
+        self.full.pop()
+    }
+
+    /// Hands over the dirty connections, oldest first, in exchange for an empty list.
+    pub(super) fn swap_dirty(&mut self, list: &mut Vec<ConnectionId>) {
+        std::mem::swap(&mut self.dirty, list);
+        self.full.clear();
+        self.unflushed = 0;
+    }
+
+    /// Must be called for each connection from [`swap_dirty`](Self::swap_dirty).
+    #[inline]
+    pub(super) fn unlist(outlet: &mut Outlet) {
+        outlet.dirty = false;
+    }
+
+    pub(super) fn runnable(&self) -> usize {
+        self.runnable.len()
+    }
+
+    /// The next connection to serve. It may have closed since it was scheduled.
+    pub(super) fn pop_runnable(&mut self) -> Option<ConnectionId> {
+        self.runnable.pop_front()
+    }
+
+    /// Must be called for each connection from [`pop_runnable`](Self::pop_runnable).
+    pub(super) fn unschedule(outlet: &mut Outlet) {
+        outlet.runnable = false;
+    }
+
+    /// Whether there is nothing to serve or write.
+    pub(super) fn is_idle(&self) -> bool {
+        self.runnable.is_empty() && self.dirty.is_empty()
+    }
+
+    pub(super) fn trim_deadline(&self) -> Time {
+        self.pool.deadline()
+    }
+
+    pub(super) fn trim(&mut self, now: Time) {
+        self.pool.trim(now);
+    }
+}

@@ -1,0 +1,103 @@
+//! What each packet from a client means.
+
+mod ack;
+mod connect;
+pub(super) mod publish;
+pub(super) mod reply;
+mod subscribe;
+
+use log::debug;
+
+pub(super) use self::connect::{connect, note_version};
+use super::close::Close;
+use super::connection::{ConnectionId, Phase};
+use super::hub::Hub;
+use super::session::{Expiry, SessionId};
+use super::{Broker, Settings};
+use crate::codec::{
+    Ack, AckKind, Frame, Header, Kind, Packet, Property, Publish, ReasonCode, Verdict, Version,
+};
+
+/// A connection that has logged in. It stays so for as long as its packets are accepted.
+#[derive(Clone, Copy)]
+pub(super) struct Client {
+    pub(super) connection: ConnectionId,
+    pub(super) session: SessionId,
+    pub(super) version: Version,
+}
+
+impl Client {
+    #[inline]
+    pub(super) fn of(hub: &Hub, id: ConnectionId) -> Option<Self> {
+        let connection = &hub.connections[id];
+        match connection.phase {
+            Phase::Open(session) => {
+                Some(Self { connection: id, session, version: connection.outlet.version })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Refuses a packet by its fixed header, before any memory is spent on the rest.
+#[inline]
+pub(super) fn screen(settings: &Settings, header: Header, logged_in: bool) -> Result<(), Close> {
+    let within = |setting, limit| match header.packet_len() <= limit {
+        true => Ok(()),
+        false => Err(Close::TooLarge(setting, limit)),
+    };
+    match header.kind() {
+        kind if !logged_in && kind != Kind::Connect => return Err(Close::NotConnect),
+        Kind::Publish => {}
+        Kind::Subscribe | Kind::Unsubscribe => {
+            within("max_subscribe_size", settings.max_subscribe_size)?;
+        }
+        _ => within("max_connect_size", settings.max_connect_size)?,
+    }
+    within("max_packet_size", settings.max_packet_size)
+}
+
+/// Acts on one packet from a client that has logged in.
+#[inline]
+pub(super) fn handle(broker: &mut Broker, client: Client, frame: Frame<'_>) -> Result<(), Close> {
+    let kind = match frame.kind() {
+        Kind::Publish => {
+            return publish::handle(broker, client, Publish::decode(frame, client.version)?);
+        }
+        Kind::PubAck => AckKind::PubAck,
+        Kind::PubRec => AckKind::PubRec,
+        Kind::PubRel => AckKind::PubRel,
+        Kind::PubComp => AckKind::PubComp,
+        _ => return handle_rare(broker, client, frame),
+    };
+    ack::handle(&mut broker.hub, client, Ack::decode(kind, frame, client.version)?)
+}
+
+#[inline(never)]
+fn handle_rare(broker: &mut Broker, client: Client, frame: Frame<'_>) -> Result<(), Close> {
+    debug!("Received {} from {}", frame.kind(), broker.hub.sessions[client.session].client_id);
+    match Packet::decode(frame, client.version)? {
+        Packet::Subscribe(request) => subscribe::subscribe(broker, client, request),
+        Packet::Unsubscribe(request) => subscribe::unsubscribe(broker, client, request),
+        Packet::PingReq => reply::send(&mut broker.hub, client.connection, &Packet::PingResp),
+        Packet::Disconnect(verdict) => Err(disconnect(&mut broker.hub, client.session, verdict)),
+        packet => Err(Close::Unexpected(packet.kind())),
+    }
+}
+
+fn disconnect(hub: &mut Hub, session: SessionId, verdict: Verdict<'_>) -> Close {
+    let session = &mut hub.sessions[session];
+    for property in verdict.properties.iter() {
+        if let Property::SessionExpiry(seconds) = property {
+            if seconds > 0 && !session.is_lasting() {
+                return Close::Protocol("DISCONNECT cannot make a session outlive its connection");
+            }
+            session.expiry = Expiry(seconds).capped(&hub.settings);
+        }
+    }
+    // Any other code, an error's too, leaves the will to be published [MQTT-3.1.2-8].
+    if verdict.code == ReasonCode::Success {
+        session.will = None;
+    }
+    Close::Goodbye
+}

@@ -1,0 +1,243 @@
+//! PUBLISH from a client.
+
+use log::debug;
+
+use super::{Client, reply};
+use crate::broker::close::Close;
+use crate::broker::flow::admission::Limit;
+use crate::broker::flow::hold;
+use crate::broker::hub::Hub;
+use crate::broker::message::{Parcel, View};
+use crate::broker::routing::Standing;
+use crate::broker::{Broker, Policy, Settings, Time};
+use crate::codec::{
+    Ack, AckKind, Packet, PacketId, Property, PropertyList, Publish, QoS, ReasonCode, Verdict,
+};
+use crate::topic::TopicName;
+
+/// What became of a QoS 1 or 2 publish.
+pub(crate) enum Outcome {
+    /// The client has its answer.
+    Settled,
+    /// Nothing was done: a recipient has no room.
+    MustWait(Limit),
+}
+
+#[inline]
+pub(super) fn handle(
+    broker: &mut Broker,
+    client: Client,
+    publish: Publish<'_>,
+) -> Result<(), Close> {
+    broker.hub.counters.received += 1;
+    if publish.properties.is_empty() {
+        return accept(broker, client, publish, Time::NEVER);
+    }
+    let mut kept = std::mem::take(&mut broker.properties);
+    let outcome = accept_with_properties(broker, client, publish, &mut kept);
+    if kept.as_properties().as_bytes().len() <= usize::from(u16::MAX) {
+        broker.properties = kept;
+    }
+    outcome
+}
+
+/// Acts on the properties that are meant for the broker, and leaves the rest for subscribers.
+#[inline(never)]
+fn accept_with_properties(
+    broker: &mut Broker,
+    client: Client,
+    publish: Publish<'_>,
+    kept: &mut PropertyList,
+) -> Result<(), Close> {
+    let hub = &mut broker.hub;
+    hub.fuel.spend(publish.properties.as_bytes().len() / 8);
+    let (mut alias, mut expires) = (None, Time::NEVER);
+    kept.clear();
+    for (property, encoded) in publish.properties.iter_encoded() {
+        match property {
+            Property::TopicAlias(number) => alias = Some(number),
+            Property::MessageExpiry(seconds) => expires = hub.now.plus_seconds(seconds),
+            Property::SubscriptionId(_) => {
+                return Err(Close::Protocol("a client's PUBLISH has a subscription identifier"));
+            }
+            _ => kept.append(encoded),
+        }
+    }
+    let mut publish = Publish { properties: kept.as_properties(), ..publish };
+
+    let connection = &mut hub.connections[client.connection];
+    let maximum = connection.policy.max_topic_alias;
+    let known;
+    match alias {
+        None => {}
+        Some(alias) if alias == 0 || alias > maximum => return Err(Close::TopicAlias(maximum)),
+        Some(alias) if publish.topic.is_empty() => {
+            known = connection.inlet.alias(alias);
+            publish.topic = known.as_deref().ok_or(Close::Protocol("unknown topic alias"))?;
+        }
+        Some(alias) => connection.inlet.set_alias(alias, publish.topic),
+    }
+    accept(broker, client, publish, expires)
+}
+
+#[inline]
+fn accept(
+    broker: &mut Broker,
+    client: Client,
+    publish: Publish<'_>,
+    expires: Time,
+) -> Result<(), Close> {
+    let Publish { delivery, retain, topic, properties, payload } = publish;
+    let hub = &mut broker.hub;
+    let connection = &hub.connections[client.connection];
+    let topic = TopicName::new(topic)?;
+    let view = View { topic, properties, payload, qos: delivery.qos(), retain, expires };
+    check(&hub.settings, &connection.policy, &view)?;
+    debug!(
+        "Received PUBLISH from {} (d{}, q{}, r{}, m{}, '{topic}', ... ({} bytes))",
+        hub.sessions[client.session].client_id,
+        u8::from(delivery.is_repeat()),
+        view.qos,
+        u8::from(retain),
+        delivery.id().map_or(0, PacketId::get),
+        payload.len(),
+    );
+    let mut parcel = Parcel::new(view);
+
+    let Some(id) = delivery.id() else {
+        if is_routable(hub, client, &view, None) {
+            let plan = broker.router.plan(hub, client.session, &view);
+            plan.deliver(hub, &mut parcel, Standing::Unpromised);
+        }
+        return Ok(());
+    };
+    let (parked, maximum) = (connection.inlet.parked(), hub.settings.receive_maximum());
+    if client.version.is_v5()
+        && parked + connection.inlet.unreleased >= maximum.into()
+        && !hub.sessions[client.session].unreleased.contains(id)
+    {
+        return Err(Close::ReceiveMaximum(maximum));
+    }
+    if parked == 0 && matches!(attempt(broker, client, &mut parcel, id)?, Outcome::Settled) {
+        return Ok(());
+    }
+    hold::park(broker, client.connection, &view, id)
+}
+
+/// The limits that a client has been told of, or that no real topic reaches.
+#[inline]
+pub(super) fn check(settings: &Settings, policy: &Policy, view: &View<'_>) -> Result<(), Close> {
+    let depth = settings.max_topic_depth;
+    if view.topic.as_bytes().len() > depth && view.topic.depth() > depth {
+        Err(Close::TooDeep(depth))
+    } else if view.qos > policy.max_qos {
+        Err(Close::QoS)
+    } else if view.retain && !settings.retain_available {
+        Err(Close::Retain)
+    } else {
+        Ok(())
+    }
+}
+
+/// Routes and acknowledges a QoS 1 or 2 publish, or refuses it, unless it has to wait.
+#[inline]
+pub(crate) fn attempt(
+    broker: &mut Broker,
+    client: Client,
+    parcel: &mut Parcel<'_>,
+    id: PacketId,
+) -> Result<Outcome, Close> {
+    let Broker { hub, router, held, .. } = broker;
+    let view = parcel.view;
+    let exactly_once = view.qos == QoS::ExactlyOnce;
+    if exactly_once && hub.sessions[client.session].unreleased.contains(id) {
+        acknowledge(hub, client, Ack::new(AckKind::PubRec, id));
+        return Ok(Outcome::Settled);
+    }
+    if !is_routable(hub, client, &view, Some(id)) {
+        return Ok(Outcome::Settled);
+    }
+    if !router.can_retain(hub, &view) {
+        let full = Close::Quota("retained_budget", hub.settings.retained_budget);
+        // MQTT 3 can only acknowledge, which would be a lie.
+        if !client.version.is_v5() {
+            return Err(full);
+        }
+        answer(hub, client, view.qos, id, (ReasonCode::QuotaExceeded, &full.to_string()));
+        return Ok(Outcome::Settled);
+    }
+
+    let plan = router.plan(hub, client.session, &view);
+    if let Some((holder, refusal)) = plan.obstacle(hub, &view) {
+        held.turned_away(hub, view.size(), holder, refusal);
+        return Ok(Outcome::MustWait(refusal.limit));
+    }
+    // A client that is its own subscriber sees the order that Mosquitto gives it: PUBREC before
+    // the message, and PUBACK after.
+    if exactly_once {
+        hub.sessions[client.session].unreleased.insert(id);
+        hub.connections[client.connection].inlet.unreleased += 1;
+        acknowledge(hub, client, Ack::new(AckKind::PubRec, id));
+    }
+    let code = if plan.matched() { ReasonCode::Success } else { ReasonCode::NoMatchingSubscribers };
+    plan.deliver(hub, parcel, Standing::Promised);
+    if !exactly_once {
+        acknowledge(hub, client, Ack { kind: AckKind::PubAck, id, verdict: Verdict::of(code) });
+    }
+    Ok(Outcome::Settled)
+}
+
+#[inline]
+fn acknowledge(hub: &mut Hub, client: Client, ack: Ack<'_>) {
+    hub.output.ack(&mut hub.connections[client.connection].outlet, ack);
+}
+
+/// Whether a message may be routed. If not, this has refused it.
+#[inline]
+fn is_routable(hub: &mut Hub, client: Client, view: &View<'_>, id: Option<PacketId>) -> bool {
+    let refusal = if !is_writable(view.topic) {
+        (ReasonCode::NotAuthorized, "that topic belongs to the broker")
+    } else if hub.settings.message_size_limit.is_some_and(|limit| view.payload.len() > limit) {
+        (ReasonCode::PacketTooLarge, "the payload is larger than message_size_limit")
+    } else {
+        return true;
+    };
+    refuse(hub, client, view.qos, id, refusal);
+    false
+}
+
+/// Whether clients may publish to a topic. Bridges report their state under `$SYS`.
+#[inline]
+pub(crate) fn is_writable(topic: TopicName<'_>) -> bool {
+    let name = topic.as_bytes();
+    let is_bridge_state = || {
+        let id = name.strip_prefix(b"$SYS/broker/connection/")?.strip_suffix(b"/state")?;
+        Some(!id.contains(&b'/'))
+    };
+    !topic.is_reserved()
+        || ![&b"$SYS"[..], b"$share", b"$CONTROL"].iter().any(|prefix| name.starts_with(prefix))
+        || is_bridge_state() == Some(true)
+}
+
+/// Turns a publish down. MQTT 3 cannot say so, and sends a plain acknowledgement.
+#[cold]
+pub(crate) fn refuse(
+    hub: &mut Hub,
+    client: Client,
+    qos: QoS,
+    id: Option<PacketId>,
+    refusal: (ReasonCode, &str),
+) {
+    hub.counters.refused += 1;
+    debug!("Denied PUBLISH from {}: {}", hub.sessions[client.session].client_id, refusal.1);
+    if let Some(id) = id {
+        answer(hub, client, qos, id, refusal);
+    }
+}
+
+fn answer(hub: &mut Hub, client: Client, qos: QoS, id: PacketId, (code, why): (ReasonCode, &str)) {
+    let kind = if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
+    let ack = Ack { kind, id, verdict: Verdict::of(code) };
+    // Without the string it is smaller than the CONNACK that the client has taken.
+    _ = reply::send_explained(hub, client.connection, Packet::Ack(ack), why);
+}

@@ -1,0 +1,122 @@
+//! Taking apart what has ended, a slice at a time, however large it grew.
+
+use std::collections::VecDeque;
+
+use super::Broker;
+use super::fuel::Fuel;
+use super::groups::GroupId;
+use super::hub::Hub;
+use super::queue::{Entry, Queue, Terms};
+use super::retained::Replay;
+use super::session::SessionId;
+use super::stats::{Counters, DropReason};
+use super::subscriptions::Holder;
+
+/// What still has to be freed. It counts against its budgets until it is.
+#[derive(Default)]
+pub(super) struct Reaper {
+    queues: Vec<Queue>,
+    replays: Vec<VecDeque<Replay>>,
+    /// Ended, and still subscribed.
+    sessions: VecDeque<SessionId>,
+}
+
+impl Reaper {
+    pub(super) fn is_idle(&self) -> bool {
+        self.queues.is_empty() && self.replays.is_empty() && self.sessions.is_empty()
+    }
+
+    /// Gives up a queue's messages.
+    pub(super) fn discard(&mut self, queue: Queue, why: DropReason, counters: &mut Counters) {
+        counters.dropped[why] += queue.len() as u64;
+        if !queue.is_empty() {
+            self.queues.push(queue);
+        }
+    }
+}
+
+/// Frees a session that has ended: at once if it is small, and otherwise through [`advance`].
+pub(super) fn bury(broker: &mut Broker, id: SessionId) {
+    let Broker { hub, reaper, .. } = broker;
+    if let Some(backlog) = hub.backlogs.take(&mut hub.sessions[id].backlog, &mut hub.timers) {
+        hub.fuel.spend(backlog.unconfirmed.len());
+        backlog.unconfirmed.into_entries().rev().for_each(|entry| give_back(hub, entry));
+        reaper.discard(backlog.reliable, DropReason::SessionEnded, &mut hub.counters);
+        reaper.discard(backlog.lossy, DropReason::Qos0, &mut hub.counters);
+        reaper.replays.extend(Some(backlog.replays).filter(|replays| !replays.is_empty()));
+    }
+    if !(0..64).any(|_| shrink(broker, id)) {
+        broker.reaper.sessions.push_back(id);
+    }
+}
+
+/// Returns an unacknowledged message to the shared group that it came through, if it may go back.
+fn give_back(hub: &mut Hub, entry: Entry) {
+    let (terms, sequence) = (entry.terms(), entry.stored.message.sequence);
+    let Some(group) = terms.returns_to().filter(|&id| hub.groups.still_wants(id, sequence)) else {
+        hub.counters.dropped[DropReason::SessionEnded] += 1;
+        return;
+    };
+    let unassigned = Terms { subscription_ids: &[], group: None, ..terms };
+    let backlog = hub.open_backlog(Holder::Group(group));
+    hub.backlogs.give_back(backlog, Entry::new(entry.stored.clone(), unassigned), &mut hub.timers);
+    let mut benched = Vec::new();
+    hub.groups[group].pick(|member| {
+        benched.push(member);
+        false
+    });
+    for member in benched {
+        hub.sessions[member].benched = true;
+        hub.wake(member);
+    }
+}
+
+/// Removes one of an ended session's subscriptions, or the session if it has none left.
+/// Returns whether it is gone.
+fn shrink(broker: &mut Broker, id: SessionId) -> bool {
+    let (hub, subscriptions) = (&mut broker.hub, &mut broker.router.subscriptions);
+    hub.fuel.spend(Fuel::UPDATE);
+    let group = hub.groups.of(id).next();
+    if let Some(group) = group {
+        leave_group(broker, group, id);
+    } else if let Some(filter) = subscriptions.any_of(Holder::Session(id)) {
+        subscriptions.remove(Holder::Session(id), filter);
+    } else {
+        hub.sessions.remove(id);
+        return true;
+    }
+    false
+}
+
+/// Takes a session out of a group. The group's backlog goes with its last member.
+pub(super) fn leave_group(broker: &mut Broker, group: GroupId, member: SessionId) {
+    let Broker { hub, router, reaper, .. } = broker;
+    let online = hub.sessions[member].connection.is_some();
+    if let Some(mut ended) = hub.groups.leave(group, member, online, &mut router.subscriptions)
+        && let Some(backlog) = hub.backlogs.take(&mut ended.backlog, &mut hub.timers)
+    {
+        reaper.discard(backlog.reliable, DropReason::SessionEnded, &mut hub.counters);
+        reaper.discard(backlog.lossy, DropReason::Qos0, &mut hub.counters);
+    }
+}
+
+/// Frees what is waiting to be, for as long as the fuel lasts.
+pub(super) fn advance(broker: &mut Broker) {
+    while !broker.hub.fuel.is_spent() {
+        let Broker { hub, router, reaper, .. } = broker;
+        if let Some(queue) = reaper.queues.last_mut() {
+            hub.fuel.spend_bytes(queue.pop_front().map_or(0, |entry| entry.size() / 16));
+            reaper.queues.pop_if(|queue| queue.is_empty());
+        } else if let Some(replays) = reaper.replays.last_mut() {
+            hub.fuel.spend(Fuel::UPDATE);
+            replays.pop_back().into_iter().for_each(|replay| router.retained.close(replay));
+            reaper.replays.pop_if(|replays| replays.is_empty());
+        } else if let Some(&session) = reaper.sessions.front() {
+            if shrink(broker, session) {
+                broker.reaper.sessions.pop_front();
+            }
+        } else {
+            return;
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Retained messages, and their replay to new subscriptions.
+
+use std::time::Duration;
+
+use super::Time;
+use super::fuel::Fuel;
+use super::message::{Message, View};
+use super::meter::{Charge, Meter};
+use super::subscriptions::Grant;
+use crate::topic::{Cursor, NameTree, Step, TopicFilter, TopicName};
+
+/// The least time between sweeps. An expired message is never sent, swept or not.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// A guess at the memory for one level of a topic that shares no node with another.
+const NODE: usize = 64;
+
+/// The last retained message of each topic.
+pub(super) struct Retained {
+    tree: NameTree<Message>,
+    message_bytes: usize,
+    /// No later than the first expiry among the messages that the sweep will not yet come to.
+    expires: Time,
+    sweep: Sweep,
+}
+
+enum Sweep {
+    Rested { until: Time },
+    At { page: usize },
+}
+
+/// The retained messages that one SUBSCRIBE is still owed. It must end in [`Retained::close`].
+pub(super) struct Replay {
+    /// The routing sequence at SUBSCRIBE. A message from then on reaches the client live.
+    pub(super) sequence: u64,
+    pub(super) grant: Grant,
+    filter: Box<[u8]>,
+    cursor: Cursor,
+    _charge: Charge,
+}
+
+impl Replay {
+    pub(super) fn filter(&self) -> TopicFilter<'_> {
+        TopicFilter::from_checked(&self.filter)
+    }
+
+    /// Moves on from the message that [`Retained::seek`] found.
+    pub(super) fn pass(&mut self) {
+        self.cursor.pass();
+    }
+}
+
+impl Retained {
+    /// Whether keeping this message would stay within `budget`, or at least take no more.
+    pub(super) fn has_room_for(&self, view: &View<'_>, budget: usize) -> bool {
+        view.payload.is_empty()
+            || self.bytes() + view.size() + NODE * (view.topic.depth() + 1) <= budget
+            || self.tree.get(view.topic).is_some_and(|old| old.size() >= view.size())
+    }
+
+    pub(super) fn insert(&mut self, message: Message, topic: TopicName<'_>) {
+        self.message_bytes += message.size();
+        self.expires = self.expires.min(message.expires);
+        self.message_bytes -= self.tree.insert(topic, message).map_or(0, |old| old.size());
+    }
+
+    pub(super) fn remove(&mut self, topic: TopicName<'_>) {
+        self.message_bytes -= self.tree.remove(topic).map_or(0, |old| old.size());
+    }
+
+    /// Starts a replay, unless a short look shows that nothing matches.
+    pub(super) fn open(
+        &mut self,
+        filter: TopicFilter<'_>,
+        grant: Grant,
+        sequence: u64,
+        meter: &Meter,
+    ) -> Option<Replay> {
+        if self.tree.is_empty() {
+            return None;
+        }
+        let mut cursor = self.tree.open(filter);
+        if let Step::Done = self.tree.seek(&mut cursor, &mut (2 * Fuel::UPDATE)) {
+            self.tree.close(cursor);
+            return None;
+        }
+        let size = size_of::<Replay>() + 2 * filter.as_bytes().len() + NODE * (filter.depth() + 1);
+        let (filter, charge) = (filter.as_bytes().into(), meter.charge(size));
+        Some(Replay { sequence, grant, filter, cursor, _charge: charge })
+    }
+
+    /// Finds the replay's next message, or the same one again if it was not passed.
+    pub(super) fn seek(
+        &mut self,
+        replay: &mut Replay,
+        now: Time,
+        fuel: &mut Fuel,
+    ) -> Step<&Message> {
+        let sequence = replay.sequence;
+        let is_owed = |message: &Message| message.sequence < sequence && !message.has_expired(now);
+        self.tree.seek_where(&mut replay.cursor, &mut fuel.0, is_owed)
+    }
+
+    pub(super) fn close(&mut self, replay: Replay) {
+        self.tree.close(replay.cursor);
+    }
+
+    /// When [`sweep`](Self::sweep) next has work.
+    pub(super) fn deadline(&self) -> Time {
+        match self.sweep {
+            Sweep::Rested { until } => until.max(self.expires + Duration::from_millis(1)),
+            Sweep::At { .. } => Time::ZERO,
+        }
+    }
+
+    /// Removes expired messages for as long as the fuel lasts.
+    pub(super) fn sweep(&mut self, now: Time, fuel: &mut Fuel) {
+        while self.deadline() <= now && !fuel.is_spent() {
+            let Sweep::At { page } = self.sweep else {
+                (self.sweep, self.expires) = (Sweep::At { page: 0 }, Time::NEVER);
+                continue;
+            };
+            let Some(messages) = self.tree.page(page) else {
+                self.sweep = Sweep::Rested { until: now + SWEEP_INTERVAL };
+                return;
+            };
+            let mut expired = Vec::new();
+            for message in messages {
+                fuel.spend(1);
+                match message.has_expired(now) {
+                    true => expired.push(message.clone()),
+                    false => self.expires = self.expires.min(message.expires),
+                }
+            }
+            fuel.spend(expired.len() * Fuel::UPDATE);
+            expired.iter().for_each(|message| self.remove(message.view().topic));
+            self.sweep = Sweep::At { page: page + 1 };
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.tree.len()
+    }
+
+    /// About how much memory the messages and their tree take.
+    pub(super) fn bytes(&self) -> usize {
+        self.message_bytes + self.tree.footprint()
+    }
+}
+
+impl Default for Retained {
+    fn default() -> Self {
+        let sweep = Sweep::Rested { until: Time::ZERO };
+        Self { tree: NameTree::default(), message_bytes: 0, expires: Time::NEVER, sweep }
+    }
+}

@@ -1,0 +1,264 @@
+//! QoS 1 and 2 exchanges toward a client: packet ids, the window, and copies for resending.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use crate::broker::fuel::Fuel;
+use crate::broker::message::Stored;
+use crate::broker::queue::Entry;
+use crate::codec::{AckKind, PacketId, QoS};
+
+/// A line no longer than this keeps its memory when it empties.
+const KEPT_CAPACITY: usize = 8;
+
+/// How much may be unacknowledged at once.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Window {
+    pub(crate) messages: u16,
+    /// Each acknowledgement adds one to `messages`, up to this.
+    pub(crate) ceiling: u16,
+    pub(crate) payload_bytes: usize,
+}
+
+/// The exchanges that are under way. Each line is in the order of sending, so that the usual
+/// acknowledgement finds its exchange at the front.
+pub(crate) struct InFlight {
+    pub(crate) window: Window,
+    /// PUBLISH was sent on this connection.
+    published: VecDeque<Exchange>,
+    /// PUBREL was sent, on this connection or an earlier one.
+    released: VecDeque<Exchange>,
+    /// Of those in `published` that may have to be sent again. A session that ends with its
+    /// connection never resends, so it keeps only ids.
+    copies: Copies,
+    payload_bytes: usize,
+    next_id: PacketId,
+    /// How many ids from `next_id` on are known to be free.
+    free_run: u16,
+}
+
+#[derive(Clone, Copy)]
+struct Exchange {
+    id: PacketId,
+    qos: QoS,
+    payload_len: u32,
+}
+
+/// What an acknowledgement meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Receipt {
+    /// It moved an exchange on, or ended it.
+    Taken,
+    /// It names no exchange, or repeats a step.
+    Unknown,
+    /// It is the wrong packet for that exchange.
+    Wrong,
+}
+
+impl InFlight {
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.len() < self.window.messages.into() && self.payload_bytes < self.window.payload_bytes
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.published.len() + self.released.len()
+    }
+
+    /// The id for the next new message: the next in turn that no exchange is using.
+    ///
+    /// There must be room, and nothing left to resend.
+    #[inline]
+    pub(crate) fn free_id(&mut self) -> PacketId {
+        if self.free_run == 0 {
+            self.find_free_run();
+        }
+        self.next_id
+    }
+
+    #[cold]
+    fn find_free_run(&mut self) {
+        let (from, ids) = (u32::from(self.next_id.get()), u32::from(u16::MAX));
+        let distance = |open: &Exchange| ((u32::from(open.id.get()) + ids - from) % ids) as u16;
+        let mut taken: Vec<_> = self.published.iter().chain(&self.released).map(distance).collect();
+        taken.sort_unstable();
+        let skipped = taken.iter().zip(0..=u16::MAX).take_while(|&(&at, n)| at == n).count();
+        self.next_id = (0..skipped).fold(self.next_id, |id, _| id.next());
+        self.free_run = taken.get(skipped).unwrap_or(&u16::MAX) - skipped as u16;
+    }
+
+    /// Records a PUBLISH, new or resent, with a copy if it may have to go again.
+    #[inline]
+    pub(crate) fn sent(&mut self, id: PacketId, qos: QoS, payload_len: usize, copy: Option<Entry>) {
+        if id == self.next_id {
+            self.next_id = id.next();
+            self.free_run = self.free_run.saturating_sub(1);
+        }
+        self.payload_bytes += payload_len;
+        self.published.push_back(Exchange { id, qos, payload_len: payload_len as u32 });
+        if let Some(entry) = copy {
+            self.copies.push_back(id, entry);
+        }
+    }
+
+    /// Applies a PUBACK, PUBREC or PUBCOMP. A PUBREC that `failed` ends its exchange.
+    #[inline]
+    pub(crate) fn acknowledge(
+        &mut self,
+        kind: AckKind,
+        id: PacketId,
+        failed: bool,
+        fuel: &mut Fuel,
+    ) -> Receipt {
+        let (line, other, qos) = match kind {
+            AckKind::PubAck => (&mut self.published, &self.released, QoS::AtLeastOnce),
+            AckKind::PubRec => (&mut self.published, &self.released, QoS::ExactlyOnce),
+            _ => (&mut self.released, &self.published, QoS::ExactlyOnce),
+        };
+        let Some(at) = position(line, fuel, |open| open.id == id) else {
+            let elsewhere = position(other, fuel, |open| open.id == id).is_some();
+            let repeat = kind == AckKind::PubRec;
+            return if elsewhere && !repeat { Receipt::Wrong } else { Receipt::Unknown };
+        };
+        let exchange = line[at];
+        if exchange.qos != qos {
+            return Receipt::Wrong;
+        }
+        remove(line, at);
+        if kind != AckKind::PubComp {
+            self.copies.remove(id, fuel);
+        }
+        if kind == AckKind::PubRec && !failed {
+            self.released.push_back(exchange);
+        } else {
+            self.payload_bytes -= exchange.payload_len as usize;
+            self.window.messages += u16::from(self.window.messages < self.window.ceiling);
+        }
+        Receipt::Taken
+    }
+
+    /// Records a PUBREL for a message that was not sent on this connection.
+    pub(crate) fn await_completion(&mut self, id: PacketId) {
+        self.released.push_back(Exchange { id, qos: QoS::ExactlyOnce, payload_len: 0 });
+    }
+
+    /// The ids whose PUBREL a new connection must be sent again.
+    pub(crate) fn released(&self) -> impl Iterator<Item = PacketId> {
+        self.released.iter().map(|exchange| exchange.id)
+    }
+
+    /// Ends this connection's part, and gives up the copies to resend on the next.
+    pub(crate) fn interrupt(&mut self) -> Copies {
+        self.published = VecDeque::new();
+        self.payload_bytes = self.released.iter().map(|open| open.payload_len as usize).sum();
+        mem::take(&mut self.copies)
+    }
+
+    /// How many messages await their first acknowledgement with no copy kept.
+    pub(crate) fn uncopied(&self) -> usize {
+        self.published.len() - self.copies.len()
+    }
+
+    /// What the copies hold of the queue budget.
+    #[inline]
+    pub(crate) fn copy_bytes(&self) -> usize {
+        self.copies.bytes()
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        self.released.capacity() * size_of::<Exchange>()
+    }
+}
+
+impl Default for InFlight {
+    fn default() -> Self {
+        Self {
+            window: Window::default(),
+            published: VecDeque::new(),
+            released: VecDeque::new(),
+            copies: Copies::default(),
+            payload_bytes: 0,
+            next_id: PacketId::FIRST,
+            free_run: u16::MAX,
+        }
+    }
+}
+
+/// Messages that were sent and not acknowledged, with their ids, in the order of sending.
+#[derive(Default)]
+pub(crate) struct Copies {
+    entries: VecDeque<(PacketId, Entry)>,
+    bytes: usize,
+}
+
+impl Copies {
+    #[inline]
+    pub(crate) fn push_back(&mut self, id: PacketId, entry: Entry) {
+        self.bytes += entry.size();
+        self.entries.push_back((id, entry));
+    }
+
+    pub(crate) fn pop_front(&mut self) -> Option<(PacketId, Entry)> {
+        self.take(0)
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, id: PacketId, fuel: &mut Fuel) -> Option<Entry> {
+        let at = position(&self.entries, fuel, |&(other, _)| other == id)?;
+        self.take(at).map(|(_, entry)| entry)
+    }
+
+    #[inline]
+    fn take(&mut self, at: usize) -> Option<(PacketId, Entry)> {
+        remove(&mut self.entries, at).inspect(|(_, entry)| self.bytes -= entry.size())
+    }
+
+    /// Puts `earlier` in front of these.
+    pub(crate) fn prepend(&mut self, mut earlier: Self) {
+        earlier.entries.append(&mut self.entries);
+        *self = Self { entries: earlier.entries, bytes: self.bytes + earlier.bytes };
+    }
+
+    pub(crate) fn front(&self) -> Option<&Stored> {
+        self.entries.front().map(|(_, entry)| &*entry.stored)
+    }
+
+    pub(crate) fn into_entries(self) -> impl DoubleEndedIterator<Item = Entry> {
+        self.entries.into_iter().map(|(_, entry)| entry)
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+/// A search past the front costs fuel, so that acknowledging backwards slows only that client.
+#[inline]
+fn position<T>(line: &VecDeque<T>, fuel: &mut Fuel, is_it: impl Fn(&T) -> bool) -> Option<usize> {
+    if is_it(line.front()?) {
+        return Some(0);
+    }
+    fuel.spend(line.len() / 16);
+    line.iter().position(is_it)
+}
+
+#[inline]
+fn remove<T>(line: &mut VecDeque<T>, at: usize) -> Option<T> {
+    let item = if at == 0 { line.pop_front() } else { line.remove(at) };
+    if line.is_empty() && line.capacity() > KEPT_CAPACITY {
+        *line = VecDeque::new();
+    }
+    item
+}
