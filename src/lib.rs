@@ -1,6 +1,8 @@
 //! An MQTT 3.1, 3.1.1 and 5 broker.
 
 mod arena;
+mod config;
+mod logging;
 mod server;
 mod text;
 
@@ -14,4 +16,5 @@ pub mod topic;
 
 pub use broker::{Overflow, Policy, Settings};
 pub use codec::QoS;
+pub use config::ConfigError;
 pub use server::{Address, Config, Handle, Listener, Running, Server, StartError};

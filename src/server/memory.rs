@@ -3,7 +3,7 @@
 use rustix::process::{Resource, getrlimit};
 
 /// The machine's memory, or the lowest limit that is set on this process.
-pub(super) fn available() -> usize {
+pub(crate) fn available() -> usize {
     let resource_limits = [Resource::As, Resource::Data].map(|kind| getrlimit(kind).current);
     let lowest =
         resource_limits.into_iter().flatten().chain(cgroup_limits()).fold(physical(), u64::min);

@@ -12,7 +12,7 @@ mod contexts;
 mod error;
 mod event_loop;
 mod listener;
-mod memory;
+pub(crate) mod memory;
 mod settings;
 
 use std::io;

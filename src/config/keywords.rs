@@ -1,0 +1,172 @@
+//! Every keyword. The reference in `docs/configuration.md` is made from this table.
+
+use super::forms;
+use super::keyword::{Keyword, Scope, Section, sections};
+
+pub(super) const SECTIONS: &[Section] = sections! {
+    "Listeners" {
+        /// Opens a port, on every IPv4 and IPv6 address unless one is given. Port 0 before an IP
+        /// address takes a free port.
+        Global listener: LISTENER = "1883 on loopback",
+            |file, listener| file.add_listener(listener);
+        /// What the port speaks.
+        ListenerOrDefault protocol: PROTOCOL = "`mqtt`",
+            |_, ()| ();
+        /// The most sockets open at once. Further ones are closed unanswered.
+        ListenerOrDefault max_connections: COUNT_LIMIT = "`-1`",
+            |port, limit| port.listener.max_connections = limit;
+        /// The highest QoS that is accepted or granted.
+        ListenerOrDefault max_qos | maximum_qos: QOS = "`2`",
+            |port, qos| port.listener.policy.max_qos = qos;
+        /// The most topic aliases that a client may define.
+        Listener max_topic_alias: ALIASES = "`10`",
+            |port, most| port.listener.policy.max_topic_alias = most;
+        /// The most topic aliases that the broker defines toward a client.
+        Listener max_topic_alias_broker: ALIASES = "`10`",
+            |port, most| port.listener.policy.max_topic_alias_broker = most;
+    }
+
+    "Access" {
+        /// Whether clients get in without a login that can be checked.
+        Security allow_anonymous: BOOLEAN = "false; true in a file with no `listener`",
+            |security, allow| security.allow_anonymous = Some(allow);
+        /// Overrides `allow_anonymous`, either way.
+        Listener listener_allow_anonymous: BOOLEAN = "as `allow_anonymous`",
+            |port, allow| port.security.allow_anonymous = Some(allow);
+        /// Whether a client may leave its id for the broker to choose.
+        Security allow_zero_length_clientid: BOOLEAN = "`true`",
+            |security, allow| security.allow_zero_length_clientid = Some(allow);
+        /// How the ids that the broker chooses begin.
+        Security auto_id_prefix: ID_PREFIX = "`auto-`",
+            |security, prefix| security.auto_id_prefix = Some(prefix);
+    }
+
+    "Process and log" {
+        /// The user that a broker started as root becomes once its ports are open. `root` stays
+        /// root.
+        Global user: NAME = "mosquitto, or nobody if there is no such user",
+            |file, name| file.user = Some(name);
+        /// A type of line to log. Repeat it for several: the first use replaces the default, and
+        /// `none` clears those above. `websockets` and `internal` are accepted and add no lines.
+        Global log_type: LOG_TYPE = "error, warning, notice and information",
+            |file, types| file.add_log_types(types);
+        /// Whether each client that connects or disconnects gets a notice.
+        Global connection_messages: BOOLEAN = "`true`",
+            |file, on| file.connection_messages = on;
+    }
+
+    "Packets" {
+        /// The largest packet that a client may send. A larger one ends its connection.
+        Global max_packet_size: PACKET_SIZE = "`16M`",
+            |file, size| file.settings.max_packet_size = size;
+        /// The largest CONNECT, which anyone can send, and the largest acknowledgement or
+        /// DISCONNECT.
+        Global max_connect_size: SIZE = "`256K`",
+            |file, size| file.settings.max_connect_size = size;
+        /// The largest SUBSCRIBE or UNSUBSCRIBE.
+        Global max_subscribe_size: SIZE = "`1M`",
+            |file, size| file.settings.max_subscribe_size = size;
+        /// The largest payload. A larger one is refused, and its client stays connected.
+        Global message_size_limit: SIZE_LIMIT = "`0`",
+            |file, limit| file.settings.message_size_limit = limit;
+        /// The most `/` separators in a topic or filter.
+        Global max_topic_depth: COUNT = "`200`",
+            |file, most| file.settings.max_topic_depth = most;
+    }
+
+    "Connections and sessions" {
+        /// The time from accepting a connection to the end of its CONNECT.
+        Global connect_timeout: DURATION = "`10s`",
+            |file, time| file.settings.connect_timeout = time;
+        /// The most connections that have not logged in. Past it, the oldest is closed.
+        Global max_pending_connections: COUNT = "`16384`",
+            |file, most| file.settings.max_pending_connections = most;
+        /// The most connections that have logged in.
+        Global global_max_connections: COUNT_LIMIT = "`-1`",
+            |file, limit| file.settings.global_max_connections = limit;
+        /// The most sessions, online or not.
+        Global global_max_clients: COUNT_LIMIT = "`-1`",
+            |file, limit| file.settings.global_max_clients = limit;
+        /// The longest keep-alive that a client may have.
+        Global max_keepalive: KEEP_ALIVE = "`0`",
+            |file, limit| file.settings.max_keepalive = limit;
+        /// The longest that a session outlives its connection. Here `m` is 30 days and `y` is 365.
+        Global persistent_client_expiration: EXPIRATION = "`never`",
+            |file, time| file.settings.persistent_client_expiration = time;
+        /// The most subscriptions in one session.
+        Global max_subscriptions: COUNT = "`1000000`",
+            |file, most| file.settings.max_subscriptions = most;
+    }
+
+    "Delivery" {
+        /// The most unacknowledged messages each way, for one client.
+        Global max_inflight_messages: WINDOW =
+            "1024; toward an MQTT 3 client the window starts at 20 and grows",
+            |file, most| file.settings.max_inflight_messages = Some(most);
+        /// The most unacknowledged payload toward one client. One message may always be in flight.
+        Global max_inflight_bytes: SIZE_LIMIT = "`0`",
+            |file, limit| file.settings.max_inflight_bytes = limit;
+        /// Whether messages may be retained.
+        Global retain_available: BOOLEAN = "`true`",
+            |file, on| file.settings.retain_available = on;
+        /// Whether a session gets one copy for each matching subscription, in place of one in all.
+        Global allow_duplicate_messages: BOOLEAN = "`false`",
+            |file, on| file.settings.allow_duplicate_messages = on;
+        /// Whether to deliver at the subscription's QoS even if the message was published lower.
+        Global upgrade_outgoing_qos: BOOLEAN = "`false`",
+            |file, on| file.settings.upgrade_outgoing_qos = on;
+    }
+
+    "Queues" {
+        /// A cap on the messages queued for one session. Setting it asks for drops.
+        Global max_queued_messages: COUNT_LIMIT = "`0`",
+            |file, limit| file.settings.max_queued_messages = limit;
+        /// A cap on the payload queued for one session. Setting it asks for drops.
+        Global max_queued_bytes: SIZE_LIMIT = "`0`",
+            |file, limit| file.settings.max_queued_bytes = limit;
+        /// What happens to a QoS 1 or 2 message for a session with no room: its publisher waits,
+        /// the session misses it, or the session loses its oldest.
+        Global queue_overflow: OVERFLOW = "drop the newest at a cap, hold at a full budget",
+            |file, choice| file.settings.queue_overflow = Some(choice);
+        /// How long an MQTT 5 publish is held before it is refused.
+        Global hold_timeout: DURATION = "`30s`",
+            |file, time| file.settings.hold_timeout = time;
+        /// How long a connected client may take nothing while a budget is full.
+        Global stall_timeout: DURATION = "`30s`",
+            |file, time| file.settings.stall_timeout = time;
+        /// How long a session's oldest message may wait before a full budget expires the session.
+        Global abandon_after: DURATION_OR_NEVER = "`1h`",
+            |file, time| file.settings.abandon_after = time;
+        /// The most held publishes for one connection. Past it, the client is disconnected.
+        Global max_parked_bytes: SIZE = "`32M`",
+            |file, size| file.settings.max_parked_bytes = size;
+        /// The most QoS 0 messages that wait for one reader. Past it, they are dropped.
+        Global max_qos0_bytes: SIZE = "`16M`",
+            |file, size| file.settings.max_qos0_bytes = size;
+        /// Whether QoS 0 messages wait for an offline session.
+        Global queue_qos0_messages: BOOLEAN = "`false`",
+            |file, on| file.settings.queue_qos0_messages = on;
+    }
+
+    "Memory" {
+        /// The memory that the budgets below are shares of, if it is less than the machine, the
+        /// cgroup and the resource limits allow. It does not cap the heap.
+        Global memory_limit: SIZE_LIMIT = "`0`",
+            |file, limit| file.memory_limit = limit;
+        /// For the QoS 1 and 2 messages that wait for all sessions together.
+        Global queue_budget: SIZE = "1/4 of memory, at most 1G",
+            |file, size| file.settings.queue_budget = size;
+        /// For the QoS 0 messages that wait for all readers together.
+        Global qos0_budget: SIZE = "1/8 of memory, at most 256M",
+            |file, size| file.settings.qos0_budget = size;
+        /// For unfinished packets, held publishes and topic aliases, over all connections.
+        Global input_budget: SIZE = "1/8 of memory, at most 512M",
+            |file, size| file.settings.input_budget = size;
+        /// For sessions, wills and subscriptions. Past it, only small clean sessions get in.
+        Global session_budget: SIZE = "1/8 of memory",
+            |file, size| file.settings.session_budget = size;
+        /// For retained messages.
+        Global retained_budget: SIZE = "1/8 of memory",
+            |file, size| file.settings.retained_budget = size;
+    }
+};
