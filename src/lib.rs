@@ -6,9 +6,11 @@ mod logging;
 mod server;
 mod text;
 
-// Reachable for the benchmarks, fuzzers and tests. They may change in any release.
+// Reachable for the program, benchmarks, fuzzers and tests. They may change in any release.
 #[doc(hidden)]
 pub mod broker;
+#[doc(hidden)]
+pub mod cli;
 #[doc(hidden)]
 pub mod codec;
 #[doc(hidden)]

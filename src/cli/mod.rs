@@ -1,0 +1,66 @@
+//! The command line: its flags, and the exit code for each way to fail.
+
+mod privileges;
+mod serve;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser};
+
+use crate::{ConfigError, StartError};
+
+/// Mosquitto's exit code for a bad flag or configuration.
+const EXIT_INVALID: u8 = 3;
+
+/// An MQTT 3.1, 3.1.1 and 5 broker.
+#[derive(Parser)]
+#[command(name = "culex", version, disable_version_flag = true, args_override_self = true)]
+struct Cli {
+    #[command(flatten)]
+    serve: serve::Args,
+
+    /// Print the version
+    // With no `-V`, which to Mosquitto's clients is the version of the protocol.
+    #[arg(long, action = ArgAction::Version)]
+    version: (),
+}
+
+/// Runs the program with the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(message) => {
+            let _ = message.print();
+            return if message.use_stderr() { EXIT_INVALID.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    let Err(failure) = serve::run(&cli.serve) else { return ExitCode::SUCCESS };
+
+    // Not through the log, which may not exist yet, or be turned off.
+    for line in failure.to_string().lines() {
+        let _ = writeln!(io::stderr(), "Error: {line}");
+    }
+    failure.exit_code()
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
+    User(#[from] privileges::Error),
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+impl Failure {
+    fn exit_code(&self) -> ExitCode {
+        match self {
+            Self::Config(_) | Self::User(privileges::Error::NoSuchUser(_)) => EXIT_INVALID.into(),
+            Self::Start(_) | Self::User(_) | Self::System(_) => ExitCode::FAILURE,
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `culex` program.
+
+fn main() -> std::process::ExitCode {
+    culex::cli::main()
+}
