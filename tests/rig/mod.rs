@@ -1,0 +1,101 @@
+//! The core with as little around it as possible, for measuring. Output is counted and dropped.
+
+#![allow(dead_code, reason = "each user needs a part")]
+
+use std::io::IoSlice;
+use std::rc::Rc;
+
+use culex::broker::{Broker, Connection, LinkId, Links, Reading, Settings};
+use culex::codec::*;
+use culex::{Listener, Policy};
+
+pub(crate) struct Rig {
+    pub(crate) broker: Broker,
+    pub(crate) sink: Sink,
+    policy: Rc<Policy>,
+    links: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Sink {
+    pub(crate) bytes: usize,
+}
+
+impl Links for Sink {
+    fn write(&mut self, _: LinkId, bytes: &[IoSlice<'_>]) -> usize {
+        let len = bytes.iter().map(|slice| slice.len()).sum();
+        self.bytes += len;
+        len
+    }
+
+    fn close(&mut self, _: LinkId) {}
+}
+
+impl Rig {
+    pub(crate) fn new() -> Self {
+        let broker = Broker::new(Settings::for_memory(16 << 30));
+        Self { broker, sink: Sink::default(), policy: Rc::new(Listener::local(0).policy), links: 0 }
+    }
+
+    /// Connects a client whose session outlives the connection by `expiry` seconds, if MQTT 5.
+    pub(crate) fn connect(&mut self, version: Version, expiry: u32) -> Connection {
+        self.links += 1;
+        let peer = ([127, 0, 0, 1], 1883).into();
+        let connection = self.broker.accept(LinkId(self.links), peer, Rc::clone(&self.policy));
+        let properties = PropertyList::from_iter([Property::SessionExpiry(expiry)]);
+        let connect = Connect {
+            version,
+            bridge: false,
+            clean_start: true,
+            keep_alive: 60,
+            properties: properties.as_properties(),
+            client_id: &format!("client-{}", self.links),
+            will: None,
+            username: None,
+            password: None,
+        };
+        self.feed(connection, &encode(version, [Packet::Connect(connect)]));
+        connection
+    }
+
+    pub(crate) fn subscribe(
+        &mut self,
+        client: Connection,
+        version: Version,
+        filter: &str,
+        qos: QoS,
+    ) {
+        let mut filters = FilterList::default();
+        filters.push(filter, SubscriptionOptions { qos, ..Default::default() });
+        let subscribe = filters.subscribe(PacketId::FIRST, Properties::NONE);
+        self.feed(client, &encode(version, [Packet::Subscribe(subscribe)]));
+    }
+
+    /// Gives the broker these bytes, and the turns that it needs for them.
+    pub(crate) fn feed(&mut self, from: Connection, mut bytes: &[u8]) {
+        loop {
+            let reading = self.broker.receive(from, std::mem::take(&mut bytes), &mut self.sink);
+            self.broker.finish_turn(&mut self.sink);
+            match reading {
+                Reading::Continue => return,
+                Reading::Yield => {}
+                Reading::Pause | Reading::Stop => panic!("the broker stopped reading"),
+            }
+        }
+    }
+}
+
+pub(crate) fn encode<'a>(
+    version: Version,
+    packets: impl IntoIterator<Item = Packet<'a>>,
+) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    packets.into_iter().for_each(|packet| packet.encode(version, &mut bytes));
+    bytes
+}
+
+/// A QoS 0 publish with no properties.
+pub(crate) fn publish<'a>(topic: &'a str, payload: &'a [u8]) -> Publish<'a> {
+    let (delivery, properties) = (Delivery::AT_MOST_ONCE, Properties::NONE);
+    Publish { delivery, retain: false, topic: topic.as_bytes(), properties, payload }
+}
