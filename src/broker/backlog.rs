@@ -8,6 +8,7 @@ use super::Time;
 use super::budget::Budget;
 use super::fuel::Fuel;
 use super::message::Lane;
+use super::meter::Charge;
 use super::queue::{Entry, Queue};
 use super::retained::Replay;
 use super::session::Copies;
@@ -35,6 +36,8 @@ pub(super) struct Backlog {
     /// Whether the log has been told of drops from this backlog.
     pub(super) dropping: bool,
     alarm: Alarm,
+    /// For the entries that `unconfirmed` last began with. Messages carry their own.
+    unconfirmed_charge: Charge,
 }
 
 /// A part of a [`Backlog`].
@@ -82,6 +85,12 @@ impl Backlog {
             Lane::Lossy => &mut self.lossy,
             Lane::Reliable => &mut self.reliable,
         }
+    }
+
+    /// Keeps what a connection left unacknowledged, for the next.
+    pub(super) fn keep_unconfirmed(&mut self, copies: Copies) {
+        self.unconfirmed.prepend(copies);
+        self.unconfirmed_charge.set(self.unconfirmed.footprint());
     }
 
     /// What it holds of the queue budget, though others may share the messages.
@@ -136,6 +145,7 @@ impl Backlogs {
                 replays: VecDeque::new(),
                 dropping: false,
                 alarm: Alarm::OFF,
+                unconfirmed_charge: budget.queued.charge(0),
             })
         })
     }

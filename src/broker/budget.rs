@@ -73,6 +73,14 @@ impl Budget {
         ceiling.checked_sub(used + size).is_some_and(|free| claim.bytes <= free / 16)
     }
 
+    /// Whether a member that has this much unacknowledged may take more from its groups.
+    ///
+    /// What it takes leaves the group's backlog, which would then be let grow again.
+    #[inline]
+    pub(super) fn admits_member(&self, bytes: usize) -> bool {
+        !self.is_full_for(0) || self.reserve_admits(Claim { bytes, online: true }, 0)
+    }
+
     /// Whether the reserve for wills can pay for another.
     pub(super) fn admits_will(&self) -> bool {
         self.wills.used() < self.reserve()

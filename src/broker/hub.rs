@@ -89,11 +89,13 @@ impl Hub {
 
     /// Sends a message to the next member of a group that has room, and queues it if none has.
     pub(super) fn hand_to_group(&mut self, id: GroupId, parcel: &mut Parcel<'_>, terms: Terms<'_>) {
-        let Self { groups, sessions, connections, output, fuel, .. } = self;
+        let Self { groups, sessions, connections, output, fuel, budget, .. } = self;
         let has_room = |member| {
             let session = &mut sessions[member];
             let outlet = session.connection.map(|id| &mut connections[id].outlet);
-            let free = session.backlog.is_none() && session.in_flight.has_room();
+            let free = session.backlog.is_none()
+                && session.in_flight.has_room()
+                && budget.admits_member(session.in_flight.copy_bytes());
             if free && outlet.as_ref().is_some_and(|outlet| outlet.has_room()) {
                 return true;
             }

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use super::Time;
 use super::message::Message;
 use super::meter::{Charge, Meter};
-use crate::codec::PacketId;
+use super::session::IdSet;
+use crate::codec::{PacketId, QoS};
 
 /// The receiving half of one connection.
 pub(super) struct Inlet {
@@ -26,6 +27,7 @@ pub(super) struct Inlet {
 struct Rare {
     parked: VecDeque<Parked>,
     parked_bytes: usize,
+    parked_qos2: IdSet,
     aliases: BTreeMap<u16, Rc<[u8]>>,
     alias_bytes: usize,
 }
@@ -77,10 +79,17 @@ impl Inlet {
         self.rare.as_ref().map_or(0, |rare| rare.parked_bytes)
     }
 
+    pub(super) fn has_parked_qos2(&self, id: PacketId) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.parked_qos2.contains(id))
+    }
+
     /// Adds a publish behind those that are held.
     pub(super) fn park(&mut self, parked: Parked) {
         let rare = self.rare.get_or_insert_default();
         rare.parked_bytes += parked.message.size();
+        if parked.message.view().qos == QoS::ExactlyOnce {
+            rare.parked_qos2.insert(parked.id);
+        }
         rare.parked.push_back(parked);
         self.recount();
     }
@@ -92,9 +101,13 @@ impl Inlet {
     /// Lets go of the publish that has been held longest.
     pub(super) fn unpark(&mut self) {
         let Some(rare) = &mut self.rare else { return };
-        rare.parked_bytes -= rare.parked.pop_front().map_or(0, |parked| parked.message.size());
+        let Some(Parked { message, id, .. }) = rare.parked.pop_front() else { return };
+        rare.parked_bytes -= message.size();
+        if message.view().qos == QoS::ExactlyOnce {
+            rare.parked_qos2.remove(id);
+        }
         if rare.parked.is_empty() {
-            rare.parked = VecDeque::new();
+            (rare.parked, rare.parked_qos2) = Default::default();
         }
         self.recount();
     }

@@ -76,8 +76,10 @@ fn packets(
         }
         protocol::screen(&hub.settings, header, client.is_some())?;
         let Some(frame) = header.frame(stream) else { break };
-        if hub.connections[id].outlet.is_swamped() {
-            return Ok(Reading::Pause);
+        let outlet = &hub.connections[id].outlet;
+        if outlet.is_swamped() {
+            // A link that is not blocked may take it all, and would then never report room.
+            return Ok(if outlet.is_blocked() { Reading::Pause } else { Reading::Yield });
         } else if hub.fuel.is_spent() {
             return Ok(Reading::Yield);
         }

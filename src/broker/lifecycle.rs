@@ -68,7 +68,7 @@ fn go_offline(broker: &mut Broker, id: SessionId) {
     hub.groups.for_each_of(id, |group| group.online -= 1);
     if !copies.is_empty() {
         let backlog = hub.open_backlog(Holder::Session(id));
-        hub.backlogs[backlog].unconfirmed.prepend(copies);
+        hub.backlogs[backlog].keep_unconfirmed(copies);
     }
     if let Some(backlog) = hub.sessions[id].backlog.filter(|_| !hub.settings.queue_qos0_messages) {
         let lossy = hub.backlogs[backlog].lossy.take();

@@ -99,7 +99,7 @@ pub enum Reading {
     Continue,
     /// The connection has had its turn. In the next, call [`Broker::receive`] with no bytes.
     Yield,
-    /// The client is not reading its replies. Do the same in the turn after [`Broker::writable`].
+    /// The client is not reading its replies. Do the same after [`Broker::writable`].
     Pause,
     /// The connection is about to be closed.
     Stop,

@@ -33,12 +33,14 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
     let more = loop {
         let Some(sender) = hub.sender(session) else { return false };
         let (backlog, window_open) = (sender.session.backlog, sender.session.in_flight.has_room());
+        let unacknowledged = sender.session.in_flight.copy_bytes();
         if !sender.outlet.has_room() || hub.fuel.is_spent() {
             break true;
         }
         hub.fuel.spend(1);
         let own = backlog.and_then(|id| Some((id, hub.backlogs[id].next(window_open)?)));
-        let shared = groups.peek().filter(|_| window_open).map(|&Reverse(head)| head);
+        let may_share = || window_open && hub.budget.admits_member(unacknowledged);
+        let shared = groups.peek().filter(|_| may_share()).map(|&Reverse(head)| head);
         match (own, shared) {
             (_, Some((age, group))) if own.is_none_or(|(_, (own_age, _))| age < own_age) => {
                 groups.pop();

@@ -19,7 +19,7 @@ use crate::broker::protocol::publish::{self, Outcome};
 use crate::broker::subscriptions::Holder;
 use crate::broker::time::Throttle;
 use crate::broker::{Broker, Time, lifecycle};
-use crate::codec::{PacketId, ReasonCode};
+use crate::codec::{PacketId, QoS, ReasonCode};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(64);
@@ -84,6 +84,8 @@ impl Default for Held {
 }
 
 /// Keeps a publish, behind any that the connection has parked already.
+///
+/// A repeat of a QoS 2 publish is never parked: it could outwait the PUBREL, and pass for new.
 pub(crate) fn park(
     broker: &mut Broker,
     connection: ConnectionId,
@@ -92,7 +94,9 @@ pub(crate) fn park(
 ) -> Result<(), Close> {
     let Broker { hub, held, .. } = broker;
     let (inlet, cap) = (&mut hub.connections[connection].inlet, hub.settings.max_parked_bytes);
-    if inlet.parked() > 0 && inlet.parked_bytes() + view.size() > cap {
+    if view.qos == QoS::ExactlyOnce && inlet.has_parked_qos2(id) {
+        return Ok(());
+    } else if inlet.parked() > 0 && inlet.parked_bytes() + view.size() > cap {
         return Err(Close::Quota("max_parked_bytes", cap));
     }
     inlet.park(Parked { message: Message::new(view), id, since: hub.now });
@@ -134,15 +138,21 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
     // MQTT 3 has no way to refuse a publish, so it waits for as long as it takes.
     let overdue = client.version.is_v5()
         && broker.hub.now.since(parked.since) >= broker.hub.settings.hold_timeout;
-    match publish::attempt(broker, client, &mut Parcel::of(&message), packet_id) {
-        Ok(Outcome::Settled) => {}
-        Ok(Outcome::MustWait(limit)) if overdue => {
+    let refuse = |hub: &mut Hub, why: &str| {
+        let refusal = (ReasonCode::QuotaExceeded, why);
+        publish::refuse(hub, client, message.view().qos, Some(packet_id), refusal);
+    };
+    let live = !message.has_expired(broker.hub.now);
+    match live.then(|| publish::attempt(broker, client, &mut Parcel::of(&message), packet_id)) {
+        // It must not be sent on [MQTT-3.3.2-5]. Only MQTT 5 can set an expiry.
+        None => refuse(&mut broker.hub, "the message expired while it waited for room"),
+        Some(Ok(Outcome::Settled)) => {}
+        Some(Ok(Outcome::MustWait(limit))) if overdue => {
             let why = format!("{} left no room within hold_timeout", limit.setting());
-            let refusal = (ReasonCode::QuotaExceeded, why.as_str());
-            publish::refuse(&mut broker.hub, client, message.view().qos, Some(packet_id), refusal);
+            refuse(&mut broker.hub, &why);
         }
-        Ok(Outcome::MustWait(_)) => return false,
-        Err(reason) => {
+        Some(Ok(Outcome::MustWait(_))) => return false,
+        Some(Err(reason)) => {
             lifecycle::close(broker, id, reason);
             return true;
         }

@@ -161,7 +161,8 @@ fn disconnect_stalled(broker: &mut Broker, page: usize) -> Stage {
 fn clogs(hub: &Hub, connection: &Connection) -> Option<&'static str> {
     let (session, outlet) = (&hub.sessions[connection.session()?], &connection.outlet);
     let queued = session.backlog.is_some_and(|id| hub.backlogs[id].promised() > 0);
-    let owes = queued || session.in_flight.len() > 0 || session.benched && outlet.is_blocked();
+    // With an open window and a moving link, what waits is waiting for the broker.
+    let owes = session.in_flight.len() > 0 || (queued || session.benched) && outlet.is_blocked();
     if hub.now.since(outlet.last_progress) < hub.settings.stall_timeout {
         None
     } else if owes && hub.budget.is_contended(hub.now) {

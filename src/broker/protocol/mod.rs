@@ -49,6 +49,8 @@ pub(super) fn screen(settings: &Settings, header: Header, logged_in: bool) -> Re
     match header.kind() {
         kind if !logged_in && kind != Kind::Connect => return Err(Close::NotConnect),
         Kind::Publish => {}
+        // Not decoded, as its faults have codes that only a CONNACK may carry.
+        Kind::Connect if logged_in => return Err(Close::Unexpected(Kind::Connect)),
         Kind::Subscribe | Kind::Unsubscribe => {
             within("max_subscribe_size", settings.max_subscribe_size)?;
         }

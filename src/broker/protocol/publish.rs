@@ -112,13 +112,17 @@ fn accept(
         return Ok(());
     };
     let (parked, maximum) = (connection.inlet.parked(), hub.settings.receive_maximum());
+    let is_repeat =
+        || view.qos == QoS::ExactlyOnce && hub.sessions[client.session].unreleased.contains(id);
     if client.version.is_v5()
         && parked + connection.inlet.unreleased >= maximum.into()
-        && !hub.sessions[client.session].unreleased.contains(id)
+        && !is_repeat()
     {
         return Err(Close::ReceiveMaximum(maximum));
     }
-    if parked == 0 && matches!(attempt(broker, client, &mut parcel, id)?, Outcome::Settled) {
+    if (parked == 0 || is_repeat())
+        && matches!(attempt(broker, client, &mut parcel, id)?, Outcome::Settled)
+    {
         return Ok(());
     }
     hold::park(broker, client.connection, &view, id)

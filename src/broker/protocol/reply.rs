@@ -6,7 +6,7 @@ use crate::broker::close::Close;
 use crate::broker::connection::ConnectionId;
 use crate::broker::hub::Hub;
 use crate::codec::{
-    ConnAck, DecodeError, Packet, Properties, Property, PropertyList, Verdict, Version,
+    ConnAck, DecodeError, Packet, Properties, Property, PropertyList, ReasonCode, Verdict, Version,
 };
 
 /// Sends a packet that the client must get if the connection is to go on.
@@ -55,6 +55,8 @@ pub(crate) fn refuse_connect(hub: &mut Hub, to: ConnectionId, reason: Close) {
     if let Some(code) =
         reason.code(*version).filter(|_| version.is_v5() || reason.has_return_code())
     {
+        // Only a DISCONNECT may say that.
+        let code = if reason == Close::Shutdown { ReasonCode::ServerUnavailable } else { code };
         let connack = ConnAck { session_present: false, code, properties: Properties::NONE };
         _ = send_explained(hub, to, Packet::ConnAck(connack), &reason.to_string());
     }

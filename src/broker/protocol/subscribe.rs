@@ -96,14 +96,14 @@ fn add(
         None => subscriptions.contains(holder, filter),
     };
     let (most, budget) = (hub.settings.max_subscriptions, hub.settings.session_budget);
-    let replaying = session.backlog.is_some_and(|id| !hub.backlogs[id].replays.is_empty());
+    let replays = session.backlog.map_or(0, |id| hub.backlogs[id].replays.len());
     if session.subscriptions >= most && !exists() {
         return Err(Close::Busy("max_subscriptions", most));
     }
-    // Subscribing again takes nothing, unless it adds to a pile of replays.
-    if !hub.budget.admits_session_state(session.bytes() + size, session.is_lasting())
-        && (replaying || !exists())
-    {
+    // Subscribing again takes nothing, unless it adds to a pile of replays. Each of those is
+    // about as large as a subscription.
+    let bytes = session.bytes().saturating_add(size.saturating_mul(1 + replays));
+    if !hub.budget.admits_session_state(bytes, session.is_lasting()) && (replays > 0 || !exists()) {
         return Err(Close::Quota("session_budget", budget));
     }
 

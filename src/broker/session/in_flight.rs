@@ -242,6 +242,11 @@ impl Copies {
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
+
+    /// The memory for the line itself, without the messages.
+    pub(crate) fn footprint(&self) -> usize {
+        self.entries.capacity() * size_of::<(PacketId, Entry)>()
+    }
 }
 
 /// A search past the front costs fuel, so that acknowledging backwards slows only that client.

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
-use self::id_set::IdSet;
+pub(super) use self::id_set::IdSet;
 pub(super) use self::in_flight::{Copies, InFlight, Receipt, Window};
 use super::backlog::BacklogId;
 use super::connection::ConnectionId;
