@@ -1,0 +1,100 @@
+//! Packets that break the rules cost their sender its connection, and nobody else anything.
+
+use culex::codec::ReasonCode::{self, *};
+use culex::codec::Version::*;
+use culex::codec::{AckKind, Property};
+
+use crate::support::*;
+
+const FAULTS: &[(&str, &[u8], ReasonCode)] = &[
+    ("packet type 0", b"\x00\x00", MalformedPacket),
+    ("a length of five bytes", b"\x30\xff\xff\xff\xff\x01", MalformedPacket),
+    ("QoS 3", b"\x36\x06\x00\x01t\x00\x01\x00", MalformedPacket),
+    ("DUP at QoS 0", b"\x38\x04\x00\x01t\x00", MalformedPacket),
+    ("a topic that runs past the end", b"\x30\x03\x00\x09t", MalformedPacket),
+    ("a wildcard in a topic name", b"\x30\x04\x00\x01#\x00", MalformedPacket),
+    ("NUL in a topic", b"\x30\x04\x00\x01\x00\x00", MalformedPacket),
+    ("a control character in a topic", b"\x30\x04\x00\x01\x1b\x00", MalformedPacket),
+    ("a topic that is not UTF-8", b"\x30\x04\x00\x01\xff\x00", MalformedPacket),
+    ("a PINGREQ with a body", b"\xc0\x01\x00", MalformedPacket),
+    ("packet id 0", b"\x32\x06\x00\x01t\x00\x00\x00", ProtocolError),
+    ("a PINGRESP", b"\xd0\x00", ProtocolError),
+    ("AUTH without a method", b"\xf0\x00", ProtocolError),
+];
+
+#[test]
+fn a_faulty_packet_closes_only_its_connection_and_is_logged_with_the_address() {
+    for version in VERSIONS {
+        for &(fault, bytes, code) in FAULTS {
+            let net = Net::new();
+            let bystander = net.connect("bystander").subscribed("#", 0);
+            let client = net.connect(hello("faulty").version(version));
+            client.send(&[&msg("t", "before").encode(version), bytes].concat());
+            assert!(client.is_closed(), "{fault} in {version:?}");
+            assert_eq!(client.farewell(), version.is_v5().then_some(code), "{fault}");
+            assert_eq!(client.reason().is_empty(), !version.is_v5(), "{fault}");
+            assert_eq!(bystander.texts(), ["before"]);
+            assert!(bystander.ping());
+            net.assert_logged("Client faulty [127.0.0.1:40001] disconnected: ");
+        }
+    }
+}
+
+#[test]
+fn reserved_flags_are_checked_from_3_1_1_on() {
+    for version in VERSIONS {
+        let net = Net::new();
+        let client = net.connect(hello("a").version(version));
+        client.send(b"\x60\x02\x00\x01");
+        assert_eq!(client.is_closed(), version != V31);
+    }
+}
+
+#[test]
+fn a_faulty_connect_is_explained_only_in_mqtt_5() {
+    for version in [V311, V5] {
+        let net = Net::new();
+        let mut bytes = hello("a").version(version).encode();
+        bytes[9] |= 1;
+        let client = net.open();
+        client.send(&bytes);
+        assert_eq!(client.farewell(), version.is_v5().then_some(MalformedPacket));
+    }
+}
+
+#[test]
+fn a_control_character_in_a_client_id_is_refused() {
+    Net::new().attempt("a\nb").assert_closed(ClientIdNotValid, "control character");
+}
+
+#[test]
+fn a_subscribe_with_one_faulty_filter_subscribes_to_nothing() {
+    for version in VERSIONS {
+        for faulty in ["", "a/#/b", "a+", "$share/crew", "$share//a"] {
+            let net = Net::new();
+            let client = net.connect(hello("a").version(version).lasting());
+            client.subscribe([filter("good", 1), filter(faulty, 1)]);
+            client.assert_closed(MalformedPacket, "");
+            assert_eq!(net.usage().subscriptions, 0);
+        }
+    }
+}
+
+#[test]
+fn a_client_may_not_publish_a_subscription_identifier() {
+    let net = Net::new();
+    let client = net.connect("a");
+    client.publish(msg("t", "x").with(Property::SubscriptionId(1)));
+    client.assert_closed(ProtocolError, "subscription identifier");
+}
+
+#[test]
+fn the_wrong_acknowledgement_for_a_message_is_a_protocol_error() {
+    for (qos, kind) in [(1, AckKind::PubRec), (2, AckKind::PubAck), (2, AckKind::PubComp)] {
+        let net = Net::new();
+        let reader = net.connect(hello("reader").manual()).subscribed("t", 2);
+        net.connect("writer").publish(msg("t", "x").qos(qos));
+        reader.ack(kind, reader.message().id);
+        reader.assert_closed(ProtocolError, "unexpected");
+    }
+}

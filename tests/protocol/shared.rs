@@ -1,0 +1,167 @@
+//! Shared subscriptions.
+
+use culex::broker::DropReason;
+use culex::codec::AckKind::PubAck;
+use culex::codec::Property::*;
+use culex::codec::ReasonCode::*;
+
+use crate::support::*;
+use crate::{bulk, fill, list, series, small_net, subscribe_and_leave};
+
+const CREW: &str = "$share/crew/jobs";
+
+#[test]
+fn members_of_any_version_take_turns() {
+    for qos in 0..=2 {
+        let net = Net::new();
+        let join = |version| net.connect(hello(&format!("{version:?}")).version(version));
+        let crew = VERSIONS.map(|version| join(version).subscribed(CREW, qos));
+        net.connect("writer").publish_all(series("jobs", qos, 0..6));
+        assert_eq!(crew.map(|member| member.numbers()), [[0, 3], [1, 4], [2, 5]]);
+    }
+}
+
+#[test]
+fn each_group_and_each_plain_subscription_gets_its_own_copy() {
+    let net = Net::new();
+    let reader = net.connect("reader");
+    let filters = [CREW, "$share/other/jobs", "$share/crew/+", "jobs"];
+    reader.subscribe(filters.map(|text| filter(text, 1)));
+    net.connect("writer").publish(msg("jobs", 1).qos(1));
+    assert_eq!(reader.numbers(), [1; 4]);
+}
+
+#[test]
+fn each_member_gets_messages_on_its_own_terms() {
+    let net = Net::new();
+    let (first, second) = (net.connect("first"), net.connect("second").subscribed(CREW, 0));
+    first.subscribe([filter(CREW, 1).id(9).retain_as_published()]);
+    net.connect("writer").publish_all(vec![msg("jobs", "x").qos(2).retained(); 2]);
+    assert_eq!(first.message(), msg("jobs", "x").qos(1).id(1).retained().with(SubscriptionId(9)));
+    assert_eq!(second.message(), msg("jobs", "x"));
+}
+
+#[test]
+fn a_shared_subscription_gets_no_replay_and_cannot_be_no_local() {
+    let net = Net::new();
+    net.connect("writer").publish(msg("jobs", "x").retained());
+    let member = net.connect("member").subscribed(CREW, 1);
+    assert_eq!(member.messages(), []);
+    member.subscribe([filter(CREW, 1).no_local()]);
+    member.assert_closed(ProtocolError, "No Local");
+}
+
+#[test]
+fn a_member_that_is_offline_or_has_no_room_is_passed_over() {
+    let net = Net::new();
+    subscribe_and_leave(&net, "away", CREW);
+    let busy = net.connect(hello("busy").manual().with(ReceiveMaximum(1))).subscribed(CREW, 1);
+    let (free, writer) = (net.connect("free").subscribed(CREW, 1), net.connect("writer"));
+    writer.publish_all(series("jobs", 1, 0..10));
+    let first = busy.message();
+    assert_eq!(free.numbers(), list(1..10));
+
+    busy.ack(PubAck, first.id);
+    let back = net.connect(hello("away").lasting());
+    writer.publish_all(series("jobs", 1, 10..13));
+    assert_eq!([back, busy, free].map(|member| member.messages().len()), [1; 3]);
+}
+
+#[test]
+fn a_group_with_nobody_online_queues_for_whoever_comes_first() {
+    let net = Net::new();
+    subscribe_and_leave(&net, "away", CREW);
+    net.connect("writer").publish_all(series("jobs", 1, 0..50));
+    assert_eq!(net.connect("newcomer").subscribed(CREW, 1).numbers(), list(0..50));
+    assert_eq!(net.connect(hello("away").lasting()).messages(), []);
+}
+
+#[test]
+fn unacknowledged_qos_1_goes_back_to_the_group_in_order_when_a_session_ends() {
+    for (expiry, wait) in [(0, 0), (60, 60)] {
+        let net = Net::new();
+        let quitter = net.connect(hello("quitter").expiry(expiry).manual()).subscribed(CREW, 1);
+        net.connect("writer").publish_all(series("jobs", 1, 0..4));
+        quitter.ack(PubAck, quitter.messages()[1].id);
+        let stayer = net.connect("stayer").subscribed(CREW, 1);
+        quitter.hang_up();
+        net.wait(wait);
+        assert_eq!((stayer.numbers(), net.drops()), (vec![0, 2, 3], vec![]));
+    }
+}
+
+#[test]
+fn a_member_that_resumes_keeps_its_unacknowledged_messages() {
+    let net = Net::new();
+    let member = net.connect(hello("member").lasting().manual()).subscribed(CREW, 1);
+    net.connect("writer").publish(msg("jobs", 0).qos(1));
+    let other = net.connect("other").subscribed(CREW, 1);
+    member.hang_up();
+    assert!(net.connect(hello("member").lasting()).message().dup);
+    assert_eq!(other.messages(), []);
+}
+
+#[test]
+fn qos_2_never_goes_to_a_second_member() {
+    let net = Net::new();
+    let quitter = net.connect(hello("quitter").manual()).subscribed(CREW, 2);
+    net.connect("writer").publish(msg("jobs", 0).qos(2));
+    let stayer = net.connect("stayer").subscribed(CREW, 2);
+    quitter.hang_up();
+    assert_eq!((stayer.messages(), net.drops()), (vec![], vec![(DropReason::SessionEnded, 1)]));
+}
+
+#[test]
+fn a_groups_messages_end_with_its_last_member_and_reach_no_later_group() {
+    let net = Net::new();
+    let last = net.connect(hello("last").manual().with(ReceiveMaximum(1))).subscribed(CREW, 1);
+    net.connect("writer").publish_all(series("jobs", 1, 0..3));
+    assert_eq!(last.unsubscribe(&[CREW]), Some(vec![0]));
+    let later = net.connect("later").subscribed(CREW, 1);
+    last.hang_up();
+    assert_eq!((later.messages(), net.drops()), (vec![], vec![(DropReason::SessionEnded, 3)]));
+}
+
+#[test]
+fn neither_a_members_groups_nor_its_own_backlog_starve_the_others() {
+    let net = Net::new();
+    let hello = hello("member").lasting().with(ReceiveMaximum(1));
+    let member = net.connect(&hello);
+    member.subscribe([CREW, "$share/crew/chores", "own"].map(|text| filter(text, 1)));
+    member.disconnect();
+    let mixed = (0..30).map(|number| msg(["jobs", "own", "chores"][number % 3], number).qos(1));
+    net.connect("writer").publish_all(mixed);
+    assert_eq!(net.connect(&hello).numbers(), list(0..30));
+}
+
+#[test]
+fn a_stalled_member_holds_up_little_and_loses_nothing() {
+    let net = Net::new();
+    let crew = ["stalled", "brisk"].map(|id| net.connect(id).subscribed(CREW, 1));
+    crew[0].stall();
+    net.connect("writer").publish_all(bulk("jobs", 1, 0..1000));
+    let mut done = crew[1].numbers();
+    assert!(done.len() > 900);
+    crew[0].hang_up();
+    done.extend(crew[1].numbers());
+    done.sort_unstable();
+    assert_eq!(done, list(0..1000));
+}
+
+#[test]
+fn a_member_that_never_acknowledges_cannot_use_up_the_reserve() {
+    let net = small_net();
+    net.connect(hello("stuck").manual()).subscribed(CREW, 1);
+    let (filler, taken) = fill(&net, "jobs");
+    assert!(net.usage().queued_bytes < MIB / 4, "{:?}", net.usage());
+
+    let reader = net.connect(hello("reader").lasting()).subscribed("other", 1);
+    net.connect("writer").publish(msg("other", "large").qos(1).sized(8 * KIB));
+    assert_eq!(reader.texts(), ["large"]);
+
+    let relief = net.connect("relief").subscribed(CREW, 1);
+    net.wait(32);
+    let mut done = relief.numbers();
+    done.sort_unstable();
+    assert_eq!((done, filler.receipts()), (list(0..taken + 1), vec![Success]));
+}

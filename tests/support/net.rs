@@ -1,0 +1,209 @@
+//! The broker, its clock, and the loop that drives it.
+
+use std::cell::RefCell;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use culex::Settings;
+use culex::broker::{Broker, Counters, DropReason, LinkId, Reading, Time, Usage};
+use culex::codec::ReasonCode;
+
+use super::wire::{Wire, Wires};
+use super::{Client, Got, Hello, MIB, hello, logs, msg};
+
+/// So many turns in a row with nothing to show for them are a spin.
+const IDLE_TURNS: usize = 500;
+
+/// A broker with its connections. Dropping it removes every client and checks for leaks.
+pub(crate) struct Net(Rc<RefCell<Driver>>);
+
+impl Net {
+    /// A broker with the defaults for a large machine.
+    pub(crate) fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    pub(crate) fn with(change: impl FnOnce(&mut Settings)) -> Self {
+        logs::capture();
+        let mut settings = Settings::for_memory(2048 * MIB);
+        change(&mut settings);
+        let (broker, wires) = (Broker::new(settings), Wires::default());
+        Self(Rc::new(RefCell::new(Driver { broker, wires, now: Time::ZERO, batching: false })))
+    }
+
+    /// A client that has been let in, and has taken its CONNACK.
+    #[track_caller]
+    pub(crate) fn connect(&self, hello: impl Into<Hello>) -> Client {
+        let mut client = self.attempt(hello);
+        match client.next() {
+            Some(Got::ConnAck { session_present, code: ReasonCode::Success }) => {
+                client.session_present = session_present;
+            }
+            other => panic!("CONNECT was answered with {other:?}: {}", client.reason()),
+        }
+        client
+    }
+
+    /// A client that has sent CONNECT, whatever came of it.
+    pub(crate) fn attempt(&self, hello: impl Into<Hello>) -> Client {
+        let hello = hello.into();
+        let client = self.open_for(&hello);
+        client.send(&hello.encode());
+        client
+    }
+
+    /// A connection that has sent nothing.
+    pub(crate) fn open(&self) -> Client {
+        self.open_for(&hello(""))
+    }
+
+    fn open_for(&self, hello: &Hello) -> Client {
+        let mut driver = self.0.borrow_mut();
+        let link = driver.wires.0.len();
+        let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 40_000 + link as u16));
+        let connection = driver.broker.accept(LinkId(link), peer, Rc::new(hello.policy.clone()));
+        driver.wires.0.push(Wire::new(connection, hello.acknowledges));
+        driver.settle();
+        Client::new(Rc::clone(&self.0), link)
+    }
+
+    /// Lets the broker see all that `actions` does in one turn.
+    pub(crate) fn at_once(&self, actions: impl FnOnce()) {
+        self.0.borrow_mut().batching = true;
+        actions();
+        self.0.borrow_mut().batching = false;
+        self.0.borrow_mut().settle();
+    }
+
+    pub(crate) fn wait(&self, seconds: u64) {
+        self.wait_ms(1000 * seconds);
+    }
+
+    /// Moves the clock on, stopping at each of the broker's deadlines.
+    pub(crate) fn wait_ms(&self, milliseconds: u64) {
+        let mut driver = self.0.borrow_mut();
+        let end = driver.now + Duration::from_millis(milliseconds);
+        while driver.now < end {
+            driver.now = if driver.batching { end } else { driver.broker.deadline().min(end) };
+            let now = driver.now;
+            driver.broker.set_time(now);
+            driver.settle();
+        }
+    }
+
+    pub(crate) fn shut_down(&self) {
+        let driver = &mut *self.0.borrow_mut();
+        driver.broker.shut_down(&mut driver.wires);
+        driver.turn();
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.0.borrow().broker.usage()
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        self.0.borrow().broker.counters()
+    }
+
+    /// The count for each reason that has one.
+    pub(crate) fn drops(&self) -> Vec<(DropReason, u64)> {
+        let dropped = self.counters().dropped;
+        DropReason::ALL.into_iter().map(|why| (why, dropped[why])).filter(|it| it.1 > 0).collect()
+    }
+
+    /// The lines of the log that contain `text`.
+    pub(crate) fn log(&self, text: &str) -> Vec<String> {
+        logs::containing(text)
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_logged(&self, text: &str) {
+        assert!(!self.log(text).is_empty(), "{text:?} is not in {:#?}", self.log(""));
+    }
+
+    /// Ends every connection and session, and clears every retained message, as clients can.
+    fn vacate(&self) {
+        let links = 0..self.0.borrow().wires.0.len();
+        let clients: Vec<_> = links.map(|link| Client::new(Rc::clone(&self.0), link)).collect();
+        self.at_once(|| clients.iter().for_each(Client::hang_up));
+        let traces: Vec<_> = clients.iter().map(Client::take_traces).collect();
+        for id in traces.iter().filter_map(|traces| traces.client_id.as_deref()) {
+            if self.usage().sessions > 0 {
+                self.attempt(id).hang_up();
+            }
+        }
+        let mut janitor = self.attempt("j");
+        for topic in traces.iter().flat_map(|traces| &traces.retained_topics) {
+            janitor.publish(msg(topic, "").retained());
+            if janitor.is_closed() {
+                janitor = self.attempt("j");
+            }
+        }
+        janitor.hang_up();
+    }
+}
+
+impl Drop for Net {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.vacate();
+            assert_eq!(self.usage(), Usage::default(), "the broker leaks");
+        }
+    }
+}
+
+/// Plays the part of the event loop.
+pub(super) struct Driver {
+    broker: Broker,
+    pub(super) wires: Wires,
+    now: Time,
+    batching: bool,
+}
+
+impl Driver {
+    /// Takes turns until the loop would go to sleep.
+    pub(super) fn settle(&mut self) {
+        let mut idle_turns = 0;
+        while !self.batching
+            && (self.broker.deadline() <= self.now || self.wires.0.iter().any(Wire::is_ready))
+        {
+            let before = (self.broker.usage(), self.broker.counters());
+            let moved = self.turn() || before != (self.broker.usage(), self.broker.counters());
+            idle_turns = if moved { 0 } else { idle_turns + 1 };
+            assert!(idle_turns < IDLE_TURNS, "the broker spins, holding {:?}", before.0);
+        }
+    }
+
+    /// Returns whether anything was read or written.
+    fn turn(&mut self) -> bool {
+        let Self { broker, wires, .. } = self;
+        for wire in wires.0.iter_mut().filter(|wire| wire.blocked && wire.room > 0) {
+            wire.blocked = false;
+            wire.connection.into_iter().for_each(|connection| broker.writable(connection));
+            if wire.reading == Reading::Pause {
+                wire.reading = Reading::Yield;
+            }
+        }
+        let mut moved = false;
+        for link in 0..wires.0.len() {
+            let wire = &mut wires.0[link];
+            let Some(connection) = wire.connection.filter(|_| wire.is_ready()) else { continue };
+            let read = match wire.reading {
+                Reading::Pause => continue,
+                Reading::Yield => Some(Vec::new()),
+                Reading::Continue | Reading::Stop => wire.reads.pop_front(),
+            };
+            match read {
+                Some(bytes) => {
+                    moved |= !bytes.is_empty();
+                    wires.0[link].reading = broker.receive(connection, &bytes, wires);
+                }
+                None if wire.hung_up => broker.lost(connection),
+                None => {}
+            }
+        }
+        broker.finish_turn(wires);
+        wires.0.iter_mut().fold(moved, |moved, wire| wire.take_packets() | moved)
+    }
+}
