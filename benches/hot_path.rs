@@ -55,7 +55,7 @@ fn matching(criterion: &mut Criterion) {
         let mut names =
             topics.iter().map(|topic| TopicName::new(topic.as_bytes()).unwrap()).cycle();
         criterion.bench_function(&format!("match/{bystanders}_other_filters"), |bencher| {
-            bencher.iter(|| tree.matches(names.next().unwrap(), |value| _ = black_box(value)));
+            bencher.iter(|| tree.search(names.next().unwrap()));
         });
     }
 }

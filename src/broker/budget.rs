@@ -62,6 +62,12 @@ impl Budget {
         self.queued.used() + size.saturating_sub(self.reserve() / 4) >= self.limit - self.reserve()
     }
 
+    /// How much more can be queued before the budget is full.
+    #[inline]
+    pub(super) fn headroom(&self) -> usize {
+        (self.limit - self.reserve()).saturating_sub(self.queued.used())
+    }
+
     /// Whether this recipient may have a message of this size out of the reserve.
     pub(super) fn reserve_admits(&self, claim: Claim, size: usize) -> bool {
         let used = self.queued.used();

@@ -10,6 +10,7 @@ use super::groups::{GroupId, Groups};
 use super::message::{Lane, Parcel, View};
 use super::out::{Extras, HIGH_WATER, Outlet, Output};
 use super::queue::{Entry, Terms};
+use super::run::Run;
 use super::session::{Session, SessionId, Sessions};
 use super::stats::{Counters, DropReason};
 use super::subscriptions::{Grant, Holder};
@@ -262,6 +263,40 @@ impl Sender<'_> {
         self.session.backlog.is_none()
             && self.outlet.has_room()
             && (qos == QoS::AtMostOnce || self.session.in_flight.has_room())
+    }
+
+    /// Commits a whole run to the connection, if none of it would have to be changed or kept.
+    #[inline]
+    pub(super) fn forward(&mut self, run: &mut Run<'_>, qos: QoS) -> bool {
+        let reliable = qos > QoS::AtMostOnce;
+        if !self.is_ready_for(qos)
+            || self.outlet.has_aliases()
+            || reliable && self.session.is_lasting()
+        {
+            return false;
+        }
+        let (bytes, shape) = run.layout(self.outlet.version, qos);
+        let in_flight = &mut self.session.in_flight;
+        if !self.outlet.takes(shape.longest)
+            || reliable && !in_flight.reserve(shape.count, shape.payload_bytes)
+        {
+            return false;
+        }
+        if reliable && in_flight.len() == 0 {
+            self.outlet.last_progress = self.now;
+        }
+        self.output.append(self.outlet, |chunk| {
+            let start = chunk.len();
+            chunk.extend_from_slice(bytes);
+            for slot in &shape.slots {
+                let id = in_flight.free_id();
+                chunk[start + slot.id_at as usize..][..2].copy_from_slice(&id.get().to_be_bytes());
+                in_flight.sent(id, qos, slot.payload_len as usize, None);
+            }
+        });
+        self.counters.sent += shape.count as u64;
+        self.fuel.spend_bytes(bytes.len());
+        true
     }
 
     /// Commits a message to the connection, under `earlier` if it has been sent before.

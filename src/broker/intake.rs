@@ -84,10 +84,11 @@ fn packets(
             return Ok(Reading::Yield);
         }
         hub.fuel.spend_bytes(header.packet_len());
-        *stream = &stream[header.packet_len()..];
+
         match client {
-            Some(client) => protocol::handle(broker, client, frame)?,
+            Some(client) => protocol::handle(broker, client, frame, stream)?,
             None => {
+                *stream = &stream[header.packet_len()..];
                 protocol::connect(broker, id, frame)?;
                 client = Client::of(&broker.hub, id);
             }

@@ -109,7 +109,7 @@ pub(super) struct Stored {
 
 impl Stored {
     /// Itself, its reference counts, and the allocator's headers.
-    const OVERHEAD: usize = size_of::<Self>() + 48;
+    pub(super) const OVERHEAD: usize = size_of::<Self>() + 48;
 }
 
 /// Which promise a delivery is under, and so which budget pays for it.
@@ -157,8 +157,9 @@ impl<'a> Parcel<'a> {
 
     /// Gives it its place in the routing order, before anyone keeps it.
     #[inline]
-    pub(super) fn number(&mut self, sequence: u64) {
-        self.sequence = sequence;
+    pub(super) fn number(&mut self, next: &mut u64) {
+        self.sequence = *next;
+        *next += 1;
     }
 
     /// The message, sharing its bytes with any copy that has been made.

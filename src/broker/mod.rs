@@ -29,6 +29,7 @@ mod queue;
 mod reaper;
 mod retained;
 mod routing;
+mod run;
 mod session;
 mod settings;
 mod stats;
@@ -71,6 +72,7 @@ pub struct Broker {
     flushing: Vec<ConnectionId>,
     properties: PropertyList,
     spare: Vec<u8>,
+    run: run::Scratch,
 }
 
 /// Where a broker's output goes.
@@ -118,6 +120,7 @@ impl Broker {
             flushing: Vec::new(),
             properties: PropertyList::default(),
             spare: Vec::new(),
+            run: run::Scratch::default(),
         }
     }
 

@@ -8,11 +8,13 @@ use super::hub::Hub;
 use super::message::{Lane, Parcel, View};
 use super::queue::Terms;
 use super::retained::Retained;
+use super::run::Run;
 use super::session::SessionId;
 use super::subscriptions::{Holder, Route, Subscriptions, Target};
 use super::time::Throttle;
-use super::{Overflow, Settings};
-use crate::codec::QoS;
+use super::{Overflow, Settings, Time};
+use crate::codec::{Publish, QoS, ReasonCode};
+use crate::topic::TopicName;
 
 /// What is known by topic.
 pub(super) struct Router {
@@ -21,6 +23,8 @@ pub(super) struct Router {
     /// The number that the next message will get.
     pub(super) sequence: u64,
     route: Route,
+    /// The targets that could not take a run whole.
+    stragglers: Vec<Target>,
     retained_warning: Throttle,
 }
 
@@ -49,6 +53,7 @@ impl Router {
             retained: Retained::default(),
             sequence: 1,
             route: Route::new(settings.allow_duplicate_messages),
+            stragglers: Vec::new(),
             retained_warning: Throttle::default(),
         }
     }
@@ -61,9 +66,77 @@ impl Router {
         publisher: SessionId,
         view: &View<'_>,
     ) -> Plan<'_> {
-        self.subscriptions.resolve(view.topic, publisher, &mut self.route, &mut hub.fuel);
+        if !self.look_up(view.topic, publisher, &mut hub.fuel) {
+            self.reroute(publisher, &mut hub.fuel);
+        }
         let queues = view.qos > QoS::AtMostOnce || hub.settings.upgrade_outgoing_qos;
         Plan { guarded: queues && admission::may_refuse(hub, view.size()), router: self }
+    }
+
+    /// Whether a topic has the current route. If not, [`reroute`](Self::reroute) makes it so.
+    #[inline]
+    pub(super) fn look_up(
+        &mut self,
+        topic: TopicName<'_>,
+        publisher: SessionId,
+        fuel: &mut Fuel,
+    ) -> bool {
+        self.subscriptions.look_up(topic, publisher, &self.route, fuel)
+    }
+
+    #[inline]
+    pub(super) fn reroute(&mut self, publisher: SessionId, fuel: &mut Fuel) {
+        self.subscriptions.reroute(publisher, &mut self.route, fuel);
+    }
+
+    /// The number of recipients on the current route. `None` if it cannot carry a run, because
+    /// a session would get all of it twice, and not each message twice.
+    #[inline]
+    pub(super) fn fan_out(&self) -> Option<usize> {
+        (!self.route.has_duplicates()).then_some(self.route.targets.len())
+    }
+
+    /// What a PUBACK says of a message on the current route.
+    #[inline]
+    pub(super) fn outcome(&self) -> ReasonCode {
+        if self.route.is_matched() {
+            ReasonCode::Success
+        } else {
+            ReasonCode::NoMatchingSubscribers
+        }
+    }
+
+    /// Hands a run, for which the budget has room, to each recipient on the current route.
+    #[inline]
+    pub(super) fn deliver_run(&mut self, hub: &mut Hub, run: &mut Run<'_>) {
+        for target in &self.route.targets {
+            let taken = match target.holder {
+                Holder::Session(id) if self.route.subscription_ids(target).is_empty() => {
+                    hub.sender(id).is_some_and(|mut to| to.forward(run, run.qos.min(target.qos)))
+                }
+                _ => false,
+            };
+            if !taken {
+                self.stragglers.push(target.clone());
+            }
+        }
+        if !self.stragglers.is_empty() {
+            self.deliver_singly(hub, run);
+        }
+    }
+
+    fn deliver_singly(&mut self, hub: &mut Hub, run: &Run<'_>) {
+        let guarded = run.qos > QoS::AtMostOnce && admission::may_refuse(hub, 0);
+        for Publish { topic, properties, payload, .. } in run.packets() {
+            let (topic, qos) = (TopicName::from_checked(topic), run.qos);
+            let view =
+                View { topic, properties, payload, qos, retain: false, expires: Time::NEVER };
+            let mut parcel = Parcel::new(view);
+            parcel.number(&mut self.sequence);
+            let guard = guarded.then_some(Standing::Promised);
+            hand_out(hub, &self.route, &self.stragglers, &mut parcel, guard);
+        }
+        self.stragglers.clear();
     }
 
     /// Whether the message is not to be retained, or fits the budget. Warns if it does not.
@@ -91,12 +164,6 @@ impl Router {
 }
 
 impl Plan<'_> {
-    /// Whether any subscription matches.
-    #[inline]
-    pub(super) fn matched(&self) -> bool {
-        self.router.route.matched
-    }
-
     /// The first recipient that the publisher would have to wait for.
     #[inline]
     pub(super) fn obstacle(&self, hub: &mut Hub, view: &View<'_>) -> Option<(Holder, Refusal)> {
@@ -115,28 +182,40 @@ impl Plan<'_> {
     #[inline]
     pub(super) fn deliver(self, hub: &mut Hub, parcel: &mut Parcel<'_>, standing: Standing) {
         let Self { router, guarded } = self;
-        parcel.number(router.sequence);
-        router.sequence += 1;
+        parcel.number(&mut router.sequence);
         if guarded && standing == Standing::Will && hub.budget.admits_will() {
             parcel.stored(Lane::Reliable, &hub.budget.wills, hub.now);
         }
-        for target in &router.route.targets {
-            let terms = Terms {
-                qos: qos_of(hub, target, &parcel.view),
-                retain: parcel.view.retain && target.retain_as_published,
-                subscription_ids: router.route.subscription_ids(target),
-                group: None,
-            };
-            if guarded && !admission::make_room(hub, target.holder, terms.qos, parcel, standing) {
-                continue;
-            }
+        hand_out(hub, &router.route, &router.route.targets, parcel, guarded.then_some(standing));
+        if parcel.view.retain {
+            router.retain(hub, parcel);
+        }
+    }
+}
+
+/// With a `guard`, some of the targets may be out of room.
+#[inline]
+fn hand_out(
+    hub: &mut Hub,
+    route: &Route,
+    targets: &[Target],
+    parcel: &mut Parcel<'_>,
+    guard: Option<Standing>,
+) {
+    for target in targets {
+        let terms = Terms {
+            qos: qos_of(hub, target, &parcel.view),
+            retain: parcel.view.retain && target.retain_as_published,
+            subscription_ids: route.subscription_ids(target),
+            group: None,
+        };
+        if guard.is_none_or(|standing| {
+            admission::make_room(hub, target.holder, terms.qos, parcel, standing)
+        }) {
             match target.holder {
                 Holder::Session(id) => hub.hand_to_session(id, parcel, terms),
                 Holder::Group(id) => hub.hand_to_group(id, parcel, terms),
             }
-        }
-        if parcel.view.retain {
-            router.retain(hub, parcel);
         }
     }
 }

@@ -117,41 +117,34 @@ impl Subscriptions {
         self.positions.len()
     }
 
-    /// Makes `route` hold the recipients of `topic`. A publisher that repeats its topic, as most
-    /// do, finds them already there.
+    /// Finds the filters that match `topic`, and returns whether `route` holds their subscribers
+    /// already. If not, [`reroute`](Self::reroute) puts them there.
     #[inline]
-    pub(super) fn resolve(
+    pub(super) fn look_up(
         &mut self,
         topic: TopicName<'_>,
         publisher: SessionId,
-        route: &mut Route,
+        route: &Route,
         fuel: &mut Fuel,
-    ) {
-        if route.made_for != Some((publisher, self.revision)) || route.topic != topic.as_bytes() {
-            self.search(topic, publisher, route, fuel);
-        }
+    ) -> bool {
+        fuel.spend(self.tree.search(topic));
+        route.made_for == Some((publisher, self.revision))
+            && route.filters.iter().eq(self.tree.matches())
     }
 
-    fn search(
-        &mut self,
-        topic: TopicName<'_>,
-        from: SessionId,
-        route: &mut Route,
-        fuel: &mut Fuel,
-    ) {
-        route.restart(topic, (from, self.revision));
-        let mut filters = 0;
-        let visited = self.tree.matches(topic, |subscribers| {
-            filters += 1;
-            for subscriber in subscribers {
-                if !(subscriber.no_local && subscriber.holder == Holder::Session(from)) {
+    /// Fills `route` with the recipients of the topic that was last looked up.
+    pub(super) fn reroute(&self, publisher: SessionId, route: &mut Route, fuel: &mut Fuel) {
+        route.restart((publisher, self.revision));
+        for &filter in self.tree.matches() {
+            route.filters.push(filter);
+            for subscriber in &self.tree[filter] {
+                if !(subscriber.no_local && subscriber.holder == Holder::Session(publisher)) {
                     route.add(subscriber);
                 }
             }
-        });
-        fuel.spend(visited + route.targets.len() / 4);
-        route.matched = filters > 0;
-        if filters > 1 && route.targets.len() > 1 && !route.duplicates {
+        }
+        fuel.spend(route.filters.len() + route.targets.len() / 4);
+        if route.may_overlap() && !route.duplicates {
             route.merge();
         }
     }
@@ -161,12 +154,12 @@ impl Subscriptions {
 #[derive(Default)]
 pub(super) struct Route {
     pub(super) targets: Vec<Target>,
-    /// Whether any filter matched, even if No Local then left nobody.
-    pub(super) matched: bool,
+    /// Those that match, even if No Local then leaves nobody.
+    filters: Vec<FilterId>,
     /// Whether a session is a target once for each of its subscriptions that match.
     duplicates: bool,
     subscription_ids: Vec<u32>,
-    topic: Vec<u8>,
+
     /// The publisher, and the revision of the subscriptions.
     made_for: Option<(SessionId, u64)>,
     /// For merging: by session, a place in `targets`. It is right if that target is the session.
@@ -194,11 +187,27 @@ impl Route {
         &self.subscription_ids[target.ids.start as usize..target.ids.end as usize]
     }
 
-    fn restart(&mut self, topic: TopicName<'_>, made_for: (SessionId, u64)) {
+    /// Whether any filter matches.
+    #[inline]
+    pub(super) fn is_matched(&self) -> bool {
+        !self.filters.is_empty()
+    }
+
+    /// Whether a session may be a target more than once.
+    #[inline]
+    pub(super) fn has_duplicates(&self) -> bool {
+        self.duplicates && self.may_overlap()
+    }
+
+    #[inline]
+    fn may_overlap(&self) -> bool {
+        self.filters.len() > 1 && self.targets.len() > 1
+    }
+
+    fn restart(&mut self, made_for: (SessionId, u64)) {
         self.targets.clear();
         self.subscription_ids.clear();
-        self.topic.clear();
-        self.topic.extend_from_slice(topic.as_bytes());
+        self.filters.clear();
         self.made_for = Some(made_for);
     }
 

@@ -13,6 +13,10 @@ pub enum AckKind {
     PubComp,
 }
 
+impl AckKind {
+    const ALL: [Self; 4] = [Self::PubAck, Self::PubRec, Self::PubRel, Self::PubComp];
+}
+
 impl From<AckKind> for Kind {
     #[inline]
     fn from(kind: AckKind) -> Self {
@@ -43,6 +47,16 @@ impl<'a> Ack<'a> {
         Self { kind, id, verdict: Verdict::SUCCESS }
     }
 
+    /// Takes a packet off the front of `stream` if it is one of these with nothing but its id.
+    #[inline]
+    pub fn take_plain(stream: &mut &[u8]) -> Option<Self> {
+        let (&[first, 2, high, low], rest) = stream.split_first_chunk()? else { return None };
+        let kind = AckKind::ALL.into_iter().find(|&kind| Kind::from(kind).first_byte() == first)?;
+        let id = PacketId::new(u16::from_be_bytes([high, low]))?;
+        *stream = rest;
+        Some(Self::new(kind, id))
+    }
+
     /// Decodes a frame of this kind.
     #[inline]
     pub fn decode(kind: AckKind, frame: Frame<'a>, version: Version) -> Result<Self, DecodeError> {
@@ -55,7 +69,7 @@ impl<'a> Ack<'a> {
     }
 
     /// Appends the packet to `out`.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, version: Version, out: &mut Vec<u8>) {
         let first = Kind::from(self.kind).first_byte();
         let [high, low] = self.id.get().to_be_bytes();

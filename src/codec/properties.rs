@@ -148,7 +148,7 @@ impl<'a> Properties<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(
         reader: &mut Reader<'a>,
         version: Version,

@@ -68,8 +68,15 @@ impl Delivery {
 }
 
 impl<'a> Publish<'a> {
-    /// Decodes a frame of kind [`Kind::Publish`].
+    /// The QoS of the packet that starts with this byte, if it is a PUBLISH without DUP or RETAIN.
     #[inline]
+    pub fn plain_qos(first_byte: u8) -> Option<QoS> {
+        let plain = first_byte & !0b110 == Kind::Publish.first_byte();
+        QoS::try_from(first_byte >> 1 & 3).ok().filter(|_| plain)
+    }
+
+    /// Decodes a frame of kind [`Kind::Publish`].
+    #[inline(always)]
     pub fn decode(frame: Frame<'a>, version: Version) -> Result<Self, DecodeError> {
         let mut reader = frame.body();
         let flags = frame.flags() & !1;
@@ -126,6 +133,12 @@ impl<'a> Publish<'a> {
     #[inline]
     pub fn tail_len(&self, version: Version) -> usize {
         self.payload.len() + if version.is_v5() { self.properties.as_bytes().len() } else { 0 }
+    }
+
+    /// How far from the end of the encoded packet its packet id starts.
+    #[inline]
+    pub fn id_from_end(&self, version: Version) -> usize {
+        2 + self.properties.encoded_len(version) + self.payload.len()
     }
 
     #[inline]

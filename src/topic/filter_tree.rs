@@ -4,6 +4,7 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 
 use super::level::{Level, Levels};
+use super::memo::{Memo, Recall};
 use super::nodes::{Key, Node, Nodes};
 use super::{TopicFilter, TopicName};
 use crate::arena::{Arena, Id};
@@ -18,6 +19,9 @@ pub struct FilterTree<T> {
     values: Arena<Value<T>>,
     /// The nodes that match the levels read so far, and those that match one more. Reused.
     frontiers: [Vec<NodeId>; 2],
+    /// The result of the last search.
+    matches: Vec<FilterId>,
+    memo: Memo,
 }
 
 /// A filter's place in a [`FilterTree`], valid until it is removed.
@@ -60,7 +64,10 @@ impl<T> FilterTree<T> {
             let key = self.nodes.key(level);
             self.nodes.child(node, key).unwrap_or_else(|| self.add_child(node, key))
         });
-        let insert = || FilterId(self.values.insert(Value { node, value: make() }).cast());
+        let insert = || {
+            self.memo.forget();
+            FilterId(self.values.insert(Value { node, value: make() }).cast())
+        };
         *self.nodes[node].links.value.get_or_insert_with(insert)
     }
 
@@ -78,6 +85,7 @@ impl<T> FilterTree<T> {
 
     /// Removes a filter, and the nodes that only it needed.
     pub fn remove(&mut self, id: FilterId) -> T {
+        self.memo.forget();
         let Value { mut node, value } = self.values.remove(id.0.cast());
         self.nodes[node].links.value = None;
         while node != Self::ROOT
@@ -96,17 +104,40 @@ impl<T> FilterTree<T> {
         value
     }
 
-    /// Calls `found` with the value of each filter that matches, and returns how many nodes it
-    /// visited. The walk goes level by level, so the cache misses of its branches overlap.
+    /// Finds the filters that match, for [`matches`](Self::matches) to give. Returns how many nodes
+    /// it visited.
     #[inline]
-    pub fn matches(&mut self, name: TopicName<'_>, mut found: impl FnMut(&T)) -> usize {
-        let Self { nodes, values, frontiers: [current, next] } = self;
-        let (mut current, mut next) = (current, next);
-        let mut report = |node: NodeId| {
-            if let Some(id) = nodes[node].links.value {
-                found(&values[id.0.cast()].value);
+    pub fn search(&mut self, name: TopicName<'_>) -> usize {
+        self.matches.clear();
+        match self.memo.recall(name) {
+            Recall::Known(filters) => {
+                // Too few for a call to `memcpy`.
+                filters.iter().for_each(|&filter| self.matches.push(filter));
+                0
             }
-        };
+            Recall::Unknown(hash) => {
+                let visited = self.walk(name);
+                // A walk that ends at the root is quicker than remembering it.
+                if visited > 1 {
+                    self.memo.store(hash, name, &self.matches);
+                }
+                visited
+            }
+            Recall::Resting => self.walk(name),
+        }
+    }
+
+    /// What the last [`search`](Self::search) found.
+    #[inline]
+    pub fn matches(&self) -> &[FilterId] {
+        &self.matches
+    }
+
+    /// Goes level by level, so that the cache misses of its branches overlap.
+    fn walk(&mut self, name: TopicName<'_>) -> usize {
+        let Self { nodes, matches, frontiers: [current, next], .. } = self;
+        let (mut current, mut next) = (current, next);
+        let mut report = |node: NodeId| matches.extend(nodes[node].links.value);
         // A leading wildcard does not match a leading `$` [MQTT-4.7.2-1].
         let mut wildcards = !name.is_reserved();
         let mut visited = 0;
@@ -164,7 +195,13 @@ impl FilterId {
 
 impl<T> Default for FilterTree<T> {
     fn default() -> Self {
-        Self { nodes: Nodes::new(), values: Arena::default(), frontiers: Default::default() }
+        Self {
+            nodes: Nodes::new(),
+            values: Arena::default(),
+            frontiers: Default::default(),
+            matches: Vec::new(),
+            memo: Memo::default(),
+        }
     }
 }
 

@@ -34,7 +34,7 @@ impl<'a> Levels<'a> {
 impl<'a> Iterator for Levels<'a> {
     type Item = Level<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Level<'a>> {
         const ONES: u128 = u128::MAX / 0xFF;
         let rest = self.rest?;
@@ -57,7 +57,7 @@ impl<'a> Iterator for Levels<'a> {
 }
 
 /// The first 16 bytes, little-endian, by overlapping loads in place of a copy of varying length.
-#[inline]
+#[inline(always)]
 fn padded_head(bytes: &[u8]) -> u128 {
     let len = bytes.len();
     if let Some(&head) = bytes.first_chunk() {

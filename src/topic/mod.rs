@@ -5,6 +5,7 @@
 
 mod filter_tree;
 mod level;
+mod memo;
 mod name;
 mod name_tree;
 mod nodes;

@@ -30,12 +30,17 @@ impl<'a> TopicName<'a> {
     /// Checks `bytes`.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Result<Self, TopicError> {
-        // No early exit, so that the usual topic is judged by a few vector instructions.
-        let plain = |byte: u8| (b' '..=b'~').contains(&byte) & (byte != b'+') & (byte != b'#');
-        let all_plain = |chunk: &[u8; 8]| chunk.iter().fold(true, |all, &byte| all & plain(byte));
-        let usual = bytes.len() <= usize::from(u16::MAX)
-            && bytes.last_chunk().is_some_and(all_plain)
-            && bytes.as_chunks().0.iter().all(all_plain);
+        let usual = match bytes.last_chunk::<16>() {
+            Some(last) => {
+                bytes.len() <= 0xFFFF
+                    && is_plain(last)
+                    && bytes.as_chunks::<16>().0.iter().all(is_plain)
+            }
+            None => {
+                bytes.first_chunk::<8>().is_some_and(is_plain)
+                    && bytes.last_chunk::<8>().is_some_and(is_plain)
+            }
+        };
         if !usual && checked_text(bytes)?.bytes().any(|byte| matches!(byte, b'+' | b'#')) {
             return Err(TopicError::WildcardInName);
         }
@@ -58,6 +63,12 @@ impl<'a> TopicName<'a> {
     #[inline]
     pub fn is_reserved(self) -> bool {
         self.0.starts_with(b"$")
+    }
+
+    /// Whether it has more `/` separators than this.
+    #[inline]
+    pub fn is_deeper_than(self, separators: usize) -> bool {
+        self.0.len() > separators && self.depth() > separators
     }
 
     /// The number of `/` separators.
@@ -123,6 +134,14 @@ impl<'a> Subscription<'a> {
             _ => Err(TopicError::Share),
         }
     }
+}
+
+/// Printable ASCII with no wildcard. It has no early exit, and so becomes a few vector instructions.
+#[inline(always)]
+fn is_plain<const N: usize>(chunk: &[u8; N]) -> bool {
+    let is_odd =
+        |byte: u8| (byte.wrapping_sub(b' ') > b'~' - b' ') | (byte == b'+') | (byte == b'#');
+    chunk.iter().fold(0, |odd, &byte| odd | u8::from(is_odd(byte))) == 0
 }
 
 fn checked_text(bytes: &[u8]) -> Result<&str, TopicError> {

@@ -41,7 +41,7 @@ impl<L: Default> Nodes<L> {
         Self { arena, edges: HashTable::new(), hasher: Default::default(), label_bytes: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn key<'a>(&self, level: Level<'a>) -> Key<'a> {
         let hash = match level {
             Level::Short(word) => self.hasher.hash_one(word),
@@ -50,7 +50,7 @@ impl<L: Default> Nodes<L> {
         Key { level, hash }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn child(&self, parent: Id<Node<L>>, key: Key<'_>) -> Option<Id<Node<L>>> {
         let hash = edge_hash(parent, key);
         let is_it = |&(other, id): &(u32, Id<Node<L>>)| {

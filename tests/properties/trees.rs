@@ -63,9 +63,14 @@ proptest! {
                 Some(id) => assert_eq!(tree.remove(id), filter),
                 None => _ = model.insert(filter, tree.find_or_insert(as_filter(filter), || filter)),
             }
-            let mut found = Vec::new();
-            tree.matches(as_name(name), |&filter| found.push(filter));
-            found.sort();
+            // The second search may be answered from memory.
+            let [found, again] = [(); 2].map(|()| {
+                tree.search(as_name(name));
+                let mut found: Vec<_> = tree.matches().iter().map(|&id| tree[id]).collect();
+                found.sort();
+                found
+            });
+            assert_eq!(found, again);
             let expected = model.keys().copied().filter(|filter| naive_match(filter, name));
             assert_eq!(found, expected.collect::<Vec<_>>());
         }
@@ -117,9 +122,8 @@ fn the_deepest_possible_topic_needs_no_stack() {
     let (name, filter) = ("/".repeat(65_535), "+/".repeat(32_767) + "#");
     let mut filters = FilterTree::default();
     filters.find_or_insert(as_filter(&filter), || ());
-    let mut matches = 0;
-    filters.matches(as_name(&name), |()| matches += 1);
-    assert_eq!(matches, 1);
+    filters.search(as_name(&name));
+    assert_eq!(filters.matches().len(), 1);
 
     let mut names = NameTree::default();
     names.insert(as_name(&name), 7);

@@ -1,12 +1,12 @@
 //! Whether one recipient has room for one more QoS 1 or 2 message, and what happens if not.
 
-use crate::broker::Overflow;
 use crate::broker::budget::Claim;
 use crate::broker::hub::Hub;
 use crate::broker::message::{Lane, Parcel};
 use crate::broker::routing::Standing;
 use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::Holder;
+use crate::broker::{Overflow, Settings};
 use crate::codec::QoS;
 
 /// Why a recipient has no room, and what the operator wants done about it.
@@ -36,9 +36,18 @@ impl Limit {
 /// False if [`check`] would pass any recipient, which spares asking for each.
 #[inline]
 pub(crate) fn may_refuse(hub: &Hub, size: usize) -> bool {
-    hub.settings.max_queued_messages.is_some()
-        || hub.settings.max_queued_bytes.is_some()
-        || hub.budget.is_full_for(size)
+    has_caps(&hub.settings) || hub.budget.is_full_for(size)
+}
+
+/// Whether a publisher can be held while the budget has room.
+#[inline]
+pub(crate) fn caps_hold(settings: &Settings) -> bool {
+    settings.queue_overflow == Some(Overflow::Hold) && has_caps(settings)
+}
+
+#[inline]
+fn has_caps(settings: &Settings) -> bool {
+    settings.max_queued_messages.is_some() || settings.max_queued_bytes.is_some()
 }
 
 /// The limit, if any, that stands between a recipient and a message of this size.

@@ -26,7 +26,7 @@ const REPLY_LIMIT: usize = 4 * HIGH_WATER;
 /// From this size on, properties and payload are shared between chains and not copied.
 pub(super) const SHARE_FROM: usize = 2048;
 /// When all chains together have taken this much, they are all flushed.
-const MAX_UNFLUSHED: usize = 16 * 1024 * 1024;
+pub(super) const MAX_UNFLUSHED: usize = 16 * 1024 * 1024;
 
 // Each splice makes two slices, and one write takes 1,024.
 const _: () = assert!(2 * HIGH_WATER / SHARE_FROM < 1000);
@@ -76,6 +76,17 @@ impl Outlet {
     #[inline]
     pub(super) fn has_room(&self) -> bool {
         !self.blocked && self.chain.len() < HIGH_WATER
+    }
+
+    /// Whether a packet of this size is within the client's Maximum Packet Size.
+    #[inline]
+    pub(super) fn takes(&self, len: usize) -> bool {
+        len <= self.max_packet_size as usize
+    }
+
+    #[inline]
+    pub(super) fn has_aliases(&self) -> bool {
+        self.aliases.is_some()
     }
 
     #[inline]
@@ -169,23 +180,35 @@ impl Output {
     /// Appends an acknowledgement that has no properties, and so fits any client.
     #[inline]
     pub(super) fn ack(&mut self, outlet: &mut Outlet, ack: Ack<'_>) {
+        let version = outlet.version;
+        self.append(outlet, |chunk| ack.encode(version, chunk));
+    }
+
+    /// Has `write` append whole packets that fit the client.
+    #[inline(always)]
+    pub(super) fn append<T>(
+        &mut self,
+        outlet: &mut Outlet,
+        write: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> T {
         let before = outlet.chain.len();
-        ack.encode(outlet.version, outlet.chain.chunk(&mut self.pool));
+        let result = write(outlet.chain.chunk(&mut self.pool));
         self.grew(outlet, before);
+        result
     }
 
     /// Appends a control packet, or returns false if it exceeds the client's Maximum Packet Size.
     pub(super) fn control(&mut self, outlet: &mut Outlet, packet: &Packet<'_>) -> bool {
-        let before = outlet.chain.len();
-        let chunk = outlet.chain.chunk(&mut self.pool);
-        let start = chunk.len();
-        packet.encode(outlet.version, chunk);
-        let fits = chunk.len() - start <= outlet.max_packet_size as usize;
-        if !fits {
-            chunk.truncate(start);
-        }
-        self.grew(outlet, before);
-        fits
+        let (version, limit) = (outlet.version, outlet.max_packet_size as usize);
+        self.append(outlet, |chunk| {
+            let start = chunk.len();
+            packet.encode(version, chunk);
+            let fits = chunk.len() - start <= limit;
+            if !fits {
+                chunk.truncate(start);
+            }
+            fits
+        })
     }
 
     #[inline]

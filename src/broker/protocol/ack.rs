@@ -3,36 +3,50 @@
 use log::debug;
 
 use super::Client;
+use crate::broker::backlog::Backlogs;
 use crate::broker::close::Close;
+use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
-use crate::broker::session::Receipt;
-use crate::broker::subscriptions::Holder;
+use crate::broker::session::{Receipt, Session};
 use crate::codec::{Ack, AckKind, Kind, PacketId};
 
-#[inline]
-pub(super) fn handle(hub: &mut Hub, client: Client, ack: Ack<'_>) -> Result<(), Close> {
-    let Ack { kind, id, verdict } = ack;
-    let (session, connection) =
-        (&mut hub.sessions[client.session], &mut hub.connections[client.connection]);
-    debug!("Received {} from {} (Mid: {id})", Kind::from(kind), session.client_id);
-    if kind == AckKind::PubRel {
-        // An id that is not known was released before the connection was lost.
-        if session.unreleased.remove(id) {
-            connection.inlet.unreleased = connection.inlet.unreleased.saturating_sub(1);
-        }
-        hub.output.ack(&mut connection.outlet, Ack::new(AckKind::PubComp, id));
-        return Ok(());
-    }
+/// How many to take in one go. Their replies stay small beside the limit on unread ones.
+const BATCH: usize = 1024;
 
-    let failed = verdict.code.is_error();
-    let receipt = session.in_flight.acknowledge(kind, id, failed, &mut hub.fuel);
-    if kind == AckKind::PubRec && !failed && receipt != Receipt::Wrong {
-        hub.output.ack(&mut connection.outlet, Ack::new(AckKind::PubRel, id));
-    }
-    match receipt {
-        Receipt::Wrong => return Err(Close::Unexpected(kind.into())),
-        Receipt::Taken => connection.outlet.last_progress = hub.now,
-        Receipt::Unknown => early(hub, client, kind, id, failed),
+/// Acts on `first`, and on the plain acknowledgements that follow it in `stream`.
+pub(super) fn handle(
+    hub: &mut Hub,
+    client: Client,
+    first: Ack<'_>,
+    stream: &mut &[u8],
+) -> Result<(), Close> {
+    let Hub { sessions, connections, backlogs, output, fuel, .. } = hub;
+    let (session, connection) =
+        (&mut sessions[client.session], &mut connections[client.connection]);
+    let mut reply = |outlet: &mut _, kind, id| output.ack(outlet, Ack::new(kind, id));
+    let (mut kind, mut id, mut failed) = (first.kind, first.id, first.verdict.code.is_error());
+    for left in (0..BATCH).rev() {
+        debug!("Received {} from {} (Mid: {id})", Kind::from(kind), session.client_id);
+        if kind == AckKind::PubRel {
+            // An id that is not known was released before the connection was lost.
+            if session.unreleased.remove(id) {
+                connection.inlet.unreleased = connection.inlet.unreleased.saturating_sub(1);
+            }
+            reply(&mut connection.outlet, AckKind::PubComp, id);
+        } else {
+            match session.in_flight.acknowledge(kind, id, failed, fuel) {
+                Receipt::Wrong => return Err(Close::Unexpected(kind.into())),
+                Receipt::Taken => connection.outlet.last_progress = hub.now,
+                Receipt::Unknown => early(session, backlogs, fuel, kind, id, failed),
+            }
+            if kind == AckKind::PubRec && !failed {
+                reply(&mut connection.outlet, AckKind::PubRel, id);
+            }
+        }
+        fuel.spend(1);
+        let more = left > 0 && !fuel.is_spent();
+        let Some(next) = more.then(|| Ack::take_plain(stream)).flatten() else { break };
+        (kind, id, failed) = (next.kind, next.id, false);
     }
     hub.wake(client.session);
     Ok(())
@@ -41,15 +55,20 @@ pub(super) fn handle(hub: &mut Hub, client: Client, ack: Ack<'_>) -> Result<(), 
 /// A client may acknowledge what it got on its last connection before that is sent again.
 /// Sending it anyway would repeat a QoS 2 message.
 #[cold]
-fn early(hub: &mut Hub, client: Client, kind: AckKind, id: PacketId, failed: bool) {
-    let session = &mut hub.sessions[client.session];
+fn early(
+    session: &mut Session,
+    backlogs: &mut Backlogs,
+    fuel: &mut Fuel,
+    kind: AckKind,
+    id: PacketId,
+    failed: bool,
+) {
     if kind != AckKind::PubComp
         && let Some(backlog) = session.backlog
-        && hub.backlogs[backlog].unconfirmed.remove(id, &mut hub.fuel).is_some()
+        && backlogs[backlog].unconfirmed.remove(id, fuel).is_some()
+        && kind == AckKind::PubRec
+        && !failed
     {
-        if kind == AckKind::PubRec && !failed {
-            session.in_flight.await_completion(id);
-        }
-        hub.close_backlog_if_empty(Holder::Session(client.session));
+        session.in_flight.await_completion(id);
     }
 }

@@ -1,6 +1,7 @@
 //! What each packet from a client means.
 
 mod ack;
+mod burst;
 mod connect;
 pub(super) mod publish;
 pub(super) mod reply;
@@ -59,10 +60,18 @@ pub(super) fn screen(settings: &Settings, header: Header, logged_in: bool) -> Re
     within("max_packet_size", settings.max_packet_size)
 }
 
-/// Acts on one packet from a client that has logged in.
+/// Acts on `frame`, which starts `stream`, and perhaps on more of its kind. Moves `stream` past them.
 #[inline]
-pub(super) fn handle(broker: &mut Broker, client: Client, frame: Frame<'_>) -> Result<(), Close> {
+pub(super) fn handle(
+    broker: &mut Broker,
+    client: Client,
+    frame: Frame<'_>,
+    stream: &mut &[u8],
+) -> Result<(), Close> {
+    let taken = burst::take(broker, client, stream);
+    *stream = &stream[taken.max(frame.bytes().len())..];
     let kind = match frame.kind() {
+        Kind::Publish if taken > 0 => return Ok(()),
         Kind::Publish => {
             return publish::handle(broker, client, Publish::decode(frame, client.version)?);
         }
@@ -72,7 +81,7 @@ pub(super) fn handle(broker: &mut Broker, client: Client, frame: Frame<'_>) -> R
         Kind::PubComp => AckKind::PubComp,
         _ => return handle_rare(broker, client, frame),
     };
-    ack::handle(&mut broker.hub, client, Ack::decode(kind, frame, client.version)?)
+    ack::handle(&mut broker.hub, client, Ack::decode(kind, frame, client.version)?, stream)
 }
 
 #[inline(never)]

@@ -132,7 +132,7 @@ fn accept(
 #[inline]
 pub(super) fn check(settings: &Settings, policy: &Policy, view: &View<'_>) -> Result<(), Close> {
     let depth = settings.max_topic_depth;
-    if view.topic.as_bytes().len() > depth && view.topic.depth() > depth {
+    if view.topic.is_deeper_than(depth) {
         Err(Close::TooDeep(depth))
     } else if view.qos > policy.max_qos {
         Err(Close::QoS)
@@ -183,10 +183,10 @@ pub(crate) fn attempt(
         hub.connections[client.connection].inlet.unreleased += 1;
         acknowledge(hub, client, Ack::new(AckKind::PubRec, id));
     }
-    let code = if plan.matched() { ReasonCode::Success } else { ReasonCode::NoMatchingSubscribers };
     plan.deliver(hub, parcel, Standing::Promised);
     if !exactly_once {
-        acknowledge(hub, client, Ack { kind: AckKind::PubAck, id, verdict: Verdict::of(code) });
+        let verdict = Verdict::of(router.outcome());
+        acknowledge(hub, client, Ack { kind: AckKind::PubAck, id, verdict });
     }
     Ok(Outcome::Settled)
 }

@@ -15,12 +15,16 @@ impl IdSet {
         self.search(id).is_ok_and(|at| self.words[at].1 & bit(id) != 0)
     }
 
+    /// Returns whether `id` is new.
     #[inline]
-    pub(crate) fn insert(&mut self, id: PacketId) {
-        match self.search(id) {
-            Ok(at) => self.words[at].1 |= bit(id),
-            Err(at) => self.words.insert(at, (id.get() / 64, bit(id))),
-        }
+    pub(crate) fn insert(&mut self, id: PacketId) -> bool {
+        let at = self.search(id).unwrap_or_else(|at| {
+            self.words.insert(at, (id.get() / 64, 0));
+            at
+        });
+        let before = self.words[at].1;
+        self.words[at].1 |= bit(id);
+        before & bit(id) == 0
     }
 
     /// Returns whether `id` was there.

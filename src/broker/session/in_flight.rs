@@ -61,6 +61,17 @@ impl InFlight {
         self.len() < self.window.messages.into() && self.payload_bytes < self.window.payload_bytes
     }
 
+    /// Makes ready for this many more messages, if the window has room for them all.
+    #[inline]
+    pub(crate) fn reserve(&mut self, messages: usize, payload_bytes: usize) -> bool {
+        let fits = self.len() + messages <= self.window.messages.into()
+            && self.payload_bytes + payload_bytes <= self.window.payload_bytes;
+        if fits {
+            self.published.reserve(messages);
+        }
+        fits
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.published.len() + self.released.len()
@@ -89,7 +100,7 @@ impl InFlight {
     }
 
     /// Records a PUBLISH, new or resent, with a copy if it may have to go again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sent(&mut self, id: PacketId, qos: QoS, payload_len: usize, copy: Option<Entry>) {
         if id == self.next_id {
             self.next_id = id.next();
@@ -103,7 +114,7 @@ impl InFlight {
     }
 
     /// Applies a PUBACK, PUBREC or PUBCOMP. A PUBREC that `failed` ends its exchange.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn acknowledge(
         &mut self,
         kind: AckKind,
@@ -126,7 +137,7 @@ impl InFlight {
             return Receipt::Wrong;
         }
         remove(line, at);
-        if kind != AckKind::PubComp {
+        if kind != AckKind::PubComp && !self.copies.is_empty() {
             self.copies.remove(id, fuel);
         }
         if kind == AckKind::PubRec && !failed {

@@ -1,0 +1,188 @@
+//! Ordinary PUBLISH packets, taken many at a time and routed as [`Run`]s.
+//!
+//! This only ever takes packets that [`publish`](super::publish) would route and acknowledge with
+//! no more ado. It stops at any other, valid or not, and leaves it to that module.
+
+use log::{Level, log_enabled};
+
+use super::Client;
+use crate::broker::Broker;
+use crate::broker::flow::admission;
+use crate::broker::fuel::Fuel;
+use crate::broker::hub::Hub;
+use crate::broker::message::Stored;
+use crate::broker::out::{HIGH_WATER, MAX_UNFLUSHED, SHARE_FROM};
+use crate::broker::queue::Entry;
+use crate::broker::run::Run;
+use crate::codec::{Ack, AckKind, Frame, Property, Publish, QoS, ReasonCode, Verdict, Version};
+use crate::topic::TopicName;
+
+/// The most that one call takes, so that no chain grows far past its high-water mark.
+const MAX_BYTES: usize = HIGH_WATER / 2;
+
+/// What a packet must be like to be taken.
+struct Mould {
+    first_byte: u8,
+    version: Version,
+    qos: QoS,
+    longest: usize,
+}
+
+/// What a run may still grow by.
+struct Room {
+    bytes: usize,
+    packets: usize,
+}
+
+/// Routes the ordinary publishes at the start of `stream`, and returns how many bytes they took.
+pub(crate) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize {
+    let Some(mould) = Mould::new(&broker.hub, client, stream) else { return 0 };
+    let stream = &stream[..stream.len().min(MAX_BYTES)];
+    let (mut start, mut end) = (0, 0);
+    let (mut topic, mut room) = (None, Room { bytes: 0, packets: 0 });
+    while let Some((publish, len)) = mould.fit(&stream[end..]) {
+        if topic != Some(publish.topic) {
+            let Broker { hub, router, .. } = broker;
+            let Some(name) = ordinary_name(hub, publish.topic) else { break };
+            let same = router.look_up(name, client.session, &mut hub.fuel);
+            if !same {
+                deliver(broker, client, &mould, &stream[start..end]);
+                start = end;
+                if broker.hub.fuel.is_spent() || broker.hub.output.is_pressing() {
+                    break;
+                }
+                broker.router.reroute(client.session, &mut broker.hub.fuel);
+            }
+            if start == end {
+                room = Room::new(broker, mould.qos);
+            }
+            topic = Some(publish.topic);
+        }
+        if !room.admits(len) || mould.qos == QoS::ExactlyOnce && !claim_id(broker, client, &publish)
+        {
+            break;
+        }
+        end += len;
+        broker.run.shape.push(&publish, mould.version, len, end - start);
+    }
+    deliver(broker, client, &mould, &stream[start..end]);
+    end
+}
+
+impl Mould {
+    /// `None` if this client's next publish needs more than routing, whatever it holds.
+    #[inline]
+    fn new(hub: &Hub, client: Client, stream: &[u8]) -> Option<Self> {
+        let (settings, connection) = (&hub.settings, &hub.connections[client.connection]);
+        let first_byte = *stream.first()?;
+        let qos = Publish::plain_qos(first_byte)?;
+        let may_wait = || {
+            connection.inlet.parked() > 0
+                || connection.inlet.unreleased >= settings.receive_maximum().into()
+                || admission::caps_hold(settings)
+        };
+        let unusual = qos > connection.policy.max_qos
+            || qos > QoS::AtMostOnce && may_wait()
+            || settings.upgrade_outgoing_qos
+            || log_enabled!(Level::Debug);
+        let longest =
+            settings.max_packet_size.min(settings.message_size_limit.unwrap_or(usize::MAX));
+        let (version, longest) = (client.version, longest.min(SHARE_FROM));
+        (!unusual).then_some(Self { first_byte, version, qos, longest })
+    }
+
+    /// The packet at the start of `stream` and its size, if its bytes can be passed on as they are.
+    #[inline(always)]
+    fn fit<'a>(&self, stream: &'a [u8]) -> Option<(Publish<'a>, usize)> {
+        if stream.first() != Some(&self.first_byte) {
+            return None;
+        }
+        let frame =
+            Frame::parse(stream).ok()?.filter(|frame| frame.bytes().len() <= self.longest)?;
+        let publish = Publish::decode(frame, self.version).ok()?;
+        let is_for_broker = |property| {
+            use Property::{MessageExpiry, SubscriptionId, TopicAlias};
+            matches!(property, TopicAlias(_) | MessageExpiry(_) | SubscriptionId(_))
+        };
+        let verbatim = frame.is_shortest()
+            && (publish.properties.is_empty() || !publish.properties.iter().any(is_for_broker));
+        verbatim.then_some((publish, frame.bytes().len()))
+    }
+}
+
+#[inline]
+fn ordinary_name<'a>(hub: &Hub, topic: &'a [u8]) -> Option<TopicName<'a>> {
+    let name = TopicName::new(topic).ok()?;
+    (!name.is_reserved() && !name.is_deeper_than(hub.settings.max_topic_depth)).then_some(name)
+}
+
+impl Room {
+    /// For a new run on the current route: one turn's work, and what could be queued before any
+    /// publish would have to be held.
+    #[inline]
+    fn new(broker: &Broker, qos: QoS) -> Self {
+        let Some(fan_out) = broker.router.fan_out() else { return Self { bytes: 0, packets: 0 } };
+        let mut room = Self { bytes: MAX_BYTES, packets: Fuel::INPUT.0 };
+        // The usual case is spared the divisions.
+        if fan_out > MAX_UNFLUSHED / MAX_BYTES / 16 {
+            room = Self { bytes: MAX_UNFLUSHED / fan_out, packets: Fuel::INPUT.0 / fan_out };
+        }
+        let half = broker.hub.budget.headroom() / 2;
+        let overhead = Stored::OVERHEAD + fan_out * size_of::<Entry>();
+        if qos > QoS::AtMostOnce && half < MAX_BYTES * overhead {
+            room = Self { bytes: room.bytes.min(half), packets: room.packets.min(half / overhead) };
+        }
+        room
+    }
+
+    #[inline]
+    fn admits(&mut self, len: usize) -> bool {
+        let (Some(bytes), Some(packets)) =
+            (self.bytes.checked_sub(len), self.packets.checked_sub(1))
+        else {
+            return false;
+        };
+        *self = Self { bytes, packets };
+        true
+    }
+}
+
+/// Remembers the id of a QoS 2 publish, unless it is a repeat or one too many.
+#[inline]
+fn claim_id(Broker { hub, .. }: &mut Broker, client: Client, publish: &Publish<'_>) -> bool {
+    let open = &mut hub.connections[client.connection].inlet.unreleased;
+    let claimed = *open < hub.settings.receive_maximum().into()
+        && publish
+            .delivery
+            .id()
+            .is_some_and(|id| hub.sessions[client.session].unreleased.insert(id));
+    *open += usize::from(claimed);
+    claimed
+}
+
+#[inline]
+fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
+    if bytes.is_empty() {
+        return;
+    }
+    let Broker { hub, router, run: scratch, .. } = broker;
+    hub.counters.received += scratch.shape.count as u64;
+    hub.fuel.spend(scratch.shape.count);
+    let mut run = Run { bytes, version: mould.version, qos: mould.qos, scratch };
+    if run.qos == QoS::ExactlyOnce {
+        acknowledge(hub, client, &run, AckKind::PubRec, ReasonCode::Success);
+    }
+    router.deliver_run(hub, &mut run);
+    if run.qos == QoS::AtLeastOnce {
+        acknowledge(hub, client, &run, AckKind::PubAck, router.outcome());
+    }
+    run.scratch.clear();
+}
+
+fn acknowledge(hub: &mut Hub, client: Client, run: &Run<'_>, kind: AckKind, code: ReasonCode) {
+    hub.output.append(&mut hub.connections[client.connection].outlet, |chunk| {
+        for slot in &run.scratch.shape.slots {
+            Ack { kind, id: slot.id, verdict: Verdict::of(code) }.encode(client.version, chunk);
+        }
+    });
+}

@@ -1,0 +1,107 @@
+//! Runs: PUBLISH packets that lie side by side in the input and go to the same recipients.
+//!
+//! A recipient that needs nothing added to them takes a whole run in one copy, with its own
+//! packet ids patched in. That turns a fan-out from many scattered writes into a few long ones.
+
+use crate::codec::{Delivery, Frame, PacketId, Publish, QoS, Version};
+
+/// The packets of a run as they came.
+pub(super) struct Run<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) version: Version,
+    pub(super) qos: QoS,
+    pub(super) scratch: &'a mut Scratch,
+}
+
+/// What is known of the run being gathered. It keeps its memory from one run to the next.
+#[derive(Default)]
+pub(super) struct Scratch {
+    pub(super) shape: Shape,
+    /// The run in other layouts, by version and QoS. Empty until one is needed.
+    others: [[(Vec<u8>, Shape); 3]; 2],
+    has_others: bool,
+}
+
+/// Where the packets of a run differ from one recipient to the next, and how large they are.
+#[derive(Default)]
+pub(super) struct Shape {
+    pub(super) count: usize,
+    pub(super) longest: usize,
+    pub(super) payload_bytes: usize,
+    /// One for each packet, above QoS 0.
+    pub(super) slots: Vec<Slot>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    /// The offset of the packet id in the run.
+    pub(super) id_at: u32,
+    pub(super) payload_len: u32,
+    /// The publisher's packet id.
+    pub(super) id: PacketId,
+}
+
+impl Shape {
+    /// Notes a packet of `len` bytes that ends at the offset `end`.
+    #[inline]
+    pub(super) fn push(&mut self, publish: &Publish<'_>, version: Version, len: usize, end: usize) {
+        self.count += 1;
+        self.longest = self.longest.max(len);
+        if let Some(id) = publish.delivery.id() {
+            let (id_at, payload_len) = (end - publish.id_from_end(version), publish.payload.len());
+            self.payload_bytes += payload_len;
+            self.slots.push(Slot { id_at: id_at as u32, payload_len: payload_len as u32, id });
+        }
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        (self.count, self.longest, self.payload_bytes) = (0, 0, 0);
+        self.slots.clear();
+    }
+}
+
+impl Scratch {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.shape.clear();
+        if std::mem::take(&mut self.has_others) {
+            for (bytes, shape) in self.others.as_flattened_mut() {
+                bytes.clear();
+                shape.clear();
+            }
+        }
+    }
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn packets(&self) -> impl Iterator<Item = Publish<'a>> + use<'a> {
+        let (mut rest, version) = (self.bytes, self.version);
+        std::iter::from_fn(move || {
+            let frame = Frame::parse(rest).ok()??;
+            rest = &rest[frame.bytes().len()..];
+            Publish::decode(frame, version).ok()
+        })
+    }
+
+    /// The run as a recipient of this version gets it at this QoS, but for its packet ids.
+    /// Each layout is encoded at most once.
+    #[inline]
+    pub(super) fn layout(&mut self, version: Version, qos: QoS) -> (&[u8], &Shape) {
+        if (version.is_v5(), qos) == (self.version.is_v5(), self.qos) {
+            return (self.bytes, &self.scratch.shape);
+        }
+        let packets = self.packets();
+        let (bytes, shape) = &mut self.scratch.others[usize::from(version.is_v5())][qos as usize];
+        if bytes.is_empty() {
+            self.scratch.has_others = true;
+            for publish in packets {
+                let publish = Publish { delivery: Delivery::new(qos, PacketId::FIRST), ..publish };
+                let start = bytes.len();
+                publish.encode(version, bytes);
+                shape.push(&publish, version, bytes.len() - start, bytes.len());
+            }
+        }
+        (bytes, shape)
+    }
+}
