@@ -1,7 +1,7 @@
 //! Shared subscriptions: who is in each group, and whose turn it is.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
+
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
@@ -27,11 +27,18 @@ pub(super) struct Group {
     filter: FilterId,
     /// The routing sequence when it was formed. An older message was some other group's.
     formed: u64,
-    rotation: BTreeMap<SessionId, Grant>,
-    bench: BTreeMap<SessionId, Grant>,
-    last_turn: SessionId,
+    members: BTreeMap<SessionId, Seat>,
+    rotation: Vec<(SessionId, Grant)>,
+    /// The place in `rotation` whose turn is next.
+    turn: usize,
     /// How many members subscribed above QoS 0.
     reliable: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Seat {
+    Rotation(usize),
+    Bench(Grant),
 }
 
 impl Group {
@@ -42,30 +49,45 @@ impl Group {
         mut has_room: impl FnMut(SessionId) -> bool,
     ) -> Option<(SessionId, Grant)> {
         loop {
-            let later = self.rotation.range((Excluded(self.last_turn), Unbounded)).next();
-            let (&member, &grant) = later.or_else(|| self.rotation.first_key_value())?;
-            self.last_turn = member;
+            if self.turn >= self.rotation.len() {
+                self.turn = 0;
+            }
+            let &(member, grant) = self.rotation.get(self.turn)?;
             if has_room(member) {
+                self.turn += 1;
                 return Some((member, grant));
             }
-            self.rotation.remove(&member);
-            self.bench.insert(member, grant);
+            self.vacate(self.turn);
+            self.members.insert(member, Seat::Bench(grant));
         }
     }
 
+    /// Empties a place in the rotation, and returns the terms of the member that had it.
+    fn vacate(&mut self, place: usize) -> Grant {
+        let (_, grant) = self.rotation.swap_remove(place);
+        if let Some(&(moved, _)) = self.rotation.get(place) {
+            self.members.insert(moved, Seat::Rotation(place));
+        }
+        grant
+    }
+
     pub(super) fn unbench(&mut self, member: SessionId) {
-        if let Some(grant) = self.bench.remove(&member) {
-            self.rotation.insert(member, grant);
+        if let Some(grant) = self.grant_of(member) {
+            self.members.insert(member, Seat::Rotation(self.rotation.len()));
+            self.rotation.push((member, grant));
         }
     }
 
     /// A benched member's terms.
     pub(super) fn grant_of(&self, member: SessionId) -> Option<Grant> {
-        self.bench.get(&member).copied()
+        match self.members.get(&member)? {
+            Seat::Bench(grant) => Some(*grant),
+            Seat::Rotation(_) => None,
+        }
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = SessionId> {
-        self.rotation.keys().chain(self.bench.keys()).copied()
+        self.members.keys().copied()
     }
 
     /// Whether any member would take a message above QoS 0.
@@ -75,7 +97,10 @@ impl Group {
     }
 
     fn remove(&mut self, member: SessionId) -> bool {
-        let grant = self.rotation.remove(&member).or_else(|| self.bench.remove(&member));
+        let grant = self.members.remove(&member).map(|seat| match seat {
+            Seat::Rotation(place) => self.vacate(place),
+            Seat::Bench(grant) => grant,
+        });
         self.reliable -= usize::from(grant.is_some_and(|grant| grant.qos > QoS::AtMostOnce));
         grant.is_some()
     }
@@ -114,9 +139,9 @@ impl Groups {
             online: 0,
             filter: FilterId::MIN,
             formed: sequence,
-            rotation: BTreeMap::new(),
-            bench: BTreeMap::new(),
-            last_turn: SessionId::MAX,
+            members: BTreeMap::new(),
+            rotation: Vec::new(),
+            turn: 0,
             reliable: 0,
         });
         let (filter, _) = subscriptions.insert(Holder::Group(id), filter, Grant::GROUP);
@@ -129,7 +154,7 @@ impl Groups {
     pub(super) fn join(&mut self, id: GroupId, member: SessionId, grant: Grant) -> bool {
         let group = &mut self.arena[id];
         let new = !group.remove(member);
-        group.bench.insert(member, grant);
+        group.members.insert(member, Seat::Bench(grant));
         group.reliable += usize::from(grant.qos > QoS::AtMostOnce);
         group.online += usize::from(new);
         self.memberships.insert((member, id))

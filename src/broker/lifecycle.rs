@@ -98,12 +98,17 @@ pub(super) fn session_timer(broker: &mut Broker, id: SessionId) {
     session.recount();
 }
 
-/// Closes a connection whose wait for CONNECT or whose keep-alive has run out.
+/// Closes a connection whose wait for CONNECT or whose keep-alive has run out, and frees what an
+/// idle one no longer needs.
 pub(super) fn connection_timer(broker: &mut Broker, id: ConnectionId) {
     let hub = &mut broker.hub;
     let connection = &mut hub.connections[id];
     match (connection.phase, connection.silence_ends()) {
-        (Phase::Open(_), deadline) if deadline > hub.now => {
+        (Phase::Open(session), deadline) if deadline > hub.now => {
+            let in_flight = &mut hub.sessions[session].in_flight;
+            if in_flight.has_slack() {
+                in_flight.shrink();
+            }
             hub.timers.set(Timer::Connection(id), &mut connection.alarm, deadline);
         }
         (Phase::Open(_), _) => close(broker, id, Close::KeepAlive),

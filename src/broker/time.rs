@@ -48,7 +48,7 @@ impl Add<Duration> for Time {
 /// Who is woken by a timer. Each has at most one, and works out for itself what is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
-    /// The wait for CONNECT, or the keep-alive.
+    /// The wait for CONNECT, the keep-alive, or the end of a burst.
     Connection(ConnectionId),
     /// A will's delay, or the session's expiry.
     Session(SessionId),

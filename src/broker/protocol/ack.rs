@@ -1,5 +1,7 @@
 //! PUBACK, PUBREC, PUBREL and PUBCOMP.
 
+use std::time::Duration;
+
 use log::debug;
 
 use super::Client;
@@ -8,12 +10,15 @@ use crate::broker::close::Close;
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
 use crate::broker::session::{Receipt, Session};
+use crate::broker::time::Timer;
 use crate::codec::{Ack, AckKind, Kind, PacketId};
 
 /// How many to take in one go. Their replies stay small beside the limit on unread ones.
 const BATCH: usize = 1024;
+const SHRINK_DELAY: Duration = Duration::from_secs(1);
 
 /// Acts on `first`, and on the plain acknowledgements that follow it in `stream`.
+#[inline(never)]
 pub(super) fn handle(
     hub: &mut Hub,
     client: Client,
@@ -47,6 +52,14 @@ pub(super) fn handle(
         let more = left > 0 && !fuel.is_spent();
         let Some(next) = more.then(|| Ack::take_plain(stream)).flatten() else { break };
         (kind, id, failed) = (next.kind, next.id, false);
+    }
+    // Not at once: a busy client would have it all allocated again for each batch.
+    if session.in_flight.has_slack() && connection.alarm.at() > hub.now + SHRINK_DELAY {
+        hub.timers.set(
+            Timer::Connection(client.connection),
+            &mut connection.alarm,
+            hub.now + SHRINK_DELAY,
+        );
     }
     hub.wake(client.session);
     Ok(())

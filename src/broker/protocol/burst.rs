@@ -35,7 +35,8 @@ struct Room {
 }
 
 /// Routes the ordinary publishes at the start of `stream`, and returns how many bytes they took.
-pub(crate) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize {
+#[inline(never)]
+pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize {
     let Some(mould) = Mould::new(&broker.hub, client, stream) else { return 0 };
     let stream = &stream[..stream.len().min(MAX_BYTES)];
     let (mut start, mut end) = (0, 0);

@@ -8,8 +8,8 @@ use crate::broker::message::Stored;
 use crate::broker::queue::Entry;
 use crate::codec::{AckKind, PacketId, QoS};
 
-/// A line no longer than this keeps its memory when it empties.
-const KEPT_CAPACITY: usize = 8;
+/// Lines that together have room for no more than this are not worth shrinking.
+const KEPT_CAPACITY: usize = 12;
 
 /// How much may be unacknowledged at once.
 #[derive(Clone, Copy, Debug, Default)]
@@ -162,6 +162,7 @@ impl InFlight {
     /// Ends this connection's part, and gives up the copies to resend on the next.
     pub(crate) fn interrupt(&mut self) -> Copies {
         self.published = VecDeque::new();
+        self.released.shrink_to_fit();
         self.payload_bytes = self.released.iter().map(|open| open.payload_len as usize).sum();
         mem::take(&mut self.copies)
     }
@@ -175,6 +176,20 @@ impl InFlight {
     #[inline]
     pub(crate) fn copy_bytes(&self) -> usize {
         self.copies.bytes()
+    }
+
+    /// Whether nothing is in flight, and [`shrink`](Self::shrink) would free much.
+    #[inline]
+    pub(crate) fn has_slack(&self) -> bool {
+        let capacity =
+            self.published.capacity() + self.released.capacity() + self.copies.entries.capacity();
+        self.len() == 0 && capacity > KEPT_CAPACITY
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.published.shrink_to_fit();
+        self.released.shrink_to_fit();
+        self.copies.entries.shrink_to_fit();
     }
 
     pub(super) fn footprint(&self) -> usize {
@@ -272,9 +287,5 @@ fn position<T>(line: &VecDeque<T>, fuel: &mut Fuel, is_it: impl Fn(&T) -> bool) 
 
 #[inline]
 fn remove<T>(line: &mut VecDeque<T>, at: usize) -> Option<T> {
-    let item = if at == 0 { line.pop_front() } else { line.remove(at) };
-    if line.is_empty() && line.capacity() > KEPT_CAPACITY {
-        *line = VecDeque::new();
-    }
-    item
+    if at == 0 { line.pop_front() } else { line.remove(at) }
 }
