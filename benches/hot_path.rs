@@ -12,6 +12,10 @@ use culex::codec::*;
 use culex::topic::{FilterTree, TopicFilter, TopicName};
 use rig::{Rig, encode, publish};
 
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const TOPIC: &str = "plant/3/line7/m207/temp";
 const PAYLOAD: &[u8] = &[b'x'; 64];
 const BATCH: usize = 500;

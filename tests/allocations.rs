@@ -84,8 +84,8 @@ fn a_connection_that_was_busy_holds_no_buffer_once_it_is_idle() {
     rig.feed(clients[0], &burst);
     assert!(HEAP.get().1 - idle > 10 << 20, "the burst was buffered");
     for second in 1..4 {
-        rig.broker.set_time(Time::ZERO + Duration::from_secs(second));
-        rig.broker.finish_turn(&mut rig.sink);
+        rig.now = Time::ZERO + Duration::from_secs(second);
+        rig.settle();
     }
     assert!(HEAP.get().1 - idle < 400 << 10, "{} bytes are still held", HEAP.get().1 - idle);
 }

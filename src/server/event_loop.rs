@@ -12,6 +12,7 @@ use mio::{Events, Interest, Poll, Token};
 
 use super::contexts::{Contexts, Input, Received};
 use super::listener::Bound;
+use super::settle::Settler;
 use crate::broker::{Broker, Policy, Reading, Settings, Throttle, Time};
 
 pub(super) const WAKER: Token = Token(usize::MAX - 1);
@@ -36,6 +37,7 @@ pub(super) struct EventLoop {
     /// Shared by all connections, whose packets are parsed where they land.
     buffer: Box<[u8]>,
     epoch: Instant,
+    settler: Settler,
 }
 
 /// One listening socket.
@@ -70,7 +72,15 @@ impl EventLoop {
             }
         }
         let (broker, buffer) = (Broker::new(settings), vec![0; READ_BUFFER].into());
-        Ok(Self { poll, acceptors, contexts, broker, buffer, epoch: Instant::now() })
+        Ok(Self {
+            poll,
+            acceptors,
+            contexts,
+            broker,
+            buffer,
+            epoch: Instant::now(),
+            settler: Settler::IDLE,
+        })
     }
 
     pub(super) fn run(mut self, stop: &AtomicBool) -> io::Result<()> {
@@ -114,6 +124,7 @@ impl EventLoop {
                 self.accept(index, now);
             }
         }
+        self.settler.after_turn(now, !events.is_empty());
         Ok(())
     }
 
@@ -122,7 +133,8 @@ impl EventLoop {
             return Time::ZERO;
         }
         let accepting = self.acceptors.iter().map(|acceptor| acceptor.due);
-        accepting.fold(self.broker.deadline().min(self.contexts.deadline()), Time::min)
+        let others = self.contexts.deadline().min(self.settler.deadline());
+        accepting.fold(self.broker.deadline().min(others), Time::min)
     }
 
     fn note(&mut self, event: &Event) {

@@ -14,6 +14,7 @@ mod event_loop;
 mod listener;
 pub(crate) mod memory;
 mod settings;
+mod settle;
 
 use std::io;
 use std::net::SocketAddr;

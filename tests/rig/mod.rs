@@ -4,14 +4,17 @@
 
 use std::io::IoSlice;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
-use culex::broker::{Broker, Connection, LinkId, Links, Reading, Settings};
+use culex::broker::{Broker, Connection, LinkId, Links, Reading, Settings, Time};
 use culex::codec::*;
 use culex::{Listener, Policy};
 
 pub(crate) struct Rig {
     pub(crate) broker: Broker,
     pub(crate) sink: Sink,
+    pub(crate) now: Time,
+    pub(crate) longest_turn: Duration,
     policy: Rc<Policy>,
     links: usize,
 }
@@ -34,7 +37,14 @@ impl Links for Sink {
 impl Rig {
     pub(crate) fn new() -> Self {
         let broker = Broker::new(Settings::for_memory(16 << 30));
-        Self { broker, sink: Sink::default(), policy: Rc::new(Listener::local(0).policy), links: 0 }
+        Self {
+            broker,
+            sink: Sink::default(),
+            now: Time::ZERO,
+            longest_turn: Duration::ZERO,
+            policy: Rc::new(Listener::local(0).policy),
+            links: 0,
+        }
     }
 
     /// Connects a client whose session outlives the connection by `expiry` seconds, if MQTT 5.
@@ -71,12 +81,30 @@ impl Rig {
         self.feed(client, &encode(version, [Packet::Subscribe(subscribe)]));
     }
 
+    pub(crate) fn lose(&mut self, clients: &[Connection]) {
+        self.turn(|broker, _| clients.iter().for_each(|&client| broker.lost(client)));
+    }
+
+    /// Takes turns until the broker has nothing left to do without time passing.
+    pub(crate) fn settle(&mut self) {
+        while self.broker.deadline() <= self.now {
+            self.turn(|_, _| ());
+        }
+    }
+
+    fn turn<T>(&mut self, events: impl FnOnce(&mut Broker, &mut Sink) -> T) -> T {
+        let start = Instant::now();
+        self.broker.set_time(self.now);
+        let outcome = events(&mut self.broker, &mut self.sink);
+        self.broker.finish_turn(&mut self.sink);
+        self.longest_turn = self.longest_turn.max(start.elapsed());
+        outcome
+    }
+
     /// Gives the broker these bytes, and the turns that it needs for them.
     pub(crate) fn feed(&mut self, from: Connection, mut bytes: &[u8]) {
         loop {
-            let reading = self.broker.receive(from, std::mem::take(&mut bytes), &mut self.sink);
-            self.broker.finish_turn(&mut self.sink);
-            match reading {
+            match self.turn(|broker, sink| broker.receive(from, std::mem::take(&mut bytes), sink)) {
                 Reading::Continue => return,
                 Reading::Yield => {}
                 Reading::Pause | Reading::Stop => panic!("the broker stopped reading"),

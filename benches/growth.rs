@@ -1,0 +1,153 @@
+//! What operations cost as the broker's state grows tenfold, and the longest that one turn takes.
+//! It drives the core, since no machine has sockets for this many clients.
+
+#[path = "../tests/rig/mod.rs"]
+mod rig;
+
+use std::time::{Duration, Instant};
+
+use culex::broker::{Connection, Time};
+use culex::codec::*;
+use rig::{Rig, encode, publish};
+
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const V5: Version = Version::V5;
+const QOS1: QoS = QoS::AtLeastOnce;
+
+/// The name of an operation, its mean cost, and the longest turn while it was repeated.
+type Row = (&'static str, Duration, Duration);
+type Scenario = fn(usize) -> Vec<Row>;
+
+fn main() {
+    println!("| State | Operation | Each, at a tenth | Each, at full size | Longest turn |");
+    println!("|---|---|---:|---:|---:|");
+    let scenarios: [(_, _, Scenario); 4] = [
+        ("subscriptions", 1_000_000, subscriptions),
+        ("retained messages", 1_000_000, retained),
+        ("offline sessions", 100_000, offline_sessions),
+        ("subscribers on one filter", 100_000, one_filter),
+    ];
+    for (state, size, scenario) in scenarios {
+        for ((name, small, _), (_, full, pause)) in
+            scenario(size / 10).into_iter().zip(scenario(size))
+        {
+            println!("| {size} {state} | {name} | {small:.0?} | {full:.0?} | {pause:.1?} |");
+        }
+    }
+}
+
+fn measure(rig: &mut Rig, name: &'static str, count: usize, work: impl FnOnce(&mut Rig)) -> Row {
+    rig.longest_turn = Duration::ZERO;
+    let start = Instant::now();
+    work(rig);
+    rig.settle();
+    (name, start.elapsed() / count as u32, rig.longest_turn)
+}
+
+fn feed_all(rig: &mut Rig, from: Connection, stream: &[u8]) {
+    stream.chunks(64 * 1024).for_each(|read| rig.feed(from, read));
+}
+
+fn publishes(topics: impl Iterator<Item = String>, like: Publish<'_>) -> Vec<u8> {
+    let mut stream = Vec::new();
+    topics.for_each(|topic| Publish { topic: topic.as_bytes(), ..like }.encode(V5, &mut stream));
+    stream
+}
+
+/// Each of `0..count`, in an order that defeats the processor's caches.
+fn scattered(count: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |n| n * 7919 % count)
+}
+
+fn device(n: usize) -> String {
+    format!("site/{}/device{n}/state", n % 500)
+}
+
+fn hours_later(rig: &mut Rig) {
+    rig.now = Time::ZERO + Duration::from_secs(7200);
+}
+
+fn subscriptions(count: usize) -> Vec<Row> {
+    let rig = &mut Rig::new();
+    let (gateway, publisher) = (rig.connect(V5, 0), rig.connect(V5, 0));
+    let mut requests = Vec::new();
+    for n in 0..count {
+        let mut filters = FilterList::default();
+        filters.push(&device(n), SubscriptionOptions::default());
+        Packet::Subscribe(filters.subscribe(PacketId::FIRST, Properties::NONE))
+            .encode(V5, &mut requests);
+    }
+    let stream = publishes(scattered(count).map(device), publish("", &[0; 64]));
+    let rows = vec![
+        measure(rig, "subscribe", count, |rig| feed_all(rig, gateway, &requests)),
+        measure(rig, "publish to one", count, |rig| feed_all(rig, publisher, &stream)),
+        measure(rig, "remove, as the session ends", count, |rig| rig.lose(&[gateway])),
+    ];
+    assert_eq!((rig.broker.counters().sent, rig.broker.usage().subscriptions), (count as u64, 0));
+    rows
+}
+
+fn retained(count: usize) -> Vec<Row> {
+    let rig = &mut Rig::new();
+    let (publisher, reader) = (rig.connect(V5, 0), rig.connect(V5, 0));
+    let expiry = PropertyList::from_iter([Property::MessageExpiry(3600)]);
+    let like =
+        Publish { retain: true, properties: expiry.as_properties(), ..publish("", &[0; 64]) };
+    let (first, again) =
+        (publishes((0..count).map(device), like), publishes(scattered(count).map(device), like));
+    let rows = vec![
+        measure(rig, "retain", count, |rig| feed_all(rig, publisher, &first)),
+        measure(rig, "replace", count, |rig| feed_all(rig, publisher, &again)),
+        measure(rig, "replay", count, |rig| rig.subscribe(reader, V5, "site/#", QoS::AtMostOnce)),
+        measure(rig, "expire", count, hours_later),
+    ];
+    assert_eq!((rig.broker.counters().sent, rig.broker.usage().retained), (count as u64, 0));
+    rows
+}
+
+fn offline_sessions(count: usize) -> Vec<Row> {
+    let rig = &mut Rig::new();
+    let publisher = rig.connect(V5, 0);
+    let like = Publish { delivery: Delivery::new(QOS1, PacketId::FIRST), ..publish("", &[0; 64]) };
+    let stream = publishes(scattered(count).map(device), like);
+    let create = |rig: &mut Rig, n| {
+        let client = rig.connect(V5, 3600);
+        rig.subscribe(client, V5, &device(n), QOS1);
+        rig.lose(&[client]);
+    };
+    let rows = vec![
+        measure(rig, "connect, subscribe and leave", count, |rig| {
+            (0..count).for_each(|n| create(rig, n))
+        }),
+        measure(rig, "queue for one", count, |rig| feed_all(rig, publisher, &stream)),
+        measure(rig, "expire", count, hours_later),
+    ];
+    assert_eq!(
+        (rig.broker.counters().dropped.total(), rig.broker.usage().sessions),
+        (count as u64, 0)
+    );
+    rows
+}
+
+fn one_filter(count: usize) -> Vec<Row> {
+    let rig = &mut Rig::new();
+    let clients: Vec<_> = (0..count).map(|_| rig.connect(V5, 0)).collect();
+    let news = encode(V5, [Packet::Publish(publish("news", &[0; 64]))]);
+    let subscribe =
+        |rig: &mut Rig| clients.iter().for_each(|&client| rig.subscribe(client, V5, "news", QOS1));
+    let rows = vec![
+        measure(rig, "subscribe", count, subscribe),
+        measure(rig, "deliver, in a fan-out to all", 10 * count, |rig| {
+            (0..10).for_each(|_| rig.feed(clients[0], &news))
+        }),
+        measure(rig, "disconnect, as all time out", count, hours_later),
+    ];
+    assert_eq!(
+        (rig.broker.counters().sent, rig.broker.usage().connections),
+        (10 * count as u64, 0)
+    );
+    rows
+}

@@ -1,0 +1,46 @@
+//! Giving memory back to the system after a burst.
+
+use std::time::Duration;
+
+use crate::broker::Time;
+
+/// Longer than the broker keeps its own spare buffers.
+const INTERVAL: Duration = Duration::from_secs(3);
+
+/// The allocator returns freed pages only in the course of later calls, and an idle broker makes
+/// none. So it is prompted now and then while there is work, and once more when that has ended.
+pub(super) struct Settler {
+    due: Time,
+    /// Whether a turn has been taken for any other reason since it was last due.
+    busy: bool,
+}
+
+impl Settler {
+    pub(super) const IDLE: Self = Self { due: Time::NEVER, busy: false };
+
+    pub(super) fn deadline(&self) -> Time {
+        self.due
+    }
+
+    #[inline]
+    pub(super) fn after_turn(&mut self, now: Time, had_events: bool) {
+        self.busy |= had_events || now < self.due;
+        if now >= self.due {
+            collect(!self.busy);
+            self.due = if std::mem::take(&mut self.busy) { now + INTERVAL } else { Time::NEVER };
+        } else if self.due == Time::NEVER {
+            self.due = now + INTERVAL;
+        }
+    }
+}
+
+/// Returns the pages that have been free for a few seconds, or with `all` every free page.
+#[cfg(feature = "mimalloc")]
+#[allow(unsafe_code)]
+fn collect(all: bool) {
+    // SAFETY: it takes no pointer, and may be called at any time on any thread.
+    unsafe { libmimalloc_sys::mi_collect(all) }
+}
+
+#[cfg(not(feature = "mimalloc"))]
+fn collect(_all: bool) {}
