@@ -286,3 +286,20 @@ mod user {
         }
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn it_says_when_descriptors_run_out_and_accepts_again_once_some_are_free() {
+    use rustix::process::{Resource, Rlimit, prlimit};
+
+    let mut culex = Culex::spawn(&["-p", "0"]).running();
+    let limit = Rlimit { current: Some(32), maximum: Some(32) };
+    prlimit(Some(Pid::from_child(&culex.child)), Resource::Nofile, limit).unwrap();
+    let crowd: Vec<_> =
+        (0..64).map(|_| TcpStream::connect(culex.addresses()[0]).unwrap()).collect();
+    while !culex.log.contains("limit on open files") {
+        assert!(culex.read_line());
+    }
+    drop(crowd);
+    assert_eq!(culex.connect(), ACCEPTED);
+}

@@ -196,19 +196,19 @@ impl Backlogs {
         }
     }
 
-    /// Drops expired messages for as long as the fuel lasts, and returns how many went.
+    /// Drops expired messages for as long as the fuel lasts, and returns how many went by lane.
     pub(super) fn expire(
         &mut self,
         id: BacklogId,
         now: Time,
         fuel: &mut Fuel,
         timers: &mut Timers,
-    ) -> u64 {
+    ) -> [u64; 2] {
         let Backlog { reliable, lossy, alarm, .. } = &mut self.arena[id];
         let [reliable, lossy] = [reliable, lossy].map(|queue| queue.expire(now, fuel));
         let next = reliable.1.min(lossy.1);
         timers.set(Timer::Backlog(id), alarm, if next < now { now } else { next + SWEEP_DELAY });
-        reliable.0 + lossy.0
+        [lossy.0, reliable.0]
     }
 
     /// As the QoS 0 messages near their budget, cuts the longest lines down to a common level.

@@ -64,8 +64,6 @@ pub(super) enum Close {
     Quota(&'static str, usize),
     #[error("it took nothing for stall_timeout ({1:?}) while {0} was full")]
     Stalled(&'static str, Duration),
-    #[error("its session was abandoned")]
-    Abandoned,
 }
 
 impl Close {
@@ -77,6 +75,7 @@ impl Close {
             Self::KeepAlive => ReasonCode::KeepAliveTimeout,
             Self::Shutdown => ReasonCode::ServerShuttingDown,
             Self::NotAuthorized => ReasonCode::NotAuthorized,
+            Self::WillTooLarge(_) if !version.is_v5() => ReasonCode::NotAuthorized,
             Self::Decode(error) => error.reason_code(),
             Self::Topic(_) | Self::TooDeep(_) => ReasonCode::MalformedPacket,
             Self::Unexpected(_) | Self::Protocol(_) => ReasonCode::ProtocolError,
@@ -93,7 +92,7 @@ impl Close {
             Self::QoS => ReasonCode::QoSNotSupported,
             Self::Retain => ReasonCode::RetainNotSupported,
             Self::Busy(..) => ReasonCode::ServerBusy,
-            Self::Quota(..) | Self::Stalled(..) | Self::Abandoned => ReasonCode::QuotaExceeded,
+            Self::Quota(..) | Self::Stalled(..) => ReasonCode::QuotaExceeded,
         })
     }
 

@@ -4,7 +4,7 @@ use super::connection::{ConnectionId, Phase};
 use super::flow::drain;
 use super::fuel::Fuel;
 use super::hub::Hub;
-use super::out::{HIGH_WATER, Output};
+use super::out::{HIGH_WATER, MAX_UNFLUSHED, Output};
 use super::{Broker, Links};
 
 /// Serves backlogs for a slice, then writes every chain and closes what has ended.
@@ -39,7 +39,7 @@ fn serve(Broker { hub, router, .. }: &mut Broker, id: ConnectionId, links: &mut 
     let Some(session) = connection.session() else { return };
     let inflow = std::mem::take(&mut connection.outlet.inflow);
     let slice = hub.fuel;
-    let mut allowance = HIGH_WATER + inflow;
+    let mut allowance = HIGH_WATER + inflow.min(MAX_UNFLUSHED);
     let (more, spent) = loop {
         hub.fuel = Fuel::SLICE;
         let more = drain::serve(hub, router, session);

@@ -146,7 +146,7 @@ impl Hub {
             && let Some(connection) = self.sessions[id].connection
         {
             let outlet = &mut self.connections[connection].outlet;
-            outlet.inflow += entry.size();
+            outlet.inflow += if outlet.is_blocked() { 0 } else { entry.size() };
             self.output.schedule(outlet);
         }
         let backlog = self.open_backlog(holder);
@@ -226,11 +226,19 @@ impl Hub {
     /// Drops a backlog's expired messages, for as long as the fuel lasts.
     pub(super) fn expire_messages(&mut self, id: BacklogId) {
         let expired = self.backlogs.expire(id, self.now, &mut self.fuel, &mut self.timers);
-        self.counters.dropped[DropReason::Expired] += expired;
         let holder = self.backlogs[id].holder;
+        self.count_expired(holder, expired);
         self.close_backlog_if_empty(holder);
         if let Holder::Session(session) = holder {
             self.wake(session);
+        }
+    }
+
+    /// Counts expired messages, given by lane.
+    pub(super) fn count_expired(&mut self, holder: Holder, [lossy, reliable]: [u64; 2]) {
+        self.counters.dropped[DropReason::Expired] += lossy + reliable;
+        if let Holder::Session(id) = holder {
+            self.sessions[id].in_flight.skip_ids(reliable);
         }
     }
 
@@ -319,7 +327,7 @@ impl Sender<'_> {
         // A chain can hold one message of any size, which only the budget bounds.
         if lane == Lane::Lossy
             && parcel.view.size() > HIGH_WATER
-            && !parcel.is_stored(lane)
+            && !parcel.is_kept(lane)
             && meter.used() >= self.qos0_budget
         {
             self.counters.dropped[DropReason::Qos0] += 1;
@@ -332,6 +340,7 @@ impl Sender<'_> {
         let extras = Extras { subscription_ids: terms.subscription_ids, seconds_left };
         if !self.output.publish(outlet, publish, extras, || parcel.stored(lane, meter, *now)) {
             self.counters.dropped[DropReason::TooLarge] += 1;
+            session.in_flight.skip_ids(u64::from(delivery.id().is_some() && earlier.is_none()));
             return;
         }
         self.counters.sent += 1;

@@ -4,7 +4,7 @@ use super::close::Close;
 use super::connection::ConnectionId;
 use super::protocol::{self, Client};
 use super::{Broker, Links, Reading, flush};
-use crate::codec::Header;
+use crate::codec::{Header, Kind};
 
 /// A buffer this small is kept for the next packet that a read splits.
 const SPARE_CAPACITY: usize = 4096;
@@ -69,12 +69,14 @@ fn packets(
     links: &mut dyn Links,
 ) -> Result<Reading, Close> {
     let mut client = Client::of(&broker.hub, id);
-    while let Some(header) = Header::parse(stream)? {
+    while let Some(&first_byte) = stream.first() {
+        protocol::screen_kind(Kind::of(first_byte), client.is_some())?;
+        let Some(header) = Header::parse(stream)? else { break };
         let hub = &mut broker.hub;
         if client.is_none() {
             protocol::note_version(hub, id, stream);
         }
-        protocol::screen(&hub.settings, header, client.is_some())?;
+        protocol::screen_size(&hub.settings, header)?;
         let Some(frame) = header.frame(stream) else { break };
         let outlet = &hub.connections[id].outlet;
         if outlet.is_swamped() {

@@ -131,7 +131,8 @@ pub(super) fn evict(broker: &mut Broker, id: SessionId, reason: Close) {
     }
 }
 
-fn end_session(broker: &mut Broker, id: SessionId) {
+/// Ends a session that is offline.
+pub(super) fn end_session(broker: &mut Broker, id: SessionId) {
     let hub = &mut broker.hub;
     hub.fuel.spend(4 * Fuel::UPDATE);
     hub.sessions.end(id);

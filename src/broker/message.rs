@@ -180,6 +180,11 @@ impl<'a> Parcel<'a> {
         Rc::clone(self.stored[lane as usize].insert(stored))
     }
 
+    /// Whether sharing it in this lane would take no new memory.
+    pub(super) fn is_kept(&self, lane: Lane) -> bool {
+        self.origin.is_some() || self.is_stored(lane)
+    }
+
     pub(super) fn is_stored(&self, lane: Lane) -> bool {
         self.stored[lane as usize].is_some()
     }

@@ -82,6 +82,13 @@ impl PacketId {
     pub fn next(self) -> Self {
         self.0.checked_add(1).map_or(Self::FIRST, Self)
     }
+
+    /// The identifier that many steps of [`next`](Self::next) further on.
+    #[must_use]
+    pub fn after(self, steps: u16) -> Self {
+        let offset = (u32::from(self.get() - 1) + u32::from(steps)) % u32::from(u16::MAX);
+        Self(NonZeroU16::MIN.saturating_add(offset as u16))
+    }
 }
 
 impl fmt::Display for PacketId {

@@ -194,7 +194,7 @@ impl EventLoop {
         let Self { acceptors, contexts, broker, poll, .. } = self;
         let Acceptor { socket, listener, max_connections, policy, due, warning } =
             &mut acceptors[index];
-        for _ in 0..ACCEPTS_PER_TURN {
+        for taken in 0..ACCEPTS_PER_TURN {
             let accepted = socket.accept().and_then(|(stream, peer)| {
                 if let Some(most) = max_connections.filter(|&most| contexts.count(*listener) >= most) {
                     if warning.allows(now) {
@@ -216,7 +216,8 @@ impl EventLoop {
                             "Cannot accept connections: {error}. Is the limit on open files (ulimit -n) too low?"
                         );
                     }
-                    return *due = now + ACCEPT_RETRY;
+                    // Those just taken may have hung up while they waited, and go at once.
+                    return *due = now + if taken == 0 { ACCEPT_RETRY } else { TURN };
                 }
             }
         }

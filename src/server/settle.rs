@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use crate::broker::Time;
 
-/// Longer than the broker keeps its own spare buffers.
-const INTERVAL: Duration = Duration::from_secs(3);
+const INTERVAL: Duration = Duration::from_secs(2);
 
 /// The allocator returns freed pages only in the course of later calls, and an idle broker makes
 /// none. So it is prompted now and then while there is work, and once more when that has ended.

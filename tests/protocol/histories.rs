@@ -23,10 +23,13 @@ fn any_split_of_a_byte_stream_gives_the_same_answers() {
                 client.send(part);
                 rest = later;
             }
-            (client.inbox(), client.is_closed())
+            // A run is delivered whole before it is acknowledged, so each keeps its own order.
+            let (messages, replies): (Vec<_>, Vec<_>) =
+                client.inbox().into_iter().partition(|got| matches!(got, Got::Publish(_)));
+            (replies, messages, client.is_closed())
         };
         let whole = answers(&mut || usize::MAX);
-        assert!(whole.0.len() > 5, "seed {seed}");
+        assert!(whole.0.len() + whole.1.len() > 5, "seed {seed}");
         for most in [2, 40, 3000] {
             assert!(answers(&mut || 1 + dice.below(most)) == whole, "seed {seed}");
         }

@@ -297,6 +297,19 @@ fn a_full_budget_expires_the_largest_abandoned_session_and_no_more() {
 }
 
 #[test]
+fn a_client_that_is_back_and_catching_up_is_not_abandoned() {
+    let net = small_net();
+    subscribe_and_leave(&net, "late", "t");
+    let (_filler, queued) = fill(&net, "t");
+    net.wait(3590);
+    let late = net.connect(hello("late").lasting().manual().with(ReceiveMaximum(1)));
+    net.wait(20);
+    late.ack(PubAck, late.message().id);
+    late.hang_up();
+    assert_eq!(net.connect(hello("late").lasting()).numbers(), list(1..queued + 1));
+}
+
+#[test]
 fn an_abandoned_group_is_expired_like_a_session() {
     let net = small_net();
     subscribe_and_leave(&net, "member", "$share/crew/t");

@@ -12,6 +12,7 @@ mod properties;
 mod qos;
 mod retained;
 mod routing;
+mod runs;
 mod sessions;
 mod shared;
 mod slow_readers;

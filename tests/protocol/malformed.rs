@@ -7,7 +7,7 @@ use culex::codec::{AckKind, Property};
 use crate::support::*;
 
 const FAULTS: &[(&str, &[u8], ReasonCode)] = &[
-    ("packet type 0", b"\x00\x00", MalformedPacket),
+    ("packet type 0", b"\x00", ProtocolError),
     ("a length of five bytes", b"\x30\xff\xff\xff\xff\x01", MalformedPacket),
     ("QoS 3", b"\x36\x06\x00\x01t\x00\x01\x00", MalformedPacket),
     ("DUP at QoS 0", b"\x38\x04\x00\x01t\x00", MalformedPacket),

@@ -116,7 +116,7 @@ fn a_message_is_resent_with_its_topic_and_not_with_a_stale_alias() {
 #[test]
 fn a_message_above_a_clients_maximum_packet_size_is_skipped_and_counted() {
     let net = Net::new();
-    let fitting = msg("t", "fits").qos(1).id(1).sized(92);
+    let fitting = msg("t", "fits").qos(1).id(2).sized(92);
     assert_eq!(fitting.encode(V5).len(), 100);
     let small = hello("small").with(MaximumPacketSize(100)).with(ReceiveMaximum(1));
     let small = net.connect(small.with(TopicAliasMaximum(1))).subscribed("t", 1);

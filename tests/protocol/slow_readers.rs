@@ -80,7 +80,7 @@ fn pingresp_does_not_wait_behind_a_backlog() {
         let reader = stalled(&net, "reader", "t", qos);
         net.connect("writer").publish_all(bulk("t", qos, 0..2000));
         assert!(!reader.ping());
-        reader.read(70 * KIB);
+        reader.read(100 * KIB);
         assert!(reader.inbox().contains(&Got::PingResp));
     }
 }

@@ -11,7 +11,7 @@ use crate::broker::message::{Lane, Parcel};
 use crate::broker::queue::{Entry, Terms};
 use crate::broker::routing::Router;
 use crate::broker::session::SessionId;
-use crate::broker::stats::DropReason;
+
 use crate::broker::subscriptions::Holder;
 use crate::codec::{PacketId, QoS};
 use crate::topic::Step;
@@ -34,7 +34,7 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
         let Some(sender) = hub.sender(session) else { return false };
         let (backlog, window_open) = (sender.session.backlog, sender.session.in_flight.has_room());
         let unacknowledged = sender.session.in_flight.copy_bytes();
-        if !sender.outlet.has_room() || hub.fuel.is_spent() {
+        if !sender.outlet.wants_backlog() || hub.fuel.is_spent() {
             break true;
         }
         hub.fuel.spend(1);
@@ -72,9 +72,12 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
 
 fn pop_live(hub: &mut Hub, backlog: BacklogId, lane: Lane) -> Option<Entry> {
     let entry = hub.backlogs[backlog].queue_mut(lane).pop_front()?;
-    let expired = entry.stored.message.has_expired(hub.now);
-    hub.counters.dropped[DropReason::Expired] += u64::from(expired);
-    (!expired).then_some(entry)
+    if !entry.stored.message.has_expired(hub.now) {
+        return Some(entry);
+    }
+    let counts = [Lane::Lossy, Lane::Reliable].map(|each| u64::from(each == lane));
+    hub.count_expired(hub.backlogs[backlog].holder, counts);
+    None
 }
 
 fn send(hub: &mut Hub, to: SessionId, entry: &Entry, terms: Terms<'_>, earlier: Option<PacketId>) {
@@ -152,7 +155,7 @@ fn replay(hub: &mut Hub, router: &mut Router, session: SessionId, backlog: Backl
         if qos > QoS::AtMostOnce && (!in_flight.has_room() || scarce && in_flight.copy_bytes() > 0)
         {
             break false;
-        } else if !sender.outlet.has_room() {
+        } else if !sender.outlet.wants_backlog() {
             break true;
         }
         let terms = Terms { qos, retain: true, subscription_ids: grant.id.as_slice(), group: None };

@@ -182,7 +182,9 @@ fn abandon_largest(broker: &mut Broker) -> Stage {
     let next = hub.budget.is_contended(hub.now).then(|| broker.watch.abandoned.pop_largest());
     let Some(id) = next.flatten() else { return Stage::Resting };
     hub.fuel.spend(256);
-    let Some(backlog) = hub.backlogs.get(id).filter(|backlog| is_abandoned(hub, backlog)) else {
+    // One that is still connected has just been found to be taking its messages.
+    let is_due = |backlog: &&Backlog| is_abandoned(hub, backlog) && !hub.is_online(backlog.holder);
+    let Some(backlog) = hub.backlogs.get(id).filter(is_due) else {
         return Stage::Abandoning;
     };
     warn!(
@@ -193,9 +195,11 @@ fn abandon_largest(broker: &mut Broker) -> Stage {
     );
     let sessions = match backlog.holder {
         Holder::Session(id) => vec![id],
-        Holder::Group(id) => hub.groups[id].members().collect(),
+        Holder::Group(id) => {
+            hub.groups[id].members().filter(|&id| !hub.sessions[id].has_ended()).collect()
+        }
     };
     hub.budget.relieved();
-    sessions.into_iter().for_each(|id| lifecycle::evict(broker, id, Close::Abandoned));
+    sessions.into_iter().for_each(|id| lifecycle::end_session(broker, id));
     Stage::Abandoning
 }

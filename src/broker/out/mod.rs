@@ -18,7 +18,7 @@ use super::connection::ConnectionId;
 use super::message::Stored;
 use crate::codec::{Ack, MAX_PACKET_SIZE, Packet, Property, PropertyList, Publish, Version};
 
-/// A chain this long takes no more messages, and is flushed without waiting for the turn to end.
+/// A chain this long is flushed without waiting for the turn to end, and takes no more backlog.
 pub(super) const HIGH_WATER: usize = 64 * 1024;
 /// A client that leaves this many copied bytes unread is no longer read. Messages alone stay
 /// under it, so it is the client's own replies that it is not reading.
@@ -29,7 +29,7 @@ pub(super) const SHARE_FROM: usize = 2048;
 pub(super) const MAX_UNFLUSHED: usize = 16 * 1024 * 1024;
 
 // Each splice makes two slices, and one write takes 1,024.
-const _: () = assert!(2 * HIGH_WATER / SHARE_FROM < 1000);
+const _: () = assert!(4 * HIGH_WATER / SHARE_FROM < 1000);
 
 /// The sending half of one connection.
 pub(super) struct Outlet {
@@ -72,9 +72,15 @@ impl Outlet {
         self.aliases = (aliases > 0).then(|| Box::new(Aliases::new(aliases)));
     }
 
-    /// Whether it can take a message now.
+    /// Whether it can take a new message. The margin lets a run that has begun finish unqueued.
     #[inline]
     pub(super) fn has_room(&self) -> bool {
+        !self.blocked && self.chain.len() < 2 * HIGH_WATER
+    }
+
+    /// Whether it can take a message that has been waiting.
+    #[inline]
+    pub(super) fn wants_backlog(&self) -> bool {
         !self.blocked && self.chain.len() < HIGH_WATER
     }
 

@@ -29,9 +29,12 @@ struct Mould {
 }
 
 /// What a run may still grow by.
+#[derive(Default)]
 struct Room {
     bytes: usize,
     packets: usize,
+    /// Whether a large packet is better shared between its recipients than copied to each.
+    shares: bool,
 }
 
 /// Routes the ordinary publishes at the start of `stream`, and returns how many bytes they took.
@@ -40,7 +43,7 @@ pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize 
     let Some(mould) = Mould::new(&broker.hub, client, stream) else { return 0 };
     let stream = &stream[..stream.len().min(MAX_BYTES)];
     let (mut start, mut end) = (0, 0);
-    let (mut topic, mut room) = (None, Room { bytes: 0, packets: 0 });
+    let (mut topic, mut room) = (None, Room::default());
     while let Some((publish, len)) = mould.fit(&stream[end..]) {
         if topic != Some(publish.topic) {
             let Broker { hub, router, .. } = broker;
@@ -88,8 +91,7 @@ impl Mould {
             || log_enabled!(Level::Debug);
         let longest =
             settings.max_packet_size.min(settings.message_size_limit.unwrap_or(usize::MAX));
-        let (version, longest) = (client.version, longest.min(SHARE_FROM));
-        (!unusual).then_some(Self { first_byte, version, qos, longest })
+        (!unusual).then_some(Self { first_byte, version: client.version, qos, longest })
     }
 
     /// The packet at the start of `stream` and its size, if its bytes can be passed on as they are.
@@ -122,29 +124,27 @@ impl Room {
     /// publish would have to be held.
     #[inline]
     fn new(broker: &Broker, qos: QoS) -> Self {
-        let Some(fan_out) = broker.router.fan_out() else { return Self { bytes: 0, packets: 0 } };
-        let mut room = Self { bytes: MAX_BYTES, packets: Fuel::INPUT.0 };
+        let Some(fan_out) = broker.router.fan_out() else { return Self::default() };
+        let mut room = Self { bytes: MAX_BYTES, packets: Fuel::INPUT.0, shares: fan_out > 1 };
         // The usual case is spared the divisions.
         if fan_out > MAX_UNFLUSHED / MAX_BYTES / 16 {
-            room = Self { bytes: MAX_UNFLUSHED / fan_out, packets: Fuel::INPUT.0 / fan_out };
+            (room.bytes, room.packets) = (MAX_UNFLUSHED / fan_out, Fuel::INPUT.0 / fan_out);
         }
         let half = broker.hub.budget.headroom() / 2;
         let overhead = Stored::OVERHEAD + fan_out * size_of::<Entry>();
-        if qos > QoS::AtMostOnce && half < MAX_BYTES * overhead {
-            room = Self { bytes: room.bytes.min(half), packets: room.packets.min(half / overhead) };
+        if qos > QoS::AtMostOnce && half / MAX_BYTES < overhead {
+            (room.bytes, room.packets) = (room.bytes.min(half), room.packets.min(half / overhead));
         }
         room
     }
 
     #[inline]
     fn admits(&mut self, len: usize) -> bool {
-        let (Some(bytes), Some(packets)) =
-            (self.bytes.checked_sub(len), self.packets.checked_sub(1))
-        else {
-            return false;
-        };
-        *self = Self { bytes, packets };
-        true
+        let fits = len <= self.bytes && self.packets > 0 && !(self.shares && len > SHARE_FROM);
+        if fits {
+            (self.bytes, self.packets) = (self.bytes - len, self.packets - 1);
+        }
+        fits
     }
 }
 

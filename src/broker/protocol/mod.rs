@@ -40,18 +40,27 @@ impl Client {
     }
 }
 
-/// Refuses a packet by its fixed header, before any memory is spent on the rest.
+/// Refuses a packet by its first byte, so that another protocol's client is not kept waiting.
 #[inline]
-pub(super) fn screen(settings: &Settings, header: Header, logged_in: bool) -> Result<(), Close> {
+pub(super) fn screen_kind(kind: Kind, logged_in: bool) -> Result<(), Close> {
+    match kind {
+        Kind::Connect if !logged_in => Ok(()),
+        _ if !logged_in => Err(Close::NotConnect),
+        // A second CONNECT is not decoded, as its faults have codes that only a CONNACK may carry.
+        Kind::Connect | Kind::Reserved => Err(Close::Unexpected(kind)),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a packet by its declared size, before any memory is spent on it.
+#[inline]
+pub(super) fn screen_size(settings: &Settings, header: Header) -> Result<(), Close> {
     let within = |setting, limit| match header.packet_len() <= limit {
         true => Ok(()),
         false => Err(Close::TooLarge(setting, limit)),
     };
     match header.kind() {
-        kind if !logged_in && kind != Kind::Connect => return Err(Close::NotConnect),
         Kind::Publish => {}
-        // Not decoded, as its faults have codes that only a CONNACK may carry.
-        Kind::Connect if logged_in => return Err(Close::Unexpected(Kind::Connect)),
         Kind::Subscribe | Kind::Unsubscribe => {
             within("max_subscribe_size", settings.max_subscribe_size)?;
         }

@@ -88,6 +88,13 @@ impl InFlight {
         self.next_id
     }
 
+    /// Uses up ids for messages that were discarded, which leaves a gap that the client can see.
+    pub(crate) fn skip_ids(&mut self, count: u64) {
+        let count = count.min(self.free_run.into()) as u16;
+        self.next_id = self.next_id.after(count);
+        self.free_run -= count;
+    }
+
     #[cold]
     fn find_free_run(&mut self) {
         let (from, ids) = (u32::from(self.next_id.get()), u32::from(u16::MAX));
@@ -95,7 +102,7 @@ impl InFlight {
         let mut taken: Vec<_> = self.published.iter().chain(&self.released).map(distance).collect();
         taken.sort_unstable();
         let skipped = taken.iter().zip(0..=u16::MAX).take_while(|&(&at, n)| at == n).count();
-        self.next_id = (0..skipped).fold(self.next_id, |id, _| id.next());
+        self.next_id = self.next_id.after(skipped as u16);
         self.free_run = taken.get(skipped).unwrap_or(&u16::MAX) - skipped as u16;
     }
 
