@@ -306,7 +306,9 @@ fn a_client_that_is_back_and_catching_up_is_not_abandoned() {
     net.wait(20);
     late.ack(PubAck, late.message().id);
     late.hang_up();
-    assert_eq!(net.connect(hello("late").lasting()).numbers(), list(1..queued + 1));
+    let late = net.connect(hello("late").lasting());
+    net.wait(1);
+    assert_eq!(late.numbers(), list(1..queued + 1));
 }
 
 #[test]
