@@ -14,6 +14,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod codec;
 #[doc(hidden)]
+pub mod load;
+#[doc(hidden)]
 pub mod topic;
 
 pub use broker::{Overflow, Policy, Settings};

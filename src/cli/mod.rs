@@ -1,12 +1,13 @@
 //! The command line: its flags, and the exit code for each way to fail.
 
+mod bench;
 mod privileges;
 mod serve;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser};
+use clap::{ArgAction, Parser, Subcommand};
 
 use crate::{ConfigError, StartError};
 
@@ -16,7 +17,11 @@ const EXIT_INVALID: u8 = 3;
 /// An MQTT 3.1, 3.1.1 and 5 broker.
 #[derive(Parser)]
 #[command(name = "culex", version, disable_version_flag = true, args_override_self = true)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+
     #[command(flatten)]
     serve: serve::Args,
 
@@ -24,6 +29,12 @@ struct Cli {
     // With no `-V`, which to Mosquitto's clients is the version of the protocol.
     #[arg(long, action = ArgAction::Version)]
     version: (),
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Put load on any MQTT broker, and report its throughput, latency and losses
+    Bench(bench::Args),
 }
 
 /// Runs the program with the process's arguments.
@@ -35,7 +46,14 @@ pub fn main() -> ExitCode {
             return if message.use_stderr() { EXIT_INVALID.into() } else { ExitCode::SUCCESS };
         }
     };
-    let Err(failure) = serve::run(&cli.serve) else { return ExitCode::SUCCESS };
+    let outcome = match &cli.command {
+        None => serve::run(&cli.serve).map(|()| ExitCode::SUCCESS),
+        Some(Command::Bench(args)) => bench::run(args).map_err(Failure::from),
+    };
+    let failure = match outcome {
+        Ok(code) => return code,
+        Err(failure) => failure,
+    };
 
     // Not through the log, which may not exist yet, or be turned off.
     for line in failure.to_string().lines() {
@@ -46,6 +64,8 @@ pub fn main() -> ExitCode {
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
+    #[error(transparent)]
+    Bench(#[from] bench::Error),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
@@ -59,8 +79,9 @@ enum Failure {
 impl Failure {
     fn exit_code(&self) -> ExitCode {
         match self {
+            Self::Bench(error) if error.is_usage() => EXIT_INVALID.into(),
             Self::Config(_) | Self::User(privileges::Error::NoSuchUser(_)) => EXIT_INVALID.into(),
-            Self::Start(_) | Self::User(_) | Self::System(_) => ExitCode::FAILURE,
+            Self::Bench(_) | Self::Start(_) | Self::User(_) | Self::System(_) => ExitCode::FAILURE,
         }
     }
 }

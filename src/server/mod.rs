@@ -148,7 +148,7 @@ impl Drop for Running {
     }
 }
 
-fn raise_file_limit() {
+pub(crate) fn raise_file_limit() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     // macOS reports no maximum, and then refuses what is above its own.
     let halves = std::iter::successors(Some(maximum.unwrap_or(1 << 20)), |limit| Some(limit / 2));

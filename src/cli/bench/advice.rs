@@ -1,0 +1,59 @@
+//! What to try after each way that a run can fail.
+
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use crate::codec::{Kind, ReasonCode};
+use crate::load::{Error, Fault};
+
+pub(super) fn on(error: &Error) -> Option<String> {
+    let (number, fault) = match error {
+        Error::Client { number, fault, .. } => (*number, fault),
+        Error::Unreachable { .. } => {
+            return Some("Start a broker there, or name another with -h and -p.".into());
+        }
+        Error::Plan(_) | Error::Process(..) | Error::System(_) => return None,
+    };
+    let advice = match fault {
+        Fault::Socket(error) => match Errno::from_io_error(error)? {
+            Errno::MFILE => {
+                let limit = getrlimit(Resource::Nofile).current?;
+                return Some(format!(
+                    "Each client takes a descriptor, and this process may have {limit}. Raise the \
+                     hard limit (`ulimit -Hn`), or use fewer clients."
+                ));
+            }
+            Errno::ADDRNOTAVAIL | Errno::ADDRINUSE => {
+                "This machine has no port left for that address; a closed connection keeps its port \
+                 for about a minute. Repeat -h with further addresses of the broker, or widen the \
+                 range of ephemeral ports (on Linux, net.ipv4.ip_local_port_range)."
+            }
+            _ => return None,
+        },
+        Fault::Refused(
+            Kind::Connect,
+            ReasonCode::NotAuthorized | ReasonCode::BadUserNameOrPassword,
+        ) => "Give a user name and password that it knows, with -u and -P.",
+        Fault::Refused(_, ReasonCode::UnsupportedProtocolVersion) => "Try another version with -V.",
+        Fault::Refused(Kind::Subscribe, _) | Fault::Refused(_, ReasonCode::NotAuthorized) => {
+            "Use -t to name a topic prefix that this user may read and write."
+        }
+        Fault::MaximumQoS(_) => "Lower -q.",
+        Fault::MaximumPacketSize { .. } => "Lower --size.",
+        Fault::Unavailable(_) => "Try point-to-point or fan-out.",
+        Fault::Malformed(_) | Fault::Unexpected(_) | Fault::Oversized(_) => {
+            "Check that this port speaks plain MQTT, in the version given with -V."
+        }
+        Fault::Unanswered(_) if number == 1 => {
+            "Check that this port speaks plain MQTT, or wait longer with --timeout."
+        }
+        Fault::Unanswered(_) | Fault::Unread => {
+            "It may be overloaded, or out of descriptors. Lighten the load, or raise --timeout."
+        }
+        Fault::Closed | Fault::Dismissed(_) | Fault::Refused(..) => {
+            "Its log should say why: look for TLS on this port, or a limit on connections, packet \
+             size or messages in flight (with -V 5, the broker can state its limits)."
+        }
+    };
+    Some(advice.into())
+}

@@ -1,0 +1,45 @@
+//! The report for scripts.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::text::version_name;
+use crate::load::{Bottleneck, Pace, Plan, Report, Scenario};
+
+#[derive(Serialize)]
+struct Document<'a> {
+    scenario: Scenario,
+    publishers: u32,
+    subscribers: u32,
+    topics: u32,
+    qos: u8,
+    protocol_version: &'static str,
+    size: usize,
+    #[serde(flatten)]
+    pace: Pace,
+    #[serde(flatten)]
+    report: &'a Report,
+    bottleneck: Option<Bottleneck>,
+    error: Option<String>,
+    ok: bool,
+}
+
+pub(super) fn write(out: &mut impl Write, plan: &Plan, report: &Report) -> io::Result<()> {
+    let document = Document {
+        scenario: plan.scenario,
+        publishers: plan.publishers,
+        subscribers: plan.subscribers,
+        topics: plan.topics,
+        qos: plan.qos as u8,
+        protocol_version: version_name(plan.version),
+        size: plan.size,
+        pace: plan.pace,
+        report,
+        bottleneck: report.bottleneck(),
+        error: report.error.as_ref().map(ToString::to_string),
+        ok: report.is_clean(plan.qos) && !report.interrupted,
+    };
+    serde_json::to_writer_pretty(&mut *out, &document)?;
+    writeln!(out)
+}

@@ -1,0 +1,251 @@
+//! One client's side of MQTT: packets in, bytes out.
+
+use super::traffic::Traffic;
+use super::{Fault, Nanos, Scenario, Target};
+use crate::codec::{
+    Ack, AckKind, ConnAck, Connect, Delivery, FilterList, Frame, Kind, Packet, PacketId,
+    Properties, Property, Publish, QoS, ReasonCode, SubAck, SubscriptionOptions,
+};
+
+/// How many SUBSCRIBE packets a client has unanswered at once. Each names one filter.
+const SUBSCRIBES_AT_ONCE: u16 = 64;
+
+/// A client's part in the load, with its number among those of that part.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Publisher(usize),
+    Subscriber(usize),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    AwaitsConnAck,
+    AwaitsSubAck { requested: usize },
+    Ready,
+}
+
+pub(super) struct Client {
+    role: Role,
+    state: State,
+    /// In seconds.
+    keep_alive: u16,
+    /// A broker answers in order, so the identifiers in use are the `unanswered` before this one.
+    next_id: PacketId,
+    unanswered: u16,
+    receive_maximum: u16,
+}
+
+impl Client {
+    /// Writes the CONNECT.
+    pub(super) fn new(
+        role: Role,
+        client_id: &str,
+        target: &Target,
+        traffic: &Traffic<'_>,
+        out: &mut Vec<u8>,
+    ) -> Self {
+        let keep_alive = traffic.plan.keep_alive;
+        let connect = Connect {
+            version: traffic.plan.version,
+            bridge: false,
+            clean_start: true,
+            keep_alive,
+            properties: Properties::NONE,
+            client_id,
+            will: None,
+            username: target.username.as_deref(),
+            password: target.password.as_deref().map(str::as_bytes),
+        };
+        connect.encode(out);
+        Self {
+            role,
+            state: State::AwaitsConnAck,
+            keep_alive,
+            next_id: PacketId::FIRST,
+            unanswered: 0,
+            receive_maximum: u16::MAX,
+        }
+    }
+
+    /// The request that must be answered before the client can play its part.
+    pub(super) fn awaits(&self) -> Option<Kind> {
+        match self.state {
+            State::AwaitsConnAck => Some(Kind::Connect),
+            State::AwaitsSubAck { .. } => Some(Kind::Subscribe),
+            State::Ready => None,
+        }
+    }
+
+    pub(super) fn keep_alive(&self) -> u16 {
+        self.keep_alive
+    }
+
+    /// Writes the messages that are due, until `out` holds `limit` bytes.
+    pub(super) fn publish(
+        &mut self,
+        traffic: &mut Traffic<'_>,
+        now: Nanos,
+        out: &mut Vec<u8>,
+        limit: usize,
+    ) {
+        let Role::Publisher(publisher) = self.role else { return };
+        let (qos, version) = (traffic.plan.qos, traffic.plan.version);
+        while out.len() < limit
+            && self.unanswered < self.receive_maximum
+            && let Some((topic, payload)) = traffic.next(publisher, now)
+        {
+            let delivery = match qos {
+                QoS::AtMostOnce => Delivery::AT_MOST_ONCE,
+                _ => Delivery::new(qos, self.take_id()),
+            };
+            message(delivery, topic, payload).encode(version, out);
+        }
+    }
+
+    #[inline]
+    pub(super) fn handle(
+        &mut self,
+        frame: Frame<'_>,
+        traffic: &mut Traffic<'_>,
+        now: Nanos,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        let version = traffic.plan.version;
+        let ack = |kind| Ack::decode(kind, frame, version);
+        let mut reply = |kind, id| Ack::new(kind, id).encode(version, out);
+        match (self.role, frame.kind()) {
+            (Role::Subscriber(subscriber), Kind::Publish) => {
+                let message = Publish::decode(frame, version)?;
+                traffic.deliver(subscriber, &message, now);
+                match (message.delivery.qos(), message.delivery.id()) {
+                    (QoS::AtLeastOnce, Some(id)) => reply(AckKind::PubAck, id),
+                    (_, Some(id)) => reply(AckKind::PubRec, id),
+                    (_, None) => {}
+                }
+            }
+            (Role::Subscriber(_), Kind::PubRel) => {
+                reply(AckKind::PubComp, ack(AckKind::PubRel)?.id)
+            }
+            (Role::Publisher(_), Kind::PubRec) => {
+                reply(AckKind::PubRel, accepted(ack(AckKind::PubRec)?)?);
+            }
+            (Role::Publisher(_), kind @ (Kind::PubAck | Kind::PubComp)) => {
+                accepted(ack(if kind == Kind::PubAck {
+                    AckKind::PubAck
+                } else {
+                    AckKind::PubComp
+                })?)?;
+                self.unanswered = self.unanswered.checked_sub(1).ok_or(Fault::Unexpected(kind))?;
+                traffic.counts.acknowledged += 1;
+            }
+            _ => self.handle_control(Packet::decode(frame, version)?, traffic, out)?,
+        }
+        Ok(())
+    }
+
+    fn handle_control(
+        &mut self,
+        packet: Packet<'_>,
+        traffic: &Traffic<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        match (self.state, packet) {
+            (State::AwaitsConnAck, Packet::ConnAck(connack)) => {
+                self.accept_terms(connack, traffic)?;
+                self.subscribe(0, traffic, out);
+            }
+            (State::AwaitsSubAck { requested }, Packet::SubAck(suback)) => {
+                check_grant(suback, traffic.plan.qos)?;
+                self.unanswered -= 1;
+                self.subscribe(requested, traffic, out);
+            }
+            (_, Packet::PingResp) => {}
+            (_, Packet::Disconnect(verdict)) => return Err(Fault::Dismissed(verdict.code)),
+            _ => return Err(Fault::Unexpected(packet.kind())),
+        }
+        Ok(())
+    }
+
+    /// Adopts the broker's limits, or fails if the load cannot be made within them.
+    fn accept_terms(&mut self, connack: ConnAck<'_>, traffic: &Traffic<'_>) -> Result<(), Fault> {
+        if connack.code.is_error() {
+            return Err(Fault::Refused(Kind::Connect, connack.code));
+        }
+        let plan = traffic.plan;
+        for property in connack.properties.iter() {
+            match (property, plan.scenario) {
+                (Property::ServerKeepAlive(seconds), _) => self.keep_alive = seconds,
+                (_, Scenario::Connections) => {}
+                (Property::ReceiveMaximum(maximum), _) => self.receive_maximum = maximum,
+                (Property::MaximumQoS(level), _) if level < plan.qos as u8 => {
+                    return Err(Fault::MaximumQoS(level.try_into()?));
+                }
+                (Property::MaximumPacketSize(allowed), _) => {
+                    let delivery = Delivery::new(plan.qos, PacketId::FIRST);
+                    let largest = message(delivery, traffic.topics.longest(), traffic.payload());
+                    let needed = largest.encoded_len(plan.version, Properties::NONE);
+                    if needed > allowed as usize {
+                        return Err(Fault::MaximumPacketSize { allowed: allowed as usize, needed });
+                    }
+                }
+                (Property::SharedSubscriptionAvailable(0), Scenario::Shared) => {
+                    return Err(Fault::Unavailable("shared"));
+                }
+                (
+                    Property::WildcardSubscriptionAvailable(0),
+                    Scenario::FanIn | Scenario::Shared,
+                ) => {
+                    return Err(Fault::Unavailable("wildcard"));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for the next filters. The client is ready once none is left or unanswered.
+    fn subscribe(&mut self, mut requested: usize, traffic: &Traffic<'_>, out: &mut Vec<u8>) {
+        while let Role::Subscriber(subscriber) = self.role
+            && self.unanswered < SUBSCRIBES_AT_ONCE
+            && let Some(filter) = traffic.topics.filter(subscriber, requested)
+        {
+            let mut filters = FilterList::default();
+            filters
+                .push(&filter, SubscriptionOptions { qos: traffic.plan.qos, ..Default::default() });
+            let subscribe = filters.subscribe(self.take_id(), Properties::NONE);
+            Packet::Subscribe(subscribe).encode(traffic.plan.version, out);
+            requested += 1;
+        }
+        self.state =
+            if self.unanswered == 0 { State::Ready } else { State::AwaitsSubAck { requested } };
+    }
+
+    #[inline]
+    fn take_id(&mut self) -> PacketId {
+        let id = self.next_id;
+        self.next_id = id.next();
+        self.unanswered += 1;
+        id
+    }
+}
+
+#[inline]
+fn message<'a>(delivery: Delivery, topic: &'a [u8], payload: &'a [u8]) -> Publish<'a> {
+    Publish { delivery, retain: false, topic, properties: Properties::NONE, payload }
+}
+
+#[inline]
+fn accepted(ack: Ack<'_>) -> Result<PacketId, Fault> {
+    match ack.verdict.code {
+        code if code.is_error() => Err(Fault::Refused(Kind::Publish, code)),
+        _ => Ok(ack.id),
+    }
+}
+
+fn check_grant(suback: SubAck<'_>, wanted: QoS) -> Result<(), Fault> {
+    suback.codes.iter().try_for_each(|&code| match QoS::try_from(code) {
+        Ok(granted) if granted < wanted => Err(Fault::MaximumQoS(granted)),
+        Ok(_) => Ok(()),
+        Err(_) => Err(Fault::Refused(Kind::Subscribe, ReasonCode::decode(code, Kind::SubAck)?)),
+    })
+}

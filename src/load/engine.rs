@@ -1,0 +1,315 @@
+//! A run from start to end: its phases, and the loop that drives them.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use mio::{Events, Poll};
+
+use super::fleet::Fleet;
+use super::process::Usage;
+use super::traffic::Traffic;
+use super::{
+    BrokerUsage, Counts, Error, Latency, MILLISECOND, Nanos, Plan, Report, Target, nanos, seconds,
+};
+use crate::codec::QoS;
+
+/// How often timeouts are checked and progress is shown.
+const TICK: Nanos = 100 * MILLISECOND;
+
+/// The stages of a run, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Clients connect and subscribe.
+    Connecting,
+    /// Messages flow, and are checked but not timed.
+    WarmingUp,
+    /// The measured window.
+    Measuring,
+    /// No more messages fall due; those on their way may still arrive.
+    Draining,
+    /// The report is next.
+    Done,
+}
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    /// The stage.
+    pub phase: Phase,
+    /// The time spent in it.
+    pub elapsed: Duration,
+    /// The clients that are ready.
+    pub connected: usize,
+    /// First deliveries so far.
+    pub delivered: u64,
+    /// Deliveries that are still to come.
+    pub undelivered: u64,
+}
+
+/// Makes the load on this thread, and tells `watch` how it goes several times a second.
+///
+/// Setting `stop` ends the window, and setting it again ends the wait for the last deliveries. A
+/// failure after the first client has connected is part of the report.
+pub fn run(
+    plan: &Plan,
+    target: &Target,
+    stop: &AtomicBool,
+    mut watch: impl FnMut(Progress),
+) -> Result<Report, Error> {
+    plan.check()?;
+    crate::server::raise_file_limit();
+    let mut engine = Engine::new(plan, target)?;
+    match engine.drive(stop, &mut watch) {
+        Err(error) if engine.fleet.ready() == 0 => Err(error),
+        outcome => Ok(engine.finish(outcome.err())),
+    }
+}
+
+struct Engine<'a> {
+    plan: &'a Plan,
+    pid: Option<i32>,
+    poll: Poll,
+    traffic: Traffic<'a>,
+    fleet: Fleet<'a>,
+    /// The clients whose socket had more to give or take than one turn allows.
+    unfinished: BTreeSet<usize>,
+    phase: Phase,
+    phase_began: Nanos,
+    /// The time spent on sockets, as opposed to waiting for them.
+    busy: Nanos,
+    /// The deliveries and acknowledgements so far, and when their number was last seen to grow.
+    heard: (u64, Nanos),
+    idle_broker: Option<Usage>,
+    connected_at: Option<Nanos>,
+    window: (Option<Mark>, Option<Mark>),
+    drained: bool,
+    interrupted: bool,
+}
+
+/// The totals at one end of the measured window.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    at: Nanos,
+    counts: Counts,
+    released: u64,
+    overdue: u64,
+    busy: Nanos,
+    broker: Option<Usage>,
+}
+
+impl<'a> Engine<'a> {
+    fn new(plan: &'a Plan, target: &'a Target) -> Result<Self, Error> {
+        let usage = |pid| Usage::of(pid).map_err(|error| Error::Process(pid, error));
+        Ok(Self {
+            plan,
+            pid: target.pid,
+            idle_broker: target.pid.map(usage).transpose()?,
+            poll: Poll::new()?,
+            traffic: Traffic::new(plan),
+            fleet: Fleet::new(plan, target),
+            unfinished: BTreeSet::new(),
+            phase: Phase::Connecting,
+            phase_began: 0,
+            busy: 0,
+            heard: (0, 0),
+            connected_at: None,
+            window: (None, None),
+            drained: false,
+            interrupted: false,
+        })
+    }
+
+    fn drive(&mut self, stop: &AtomicBool, watch: &mut impl FnMut(Progress)) -> Result<(), Error> {
+        let mut events = Events::with_capacity(256);
+        let mut next_tick = 0;
+        while self.phase != Phase::Done {
+            match self.poll.poll(&mut events, Some(self.patience(next_tick))) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
+                _ => self.turn(&events)?,
+            }
+            let now = self.fleet.now();
+            if now >= next_tick {
+                next_tick = now + TICK;
+                self.fleet.tick(now)?;
+                self.traffic.write_off(now);
+                watch(self.progress(now));
+            }
+            if stop.swap(false, Ordering::Relaxed) {
+                self.interrupted = true;
+                let sending = matches!(self.phase, Phase::WarmingUp | Phase::Measuring);
+                self.enter(if sending { Phase::Draining } else { Phase::Done }, now);
+            }
+            while let Some(phase) = self.next_phase(now) {
+                self.enter(phase, now);
+            }
+        }
+        Ok(())
+    }
+
+    /// How long the loop may sleep.
+    fn patience(&self, next_tick: Nanos) -> Duration {
+        if !self.unfinished.is_empty() || self.traffic.has_woken() {
+            return Duration::ZERO;
+        }
+        // epoll counts in whole milliseconds and wakes late, so the last stretch before something
+        // is due is spent polling. Otherwise our own sleep would show as the broker's latency.
+        let now = self.fleet.now();
+        let due = self.traffic.next_due().or_else(|| self.fleet.next_due());
+        let early = due.map(|due| due.saturating_sub(now + MILLISECOND / 2) / MILLISECOND);
+        let wake = self.phase_end().map_or(next_tick, |end| end.min(next_tick));
+        let usual = wake.saturating_sub(now).div_ceil(MILLISECOND);
+        Duration::from_millis(early.map_or(usual, |early| early.min(usual)))
+    }
+
+    fn turn(&mut self, events: &Events) -> Result<(), Error> {
+        let began = self.fleet.now();
+        let unfinished = std::mem::take(&mut self.unfinished);
+        let worked = self.wake_publishers()? || !events.is_empty() || !unfinished.is_empty();
+        for event in events {
+            let readable = event.is_readable() || event.is_error();
+            self.serve(event.token().0, readable)?;
+            // No further event will tell of a close that came behind the last bytes.
+            if event.is_read_closed() {
+                self.unfinished.insert(event.token().0);
+            }
+        }
+        for client in unfinished {
+            self.serve(client, true)?;
+        }
+        self.fleet.grow(self.poll.registry(), &self.traffic)?;
+        if worked {
+            self.busy += self.fleet.now() - began;
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, client: usize, readable: bool) -> Result<(), Error> {
+        let more_to_read = readable && self.fleet.read(client, &mut self.traffic)?;
+        if self.fleet.write(client, &mut self.traffic)? || more_to_read {
+            self.unfinished.insert(client);
+        }
+        // At once, so that the broker has work while we serve the other sockets.
+        self.wake_publishers().map(drop)
+    }
+
+    /// Returns whether there were any.
+    fn wake_publishers(&mut self) -> Result<bool, Error> {
+        self.traffic.release(self.fleet.now());
+        let any = self.traffic.has_woken();
+        while let Some(publisher) = self.traffic.next_woken() {
+            let client = self.plan.subscribers as usize + publisher;
+            if self.fleet.write(client, &mut self.traffic)? {
+                self.unfinished.insert(client);
+            }
+        }
+        Ok(any)
+    }
+
+    /// When the phase ends, if the clock alone decides that.
+    fn phase_end(&self) -> Option<Nanos> {
+        match self.phase {
+            Phase::WarmingUp => Some(self.traffic.measured().start),
+            Phase::Measuring => Some(self.traffic.measured().end),
+            Phase::Connecting | Phase::Draining | Phase::Done => None,
+        }
+    }
+
+    fn next_phase(&mut self, now: Nanos) -> Option<Phase> {
+        let is_over = self.phase_end().is_some_and(|end| now >= end);
+        match self.phase {
+            Phase::Connecting => {
+                (self.fleet.ready() == self.plan.clients()).then_some(Phase::WarmingUp)
+            }
+            Phase::WarmingUp => is_over.then_some(Phase::Measuring),
+            Phase::Measuring => is_over.then_some(Phase::Draining),
+            Phase::Draining => {
+                let heard = self.traffic.counts.delivered + self.traffic.counts.acknowledged;
+                if heard != self.heard.0 {
+                    self.heard = (heard, now);
+                }
+                let owed =
+                    self.traffic.unsent() + self.traffic.undelivered() + self.unacknowledged();
+                let quiet = now - self.heard.1.max(self.phase_began);
+                self.drained = owed == 0 || quiet >= nanos(self.plan.timeout);
+                self.drained.then_some(Phase::Done)
+            }
+            Phase::Done => None,
+        }
+    }
+
+    fn enter(&mut self, phase: Phase, now: Nanos) {
+        if self.phase == Phase::Measuring {
+            self.window.1 = Some(self.mark(now));
+        }
+        match phase {
+            Phase::WarmingUp => {
+                self.connected_at = Some(now);
+                self.traffic.start(now);
+            }
+            Phase::Measuring => self.window.0 = Some(self.mark(now)),
+            Phase::Draining => self.traffic.stop(now),
+            Phase::Connecting | Phase::Done => {}
+        }
+        (self.phase, self.phase_began) = (phase, now);
+    }
+
+    fn mark(&self, at: Nanos) -> Mark {
+        let Traffic { counts, released, overdue, .. } = self.traffic;
+        // A process that has gone has no figures, and its clients will tell of it.
+        let broker = self.pid.and_then(|pid| Usage::of(pid).ok());
+        Mark { at, counts, released, overdue, busy: self.busy, broker }
+    }
+
+    fn unacknowledged(&self) -> u64 {
+        let Counts { published, acknowledged, .. } = self.traffic.counts;
+        if self.plan.qos == QoS::AtMostOnce { 0 } else { published - acknowledged }
+    }
+
+    fn progress(&self, now: Nanos) -> Progress {
+        Progress {
+            phase: self.phase,
+            elapsed: Duration::from_nanos(now - self.phase_began),
+            connected: self.fleet.ready(),
+            delivered: self.traffic.counts.delivered,
+            undelivered: self.traffic.undelivered(),
+        }
+    }
+
+    fn finish(mut self, error: Option<Error>) -> Report {
+        let now = self.fleet.now();
+        self.enter(Phase::Done, now);
+        let (start, end) = self.window.0.zip(self.window.1).unwrap_or_default();
+        let length = end.at - start.at;
+        let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+        let broker = || {
+            Some(BrokerUsage {
+                cpu_seconds: end.broker?.cpu.checked_sub(start.broker?.cpu)?.as_secs_f64(),
+                resident_bytes_before: self.idle_broker?.resident_bytes,
+                resident_bytes: end.broker?.resident_bytes,
+            })
+        };
+        let report = Report {
+            connected: self.fleet.ready(),
+            connect_seconds: seconds(self.connected_at.unwrap_or(now)),
+            seconds: seconds(length),
+            published_per_second: share(end.counts.published - start.counts.published, length)
+                * 1e9,
+            delivered_per_second: share(end.counts.delivered - start.counts.delivered, length)
+                * 1e9,
+            counts: self.traffic.counts,
+            lost: self.drained.then(|| self.traffic.undelivered()),
+            unacknowledged: self.drained.then(|| self.unacknowledged()),
+            unsent: self.traffic.unsent(),
+            latency_us: Latency::of(&self.traffic.latency),
+            generator_busy: share(end.busy - start.busy, length),
+            generator_late: share(end.overdue - start.overdue, end.released - start.released),
+            broker: broker(),
+            interrupted: self.interrupted,
+            error,
+        };
+        self.fleet.disconnect();
+        report
+    }
+}

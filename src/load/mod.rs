@@ -1,0 +1,44 @@
+//! A load generator for any MQTT broker: every client on one thread and one mio loop.
+//!
+//! ```text
+//! Plan → engine (phases, the loop) → Report
+//!           ⇅
+//!         fleet → client (MQTT) ⇄ link (socket)
+//!                   ⇅
+//!                traffic → schedule or window (when to send), ledger (what arrived)
+//! ```
+//!
+//! Publishers and subscribers share a clock, so a message need only carry the time it was due.
+
+mod client;
+mod engine;
+mod error;
+mod fleet;
+mod ledger;
+mod link;
+mod plan;
+mod process;
+mod report;
+mod schedule;
+mod stamp;
+mod topics;
+mod traffic;
+mod window;
+
+pub use engine::{Phase, Progress, run};
+pub use error::{Error, Fault};
+pub use plan::{Pace, Plan, PlanError, Scenario, Target};
+pub use report::{Bottleneck, BrokerUsage, Counts, Latency, Report};
+
+/// Nanoseconds: a length of time, or the time since the run began.
+type Nanos = u64;
+
+const MILLISECOND: Nanos = 1_000_000;
+
+fn nanos(duration: std::time::Duration) -> Nanos {
+    duration.as_nanos() as Nanos
+}
+
+fn seconds(time: Nanos) -> f64 {
+    time as f64 / 1e9
+}

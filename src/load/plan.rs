@@ -1,0 +1,189 @@
+//! What load to make, and where to send it.
+
+use std::time::Duration;
+
+use super::stamp::Stamp;
+use crate::codec::{QoS, Version};
+use crate::topic::TopicName;
+
+/// The most clients, and the most pairs of a topic and a receiver, that a run keeps track of.
+const MOST_STREAMS: u64 = 1 << 22;
+/// The most that may be buffered if every client holds one payload, or every window is full.
+const MOST_BYTES: u64 = 4 << 30;
+const LARGEST_PAYLOAD: usize = 255 << 20;
+const LONGEST_PREFIX: usize = 200;
+
+/// The broker to load.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// Its names or addresses, which clients take in turn.
+    pub hosts: Vec<String>,
+    /// Its port.
+    pub port: u16,
+    /// The user name of every client.
+    pub username: Option<String>,
+    /// The password of every client.
+    pub password: Option<String>,
+    /// Its process, if it is on this machine and its CPU time and memory are wanted.
+    pub pid: Option<i32>,
+}
+
+/// Who receives what.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scenario {
+    /// Each publisher has a subscriber of its own
+    #[value(alias = "p2p")]
+    PointToPoint,
+    /// Many publishers; each subscriber takes all their topics with a wildcard
+    FanIn,
+    /// Many subscribers, each of which subscribes to every topic by name
+    FanOut,
+    /// The subscribers share one subscription to all topics
+    Shared,
+    /// Clients connect and stay idle
+    Connections,
+}
+
+/// When a publisher sends.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pace {
+    /// Closed loop: until this many of its messages are on their way, and again when half are.
+    Window(u32),
+    /// Open loop: on a schedule of this many messages a second, over all publishers.
+    Rate(f64),
+}
+
+/// A load.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// Who receives what.
+    pub scenario: Scenario,
+    /// The clients that publish.
+    pub publishers: u32,
+    /// The other clients, which in [`Scenario::Connections`] subscribe to nothing.
+    pub subscribers: u32,
+    /// The topics of each publisher, which it uses in turn.
+    pub topics: u32,
+    /// The first levels of every topic.
+    pub prefix: String,
+    /// The QoS of messages and subscriptions.
+    pub qos: QoS,
+    /// The version that all clients speak.
+    pub version: Version,
+    /// The bytes in a payload.
+    pub size: usize,
+    /// When publishers send.
+    pub pace: Pace,
+    /// Connections a second, or as fast as the broker answers.
+    pub connect_rate: Option<f64>,
+    /// In seconds, unless the broker sets another.
+    pub keep_alive: u16,
+    /// How long the load runs before it is measured.
+    pub warmup: Duration,
+    /// How long it is measured.
+    pub duration: Duration,
+    /// How long to wait for an answer or a delivery.
+    pub timeout: Duration,
+}
+
+/// Why a [`Plan`] cannot be run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message is the documentation")]
+pub enum PlanError {
+    #[error("point-to-point needs as many subscribers as publishers; for others, try fan-out")]
+    Unpaired,
+    #[error("a payload takes from {} bytes to {} MiB", Stamp::LEN, LARGEST_PAYLOAD >> 20)]
+    Size,
+    #[error(
+        "the topic prefix must be a topic name of at most {LONGEST_PREFIX} bytes, with no + or #"
+    )]
+    Prefix,
+    #[error("the limit is {MOST_STREAMS} clients, and as many pairs of a topic and a subscriber")]
+    Streams,
+    #[error("this needs over {} GiB; lower the size, the window or the clients", MOST_BYTES >> 30)]
+    Memory,
+}
+
+impl Plan {
+    /// A short closed-loop run of small messages, with a modest number of clients.
+    pub fn new(scenario: Scenario) -> Self {
+        let (publishers, subscribers) = match scenario {
+            Scenario::PointToPoint => (10, 10),
+            Scenario::FanIn => (100, 1),
+            Scenario::FanOut => (1, 100),
+            Scenario::Shared => (20, 5),
+            Scenario::Connections => (0, 1000),
+        };
+        let mut plan = Self {
+            scenario,
+            publishers,
+            subscribers,
+            topics: 1,
+            prefix: "bench".into(),
+            qos: QoS::AtMostOnce,
+            version: if scenario == Scenario::Shared { Version::V5 } else { Version::V311 },
+            size: Stamp::LEN,
+            pace: Pace::Window(1),
+            connect_rate: None,
+            keep_alive: 60,
+            warmup: Duration::from_secs(u64::from(publishers > 0)),
+            duration: Duration::from_secs(10),
+            timeout: Duration::from_secs(5),
+        };
+        plan.pace = Pace::Window(plan.gentle_window());
+        plan
+    }
+
+    /// A window that keeps each subscriber's backlog under the caps that brokers ship with.
+    pub fn gentle_window(&self) -> u32 {
+        // A QoS 2 exchange outlasts the delivery, and Mosquitto drops what exceeds 20 open ones.
+        let most = if self.qos == QoS::ExactlyOnce { 20 } else { 200 };
+        let backlog = ((16 << 10) / self.size.max(1)).min(most) as u32;
+        let senders = if self.scenario == Scenario::PointToPoint { 1 } else { self.publishers };
+        (backlog / senders.max(1)).max(1)
+    }
+
+    /// Whether the parts agree, and fit in memory.
+    pub fn check(&self) -> Result<(), PlanError> {
+        let publishers = u64::from(self.publishers);
+        let streams = (publishers * u64::from(self.topics)).saturating_mul(self.copies().into());
+        let clients = self.clients() as u64;
+        if self.scenario == Scenario::PointToPoint && self.publishers != self.subscribers {
+            Err(PlanError::Unpaired)
+        } else if !(Stamp::LEN..=LARGEST_PAYLOAD).contains(&self.size) {
+            Err(PlanError::Size)
+        } else if self.prefix.len() > LONGEST_PREFIX
+            || TopicName::new(self.prefix.as_bytes()).is_err()
+        {
+            Err(PlanError::Prefix)
+        } else if streams.max(clients) > MOST_STREAMS {
+            Err(PlanError::Streams)
+        } else if clients * self.size as u64 + publishers * u64::from(self.window()) * 4
+            > MOST_BYTES
+        {
+            Err(PlanError::Memory)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The number of connections.
+    pub fn clients(&self) -> usize {
+        self.publishers as usize + self.subscribers as usize
+    }
+
+    /// The size of each publisher's window, or 0 in an open loop.
+    pub(super) fn window(&self) -> u32 {
+        if let Pace::Window(window) = self.pace { window } else { 0 }
+    }
+
+    /// How many deliveries each message should make.
+    pub(super) fn copies(&self) -> u32 {
+        match self.scenario {
+            Scenario::FanIn | Scenario::FanOut => self.subscribers,
+            Scenario::PointToPoint | Scenario::Shared | Scenario::Connections => 1,
+        }
+    }
+}
