@@ -9,6 +9,10 @@ use culex::load::Scenario::{FanIn, FanOut, PointToPoint, Shared};
 use culex::load::{self, Pace, Plan, Target};
 use culex::{Config, QoS, Server};
 
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn loads() -> [(&'static str, Plan); 9] {
     let plan = |scenario, qos, pace| Plan { qos, pace, ..Plan::new(scenario) };
     let pairs = |qos, pace| plan(PointToPoint, qos, pace);
