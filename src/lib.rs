@@ -18,7 +18,9 @@ pub mod load;
 #[doc(hidden)]
 pub mod topic;
 
-pub use broker::{Overflow, Policy, Settings};
-pub use codec::QoS;
+pub use broker::{CertificateName, Overflow, Policy, Settings};
+pub use codec::{QoS, Version};
 pub use config::ConfigError;
-pub use server::{Address, Config, Handle, Listener, Running, Server, StartError};
+pub use server::{
+    Address, Config, Family, Handle, Listener, Proxy, Running, Server, StartError, Tls, WebSocket,
+};

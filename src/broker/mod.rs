@@ -48,7 +48,7 @@ use self::fuel::Fuel;
 use self::hub::Hub;
 use self::reaper::Reaper;
 use self::routing::Router;
-pub use self::settings::{Overflow, Policy, Settings};
+pub use self::settings::{CertificateName, Overflow, Policy, Settings};
 pub use self::stats::{Counters, DropReason, Drops, Usage};
 pub(crate) use self::time::Throttle;
 pub use self::time::Time;

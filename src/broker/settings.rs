@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::codec::QoS;
+use crate::codec::{QoS, Version};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -26,7 +26,7 @@ pub struct Settings {
     pub connect_timeout: Duration,
     /// The most connections that have not logged in. Past it, the oldest is closed.
     pub max_pending_connections: usize,
-    /// The most connections that have logged in.
+    /// The most connections over all listeners. Further ones are closed unanswered.
     pub global_max_connections: Option<usize>,
     /// The most sessions, online or not.
     pub global_max_clients: Option<usize>,
@@ -80,6 +80,12 @@ pub struct Settings {
     pub allow_duplicate_messages: bool,
     /// Whether to deliver at the subscription's QoS even if the message was published lower.
     pub upgrade_outgoing_qos: bool,
+    /// Whether a retained message is sent only while its publisher may still write its topic.
+    pub check_retain_source: bool,
+    /// How every client id must begin.
+    pub clientid_prefixes: Option<String>,
+    /// How often the `$SYS` topics are brought up to date. Unset, there are none.
+    pub sys_interval: Option<Duration>,
 }
 
 impl Settings {
@@ -117,6 +123,9 @@ impl Settings {
             retained_budget: bytes / 8,
             allow_duplicate_messages: false,
             upgrade_outgoing_qos: false,
+            check_retain_source: false,
+            clientid_prefixes: None,
+            sys_interval: Some(Duration::from_secs(10)),
         }
     }
 
@@ -153,6 +162,14 @@ pub struct Policy {
     pub max_topic_alias: u16,
     /// The most topic aliases that the broker defines toward a client.
     pub max_topic_alias_broker: u16,
+    /// The versions of the protocol that clients may speak.
+    pub accept_protocol_versions: Vec<Version>,
+    /// What is put before its clients' topics and filters, and taken off the topics that they get.
+    pub mount_point: Option<String>,
+    /// Whether a client's user name replaces its id.
+    pub use_username_as_clientid: bool,
+    /// Whether the user name comes from the client's certificate, in place of any login.
+    pub username_from_certificate: Option<CertificateName>,
 }
 
 impl Default for Policy {
@@ -164,6 +181,19 @@ impl Default for Policy {
             max_qos: QoS::ExactlyOnce,
             max_topic_alias: 10,
             max_topic_alias_broker: 10,
+            accept_protocol_versions: vec![Version::V31, Version::V311, Version::V5],
+            mount_point: None,
+            use_username_as_clientid: false,
+            username_from_certificate: None,
         }
     }
+}
+
+/// The part of a client certificate that is taken for the user name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CertificateName {
+    /// The first common name: `use_identity_as_username`.
+    CommonName,
+    /// The whole subject, as in RFC 2253: `use_subject_as_username`.
+    Subject,
 }

@@ -45,6 +45,7 @@ fn resolve(address: &Address) -> Result<Vec<IpAddr>, StartError> {
     let mut ips = match address {
         Address::Loopback => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
         Address::Any => vec![Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()],
+        Address::Unix(_) => Vec::new(),
         Address::Host(host) => (host.as_str(), 0)
             .to_socket_addrs()
             .map_err(|source| StartError::Resolve { host: host.clone(), source })?

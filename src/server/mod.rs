@@ -28,7 +28,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::error::StartError;
 use self::event_loop::EventLoop;
 use self::listener::Bound;
-pub use self::settings::{Address, Config, Listener};
+pub use self::settings::{Address, Config, Family, Listener, Proxy, Tls, WebSocket};
 use crate::broker::Settings;
 
 /// A broker whose ports are bound, ready to [`run`](Self::run).

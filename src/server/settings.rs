@@ -1,5 +1,7 @@
 //! What a server is started with.
 
+use std::path::PathBuf;
+
 use super::memory;
 use crate::broker::{Policy, Settings};
 
@@ -39,12 +41,38 @@ pub struct Listener {
     pub max_connections: Option<usize>,
     /// The rules for its clients.
     pub policy: Policy,
+    /// The users who may log in, in the format of `mosquitto_passwd`.
+    pub password_file: Option<PathBuf>,
+    /// Who may read and write which topics. Without it, everyone may.
+    pub acl_file: Option<PathBuf>,
+    /// Bind only addresses of this family.
+    pub socket_domain: Option<Family>,
+    /// Take connections only on this network device.
+    pub bind_interface: Option<String>,
+    /// Expect a PROXY header at the start of each connection.
+    pub proxy: Option<Proxy>,
+    /// Speak TLS.
+    pub tls: Option<Tls>,
+    /// Speak MQTT inside WebSocket frames.
+    pub websocket: Option<WebSocket>,
 }
 
 impl Listener {
     /// A listener that refuses anonymous clients.
     pub fn new(address: Address, port: u16) -> Self {
-        Self { address, port, max_connections: None, policy: Policy::default() }
+        Self {
+            address,
+            port,
+            max_connections: None,
+            policy: Policy::default(),
+            password_file: None,
+            acl_file: None,
+            socket_domain: None,
+            bind_interface: None,
+            proxy: None,
+            tls: None,
+            websocket: None,
+        }
     }
 
     /// A listener on loopback that lets anonymous clients in.
@@ -65,4 +93,72 @@ pub enum Address {
     Any,
     /// One IP address, or all those that a host name resolves to.
     Host(String),
+    /// A Unix socket. The port is not used.
+    Unix(PathBuf),
+}
+
+/// A version of IP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// IPv4.
+    V4,
+    /// IPv6.
+    V6,
+}
+
+/// The version of the PROXY protocol that a listener expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proxy {
+    /// The text header.
+    V1,
+    /// The binary header, which can also tell of the client's TLS.
+    V2 {
+        /// Refuse a client that did not reach the proxy over TLS.
+        require_tls: bool,
+        /// Refuse a client that did not show the proxy a valid certificate.
+        require_certificate: bool,
+    },
+}
+
+/// How a listener speaks WebSocket.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WebSocket {
+    /// The origins from which web pages may connect. Empty, any may.
+    pub origins: Vec<String>,
+}
+
+/// How a listener speaks TLS. Each field is named for its `mosquitto.conf` keyword.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tls {
+    /// The server's certificate, and perhaps its chain, in PEM.
+    pub certfile: PathBuf,
+    /// Its private key, in PEM.
+    pub keyfile: PathBuf,
+    /// The roots that client certificates must lead to. It may also hold the server's chain.
+    pub cafile: Option<PathBuf>,
+    /// A folder of further roots.
+    pub capath: Option<PathBuf>,
+    /// Revoked client certificates.
+    pub crlfile: Option<PathBuf>,
+    /// Whether a client must show a certificate.
+    pub require_certificate: bool,
+    /// Whether a client certificate passes outside its dates.
+    pub disable_client_cert_date_checks: bool,
+    /// Whether TLS 1.2 is refused: `tls_version tlsv1.3`.
+    pub only_tls13: bool,
+    /// The TLS 1.2 suites, as an OpenSSL cipher list.
+    pub ciphers: Option<String>,
+    /// The TLS 1.3 suites, separated by colons.
+    pub ciphers_tls13: Option<String>,
+    /// Where to write session secrets, for a packet analyser: `--tls-keylog`.
+    pub keylog: Option<PathBuf>,
+}
+
+impl Tls {
+    /// TLS 1.2 and 1.3 with this certificate, asking for none from clients.
+    pub fn new(certfile: impl Into<PathBuf>, keyfile: impl Into<PathBuf>) -> Self {
+        Self { certfile: certfile.into(), keyfile: keyfile.into(), ..Self::default() }
+    }
 }
