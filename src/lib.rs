@@ -8,6 +8,8 @@ mod text;
 
 // Reachable for the program, benchmarks, fuzzers and tests. They may change in any release.
 #[doc(hidden)]
+pub mod access;
+#[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
 pub mod cli;

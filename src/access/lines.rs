@@ -1,0 +1,53 @@
+//! A password or ACL file as lines, whichever editor saved it, and what is wrong with them.
+
+const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
+
+/// What is wrong with a line. It never quotes a hash or a password.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct Fault {
+    /// Counted from 1.
+    pub line: usize,
+    /// In words for the operator.
+    pub cause: String,
+}
+
+/// One line. It stays bytes, since a comment may be in any encoding.
+#[derive(Clone, Copy)]
+pub(crate) struct Line<'a> {
+    pub(crate) number: usize,
+    /// As it stands in the file, with its ending.
+    pub(crate) raw: &'a [u8],
+}
+
+impl<'a> Line<'a> {
+    /// What it says, trimmed, unless it is blank or a comment.
+    pub(crate) fn content(self) -> Option<&'a [u8]> {
+        // Any line may start with a byte order mark, once files have been concatenated.
+        let text = self.raw.strip_prefix(BYTE_ORDER_MARK).unwrap_or(self.raw).trim_ascii();
+        text.first().is_some_and(|&first| first != b'#').then_some(text)
+    }
+
+    pub(crate) fn fault(self, cause: impl Into<String>) -> Fault {
+        Fault { line: self.number, cause: cause.into() }
+    }
+}
+
+/// Every line of `file`, which may end in LF, CRLF or CR.
+pub(crate) fn split(file: &[u8]) -> Result<impl Iterator<Item = Line<'_>>, Fault> {
+    if let Some(nul) = memchr::memchr(0, file) {
+        let line = 1 + memchr::memchr_iter(b'\n', &file[..nul]).count();
+        let cause = "the file is not UTF-8 text; if it is UTF-16, save it as UTF-8".into();
+        return Err(Fault { line, cause });
+    }
+    let mut rest = file;
+    Ok((1..).map_while(move |number| {
+        let length = match memchr::memchr2(b'\n', b'\r', rest) {
+            Some(at) if rest[at..].starts_with(b"\r\n") => at + 2,
+            Some(at) => at + 1,
+            None => rest.len(),
+        };
+        let raw = rest.split_off(..length)?;
+        (!raw.is_empty()).then_some(Line { number, raw })
+    }))
+}

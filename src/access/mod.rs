@@ -1,0 +1,14 @@
+//! Who may log in, and what they may read and write: Mosquitto's password and ACL files, as pure
+//! decisions. Bytes go in; nothing here opens a file or writes to the log.
+
+mod acl;
+mod directive;
+mod hash;
+mod lines;
+mod passwords;
+mod rule_tree;
+
+pub use acl::{Acl, Permissions};
+pub use hash::{HashError, PasswordHash, Scheme};
+pub use lines::Fault;
+pub use passwords::Passwords;

@@ -1,0 +1,116 @@
+//! A password file: one `NAME:HASH` a line.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use super::lines::{self, Fault, Line};
+use super::{HashError, PasswordHash};
+use crate::text;
+
+/// The users of a password file.
+#[derive(Clone)]
+pub struct Passwords {
+    users: HashMap<Box<str>, Arc<PasswordHash>>,
+    /// The same entries, in order of cost, for decoys to imitate.
+    by_cost: Vec<Arc<PasswordHash>>,
+    /// Primed with the file's first hash: a secret that outlasts restarts and most edits.
+    decoy_chooser: DefaultHasher,
+}
+
+impl Passwords {
+    /// Reads a file, and gives warnings with it.
+    ///
+    /// As in Mosquitto 2.0, a line that makes no sense costs only its own user the login. The
+    /// file is refused if it is not text, or if a hash would hold up every other login.
+    pub fn parse(bytes: &[u8]) -> Result<(Self, Vec<Fault>), Vec<Fault>> {
+        let (mut warnings, mut errors) = (Vec::new(), Vec::new());
+        let mut entries = HashMap::new();
+        let mut decoy_chooser = None;
+
+        for line in lines::split(bytes).map_err(|fault| vec![fault])? {
+            if line.content().is_none() {
+                continue;
+            }
+            // No message quotes the name: on a mangled line, it may be the password.
+            let Some((name, hash)) = line.entry() else {
+                warnings.push(line.fault("the line is not NAME:HASH, and is skipped"));
+                continue;
+            };
+            let Some(name) = text::check(name).filter(|name| !name.is_empty()) else {
+                let cause = "the name is empty or is not UTF-8 text, so the line is skipped";
+                warnings.push(line.fault(cause));
+                continue;
+            };
+            let hash = PasswordHash::from_field(hash);
+            match &hash {
+                Ok(hash) => _ = decoy_chooser.get_or_insert_with(|| primed_with(hash)),
+                Err(error @ HashError::TooCostly { .. }) => {
+                    errors.push(line.fault(error.to_string()))
+                }
+                Err(error) => {
+                    warnings.push(line.fault(format!("{error}, so this user cannot log in")))
+                }
+            }
+            if let Some((earlier, _)) = entries.insert(name, (line.number, hash.ok())) {
+                warnings.push(line.fault(format!("this replaces the same user on line {earlier}")));
+            }
+        }
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+
+        let users: HashMap<_, _> = entries
+            .into_iter()
+            .filter_map(|(name, (_, hash))| Some((name.into(), Arc::new(hash?))))
+            .collect();
+        let mut by_cost: Vec<_> = users.values().cloned().collect();
+        by_cost.sort_unstable_by_key(|hash| hash.cost());
+        Ok((Self { users, by_cost, decoy_chooser: decoy_chooser.unwrap_or_default() }, warnings))
+    }
+
+    /// What to check the password of `username` against.
+    ///
+    /// An unknown name gets a decoy, which nothing matches. Decoys cost what this file's entries
+    /// cost, in the same proportions, and a name keeps its own. So timing shows no one who exists.
+    pub fn entry(&self, username: &str) -> Arc<PasswordHash> {
+        let mut chooser = self.decoy_chooser.clone();
+        username.hash(&mut chooser);
+        let number = chooser.finish();
+        self.users.get(username).cloned().unwrap_or_else(|| {
+            // Scaled, where a remainder would give most names another cost when a user is added.
+            let place = (u128::from(number) * self.by_cost.len() as u128) >> 64;
+            Arc::new(PasswordHash::decoy(self.by_cost.get(place as usize).map(Arc::as_ref), number))
+        })
+    }
+}
+
+fn primed_with(secret: &PasswordHash) -> DefaultHasher {
+    let mut hasher = DefaultHasher::new();
+    secret.hash(&mut hasher);
+    hasher
+}
+
+impl fmt::Debug for Passwords {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Passwords").field("users", &self.users.len()).finish_non_exhaustive()
+    }
+}
+
+impl<'a> Line<'a> {
+    /// What stands before and after the first colon, trimmed.
+    pub(crate) fn entry(self) -> Option<(&'a [u8], &'a [u8])> {
+        let content = self.content()?;
+        let colon = memchr::memchr(b':', content)?;
+        Some((content[..colon].trim_ascii(), content[colon + 1..].trim_ascii()))
+    }
+}
+
+impl PasswordHash {
+    /// Reads what follows a name. Like Mosquitto, it passes over any further colon and field.
+    pub(crate) fn from_field(field: &[u8]) -> Result<Self, HashError> {
+        let end = memchr::memchr(b':', field).unwrap_or(field.len());
+        String::from_utf8_lossy(field[..end].trim_ascii()).parse()
+    }
+}

@@ -1,0 +1,287 @@
+//! ACL filters compiled to a radix tree, so that a check costs by the topic and not by the rules.
+//!
+//! It works on bytes and not on levels, since `%c` and `%u` may stand inside a level. It is shared
+//! by every client that it applies to, and their names are compared as the walk meets them.
+
+use std::ops::{BitAnd, BitOr, BitOrAssign};
+
+use smallvec::SmallVec;
+
+use crate::topic::{TopicFilter, TopicName};
+
+/// A walk recurses once for each `+`, `%c` and `%u` of a filter, so this bounds its stack.
+pub(super) const MAX_GAPS: usize = 256;
+
+/// What some rules say, as a set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Access(u8);
+
+impl Access {
+    pub(super) const NONE: Self = Self(0);
+    pub(super) const READ: Self = Self(1);
+    pub(super) const WRITE: Self = Self(2);
+    pub(super) const READ_WRITE: Self = Self(3);
+    pub(super) const DENY: Self = Self(4);
+}
+
+/// A set of filters, each with its access.
+#[derive(Clone, Debug)]
+pub(super) struct RuleTree {
+    /// The first is the root, whose text is empty.
+    nodes: Vec<Node>,
+    /// What the filter `#` says.
+    everywhere: Access,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Node {
+    /// What the topic must go on with. It follows the gap, if a gap leads here.
+    text: SmallVec<[u8; 16]>,
+    /// What the filters that end here say.
+    exactly: Access,
+    /// What those say that end here with `/#`.
+    and_below: Access,
+    /// All that is said here and further on. A walk turns back where none of it matters.
+    within: Access,
+    /// The children that go on with text, by its first byte.
+    texts: SmallVec<[(u8, u32); 2]>,
+    /// The children that go on with each kind of [`Gap`].
+    gaps: SmallVec<[(Gap, u32); 2]>,
+}
+
+/// A part of a filter that is not fixed text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Gap {
+    Level,
+    ClientId,
+    Username,
+}
+
+/// Whether `%c` and `%u` are gaps, or text like any other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Syntax {
+    Topic,
+    Pattern,
+}
+
+/// What fills `%c` and `%u`.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Names {
+    pub(super) client_id: Option<Name>,
+    pub(super) username: Option<Name>,
+}
+
+/// A client's id or username.
+#[derive(Clone, Debug)]
+pub(super) struct Name {
+    text: Box<[u8]>,
+    /// Whether rules can allow through it. One that is empty or holds `/` could reach into the
+    /// topics of another client, so it only ever meets `deny`.
+    can_allow: bool,
+}
+
+impl Name {
+    pub(super) fn new(text: &str) -> Self {
+        Self { text: text.as_bytes().into(), can_allow: !text.is_empty() && !text.contains('/') }
+    }
+}
+
+/// A filter has more than [`MAX_GAPS`].
+pub(super) struct TooManyGaps;
+
+impl RuleTree {
+    pub(super) fn insert(
+        &mut self,
+        filter: TopicFilter<'_>,
+        syntax: Syntax,
+        access: Access,
+    ) -> Result<(), TooManyGaps> {
+        if filter.as_bytes() == b"#" {
+            self.everywhere |= access;
+            return Ok(());
+        }
+        let stem = filter.as_bytes().strip_suffix(b"/#");
+        let mut rest = stem.unwrap_or(filter.as_bytes());
+        let (mut at, mut gaps) = (0, 0);
+        loop {
+            self.nodes[at].within |= access;
+            let gap = Gap::starting(rest, syntax);
+            if let Some((_, after)) = gap {
+                gaps += 1;
+                rest = after;
+            }
+            let length = (0..rest.len()).find(|&i| Gap::starting(&rest[i..], syntax).is_some());
+            let text = &rest[..length.unwrap_or(rest.len())];
+            at = match (gap, text) {
+                _ if gaps > MAX_GAPS => return Err(TooManyGaps),
+                (None, []) => break,
+                (gap, text) => self.child(at, gap.map(|(gap, _)| gap), text),
+            };
+            rest = &rest[self.nodes[at].text.len()..];
+        }
+        match stem {
+            Some(_) => self.nodes[at].and_below |= access,
+            None => self.nodes[at].exactly |= access,
+        }
+        Ok(())
+    }
+
+    /// The child through `gap` whose text starts `text`. It adds or splits one if it has to.
+    fn child(&mut self, parent: usize, gap: Option<Gap>, text: &[u8]) -> usize {
+        let new = self.nodes.len();
+        let parent = &mut self.nodes[parent];
+        let child = match gap {
+            Some(gap) => find_or_link(&mut parent.gaps, gap, new),
+            None => find_or_link(&mut parent.texts, text[0], new),
+        };
+        let Some(node) = self.nodes.get_mut(child) else {
+            self.nodes.push(Node { text: text.into(), ..Node::default() });
+            return child;
+        };
+        let shared = node.text.iter().zip(text).take_while(|(a, b)| a == b).count();
+        if let Some(&next) = node.text.get(shared) {
+            let mut head = Node {
+                text: node.text.drain(..shared).collect(),
+                within: node.within,
+                ..Node::default()
+            };
+            head.texts.push((next, new as u32));
+            let tail = std::mem::replace(node, head);
+            self.nodes.push(tail);
+        }
+        child
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.everywhere | self.nodes[0].within == Access::NONE
+    }
+
+    /// Whether any filter has this gap.
+    pub(super) fn has(&self, gap: Gap) -> bool {
+        self.nodes.iter().flat_map(|node| &node.gaps).any(|&(other, _)| other == gap)
+    }
+
+    /// Whether the rules allow or deny `need` on `topic`, if they do either. Denial wins.
+    #[inline]
+    pub(super) fn decide(&self, topic: TopicName<'_>, need: Access, names: &Names) -> Option<bool> {
+        let mut said = if topic.is_reserved() { Access::NONE } else { self.everywhere };
+        // Once it is allowed, only a denial is worth looking for.
+        let sought = if said & need == need { Access::DENY } else { Access::DENY | need };
+        if self.nodes[0].within & sought != Access::NONE {
+            said |= Walk { nodes: &self.nodes, topic, names }.from(0, topic.as_bytes(), sought);
+        }
+        let said = said & (need | Access::DENY);
+        (said != Access::NONE).then_some(said == need)
+    }
+}
+
+impl Default for RuleTree {
+    fn default() -> Self {
+        Self { nodes: vec![Node::default()], everywhere: Access::NONE }
+    }
+}
+
+fn find_or_link<K: PartialEq>(links: &mut SmallVec<[(K, u32); 2]>, key: K, new: usize) -> usize {
+    if let Some((_, child)) = links.iter().find(|(other, _)| *other == key) {
+        return *child as usize;
+    }
+    links.push((key, new as u32));
+    new
+}
+
+impl Gap {
+    /// The gap that `filter` starts with, and what follows it.
+    fn starting(filter: &[u8], syntax: Syntax) -> Option<(Self, &[u8])> {
+        match (filter, syntax) {
+            ([b'+', rest @ ..], _) => Some((Self::Level, rest)),
+            ([b'%', b'c', rest @ ..], Syntax::Pattern) => Some((Self::ClientId, rest)),
+            ([b'%', b'u', rest @ ..], Syntax::Pattern) => Some((Self::Username, rest)),
+            _ => None,
+        }
+    }
+}
+
+/// One topic's way through a tree. It visits no node twice.
+struct Walk<'a> {
+    nodes: &'a [Node],
+    topic: TopicName<'a>,
+    names: &'a Names,
+}
+
+impl Walk<'_> {
+    /// What of `sought` is said by the filters from node `at` on that match `rest` of the topic.
+    fn from(&self, mut at: u32, mut rest: &[u8], sought: Access) -> Access {
+        let mut said = Access::NONE;
+        loop {
+            let node = &self.nodes[at as usize];
+            if node.within & sought == Access::NONE {
+                break;
+            }
+            let Some(after) = strip(rest, &node.text) else { break };
+            rest = after;
+            for &(gap, child) in &node.gaps {
+                // A filter must spell out the `$` of a reserved topic to allow it.
+                let hidden = at == 0 && self.topic.is_reserved();
+                if let Some((after, can_allow)) = self.cross(gap, rest, hidden) {
+                    let sought = if can_allow { sought } else { Access::DENY };
+                    said |= self.from(child, after, sought);
+                }
+            }
+            let Some(&next) = rest.first() else {
+                said |= node.exactly | node.and_below;
+                break;
+            };
+            if next == b'/' {
+                said |= node.and_below;
+            }
+            match node.texts.iter().find(|&&(first, _)| first == next) {
+                Some(&(_, child)) => at = child,
+                None => break,
+            }
+        }
+        said & sought
+    }
+
+    /// What follows `gap` in `rest`, if it fits, and whether rules beyond it can allow.
+    fn cross<'t>(&self, gap: Gap, rest: &'t [u8], hidden: bool) -> Option<(&'t [u8], bool)> {
+        let name = match gap {
+            Gap::Level if hidden => return None,
+            Gap::Level => {
+                let end = rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len());
+                return Some((&rest[end..], true));
+            }
+            Gap::ClientId => self.names.client_id.as_ref()?,
+            Gap::Username => self.names.username.as_ref()?,
+        };
+        Some((rest.strip_prefix(&*name.text)?, name.can_allow && !hidden))
+    }
+}
+
+/// Like `strip_prefix`. Most texts are too short to repay a call to `memcmp`.
+#[inline]
+fn strip<'t>(topic: &'t [u8], text: &[u8]) -> Option<&'t [u8]> {
+    let (head, rest) = topic.split_at_checked(text.len())?;
+    head.iter().zip(text).all(|(a, b)| a == b).then_some(rest)
+}
+
+impl BitOr for Access {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for Access {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl BitAnd for Access {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
