@@ -49,6 +49,10 @@ impl Budget {
         }
     }
 
+    pub(super) fn reconfigure(&mut self, settings: &Settings) {
+        (self.limit, self.session_limit) = (settings.queue_budget, settings.session_budget);
+    }
+
     #[inline]
     fn reserve(&self) -> usize {
         self.limit / 8

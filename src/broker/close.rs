@@ -20,6 +20,12 @@ pub(super) enum Close {
     Shutdown,
     #[error("not authorised")]
     NotAuthorized,
+    #[error("not authorised: its certificate gives no user name")]
+    NoCertifiedName,
+    #[error("its login no longer passes")]
+    Revoked,
+    #[error("its version of MQTT is not among accept_protocol_versions")]
+    VersionRefused,
 
     #[error("malformed packet: {0}")]
     Decode(#[from] DecodeError),
@@ -74,7 +80,9 @@ impl Close {
             Self::TakenOver => ReasonCode::SessionTakenOver,
             Self::KeepAlive => ReasonCode::KeepAliveTimeout,
             Self::Shutdown => ReasonCode::ServerShuttingDown,
-            Self::NotAuthorized => ReasonCode::NotAuthorized,
+            Self::NotAuthorized | Self::Revoked => ReasonCode::NotAuthorized,
+            Self::NoCertifiedName => ReasonCode::BadUserNameOrPassword,
+            Self::VersionRefused => ReasonCode::UnsupportedProtocolVersion,
             Self::WillTooLarge(_) if !version.is_v5() => ReasonCode::NotAuthorized,
             Self::Decode(error) => error.reason_code(),
             Self::Topic(_) | Self::TooDeep(_) => ReasonCode::MalformedPacket,
@@ -103,6 +111,8 @@ impl Close {
             self,
             Self::Decode(DecodeError::ProtocolLevel(_))
                 | Self::NotAuthorized
+                | Self::NoCertifiedName
+                | Self::VersionRefused
                 | Self::EmptyClientId
                 | Self::EmptyClientIdRefused
                 | Self::KeepAliveRefused(_)

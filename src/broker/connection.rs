@@ -1,17 +1,19 @@
 //! One network connection as the protocol sees it, and the set of them.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+
 use std::ops::{Index, IndexMut};
-use std::rc::Rc;
+
 use std::time::Duration;
 
+use super::access::{Peer, RealmId};
 use super::inlet::Inlet;
+use super::login::Credentials;
 use super::meter::Meter;
 use super::out::Outlet;
 use super::session::SessionId;
 use super::time::Alarm;
-use super::{LinkId, Policy, Time};
+use super::{LinkId, Time};
 use crate::arena::{Arena, Id};
 
 pub(super) type ConnectionId = Id<Connection>;
@@ -21,8 +23,11 @@ pub(super) struct Connection {
     pub(super) inlet: Inlet,
     pub(super) phase: Phase,
     pub(super) link: LinkId,
-    pub(super) peer: SocketAddr,
-    pub(super) policy: Rc<Policy>,
+    pub(super) peer: Peer,
+    pub(super) realm: RealmId,
+    pub(super) credentials: Option<Box<Credentials>>,
+    /// What it was told, which holds for it whatever the setting becomes.
+    pub(super) receive_maximum: u16,
     /// In seconds; 0 for none.
     pub(super) keep_alive: u16,
     /// Whether acknowledgements may carry a reason string.
@@ -72,8 +77,8 @@ impl Connections {
     pub(super) fn insert(
         &mut self,
         link: LinkId,
-        peer: SocketAddr,
-        policy: Rc<Policy>,
+        peer: Peer,
+        realm: RealmId,
         now: Time,
         input: &Meter,
     ) -> ConnectionId {
@@ -83,7 +88,9 @@ impl Connections {
             phase: Phase::Greeting(now),
             link,
             peer,
-            policy,
+            realm,
+            credentials: None,
+            receive_maximum: 0,
             keep_alive: 0,
             wants_reasons: true,
             bridge: false,
@@ -138,6 +145,11 @@ impl Connections {
 
     pub(super) fn open(&self) -> usize {
         self.open
+    }
+
+    /// How many have not been closed.
+    pub(super) fn live(&self) -> usize {
+        self.open + self.greeting.len()
     }
 }
 

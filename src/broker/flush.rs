@@ -15,6 +15,7 @@ pub(super) fn all(broker: &mut Broker, links: &mut dyn Links) {
         let Some(id) = next.flatten() else { break };
         serve(broker, id, links);
     }
+    broker.hub.challenges.drain(..).for_each(|(link, challenge)| links.verify(link, challenge));
     write_dirty(broker, links);
 }
 

@@ -35,6 +35,15 @@ pub(super) struct Group {
     reliable: usize,
 }
 
+/// Whether a member can take a given message.
+#[derive(Clone, Copy)]
+pub(super) enum Fitness {
+    Ready,
+    Busy,
+    /// It has room, and may not read this topic.
+    Barred,
+}
+
 #[derive(Clone, Copy)]
 enum Seat {
     Rotation(usize),
@@ -42,24 +51,45 @@ enum Seat {
 }
 
 impl Group {
-    /// The next member in turn that `has_room`, benching those before it.
+    /// The next member in turn that is ready, benching those before it that have no room.
     #[inline]
     pub(super) fn pick(
         &mut self,
-        mut has_room: impl FnMut(SessionId) -> bool,
+        mut fitness: impl FnMut(SessionId) -> Fitness,
     ) -> Option<(SessionId, Grant)> {
-        loop {
+        let mut barred = 0;
+        while barred < self.rotation.len() {
             if self.turn >= self.rotation.len() {
                 self.turn = 0;
             }
-            let &(member, grant) = self.rotation.get(self.turn)?;
-            if has_room(member) {
-                self.turn += 1;
-                return Some((member, grant));
+            let (member, grant) = self.rotation[self.turn];
+            match fitness(member) {
+                Fitness::Ready => {
+                    self.turn += 1;
+                    return Some((member, grant));
+                }
+                Fitness::Barred => (self.turn, barred) = (self.turn + 1, barred + 1),
+                Fitness::Busy => {
+                    self.vacate(self.turn);
+                    self.members.insert(member, Seat::Bench(grant));
+                    barred = 0;
+                }
             }
-            self.vacate(self.turn);
-            self.members.insert(member, Seat::Bench(grant));
         }
+        None
+    }
+
+    /// Whether every member is benched, as it must be before the group has a backlog.
+    pub(super) fn is_benched(&self) -> bool {
+        self.rotation.is_empty()
+    }
+
+    /// Each member with its terms.
+    pub(super) fn grants(&self) -> impl Iterator<Item = (SessionId, Grant)> {
+        self.members.iter().map(|(&member, seat)| match *seat {
+            Seat::Rotation(place) => (member, self.rotation[place].1),
+            Seat::Bench(grant) => (member, grant),
+        })
     }
 
     /// Empties a place in the rotation, and returns the terms of the member that had it.

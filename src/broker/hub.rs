@@ -2,11 +2,13 @@
 
 use log::warn;
 
+use super::access::Realms;
 use super::backlog::{BacklogId, Backlogs};
 use super::budget::Budget;
 use super::connection::Connections;
 use super::fuel::Fuel;
-use super::groups::{GroupId, Groups};
+use super::groups::{Fitness, GroupId, Groups};
+use super::login::Challenges;
 use super::message::{Lane, Parcel, View};
 use super::out::{Extras, HIGH_WATER, Outlet, Output};
 use super::queue::{Entry, Terms};
@@ -16,7 +18,8 @@ use super::stats::{Counters, DropReason};
 use super::subscriptions::{Grant, Holder};
 use super::time::Timers;
 use super::{Settings, Time};
-use crate::codec::{Delivery, PacketId, Publish, QoS};
+use crate::codec::{Ack, AckKind, Delivery, PacketId, Publish, QoS};
+use crate::topic::TopicName;
 
 /// All that a delivery can touch.
 pub(super) struct Hub {
@@ -33,6 +36,8 @@ pub(super) struct Hub {
     pub(super) groups: Groups,
     pub(super) backlogs: Backlogs,
     pub(super) output: Output,
+    pub(super) realms: Realms,
+    pub(super) challenges: Challenges,
 }
 
 impl Hub {
@@ -48,6 +53,8 @@ impl Hub {
             groups: Groups::default(),
             backlogs: Backlogs::default(),
             output: Output::default(),
+            realms: Realms::default(),
+            challenges: Vec::new(),
             settings,
         }
     }
@@ -91,25 +98,61 @@ impl Hub {
     /// Sends a message to the next member of a group that has room, and queues it if none has.
     pub(super) fn hand_to_group(&mut self, id: GroupId, parcel: &mut Parcel<'_>, terms: Terms<'_>) {
         let Self { groups, sessions, connections, output, fuel, budget, .. } = self;
-        let has_room = |member| {
+        let topic = parcel.view.topic;
+        let fitness = |member| {
             let session = &mut sessions[member];
             let outlet = session.connection.map(|id| &mut connections[id].outlet);
             let free = session.backlog.is_none()
                 && session.in_flight.has_room()
                 && budget.admits_member(session.in_flight.copy_bytes());
             if free && outlet.as_ref().is_some_and(|outlet| outlet.has_room()) {
-                return true;
+                fuel.spend(1);
+                return if session.may_read(topic) { Fitness::Ready } else { Fitness::Barred };
             }
             fuel.spend(Fuel::UPDATE);
             session.benched = true;
             outlet.into_iter().for_each(|outlet| output.schedule(outlet));
-            false
+            Fitness::Busy
         };
-        let Some((member, grant)) = groups[id].pick(has_room) else {
-            return self.enqueue(Holder::Group(id), parcel, terms);
-        };
-        let terms = self.member_terms(id, &grant, &parcel.view);
-        self.hand_to_session(member, parcel, terms);
+        match groups[id].pick(fitness) {
+            Some((member, grant)) => {
+                let terms = self.member_terms(id, &grant, &parcel.view);
+                self.hand_to_session(member, parcel, terms);
+            }
+            None if groups[id].is_benched() => self.enqueue(Holder::Group(id), parcel, terms),
+            None => self.divert(id, parcel),
+        }
+    }
+
+    /// Gives a group's message, which the members with room may not read, to one that may. In the
+    /// group's own backlog it would stand in their way.
+    #[cold]
+    pub(super) fn divert(&mut self, id: GroupId, parcel: &mut Parcel<'_>) {
+        let mut seen = 0;
+        let readers = self.groups[id].grants().inspect(|_| seen += 1).filter(|&(member, _)| {
+            !self.sessions[member].has_ended() && self.sessions[member].may_read(parcel.view.topic)
+        });
+        let least_loaded = readers.min_by_key(|&(member, _)| {
+            let session = &self.sessions[member];
+            (session.connection.is_none(), session.backlog.map(|id| self.backlogs[id].bytes()))
+        });
+        self.fuel.spend(seen);
+        if let Some((member, grant)) = least_loaded {
+            let terms = self.member_terms(id, &grant, &parcel.view);
+            self.hand_to_session(member, parcel, terms);
+        }
+    }
+
+    /// Whether a holder may be given a topic. For a group that is: whether any member may.
+    #[inline]
+    pub(super) fn may_read(&self, holder: Holder, topic: TopicName<'_>) -> bool {
+        !self.realms.are_restricted()
+            || match holder {
+                Holder::Session(id) => self.sessions[id].may_read(topic),
+                Holder::Group(id) => {
+                    self.groups[id].members().any(|member| self.sessions[member].may_read(topic))
+                }
+            }
     }
 
     /// The means to send to a session, if it is connected.
@@ -193,7 +236,7 @@ impl Hub {
 
     pub(super) fn name(&self, holder: Holder) -> String {
         match holder {
-            Holder::Session(id) => format!("client {}", self.sessions[id].client_id),
+            Holder::Session(id) => format!("client {}", self.sessions[id].identity.client_id),
             Holder::Group(id) => format!("shared group {}", self.groups[id].name),
         }
     }
@@ -279,6 +322,7 @@ impl Sender<'_> {
         let reliable = qos > QoS::AtMostOnce;
         if !self.is_ready_for(qos)
             || self.outlet.has_aliases()
+            || self.session.mount().is_some()
             || reliable && self.session.is_lasting()
         {
             return false;
@@ -303,8 +347,24 @@ impl Sender<'_> {
             }
         });
         self.counters.sent += shape.count as u64;
+        self.counters.payload_sent += shape.payload_bytes as u64;
         self.fuel.spend_bytes(bytes.len());
         true
+    }
+
+    /// Gives up on a message, as if it had been sent and acknowledged.
+    #[cold]
+    pub(super) fn pass_over(&mut self, why: DropReason, qos: QoS, earlier: Option<PacketId>) {
+        self.counters.dropped[why] += 1;
+        match (qos, earlier) {
+            // The client may have it, and would take the id's next message for a repeat.
+            (QoS::ExactlyOnce, Some(id)) => {
+                self.session.in_flight.await_completion(id);
+                self.output.ack(self.outlet, Ack::new(AckKind::PubRel, id));
+            }
+            (QoS::AtMostOnce, _) | (_, Some(_)) => {}
+            (_, None) => self.session.in_flight.skip_ids(1),
+        }
     }
 
     /// Commits a message to the connection, under `earlier` if it has been sent before.
@@ -334,16 +394,16 @@ impl Sender<'_> {
             return;
         }
 
-        let topic = topic.as_bytes();
+        let unmounted = session.access.as_ref().and_then(|access| access.unmounted(topic));
+        let topic = unmounted.unwrap_or(topic.as_bytes());
         let publish = Publish { delivery, retain: terms.retain, topic, properties, payload };
         let seconds_left = (expires != Time::NEVER).then(|| expires.seconds_left(*now));
         let extras = Extras { subscription_ids: terms.subscription_ids, seconds_left };
         if !self.output.publish(outlet, publish, extras, || parcel.stored(lane, meter, *now)) {
-            self.counters.dropped[DropReason::TooLarge] += 1;
-            session.in_flight.skip_ids(u64::from(delivery.id().is_some() && earlier.is_none()));
-            return;
+            return self.pass_over(DropReason::TooLarge, terms.qos, earlier);
         }
         self.counters.sent += 1;
+        self.counters.payload_sent += payload.len() as u64;
 
         if let Some(id) = delivery.id() {
             if session.in_flight.len() == 0 {

@@ -7,7 +7,7 @@ use super::Time;
 use super::message::Message;
 use super::meter::{Charge, Meter};
 use super::session::IdSet;
-use crate::codec::{PacketId, QoS};
+use crate::codec::{Header, PacketId, QoS};
 
 /// The receiving half of one connection.
 pub(super) struct Inlet {
@@ -63,6 +63,11 @@ impl Inlet {
         let unread = std::mem::take(&mut self.unread);
         self.recount();
         Some(unread)
+    }
+
+    /// Whether anything has come after the first unread packet.
+    pub(super) fn has_more_than_one_packet(&self) -> bool {
+        matches!(Header::parse(&self.unread), Ok(Some(first)) if first.packet_len() < self.unread.len())
     }
 
     pub(super) fn keep_unread(&mut self, unread: Vec<u8>) {

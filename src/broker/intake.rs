@@ -90,8 +90,10 @@ fn packets(
         match client {
             Some(client) => protocol::handle(broker, client, frame, stream)?,
             None => {
+                if !protocol::connect(broker, id, frame)? {
+                    return Ok(Reading::Wait);
+                }
                 *stream = &stream[header.packet_len()..];
-                protocol::connect(broker, id, frame)?;
                 client = Client::of(&broker.hub, id);
             }
         }

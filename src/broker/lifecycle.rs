@@ -7,7 +7,7 @@ use super::connection::{ConnectionId, Phase};
 use super::fuel::Fuel;
 use super::hub::Hub;
 use super::message::Parcel;
-use super::protocol::{publish, reply};
+use super::protocol::reply;
 use super::routing::Standing;
 use super::session::{SessionId, Will};
 use super::stats::DropReason;
@@ -26,7 +26,13 @@ pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
         return;
     }
     hub.fuel.spend(Fuel::SOCKET);
-    log_close(hub, id, phase, reason);
+    // Anyone can run into a limit at the door a thousand times a second.
+    if matches!(phase, Phase::Open(_))
+        || !reason.is_warning()
+        || broker.door_warning.allows(hub.now)
+    {
+        log_close(hub, id, phase, reason);
+    }
     broker.held.forget(id);
     let connection = &mut hub.connections[id];
     connection.inlet.clear();
@@ -40,11 +46,22 @@ pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
     }
 }
 
+/// Logged once a connection's fate is known, so that a port probe leaves no line.
+pub(super) fn log_arrival(hub: &Hub, id: ConnectionId) {
+    let connection = &hub.connections[id];
+    let (peer, port) = (connection.peer, hub.realms[connection.realm].port);
+    info!(target: CONNECTION_LOG, "New connection from {peer} on port {port}.");
+}
+
 fn log_close(hub: &Hub, id: ConnectionId, phase: Phase, reason: Close) {
     let connection = &hub.connections[id];
     let client = match phase {
-        Phase::Open(session) => &hub.sessions[session].client_id,
-        _ => "<unknown>",
+        Phase::Open(session) => &hub.sessions[session].identity.client_id,
+        _ => connection
+            .credentials
+            .as_ref()
+            .and_then(|it| it.claimed_id.as_deref())
+            .unwrap_or("<unknown>"),
     };
     let (level, target) = match reason.is_warning() {
         true => (Level::Warn, module_path!()),
@@ -52,6 +69,13 @@ fn log_close(hub: &Hub, id: ConnectionId, phase: Phase, reason: Close) {
         // A health check or a port scan.
         false => (Level::Debug, module_path!()),
     };
+    if matches!(phase, Phase::Greeting(_)) && connection.inlet.has_spoken {
+        log_arrival(hub, id);
+        // Filters for Mosquitto 2.0 take the address from the line before this one.
+        if matches!(reason, Close::NotAuthorized | Close::NoCertifiedName) {
+            info!(target: CONNECTION_LOG, "Client <unknown> disconnected, not authorised.");
+        }
+    }
     let peer = connection.peer;
     match reason {
         Close::Goodbye => log!(target: target, level, "Client {client} [{peer}] disconnected."),
@@ -85,7 +109,8 @@ fn go_offline(broker: &mut Broker, id: SessionId) {
 pub(super) fn session_timer(broker: &mut Broker, id: SessionId) {
     let (session, now) = (&broker.hub.sessions[id], broker.hub.now);
     if session.ends_at() <= now {
-        info!(target: CONNECTION_LOG, "Expiring client {} due to timeout.", session.client_id);
+        info!(target: CONNECTION_LOG, "Expiring client {} due to timeout.", session.identity.client_id);
+        broker.hub.counters.expired_sessions += 1;
         return end_session(broker, id);
     }
     if session.will_due() <= now {
@@ -146,7 +171,7 @@ fn publish_will(Broker { hub, router, .. }: &mut Broker, id: SessionId) {
     let Will { mut message, lifetime, .. } = *will;
     message.expires = lifetime.map_or(Time::NEVER, |seconds| hub.now.plus_seconds(seconds));
     let mut parcel = Parcel::of(&message);
-    if publish::is_writable(parcel.view.topic) {
+    if hub.sessions[id].may_write(parcel.view.topic) {
         router.plan(hub, id, &parcel.view).deliver(hub, &mut parcel, Standing::Will);
     }
 }

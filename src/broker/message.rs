@@ -104,12 +104,19 @@ impl Message {
 pub(super) struct Stored {
     pub(super) message: Message,
     pub(super) since: Time,
-    _charge: Charge,
+    charge: Charge,
 }
 
 impl Stored {
     /// Itself, its reference counts, and the allocator's headers.
     pub(super) const OVERHEAD: usize = size_of::<Self>() + 48;
+}
+
+impl Drop for Stored {
+    #[inline]
+    fn drop(&mut self) {
+        self.charge.meter().messages().update(|count| count - 1);
+    }
 }
 
 /// Which promise a delivery is under, and so which budget pays for it.
@@ -176,7 +183,8 @@ impl<'a> Parcel<'a> {
             return Rc::clone(stored);
         }
         let (message, charge) = (self.to_message(), meter.charge(self.view.size()));
-        let stored = Rc::new(Stored { message, since: now, _charge: charge });
+        meter.messages().update(|count| count + 1);
+        let stored = Rc::new(Stored { message, since: now, charge });
         Rc::clone(self.stored[lane as usize].insert(stored))
     }
 

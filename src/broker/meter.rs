@@ -5,17 +5,28 @@ use std::rc::Rc;
 
 /// The bytes in use for one purpose.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Meter(Rc<Cell<usize>>);
+pub(super) struct Meter(Rc<Dials>);
+
+#[derive(Debug, Default)]
+struct Dials {
+    bytes: Cell<usize>,
+    messages: Cell<usize>,
+}
 
 impl Meter {
     #[inline]
     pub(super) fn used(&self) -> usize {
-        self.0.get()
+        self.0.bytes.get()
+    }
+
+    /// How many stored messages are among the charges.
+    pub(super) fn messages(&self) -> &Cell<usize> {
+        &self.0.messages
     }
 
     #[inline]
     pub(super) fn charge(&self, bytes: usize) -> Charge {
-        self.0.set(self.used() + bytes);
+        self.0.bytes.set(self.used() + bytes);
         Charge { meter: self.clone(), bytes }
     }
 }
@@ -39,7 +50,7 @@ impl Charge {
 
     #[inline]
     pub(super) fn set(&mut self, bytes: usize) {
-        self.meter.0.set(self.meter.used() - self.bytes + bytes);
+        self.meter.0.bytes.set(self.meter.used() - self.bytes + bytes);
         self.bytes = bytes;
     }
 }

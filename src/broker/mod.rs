@@ -9,6 +9,7 @@
 //! The types that own the data (sessions, subscriptions, groups, backlogs, retained messages,
 //! budgets) keep their own invariants. The modules in the diagram are the steps between them.
 
+mod access;
 mod backlog;
 mod budget;
 mod close;
@@ -21,6 +22,7 @@ mod hub;
 mod inlet;
 mod intake;
 mod lifecycle;
+mod login;
 mod message;
 mod meter;
 mod out;
@@ -34,26 +36,31 @@ mod session;
 mod settings;
 mod stats;
 mod subscriptions;
+mod sys;
 mod time;
 
 use std::io::IoSlice;
-use std::net::SocketAddr;
-use std::rc::Rc;
+use std::sync::Arc;
 
+pub use self::access::{Introduction, Peer, Realm, RealmId};
 use self::close::Close;
 use self::connection::{ConnectionId, Phase};
 use self::flow::hold::{self, Held};
 use self::flow::watch::{self, Watch};
 use self::fuel::Fuel;
 use self::hub::Hub;
+pub use self::login::Challenge;
 use self::reaper::Reaper;
 use self::routing::Router;
 pub use self::settings::{CertificateName, Overflow, Policy, Settings};
 pub use self::stats::{Counters, DropReason, Drops, Usage};
+use self::sys::Sys;
 pub(crate) use self::time::Throttle;
 pub use self::time::Time;
 use self::time::Timer;
+use crate::access::PasswordHash;
 use crate::codec::PropertyList;
+use crate::topic::TopicName;
 
 /// An MQTT broker, driven by its caller in turns.
 ///
@@ -67,6 +74,10 @@ pub struct Broker {
     held: Held,
     reaper: Reaper,
     watch: Watch,
+    sys: Sys,
+    /// The next page of sessions to bring under new rules.
+    review: Option<usize>,
+    door_warning: Throttle,
     subscribe_warning: Throttle,
     // Scratch space, kept so that the usual publish allocates nothing.
     flushing: Vec<ConnectionId>,
@@ -83,6 +94,10 @@ pub trait Links {
 
     /// Ends a link after what it has taken. Its [`Connection`] must not be used again.
     fn close(&mut self, link: LinkId);
+
+    /// Has a password checked elsewhere, and the outcome given to [`Broker::verified`]. It replaces
+    /// any earlier challenge of that link.
+    fn verify(&mut self, link: LinkId, challenge: Challenge);
 }
 
 /// The caller's name for a connection.
@@ -103,6 +118,8 @@ pub enum Reading {
     Yield,
     /// The client is not reading its replies. Do the same after [`Broker::writable`].
     Pause,
+    /// Its password is being checked. Do the same after [`Broker::verified`].
+    Wait,
     /// The connection is about to be closed.
     Stop,
 }
@@ -116,6 +133,9 @@ impl Broker {
             held: Held::default(),
             reaper: Reaper::default(),
             watch: Watch::default(),
+            sys: Sys::default(),
+            review: None,
+            door_warning: Throttle::default(),
             subscribe_warning: Throttle::default(),
             flushing: Vec::new(),
             properties: PropertyList::default(),
@@ -130,18 +150,75 @@ impl Broker {
         self.hub.now = self.hub.now.max(now);
     }
 
+    /// Adds a listener's rules.
+    pub fn add_realm(&mut self, realm: Realm) -> RealmId {
+        self.hub.realms.add(realm)
+    }
+
+    /// Applies new settings and rules. Over the next turns each session is brought under them,
+    /// and a client whose login no longer passes is disconnected.
+    pub fn reconfigure(
+        &mut self,
+        settings: Settings,
+        realms: impl IntoIterator<Item = (RealmId, Realm)>,
+    ) {
+        realms.into_iter().for_each(|(id, realm)| self.hub.realms.replace(id, realm));
+        self.router.reconfigure(&settings);
+        self.hub.budget.reconfigure(&settings);
+        (self.hub.settings, self.review) = (settings, Some(0));
+    }
+
     /// Takes on a new connection.
-    pub fn accept(&mut self, link: LinkId, peer: SocketAddr, policy: Rc<Policy>) -> Connection {
-        let Hub { connections, timers, settings, budget, now, .. } = &mut self.hub;
-        let id = connections.insert(link, peer, policy, *now, &budget.input);
+    pub fn accept(&mut self, link: LinkId, peer: Peer, realm: RealmId) -> Connection {
+        let Hub { connections, timers, settings, budget, now, counters, .. } = &mut self.hub;
+        let id = connections.insert(link, peer, realm, *now, &budget.input);
+        counters.sockets += 1;
         let deadline = *now + settings.connect_timeout;
         timers.set(Timer::Connection(id), &mut connections[id].alarm, deadline);
-        // The oldest goes, so that a crowd of silent sockets cannot keep a real client out.
         let limit = settings.max_pending_connections;
-        if let Some(oldest) = connections.oldest_greeting_past(limit) {
+        if let Some(most) =
+            settings.global_max_connections.filter(|&most| connections.live() > most)
+        {
+            lifecycle::close(self, id, Close::Busy("global_max_connections", most));
+        } else if let Some(oldest) = connections.oldest_greeting_past(limit) {
+            // The oldest goes, so that a crowd of silent sockets cannot keep a real client out.
             lifecycle::close(self, oldest, Close::Busy("max_pending_connections", limit));
         }
         Connection(id)
+    }
+
+    /// Notes what a transport has learned of a connection, before its first bytes.
+    pub fn introduce(
+        &mut self,
+        connection: Connection,
+        Introduction { peer, username }: Introduction,
+    ) {
+        let connection = &mut self.hub.connections[connection.0];
+        connection.peer = peer.unwrap_or(connection.peer);
+        let is_name = |name: &String| {
+            (1..=0xFFFF).contains(&name.len()) && crate::text::check(name.as_bytes()).is_some()
+        };
+        if let Some(name) = username.filter(is_name) {
+            connection.credentials.get_or_insert_default().certified = Some(name.into());
+        }
+    }
+
+    /// Gives the outcome of a [`Challenge`] against this hash.
+    pub fn verified(&mut self, connection: Connection, hash: Arc<PasswordHash>, matched: bool) {
+        let credentials = self.hub.connections[connection.0].credentials.get_or_insert_default();
+        credentials.checked = Some((hash, matched));
+        login::rejudge(self, connection.0);
+    }
+
+    /// Whether a connection that [waits](Reading::Wait) has sent more than its CONNECT. If not, and
+    /// it has hung up, it can be given up as [`lost`](Self::lost).
+    pub fn has_pipelined(&self, connection: Connection) -> bool {
+        self.hub.connections[connection.0].inlet.has_more_than_one_packet()
+    }
+
+    /// Publishes a message of the broker's own, unretained.
+    pub fn announce(&mut self, topic: TopicName<'_>, payload: &[u8]) {
+        sys::announce(&mut self.hub, &mut self.router, topic, payload, false);
     }
 
     /// Takes all of these bytes from a connection, and acts on as many as its turn allows.
@@ -151,6 +228,7 @@ impl Broker {
             return Reading::Stop;
         }
         connection.inlet.heard(self.hub.now);
+        self.hub.counters.bytes_received += bytes.len() as u64;
         self.hub.fuel = Fuel::INPUT;
         let outcome = intake::read(self, from.0, bytes, links);
         if let Err(reason) = outcome {
@@ -181,8 +259,15 @@ impl Broker {
     /// Does a slice of what is due, then writes all output.
     pub fn finish_turn(&mut self, links: &mut dyn Links) {
         if self.chores_due() <= self.hub.now {
-            let chores =
-                [Self::fire_timers, reaper::advance, hold::retry, watch::advance, Self::tidy];
+            let chores = [
+                Self::fire_timers,
+                reaper::advance,
+                hold::retry,
+                watch::advance,
+                login::review,
+                sys::update,
+                Self::tidy,
+            ];
             for chore in chores {
                 self.hub.fuel = Fuel::SLICE;
                 chore(self);
@@ -198,11 +283,12 @@ impl Broker {
 
     #[inline]
     fn chores_due(&self) -> Time {
-        if !self.reaper.is_idle() {
+        if !self.reaper.is_idle() || self.review.is_some() {
             return Time::ZERO;
         }
         let Self { hub, held, watch, router, .. } = self;
-        let tidying = router.retained.deadline().min(hub.output.trim_deadline());
+        let tidying =
+            router.retained.deadline().min(hub.output.trim_deadline()).min(self.sys.deadline(hub));
         hub.timers.next().min(held.deadline()).min(watch.deadline(hub)).min(tidying)
     }
 
@@ -233,7 +319,8 @@ impl Broker {
 
     /// Totals since the start.
     pub fn counters(&self) -> Counters {
-        self.hub.counters
+        let (control_sent, bytes_sent) = (self.hub.output.control_sent, self.hub.output.bytes_sent);
+        Counters { control_sent, bytes_sent, ..self.hub.counters }
     }
 
     /// What the broker holds now.
@@ -243,6 +330,12 @@ impl Broker {
         Usage {
             connections: hub.connections.len(),
             sessions: hub.sessions.len(),
+            online: hub.connections.open(),
+            shared_subscriptions: memberships,
+            queued: [&hub.budget.queued, &hub.budget.wills, &hub.budget.qos0]
+                .map(|meter| meter.messages().get())
+                .iter()
+                .sum(),
             subscriptions: router.subscriptions.len() - groups + memberships,
             retained: router.retained.len(),
             held_publishers: held.len(),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Broker;
 use super::fuel::Fuel;
-use super::groups::GroupId;
+use super::groups::{Fitness, GroupId};
 use super::hub::Hub;
 use super::queue::{Entry, Queue, Terms};
 use super::retained::Replay;
@@ -15,7 +15,8 @@ use super::subscriptions::Holder;
 /// What still has to be freed. It counts against its budgets until it is.
 #[derive(Default)]
 pub(super) struct Reaper {
-    queues: Vec<Queue>,
+    /// Each with whether its messages have been counted as dropped.
+    queues: Vec<(Queue, bool)>,
     replays: Vec<VecDeque<Replay>>,
     /// Ended, and still subscribed.
     sessions: VecDeque<SessionId>,
@@ -30,7 +31,14 @@ impl Reaper {
     pub(super) fn discard(&mut self, queue: Queue, why: DropReason, counters: &mut Counters) {
         counters.dropped[why] += queue.len() as u64;
         if !queue.is_empty() {
-            self.queues.push(queue);
+            self.queues.push((queue, true));
+        }
+    }
+
+    /// Gives up a session's queue, in which some messages may be a group's.
+    fn discard_own(&mut self, queue: Queue) {
+        if !queue.is_empty() {
+            self.queues.push((queue, false));
         }
     }
 }
@@ -41,7 +49,7 @@ pub(super) fn bury(broker: &mut Broker, id: SessionId) {
     if let Some(backlog) = hub.backlogs.take(&mut hub.sessions[id].backlog, &mut hub.timers) {
         hub.fuel.spend(backlog.unconfirmed.len());
         backlog.unconfirmed.into_entries().rev().for_each(|entry| give_back(hub, entry));
-        reaper.discard(backlog.reliable, DropReason::SessionEnded, &mut hub.counters);
+        reaper.discard_own(backlog.reliable);
         reaper.discard(backlog.lossy, DropReason::Qos0, &mut hub.counters);
         reaper.replays.extend(Some(backlog.replays).filter(|replays| !replays.is_empty()));
     }
@@ -63,7 +71,7 @@ fn give_back(hub: &mut Hub, entry: Entry) {
     let mut benched = Vec::new();
     hub.groups[group].pick(|member| {
         benched.push(member);
-        false
+        Fitness::Busy
     });
     for member in benched {
         hub.sessions[member].benched = true;
@@ -104,9 +112,11 @@ pub(super) fn leave_group(broker: &mut Broker, group: GroupId, member: SessionId
 pub(super) fn advance(broker: &mut Broker) {
     while !broker.hub.fuel.is_spent() {
         let Broker { hub, router, reaper, .. } = broker;
-        if let Some(queue) = reaper.queues.last_mut() {
-            hub.fuel.spend_bytes(queue.pop_front().map_or(0, |entry| entry.size() / 16));
-            reaper.queues.pop_if(|queue| queue.is_empty());
+        if let Some((queue, counted)) = reaper.queues.last_mut() {
+            let entry = queue.pop_front();
+            hub.fuel.spend_bytes(entry.as_ref().map_or(0, |entry| entry.size() / 16));
+            entry.filter(|_| !*counted).into_iter().for_each(|entry| give_back(hub, entry));
+            reaper.queues.pop_if(|(queue, _)| queue.is_empty());
         } else if let Some(replays) = reaper.replays.last_mut() {
             hub.fuel.spend(Fuel::UPDATE);
             replays.pop_back().into_iter().for_each(|replay| router.retained.close(replay));

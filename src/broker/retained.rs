@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Time;
+use super::access::Identity;
 use super::fuel::Fuel;
 use super::message::{Message, View};
 use super::meter::{Charge, Meter};
@@ -16,11 +17,24 @@ const NODE: usize = 64;
 
 /// The last retained message of each topic.
 pub(super) struct Retained {
-    tree: NameTree<Message>,
+    tree: NameTree<Value>,
     message_bytes: usize,
     /// No later than the first expiry among the messages that the sweep will not yet come to.
     expires: Time,
     sweep: Sweep,
+}
+
+struct Value {
+    message: Message,
+    /// Who published it, if `check_retain_source` was on.
+    source: Option<Box<Identity>>,
+}
+
+impl Value {
+    fn size(&self) -> usize {
+        self.message.size()
+            + self.source.as_ref().map_or(0, |who| size_of::<Identity>() + who.text_len())
+    }
 }
 
 enum Sweep {
@@ -54,13 +68,19 @@ impl Retained {
     pub(super) fn has_room_for(&self, view: &View<'_>, budget: usize) -> bool {
         view.payload.is_empty()
             || self.bytes() + view.size() + NODE * (view.topic.depth() + 1) <= budget
-            || self.tree.get(view.topic).is_some_and(|old| old.size() >= view.size())
+            || self.tree.get(view.topic).is_some_and(|old| old.message.size() >= view.size())
     }
 
-    pub(super) fn insert(&mut self, message: Message, topic: TopicName<'_>) {
-        self.message_bytes += message.size();
+    pub(super) fn insert(
+        &mut self,
+        message: Message,
+        topic: TopicName<'_>,
+        source: Option<&Identity>,
+    ) {
         self.expires = self.expires.min(message.expires);
-        self.message_bytes -= self.tree.insert(topic, message).map_or(0, |old| old.size());
+        let value = Value { message, source: source.cloned().map(Box::new) };
+        self.message_bytes += value.size();
+        self.message_bytes -= self.tree.insert(topic, value).map_or(0, |old| old.size());
     }
 
     pub(super) fn remove(&mut self, topic: TopicName<'_>) {
@@ -94,10 +114,15 @@ impl Retained {
         replay: &mut Replay,
         now: Time,
         fuel: &mut Fuel,
+        allowed: impl Fn(TopicName<'_>, Option<&Identity>) -> bool,
     ) -> Step<&Message> {
         let sequence = replay.sequence;
-        let is_owed = |message: &Message| message.sequence < sequence && !message.has_expired(now);
-        self.tree.seek_where(&mut replay.cursor, &mut fuel.0, is_owed)
+        let is_owed = |Value { message, source }: &Value| {
+            message.sequence < sequence
+                && !message.has_expired(now)
+                && allowed(message.view().topic, source.as_deref())
+        };
+        self.tree.seek_where(&mut replay.cursor, &mut fuel.0, is_owed).map(|value| &value.message)
     }
 
     pub(super) fn close(&mut self, replay: Replay) {
@@ -124,7 +149,7 @@ impl Retained {
                 return;
             };
             let mut expired = Vec::new();
-            for message in messages {
+            for Value { message, .. } in messages {
                 fuel.spend(1);
                 match message.has_expired(now) {
                     true => expired.push(message.clone()),

@@ -31,6 +31,7 @@ pub(super) struct Router {
 /// A message whose recipients are known. Dropping this leaves no trace of it.
 pub(super) struct Plan<'a> {
     router: &'a mut Router,
+    publisher: SessionId,
     /// Whether some recipient may be out of room.
     guarded: bool,
 }
@@ -44,6 +45,8 @@ pub(super) enum Standing {
     Will,
     /// It was published at QoS 0, and only `upgrade_outgoing_qos` would queue it.
     Unpromised,
+    /// It is the broker's own, and is retained whatever the budget.
+    Broker,
 }
 
 impl Router {
@@ -58,6 +61,10 @@ impl Router {
         }
     }
 
+    pub(super) fn reconfigure(&mut self, settings: &Settings) {
+        self.route.allow_duplicates(settings.allow_duplicate_messages);
+    }
+
     /// Finds the recipients of a message.
     #[inline]
     pub(super) fn plan(
@@ -70,7 +77,7 @@ impl Router {
             self.reroute(publisher, &mut hub.fuel);
         }
         let queues = view.qos > QoS::AtMostOnce || hub.settings.upgrade_outgoing_qos;
-        Plan { guarded: queues && admission::may_refuse(hub, view.size()), router: self }
+        Plan { guarded: queues && admission::may_refuse(hub, view.size()), router: self, publisher }
     }
 
     /// Whether a topic has the current route. If not, [`reroute`](Self::reroute) makes it so.
@@ -94,6 +101,12 @@ impl Router {
     #[inline]
     pub(super) fn fan_out(&self) -> Option<usize> {
         (!self.route.has_duplicates()).then_some(self.route.targets.len())
+    }
+
+    /// Whether every recipient on the current route may read a topic, as those of a run must.
+    #[inline]
+    pub(super) fn all_may_read(&self, hub: &Hub, topic: TopicName<'_>) -> bool {
+        self.route.targets.iter().all(|target| hub.may_read(target.holder, topic))
     }
 
     /// What a PUBACK says of a message on the current route.
@@ -153,13 +166,19 @@ impl Router {
         false
     }
 
-    fn retain(&mut self, hub: &mut Hub, parcel: &Parcel<'_>) {
+    fn retain(&mut self, hub: &mut Hub, parcel: &Parcel<'_>, publisher: Option<SessionId>) {
         hub.fuel.spend(Fuel::UPDATE);
+        let view = &parcel.view;
         // The old value goes even if the new one does not fit: it is no longer true.
-        match parcel.view.payload.is_empty() || !self.can_retain(hub, &parcel.view) {
-            true => self.retained.remove(parcel.view.topic),
-            false => self.retained.insert(parcel.to_message(), parcel.view.topic),
+        if view.payload.is_empty() || publisher.is_some() && !self.can_retain(hub, view) {
+            return self.retained.remove(view.topic);
         }
+        let source = publisher.filter(|_| hub.settings.check_retain_source);
+        self.retained.insert(
+            parcel.to_message(),
+            view.topic,
+            source.map(|id| &hub.sessions[id].identity),
+        );
     }
 }
 
@@ -174,21 +193,22 @@ impl Plan<'_> {
             hub.fuel.spend(1);
             let qos = qos_of(hub, target, view);
             let refusal = admission::check(hub, target.holder, qos, view.size())?;
-            (refusal.policy == Overflow::Hold).then_some((target.holder, refusal))
+            (refusal.policy == Overflow::Hold && hub.may_read(target.holder, view.topic))
+                .then_some((target.holder, refusal))
         })
     }
 
     /// Hands the message to each recipient, and retains it if it asks for that.
     #[inline]
     pub(super) fn deliver(self, hub: &mut Hub, parcel: &mut Parcel<'_>, standing: Standing) {
-        let Self { router, guarded } = self;
+        let Self { router, guarded, publisher } = self;
         parcel.number(&mut router.sequence);
         if guarded && standing == Standing::Will && hub.budget.admits_will() {
             parcel.stored(Lane::Reliable, &hub.budget.wills, hub.now);
         }
         hand_out(hub, &router.route, &router.route.targets, parcel, guarded.then_some(standing));
         if parcel.view.retain {
-            router.retain(hub, parcel);
+            router.retain(hub, parcel, (standing != Standing::Broker).then_some(publisher));
         }
     }
 }
@@ -203,6 +223,10 @@ fn hand_out(
     guard: Option<Standing>,
 ) {
     for target in targets {
+        if !hub.may_read(target.holder, parcel.view.topic) {
+            hub.fuel.spend(1);
+            continue;
+        }
         let terms = Terms {
             qos: qos_of(hub, target, &parcel.view),
             retain: parcel.view.retain && target.retain_as_published,

@@ -47,9 +47,10 @@ impl Shape {
     pub(super) fn push(&mut self, publish: &Publish<'_>, version: Version, len: usize, end: usize) {
         self.count += 1;
         self.longest = self.longest.max(len);
+        self.payload_bytes += publish.payload.len();
         if let Some(id) = publish.delivery.id() {
             let (id_at, payload_len) = (end - publish.id_from_end(version), publish.payload.len());
-            self.payload_bytes += payload_len;
+
             self.slots.push(Slot { id_at: id_at as u32, payload_len: payload_len as u32, id });
         }
     }

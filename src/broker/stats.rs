@@ -17,12 +17,21 @@ pub enum DropReason {
     Qos0,
     /// It was a will, and even the reserve for wills was full.
     Will,
+    /// It was queued, and the session may no longer read its topic.
+    Denied,
 }
 
 impl DropReason {
     /// Every reason.
-    pub const ALL: [Self; 6] =
-        [Self::Expired, Self::SessionEnded, Self::TooLarge, Self::Overflow, Self::Qos0, Self::Will];
+    pub const ALL: [Self; 7] = [
+        Self::Expired,
+        Self::SessionEnded,
+        Self::TooLarge,
+        Self::Overflow,
+        Self::Qos0,
+        Self::Will,
+        Self::Denied,
+    ];
 }
 
 /// A count of deliveries for each [`DropReason`].
@@ -58,6 +67,24 @@ pub struct Counters {
     pub received: u64,
     /// PUBLISH packets sent.
     pub sent: u64,
+    /// Other packets received.
+    pub control_received: u64,
+    /// Other packets sent.
+    pub control_sent: u64,
+    /// Bytes of MQTT received.
+    pub bytes_received: u64,
+    /// Bytes of MQTT sent.
+    pub bytes_sent: u64,
+    /// Bytes of payload received.
+    pub payload_received: u64,
+    /// Bytes of payload sent.
+    pub payload_sent: u64,
+    /// Connections accepted.
+    pub sockets: u64,
+    /// Connections let in.
+    pub logins: u64,
+    /// Sessions that expired while offline.
+    pub expired_sessions: u64,
     /// Publishes that were not routed, or not retained, because of a limit or a rule.
     pub refused: u64,
     /// Deliveries that were given up.
@@ -72,8 +99,14 @@ pub struct Usage {
     pub connections: usize,
     /// Sessions, online or not.
     pub sessions: usize,
+    /// Sessions with a connection.
+    pub online: usize,
     /// Subscriptions, shared or not.
     pub subscriptions: usize,
+    /// Those that are shared.
+    pub shared_subscriptions: usize,
+    /// Messages kept for readers, each counted once however many they are.
+    pub queued: usize,
     /// Retained messages.
     pub retained: usize,
     /// Connections with a publish that is held back.

@@ -182,6 +182,10 @@ impl Route {
         Self { duplicates, ..Self::default() }
     }
 
+    pub(super) fn allow_duplicates(&mut self, duplicates: bool) {
+        (self.duplicates, self.made_for) = (duplicates, None);
+    }
+
     #[inline]
     pub(super) fn subscription_ids(&self, target: &Target) -> &[u32] {
         &self.subscription_ids[target.ids.start as usize..target.ids.end as usize]

@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use slab::Slab;
 
-use crate::broker::{Connection, LinkId, Links, Time};
+use super::logins::Logins;
+use crate::broker::{Challenge, Connection, LinkId, Links, Time};
 
 /// How long a closed connection's input is still read and discarded. Closing a socket with unread
 /// input resets it, and the client could then lose the packet that says why.
@@ -35,6 +37,8 @@ pub(super) struct Context {
     ending: bool,
     /// Whether it is in the queue of contexts that are due a turn.
     queued: bool,
+    /// Its password check, which is called off if this is dropped.
+    pub(super) challenge: Option<Arc<Challenge>>,
 }
 
 /// Whether the broker wants more of a connection's bytes.
@@ -45,6 +49,8 @@ pub(super) enum Input {
     Unfinished,
     /// Likewise, but not until the socket can be written.
     Paused,
+    /// Likewise, but not until its password has been checked.
+    Waiting,
 }
 
 /// The outcome of [`Context::read`].
@@ -81,11 +87,16 @@ impl Context {
         self.ending |= ending;
     }
 
+    /// Whether the peer has hung up and left nothing to read.
+    pub(super) fn is_deserted(&self) -> bool {
+        self.ending && !matches!(self.stream.peek(&mut [0]), Ok(1))
+    }
+
     fn wants_turn(&self) -> bool {
         match self.input {
             Input::Wanted => self.readable,
             Input::Unfinished => true,
-            Input::Paused => false,
+            Input::Paused | Input::Waiting => false,
         }
     }
 }
@@ -101,10 +112,11 @@ pub(super) struct Contexts {
     /// How many connections each listener has.
     counts: Vec<usize>,
     pub(super) now: Time,
+    pub(super) logins: Logins,
 }
 
 impl Contexts {
-    pub(super) fn new(listeners: usize) -> Self {
+    pub(super) fn new(listeners: usize, logins: Logins) -> Self {
         Self {
             slab: Slab::new(),
             generation: 0,
@@ -112,6 +124,7 @@ impl Contexts {
             lingering: VecDeque::new(),
             counts: vec![0; listeners],
             now: Time::ZERO,
+            logins,
         }
     }
 
@@ -136,6 +149,7 @@ impl Contexts {
             readable: false,
             ending: false,
             queued: false,
+            challenge: None,
         });
         Ok(())
     }
@@ -220,11 +234,19 @@ impl Links for Contexts {
         }
     }
 
+    fn verify(&mut self, link: LinkId, challenge: Challenge) {
+        let challenge = Arc::new(challenge);
+        if let Some(context) = self.get_mut(Token(link.0)).filter(|it| it.connection.is_some()) {
+            context.challenge = Some(Arc::clone(&challenge));
+            self.logins.submit(link, &challenge);
+        }
+    }
+
     fn close(&mut self, link: LinkId) {
         let token = Token(link.0);
         let Some(context) = self.get_mut(token) else { return };
         let listener = usize::from(context.listener);
-        (context.connection, context.input) = (None, Input::Wanted);
+        (context.connection, context.challenge, context.input) = (None, None, Input::Wanted);
         if context.ending || context.stream.shutdown(Shutdown::Write).is_err() {
             self.remove(token);
         } else {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 /// Why a [`Server`](super::Server) cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,22 @@ pub enum StartError {
         address: SocketAddr,
         /// The system's error.
         source: io::Error,
+    },
+    /// A file that the configuration names cannot be read.
+    #[error("cannot read {keyword} {}: {source}", .path.display())]
+    Unreadable {
+        /// The keyword that names it.
+        keyword: &'static str,
+        /// The file.
+        path: PathBuf,
+        /// The system's error.
+        source: io::Error,
+    },
+    /// A password or ACL file has faults.
+    #[error("{}", .faults.join("\n"))]
+    Invalid {
+        /// Each with its file and line.
+        faults: Vec<String>,
     },
     /// The system refused a thread or a descriptor.
     #[error("cannot start: {0}")]

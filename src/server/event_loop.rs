@@ -1,19 +1,22 @@
 //! The loop: poll, give each ready socket a bounded turn, flush.
 
 use std::io;
-use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use log::{debug, warn};
+use log::warn;
 use mio::event::Event;
 use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token};
 
 use super::contexts::{Contexts, Input, Received};
+use super::handle::{Command, Handle};
 use super::listener::Bound;
+use super::logins::{Answer, Logins};
+use super::prepare::Prepared;
 use super::settle::Settler;
-use crate::broker::{Broker, Policy, Reading, Settings, Throttle, Time};
+use crate::broker::{Broker, Reading, RealmId, Settings, Throttle, Time};
+use crate::topic::TopicName;
 
 pub(super) const WAKER: Token = Token(usize::MAX - 1);
 /// The token of the first listening socket. The others follow it.
@@ -34,6 +37,7 @@ pub(super) struct EventLoop {
     acceptors: Vec<Acceptor>,
     contexts: Contexts,
     broker: Broker,
+    commands: Receiver<Command>,
     /// Shared by all connections, whose packets are parsed where they land.
     buffer: Box<[u8]>,
     epoch: Instant,
@@ -46,46 +50,54 @@ struct Acceptor {
     /// The index of the listener that it belongs to.
     listener: usize,
     max_connections: Option<usize>,
-    policy: Rc<Policy>,
+    realm: RealmId,
     /// When to call `accept` next.
     due: Time,
     warning: Throttle,
 }
 
 impl EventLoop {
-    pub(super) fn new(poll: Poll, listeners: Vec<Bound>, settings: Settings) -> io::Result<Self> {
-        let contexts = Contexts::new(listeners.len());
+    pub(super) fn new(
+        poll: Poll,
+        listeners: Vec<Bound>,
+        settings: Settings,
+        commands: Receiver<Command>,
+        logins: Logins,
+    ) -> io::Result<Self> {
+        let (contexts, mut broker) =
+            (Contexts::new(listeners.len(), logins), Broker::new(settings));
         let mut acceptors = Vec::new();
-        for (listener, Bound { config, sockets }) in listeners.into_iter().enumerate() {
-            let policy = Rc::new(config.policy);
+        for (listener, Bound { prepared, sockets }) in listeners.into_iter().enumerate() {
+            let realm = broker.add_realm(prepared.realm);
             for (mut socket, _) in sockets {
                 let token = Token(FIRST_ACCEPTOR + acceptors.len());
                 poll.registry().register(&mut socket, token, Interest::READABLE)?;
                 acceptors.push(Acceptor {
                     socket,
                     listener,
-                    max_connections: config.max_connections,
-                    policy: Rc::clone(&policy),
+                    max_connections: prepared.max_connections,
+                    realm,
                     due: Time::NEVER,
                     warning: Throttle::default(),
                 });
             }
         }
-        let (broker, buffer) = (Broker::new(settings), vec![0; READ_BUFFER].into());
+        let buffer = vec![0; READ_BUFFER].into();
         Ok(Self {
             poll,
             acceptors,
             contexts,
             broker,
+            commands,
             buffer,
             epoch: Instant::now(),
             settler: Settler::IDLE,
         })
     }
 
-    pub(super) fn run(mut self, stop: &AtomicBool) -> io::Result<()> {
+    pub(super) fn run(mut self, handle: &Handle) -> io::Result<()> {
         let mut events = Events::with_capacity(EVENTS);
-        while !stop.load(Ordering::Acquire) {
+        while !handle.is_stopped() {
             self.turn(&mut events, Time::NEVER)?;
         }
         self.acceptors.clear();
@@ -139,6 +151,9 @@ impl EventLoop {
 
     fn note(&mut self, event: &Event) {
         let token = event.token();
+        if token == WAKER {
+            return self.hear_other_threads();
+        }
         if let Some(index) = token.0.checked_sub(FIRST_ACCEPTOR) {
             // One that is waiting after a failure goes on waiting.
             let acceptor = self.acceptors.get_mut(index).filter(|it| it.due == Time::NEVER);
@@ -151,6 +166,13 @@ impl EventLoop {
             context.may_read(ending);
         }
         if let Some(connection) = context.connection
+            && context.input == Input::Waiting
+            && context.is_deserted()
+            && !self.broker.has_pipelined(connection)
+        {
+            return self.broker.lost(connection);
+        }
+        if let Some(connection) = context.connection
             && (event.is_writable() || event.is_write_closed())
         {
             self.broker.writable(connection);
@@ -161,12 +183,47 @@ impl EventLoop {
         self.contexts.schedule(token);
     }
 
+    fn hear_other_threads(&mut self) {
+        for Answer { link, hash, matched } in self.contexts.logins.take_answers() {
+            let Some(context) = self.contexts.get_mut(Token(link.0)) else { continue };
+            let Some(connection) = context.connection else { continue };
+            context.challenge.take_if(|challenge| challenge.hash == hash);
+            self.broker.verified(connection, hash, matched);
+            if context.input == Input::Waiting {
+                context.input = Input::Unfinished;
+                self.contexts.schedule(Token(link.0));
+            }
+        }
+        // Each command comes with a wake-up of its own, so none that is left waits for long.
+        for command in self.commands.try_iter().take(4096).collect::<Vec<_>>() {
+            match command {
+                Command::Reload(settings, listeners) => self.reload(*settings, &listeners),
+                Command::Announce { topic, payload } => {
+                    if let Ok(topic) = TopicName::new(topic.as_bytes()) {
+                        self.broker.announce(topic, &payload);
+                    }
+                }
+                Command::Ping(answer) => _ = answer.send(()),
+            }
+        }
+    }
+
+    fn reload(&mut self, settings: Settings, listeners: &[Prepared]) {
+        let realms = self.acceptors.iter_mut().map(|acceptor| {
+            let prepared = &listeners[acceptor.listener];
+            acceptor.max_connections = prepared.max_connections;
+            (acceptor.realm, prepared.realm.clone())
+        });
+        self.broker.reconfigure(settings, realms);
+        self.contexts.logins.forget();
+    }
+
     fn read_next(&mut self) {
         let Some((token, context)) = self.contexts.next_ready() else { return };
         let received = match context.input {
             Input::Wanted => context.read(&mut self.buffer),
             Input::Unfinished => Received::Bytes(0),
-            Input::Paused => return,
+            Input::Paused | Input::Waiting => return,
         };
         match (received, context.connection) {
             (Received::Bytes(count), Some(connection)) => {
@@ -177,6 +234,13 @@ impl EventLoop {
                         Reading::Continue | Reading::Stop => Input::Wanted,
                         Reading::Yield => Input::Unfinished,
                         Reading::Pause => Input::Paused,
+                        Reading::Wait
+                            if context.is_deserted() && !self.broker.has_pipelined(connection) =>
+                        {
+                            self.broker.lost(connection);
+                            Input::Waiting
+                        }
+                        Reading::Wait => Input::Waiting,
                     };
                 }
             }
@@ -192,18 +256,20 @@ impl EventLoop {
 
     fn accept(&mut self, index: usize, now: Time) {
         let Self { acceptors, contexts, broker, poll, .. } = self;
-        let Acceptor { socket, listener, max_connections, policy, due, warning } =
+        let Acceptor { socket, listener, max_connections, realm, due, warning } =
             &mut acceptors[index];
         for taken in 0..ACCEPTS_PER_TURN {
             let accepted = socket.accept().and_then(|(stream, peer)| {
-                if let Some(most) = max_connections.filter(|&most| contexts.count(*listener) >= most) {
+                if let Some(most) =
+                    max_connections.filter(|&most| contexts.count(*listener) >= most)
+                {
                     if warning.allows(now) {
-                        warn!("Client connection from {peer} denied: max_connections ({most}) is reached.");
+                        warn!("Client connection from {peer} denied: max_connections is {most}.");
                     }
                     return Ok(());
                 }
-                debug!("New connection from {peer}.");
-                let accept = |link| broker.accept(link, peer, Rc::clone(policy));
+
+                let accept = |link| broker.accept(link, peer.into(), *realm);
                 contexts.insert(poll.registry(), stream, *listener, accept)
             });
             match accepted.map_err(|error| (error.kind(), error)) {
@@ -213,7 +279,8 @@ impl EventLoop {
                 Err((_, error)) => {
                     if warning.allows(now) {
                         warn!(
-                            "Cannot accept connections: {error}. Is the limit on open files (ulimit -n) too low?"
+                            "Cannot accept connections: {error}. \
+                             Is the limit on open files (ulimit -n) too low?"
                         );
                     }
                     // Those just taken may have hung up while they waited, and go at once.

@@ -8,20 +8,20 @@ use mio::net::TcpListener;
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
+use super::prepare::Prepared;
 use super::{Address, Listener, StartError};
 
 /// How many ports to try when a free one must be found for several addresses at once.
 const FREE_PORT_ATTEMPTS: usize = 16;
 
 /// A listener with its sockets, of which there is at least one.
-#[derive(Debug)]
 pub(super) struct Bound {
-    pub(super) config: Listener,
+    pub(super) prepared: Prepared,
     pub(super) sockets: Vec<(TcpListener, SocketAddr)>,
 }
 
 impl Bound {
-    pub(super) fn new(config: Listener) -> Result<Self, StartError> {
+    pub(super) fn new(config: &Listener, prepared: Prepared) -> Result<Self, StartError> {
         let ips = resolve(&config.address)?;
         let mut sockets = bind_all(&ips, config.port);
         for _ in 1..FREE_PORT_ATTEMPTS {
@@ -29,7 +29,7 @@ impl Bound {
                 sockets = bind_all(&ips, 0);
             }
         }
-        let bound = Self { config, sockets: sockets? };
+        let bound = Self { prepared, sockets: sockets? };
         for address in bound.addresses() {
             info!("Listening on {address}.");
         }

@@ -1,7 +1,7 @@
 //! Sockets around a [`Broker`](crate::broker::Broker): one thread, one mio loop.
 //!
 //! ```text
-//! Handle ── stop ──┐
+//! Handle, logins ──┐
 //!                  ▼
 //! listeners → event loop ⇄ contexts (sockets, in a slab)
 //!                  ⇅
@@ -11,31 +11,38 @@
 mod contexts;
 mod error;
 mod event_loop;
+mod handle;
 mod listener;
+mod logins;
 pub(crate) mod memory;
+mod prepare;
 mod settings;
 mod settle;
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Receiver;
 use std::thread::{self, JoinHandle};
+use std::{fmt, io};
 
 use mio::{Poll, Waker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::error::StartError;
 use self::event_loop::EventLoop;
+use self::handle::Command;
+pub use self::handle::Handle;
 use self::listener::Bound;
+use self::logins::Logins;
 pub use self::settings::{Address, Config, Family, Listener, Proxy, Tls, WebSocket};
 use crate::broker::Settings;
 
 /// A broker whose ports are bound, ready to [`run`](Self::run).
 ///
 /// To run one beside other code, use [`Server::start`].
-#[derive(Debug)]
 pub struct Server {
+    commands: Receiver<Command>,
+    logins: Logins,
     poll: Poll,
     listeners: Vec<Bound>,
     addresses: Vec<SocketAddr>,
@@ -59,19 +66,25 @@ impl Server {
         Ok(Running { addresses, handle, thread: Some(thread) })
     }
 
-    /// Binds every listener, and raises the process's limit on open files to its maximum.
+    /// Reads the files that `config` names, binds every listener, and
+    /// raises the process's limit on open files to its maximum.
     pub fn bind(config: Config) -> Result<Self, StartError> {
         if config.listeners.is_empty() {
             return Err(StartError::NoListener);
         }
         raise_file_limit();
-        let listeners: Vec<_> =
-            config.listeners.into_iter().map(Bound::new).collect::<Result<_, _>>()?;
+        let listeners: Vec<_> = config
+            .listeners
+            .iter()
+            .zip(prepare::prepare(&config.listeners)?)
+            .map(|(listener, prepared)| Bound::new(listener, prepared))
+            .collect::<Result<_, _>>()?;
         let addresses = listeners.iter().flat_map(Bound::addresses).collect();
         let poll = Poll::new()?;
-        let waker = Waker::new(poll.registry(), event_loop::WAKER)?;
-        let handle = Handle(Arc::new(Signal { waker, stop: AtomicBool::new(false) }));
-        Ok(Self { poll, listeners, addresses, settings: config.settings, handle })
+        let waker = Arc::new(Waker::new(poll.registry(), event_loop::WAKER)?);
+        let logins = Logins::new(Arc::clone(&waker));
+        let (handle, commands) = Handle::new(waker, config.listeners);
+        Ok(Self { commands, logins, poll, listeners, addresses, settings: config.settings, handle })
     }
 
     /// Every address that is bound, in the order of the listeners.
@@ -79,34 +92,21 @@ impl Server {
         &self.addresses
     }
 
-    /// A way to stop the broker from another thread.
+    /// A way to steer the broker from another thread.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
     /// Serves clients on this thread until [`Handle::stop`].
     pub fn run(self) -> io::Result<()> {
-        let stop = &self.handle.0.stop;
-        EventLoop::new(self.poll, self.listeners, self.settings)?.run(stop)
+        let Self { poll, listeners, settings, commands, logins, handle, .. } = self;
+        EventLoop::new(poll, listeners, settings, commands, logins)?.run(&handle)
     }
 }
 
-/// Stops a [`Server`].
-#[derive(Clone, Debug)]
-pub struct Handle(Arc<Signal>);
-
-#[derive(Debug)]
-struct Signal {
-    waker: Waker,
-    stop: AtomicBool,
-}
-
-impl Handle {
-    /// Asks the broker to disconnect its clients and return from [`Server::run`].
-    pub fn stop(&self) {
-        self.0.stop.store(true, Ordering::Release);
-        // This fails only if the loop is gone already.
-        _ = self.0.waker.wake();
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("addresses", &self.addresses).finish_non_exhaustive()
     }
 }
 
@@ -128,6 +128,11 @@ impl Running {
     /// Every address that it listens on, in the order of the listeners.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
+    }
+
+    /// A way to steer it.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
     }
 
     /// Disconnects its clients, and waits until its ports are free.

@@ -75,6 +75,12 @@ impl Listener {
         }
     }
 
+    /// Whether the two would bind the same sockets.
+    pub(super) fn binds_as(&self, other: &Self) -> bool {
+        (&self.address, self.port, self.socket_domain, &self.bind_interface)
+            == (&other.address, other.port, other.socket_domain, &other.bind_interface)
+    }
+
     /// A listener on loopback that lets anonymous clients in.
     pub fn local(port: u16) -> Self {
         let mut listener = Self::new(Address::Loopback, port);

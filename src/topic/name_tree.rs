@@ -50,6 +50,17 @@ pub enum Step<T> {
     Done,
 }
 
+impl<T> Step<T> {
+    /// The same step, with what was found changed.
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Step<U> {
+        match self {
+            Self::Found(found) => Step::Found(change(found)),
+            Self::Paused => Step::Paused,
+            Self::Done => Step::Done,
+        }
+    }
+}
+
 impl<T> NameTree<T> {
     const ROOT: NodeId = Nodes::<Links>::ROOT;
 
@@ -151,11 +162,7 @@ impl<T> NameTree<T> {
         };
         self.nodes[cursor.node].links.cursors += 1;
         self.release(start);
-        match step {
-            Step::Found(value) => Step::Found(&self.values[value.cast()]),
-            Step::Paused => Step::Paused,
-            Step::Done => Step::Done,
-        }
+        step.map(|value| &self.values[value.cast()])
     }
 
     /// The next node, depth first, whose path agrees with the filter.

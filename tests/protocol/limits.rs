@@ -104,13 +104,14 @@ fn max_pending_connections_closes_the_one_that_has_waited_longest() {
 }
 
 #[test]
-fn global_max_connections_counts_those_online_and_allows_a_takeover() {
+fn global_max_connections_closes_further_sockets_unanswered() {
     let net = Net::with(|settings| settings.global_max_connections = Some(2));
     net.connect("a");
-    net.connect(hello("b").lasting());
-    net.attempt("c").assert_closed(ServerBusy, "global_max_connections");
-    assert_eq!(net.attempt(hello("c").version(V311)).farewell(), Some(ServerUnavailable));
-    net.connect(hello("b").lasting()).disconnect();
+    let second = net.connect(hello("b").lasting());
+    let third = net.open();
+    assert!(third.is_closed() && third.inbox().is_empty());
+    net.assert_logged("global_max_connections");
+    second.disconnect();
     net.connect("c");
 }
 

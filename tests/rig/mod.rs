@@ -3,19 +3,21 @@
 #![allow(dead_code, reason = "each user needs a part")]
 
 use std::io::IoSlice;
-use std::rc::Rc;
+
 use std::time::{Duration, Instant};
 
-use culex::broker::{Broker, Connection, LinkId, Links, Reading, Settings, Time};
+use culex::Listener;
+use culex::broker::{
+    Broker, Challenge, Connection, LinkId, Links, Peer, Reading, Realm, RealmId, Settings, Time,
+};
 use culex::codec::*;
-use culex::{Listener, Policy};
 
 pub(crate) struct Rig {
     pub(crate) broker: Broker,
     pub(crate) sink: Sink,
     pub(crate) now: Time,
     pub(crate) longest_turn: Duration,
-    policy: Rc<Policy>,
+    realm: RealmId,
     links: usize,
 }
 
@@ -32,17 +34,25 @@ impl Links for Sink {
     }
 
     fn close(&mut self, _: LinkId) {}
+
+    fn verify(&mut self, _: LinkId, _: Challenge) {
+        unreachable!("there are no passwords")
+    }
 }
 
 impl Rig {
     pub(crate) fn new() -> Self {
-        let broker = Broker::new(Settings::for_memory(16 << 30));
+        let mut settings = Settings::for_memory(16 << 30);
+        settings.sys_interval = None;
+        let mut broker = Broker::new(settings);
+        let realm =
+            broker.add_realm(Realm { policy: Listener::local(0).policy, ..Realm::default() });
         Self {
             broker,
             sink: Sink::default(),
             now: Time::ZERO,
             longest_turn: Duration::ZERO,
-            policy: Rc::new(Listener::local(0).policy),
+            realm,
             links: 0,
         }
     }
@@ -50,8 +60,8 @@ impl Rig {
     /// Connects a client whose session outlives the connection by `expiry` seconds, if MQTT 5.
     pub(crate) fn connect(&mut self, version: Version, expiry: u32) -> Connection {
         self.links += 1;
-        let peer = ([127, 0, 0, 1], 1883).into();
-        let connection = self.broker.accept(LinkId(self.links), peer, Rc::clone(&self.policy));
+
+        let connection = self.broker.accept(LinkId(self.links), Peer::Unix, self.realm);
         let properties = PropertyList::from_iter([Property::SessionExpiry(expiry)]);
         let connect = Connect {
             version,
@@ -107,7 +117,7 @@ impl Rig {
             match self.turn(|broker, sink| broker.receive(from, std::mem::take(&mut bytes), sink)) {
                 Reading::Continue => return,
                 Reading::Yield => {}
-                Reading::Pause | Reading::Stop => panic!("the broker stopped reading"),
+                _ => panic!("the broker stopped reading"),
             }
         }
     }

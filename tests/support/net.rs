@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use culex::Settings;
-use culex::broker::{Broker, Counters, DropReason, LinkId, Reading, Time, Usage};
+use culex::broker::{Broker, Counters, DropReason, LinkId, Reading, Realm, Time, Usage};
 use culex::codec::ReasonCode;
 
 use super::wire::{Wire, Wires};
@@ -27,6 +27,7 @@ impl Net {
     pub(crate) fn with(change: impl FnOnce(&mut Settings)) -> Self {
         logs::capture();
         let mut settings = Settings::for_memory(2048 * MIB);
+        settings.sys_interval = None;
         change(&mut settings);
         let (broker, wires) = (Broker::new(settings), Wires::default());
         Self(Rc::new(RefCell::new(Driver { broker, wires, now: Time::ZERO, batching: false })))
@@ -62,7 +63,9 @@ impl Net {
         let mut driver = self.0.borrow_mut();
         let link = driver.wires.0.len();
         let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 40_000 + link as u16));
-        let connection = driver.broker.accept(LinkId(link), peer, Rc::new(hello.policy.clone()));
+        let realm =
+            driver.broker.add_realm(Realm { policy: hello.policy.clone(), ..Realm::default() });
+        let connection = driver.broker.accept(LinkId(link), peer.into(), realm);
         driver.wires.0.push(Wire::new(connection, hello.acknowledges));
         driver.settle();
         Client::new(Rc::clone(&self.0), link)
@@ -190,7 +193,7 @@ impl Driver {
             let wire = &mut wires.0[link];
             let Some(connection) = wire.connection.filter(|_| wire.is_ready()) else { continue };
             let read = match wire.reading {
-                Reading::Pause => continue,
+                Reading::Pause | Reading::Wait => continue,
                 Reading::Yield => Some(Vec::new()),
                 Reading::Continue | Reading::Stop => wire.reads.pop_front(),
             };

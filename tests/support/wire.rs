@@ -33,6 +33,10 @@ impl Links for Wires {
         taken
     }
 
+    fn verify(&mut self, _: LinkId, _: culex::broker::Challenge) {
+        unreachable!("there are no passwords")
+    }
+
     fn close(&mut self, link: LinkId) {
         self.0[link.0].connection.take().expect("a link is closed once");
     }
@@ -100,7 +104,7 @@ impl Wire {
     pub(super) fn is_ready(&self) -> bool {
         let readable = match self.reading {
             Reading::Yield => true,
-            Reading::Pause => false,
+            Reading::Pause | Reading::Wait => false,
             Reading::Continue | Reading::Stop => self.hung_up || !self.reads.is_empty(),
         };
         self.connection.is_some() && (readable || self.blocked && self.room > 0)

@@ -1,6 +1,7 @@
 //! Whether one recipient has room for one more QoS 1 or 2 message, and what happens if not.
 
 use crate::broker::budget::Claim;
+use crate::broker::groups::GroupId;
 use crate::broker::hub::Hub;
 use crate::broker::message::{Lane, Parcel};
 use crate::broker::routing::Standing;
@@ -56,7 +57,7 @@ pub(crate) fn check(hub: &Hub, holder: Holder, qos: QoS, size: usize) -> Option<
         _ if qos == QoS::AtMostOnce => return None,
         Holder::Session(id) if hub.sessions[id].has_ended() => return None,
         Holder::Session(id) => hub.sessions[id].in_flight.copy_bytes(),
-        Holder::Group(_) => 0,
+        Holder::Group(id) => diverted_bytes(hub, id),
     };
     let settings = &hub.settings;
     let refusal =
@@ -73,6 +74,13 @@ pub(crate) fn check(hub: &Hub, holder: Holder, qos: QoS, size: usize) -> Option<
     }
     let fits = !hub.budget.is_full_for(size) || hub.budget.reserve_admits(claim, size);
     (!fits).then(|| refusal(Limit::Budget, Overflow::Hold))
+}
+
+/// Where members' rules differ, a group's messages may wait with a member and not with the group.
+fn diverted_bytes(hub: &Hub, group: GroupId) -> usize {
+    let members = hub.realms.are_restricted().then(|| hub.groups[group].members());
+    let backlogs = members.into_iter().flatten().filter_map(|member| hub.sessions[member].backlog);
+    backlogs.map(|id| hub.backlogs[id].reliable.bytes()).max().unwrap_or(0)
 }
 
 /// Drops what the operator's policy says must go. Returns whether the recipient gets the message.
@@ -94,7 +102,7 @@ pub(crate) fn make_room(
             return true;
         }
         (Overflow::Hold, Standing::Will) => (DropReason::Will, 0, false),
-        (Overflow::Hold, Standing::Unpromised) => (DropReason::Qos0, 0, false),
+        (Overflow::Hold, Standing::Unpromised | Standing::Broker) => (DropReason::Qos0, 0, false),
         (Overflow::DropNewest, _) => (DropReason::Overflow, 0, false),
         (Overflow::DropOldest, _) => {
             let evicted = evict(hub, holder, limit, size);

@@ -12,9 +12,11 @@ use crate::broker::queue::{Entry, Terms};
 use crate::broker::routing::Router;
 use crate::broker::session::SessionId;
 
+use crate::broker::access::Identity;
+use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::Holder;
 use crate::codec::{PacketId, QoS};
-use crate::topic::Step;
+use crate::topic::{Step, TopicName};
 
 /// Starts on what waits for a session, so that a short backlog or replay precedes the answer to
 /// the client's next packet. The rest is served in turn.
@@ -82,8 +84,21 @@ fn pop_live(hub: &mut Hub, backlog: BacklogId, lane: Lane) -> Option<Entry> {
 
 fn send(hub: &mut Hub, to: SessionId, entry: &Entry, terms: Terms<'_>, earlier: Option<PacketId>) {
     let mut parcel = Parcel::of_stored(&entry.stored, entry.terms().qos.into());
-    if let Some(mut sender) = hub.sender(to) {
-        sender.send(&mut parcel, terms, earlier);
+    let Some(mut sender) = hub.sender(to) else { return };
+    // The rules, or the session's user, may have changed since it was queued.
+    if sender.session.may_read(parcel.view.topic) {
+        return sender.send(&mut parcel, terms, earlier);
+    }
+    let unseen = earlier.is_none() || terms.returns_to().is_some();
+    match terms
+        .group
+        .filter(|&id| unseen && hub.groups.still_wants(id, entry.stored.message.sequence))
+    {
+        Some(group) => hub.divert(group, &mut parcel),
+        None => hub
+            .sender(to)
+            .into_iter()
+            .for_each(|mut sender| sender.pass_over(DropReason::Denied, terms.qos, earlier)),
     }
 }
 
@@ -138,7 +153,12 @@ fn replay(hub: &mut Hub, router: &mut Router, session: SessionId, backlog: Backl
     let subscribed = router.subscriptions.contains(Holder::Session(session), replay.filter());
     hub.fuel.spend(Fuel::UPDATE);
     let proceed = loop {
-        let message = match router.retained.seek(&mut replay, hub.now, &mut hub.fuel) {
+        let (reader, check_source) = (&hub.sessions[session], hub.settings.check_retain_source);
+        let allowed = |topic: TopicName<'_>, source: Option<&Identity>| {
+            reader.may_read(topic)
+                && source.is_none_or(|who| !check_source || hub.realms.may_still_write(who, topic))
+        };
+        let message = match router.retained.seek(&mut replay, hub.now, &mut hub.fuel, allowed) {
             Step::Found(message) if subscribed => message,
             Step::Paused if subscribed => break true,
             _ => {

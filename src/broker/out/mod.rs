@@ -131,6 +131,10 @@ pub(super) struct Output {
     runnable: VecDeque<ConnectionId>,
     unflushed: usize,
     leading: PropertyList,
+    /// How many packets other than PUBLISH have been appended.
+    pub(super) control_sent: u64,
+    /// How many bytes the links have taken.
+    pub(super) bytes_sent: u64,
 }
 
 impl Output {
@@ -187,6 +191,7 @@ impl Output {
     #[inline]
     pub(super) fn ack(&mut self, outlet: &mut Outlet, ack: Ack<'_>) {
         let version = outlet.version;
+        self.control_sent += 1;
         self.append(outlet, |chunk| ack.encode(version, chunk));
     }
 
@@ -206,6 +211,7 @@ impl Output {
     /// Appends a control packet, or returns false if it exceeds the client's Maximum Packet Size.
     pub(super) fn control(&mut self, outlet: &mut Outlet, packet: &Packet<'_>) -> bool {
         let (version, limit) = (outlet.version, outlet.max_packet_size as usize);
+        self.control_sent += 1;
         self.append(outlet, |chunk| {
             let start = chunk.len();
             packet.encode(version, chunk);
@@ -261,8 +267,10 @@ impl Output {
         if outlet.blocked || outlet.chain.len() == 0 {
             return;
         }
-        self.unflushed = self.unflushed.saturating_sub(outlet.chain.len());
+        let offered = outlet.chain.len();
+        self.unflushed = self.unflushed.saturating_sub(offered);
         outlet.chain.write(&mut self.pool, write);
+        self.bytes_sent += (offered - outlet.chain.len()) as u64;
         if outlet.chain.len() > 0 {
             (outlet.blocked, outlet.last_progress) = (true, now);
         }

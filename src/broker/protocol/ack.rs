@@ -31,7 +31,7 @@ pub(super) fn handle(
     let mut reply = |outlet: &mut _, kind, id| output.ack(outlet, Ack::new(kind, id));
     let (mut kind, mut id, mut failed) = (first.kind, first.id, first.verdict.code.is_error());
     for left in (0..BATCH).rev() {
-        debug!("Received {} from {} (Mid: {id})", Kind::from(kind), session.client_id);
+        debug!("Received {} from {} (Mid: {id})", Kind::from(kind), session.identity.client_id);
         if kind == AckKind::PubRel {
             // An id that is not known was released before the connection was lost.
             if session.unreleased.remove(id) {
@@ -49,6 +49,7 @@ pub(super) fn handle(
             }
         }
         fuel.spend(1);
+        hub.counters.control_received += 1;
         let more = left > 0 && !fuel.is_spent();
         let Some(next) = more.then(|| Ack::take_plain(stream)).flatten() else { break };
         (kind, id, failed) = (next.kind, next.id, false);

@@ -57,6 +57,9 @@ pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize 
                 }
                 broker.router.reroute(client.session, &mut broker.hub.fuel);
             }
+            if broker.hub.realms.are_restricted() && !is_allowed(broker, client, name) {
+                break;
+            }
             if start == end {
                 room = Room::new(broker, mould.qos);
             }
@@ -82,10 +85,11 @@ impl Mould {
         let qos = Publish::plain_qos(first_byte)?;
         let may_wait = || {
             connection.inlet.parked() > 0
-                || connection.inlet.unreleased >= settings.receive_maximum().into()
+                || connection.inlet.unreleased >= connection.receive_maximum.into()
                 || admission::caps_hold(settings)
         };
-        let unusual = qos > connection.policy.max_qos
+        let unusual = qos > hub.realms[connection.realm].policy.max_qos
+            || hub.sessions[client.session].mount().is_some()
             || qos > QoS::AtMostOnce && may_wait()
             || settings.upgrade_outgoing_qos
             || log_enabled!(Level::Debug);
@@ -117,6 +121,15 @@ impl Mould {
 fn ordinary_name<'a>(hub: &Hub, topic: &'a [u8]) -> Option<TopicName<'a>> {
     let name = TopicName::new(topic).ok()?;
     (!name.is_reserved() && !name.is_deeper_than(hub.settings.max_topic_depth)).then_some(name)
+}
+
+fn is_allowed(
+    Broker { hub, router, .. }: &mut Broker,
+    client: Client,
+    topic: TopicName<'_>,
+) -> bool {
+    hub.fuel.spend(router.fan_out().unwrap_or(0));
+    hub.sessions[client.session].may_write(topic) && router.all_may_read(hub, topic)
 }
 
 impl Room {
@@ -151,8 +164,9 @@ impl Room {
 /// Remembers the id of a QoS 2 publish, unless it is a repeat or one too many.
 #[inline]
 fn claim_id(Broker { hub, .. }: &mut Broker, client: Client, publish: &Publish<'_>) -> bool {
-    let open = &mut hub.connections[client.connection].inlet.unreleased;
-    let claimed = *open < hub.settings.receive_maximum().into()
+    let connection = &mut hub.connections[client.connection];
+    let open = &mut connection.inlet.unreleased;
+    let claimed = *open < connection.receive_maximum.into()
         && publish
             .delivery
             .id()
@@ -168,6 +182,7 @@ fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
     }
     let Broker { hub, router, run: scratch, .. } = broker;
     hub.counters.received += scratch.shape.count as u64;
+    hub.counters.payload_received += scratch.shape.payload_bytes as u64;
     hub.fuel.spend(scratch.shape.count);
     let mut run = Run { bytes, version: mould.version, qos: mould.qos, scratch };
     if run.qos == QoS::ExactlyOnce {
@@ -181,6 +196,7 @@ fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
 }
 
 fn acknowledge(hub: &mut Hub, client: Client, run: &Run<'_>, kind: AckKind, code: ReasonCode) {
+    hub.output.control_sent += run.scratch.shape.count as u64;
     hub.output.append(&mut hub.connections[client.connection].outlet, |chunk| {
         for slot in &run.scratch.shape.slots {
             Ack { kind, id: slot.id, verdict: Verdict::of(code) }.encode(client.version, chunk);

@@ -1,6 +1,7 @@
 //! CONNECT: letting a client in, and giving it a new session or its old one.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use log::info;
 
@@ -11,8 +12,9 @@ use crate::broker::flow::drain;
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
 use crate::broker::lifecycle::{self, CONNECTION_LOG};
+use crate::broker::login::{self, Judgement};
 use crate::broker::message::{Message, View};
-use crate::broker::session::{Expiry, SessionId, Will, Window};
+use crate::broker::session::{Expiry, SessionId, Sessions, Will, Window};
 use crate::broker::time::Timer;
 use crate::broker::{Broker, Policy, Settings, Time};
 use crate::codec::{
@@ -27,6 +29,7 @@ const FIRST_WINDOW: u16 = 20;
 /// What a CONNECT asks for, once it is known that it can be had.
 struct Request<'a> {
     client_id: Cow<'a, str>,
+    username: Option<Rc<str>>,
     expiry: Expiry,
     keep_alive: u16,
     window: Window,
@@ -42,17 +45,33 @@ pub(crate) fn note_version(hub: &mut Hub, id: ConnectionId, start: &[u8]) {
     }
 }
 
+/// Returns false if a password is being checked, after which the same frame must be given again.
 pub(crate) fn connect(
     broker: &mut Broker,
     id: ConnectionId,
     frame: Frame<'_>,
-) -> Result<(), Close> {
-    let hub = &mut broker.hub;
-    hub.fuel.spend(4 * Fuel::UPDATE);
+) -> Result<bool, Close> {
+    broker.hub.fuel.spend(4 * Fuel::UPDATE);
     let connect = Connect::decode(frame)?;
-    let request = negotiate(hub, id, &connect)?;
-    if !hub.connections[id].policy.allow_anonymous {
-        return Err(Close::NotAuthorized);
+    let outcome = log_in(broker, id, &connect);
+    if outcome.is_err() && !connect.client_id.is_empty() {
+        let credentials = broker.hub.connections[id].credentials.get_or_insert_default();
+        credentials.claimed_id = Some(connect.client_id.into());
+    }
+    outcome
+}
+
+fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Result<bool, Close> {
+    let hub = &mut broker.hub;
+    let request = negotiate(hub, id, connect)?;
+    match login::judge(hub, id, request.username.as_deref()) {
+        Judgement::Passed => {}
+        Judgement::Refused(reason) => return Err(reason),
+        // The wait is the broker's, and `max_pending_connections` bounds how many share it.
+        Judgement::Pending => {
+            hub.timers.set(Timer::Connection(id), &mut hub.connections[id].alarm, Time::NEVER);
+            return Ok(false);
+        }
     }
     let existing = hub.sessions.find(&request.client_id);
     let resumed = existing.filter(|&old| !connect.clean_start && hub.sessions[old].is_lasting());
@@ -71,6 +90,7 @@ pub(crate) fn connect(
     let hub = &mut broker.hub;
     let create = || hub.sessions.create(&request.client_id, &hub.budget.sessions);
     let session = resumed.unwrap_or_else(create);
+    lifecycle::log_arrival(hub, id);
     info!(
         target: CONNECTION_LOG,
         "New {} connected from {} as {} (p{}, c{}, k{}{}).",
@@ -80,11 +100,11 @@ pub(crate) fn connect(
         connect.version as u8,
         u8::from(connect.clean_start),
         request.keep_alive,
-        connect.username.map(|name| format!(", u'{name}'")).unwrap_or_default(),
+        request.username.as_ref().map(|name| format!(", u'{name}'")).unwrap_or_default(),
     );
     attach(hub, id, session, request);
     drain::serve_now(hub, &mut broker.router, session);
-    Ok(())
+    Ok(true)
 }
 
 fn negotiate<'a>(
@@ -93,7 +113,10 @@ fn negotiate<'a>(
     connect: &Connect<'a>,
 ) -> Result<Request<'a>, Close> {
     let (settings, connection) = (&hub.settings, &mut hub.connections[id]);
-    let (policy, v5) = (&connection.policy, connect.version.is_v5());
+    let (policy, v5) = (&hub.realms[connection.realm].policy, connect.version.is_v5());
+    if !policy.accept_protocol_versions.contains(&connect.version) {
+        return Err(Close::VersionRefused);
+    }
     let mut asked_expiry = if v5 || connect.clean_start { Expiry::AT_ONCE } else { Expiry::NEVER };
     let (mut receive_maximum, mut max_packet_size, mut aliases) = (u16::MAX, u32::MAX, 0);
     let (mut method, mut data) = (false, false);
@@ -111,6 +134,10 @@ fn negotiate<'a>(
     }
     connection.outlet.limit(max_packet_size, aliases.min(policy.max_topic_alias_broker));
     connection.bridge = connect.bridge;
+    connection.receive_maximum = settings.receive_maximum();
+    if let Some(password) = connect.password {
+        connection.credentials.get_or_insert_default().password = password.into();
+    }
     if method {
         return Err(Close::AuthenticationMethod);
     } else if data {
@@ -131,21 +158,51 @@ fn negotiate<'a>(
         }
         None => connect.keep_alive,
     };
-    let client_id = match connect.client_id {
-        "" if !v5 && (connect.version == Version::V31 || !connect.clean_start) => {
-            return Err(Close::EmptyClientId);
-        }
-        "" if !policy.allow_zero_length_clientid => return Err(Close::EmptyClientIdRefused),
-        "" => {
-            let assigned = hub.sessions.unused_client_id(&policy.auto_id_prefix);
-            answer.push(Property::AssignedClientId(&assigned));
-            Cow::Owned(assigned)
-        }
-        given => Cow::Borrowed(given),
+    let username = match policy.username_from_certificate {
+        Some(_) => connection.credentials.as_ref().and_then(|it| it.certified.as_deref()),
+        None => connect.username,
     };
+    let client_id = choose_id(&mut hub.sessions, settings, policy, connect, username)?;
+    // Only a client that sent no id may be told one [MQTT-3.2.2-16].
+    if connect.client_id.is_empty() {
+        answer.push(Property::AssignedClientId(&client_id));
+    }
     let will = connect.will.map(|will| keep_will(settings, policy, will)).transpose()?;
     let window = window(settings, connect, receive_maximum);
-    Ok(Request { client_id, expiry, keep_alive, window, will, answer })
+    Ok(Request {
+        client_id,
+        username: username.map(Rc::from),
+        expiry,
+        keep_alive,
+        window,
+        will,
+        answer,
+    })
+}
+
+fn choose_id<'a>(
+    sessions: &mut Sessions,
+    settings: &Settings,
+    policy: &Policy,
+    connect: &Connect<'a>,
+    username: Option<&str>,
+) -> Result<Cow<'a, str>, Close> {
+    let needs_own =
+        connect.version == Version::V31 || !connect.version.is_v5() && !connect.clean_start;
+    let id = match connect.client_id {
+        "" if needs_own => return Err(Close::EmptyClientId),
+        "" if !policy.allow_zero_length_clientid => return Err(Close::EmptyClientIdRefused),
+        "" => Cow::Owned(sessions.unused_client_id(&policy.auto_id_prefix)),
+        given => Cow::Borrowed(given),
+    };
+    if settings.clientid_prefixes.as_ref().is_some_and(|prefix| !id.starts_with(prefix)) {
+        return Err(Close::NotAuthorized);
+    }
+    match username {
+        _ if !policy.use_username_as_clientid => Ok(id),
+        Some(name) if !name.is_empty() => Ok(Cow::Owned(name.into())),
+        _ => Err(Close::NotAuthorized),
+    }
 }
 
 /// The limits that differ from what the specification lets a client assume.
@@ -189,7 +246,8 @@ fn keep_will(
         }
     }
     let codec::Will { qos, retain, payload, .. } = will;
-    let (topic, properties) = (TopicName::new(will.topic)?, kept.as_properties());
+    let mounted = publish::mount(policy.mount_point.as_deref(), will.topic);
+    let (topic, properties) = (TopicName::new(&mounted)?, kept.as_properties());
     let view = View { topic, properties, payload, qos, retain, expires: Time::NEVER };
     publish::check(settings, policy, &view)?;
     if will.topic.starts_with(b"$CONTROL") {
@@ -209,20 +267,15 @@ fn check_capacity(
     resumed: bool,
 ) -> Result<(), Close> {
     let settings = &hub.settings;
-    let connected = existing.is_some_and(|old| hub.sessions[old].connection.is_some());
-    let reached = |limit: Option<usize>, count| limit.filter(|&limit| count >= limit);
-    if !connected
-        && let Some(limit) = reached(settings.global_max_connections, hub.connections.open())
-    {
-        return Err(Close::Busy("global_max_connections", limit));
-    }
-    if existing.is_none()
-        && let Some(limit) = reached(settings.global_max_clients, hub.sessions.len())
+    if let Some(limit) = settings
+        .global_max_clients
+        .filter(|&limit| existing.is_none() && hub.sessions.len() >= limit)
     {
         return Err(Close::Busy("global_max_clients", limit));
     }
-    let bytes =
-        request.client_id.len() + request.will.as_ref().map_or(0, |will| will.message.size());
+    let bytes = request.client_id.len()
+        + request.username.as_ref().map_or(0, |name| name.len())
+        + request.will.as_ref().map_or(0, |will| will.message.size());
     match hub.budget.admits_session_state(bytes, request.expiry != Expiry::AT_ONCE && !resumed) {
         true => Ok(()),
         false => Err(Close::Quota("session_budget", settings.session_budget)),
@@ -240,6 +293,8 @@ fn take_over(broker: &mut Broker, id: SessionId) {
 
 fn attach(hub: &mut Hub, id: ConnectionId, session_id: SessionId, request: Request<'_>) {
     hub.connections.enter(id, Phase::Open(session_id));
+    hub.counters.logins += 1;
+    hub.counters.control_received += 1;
     let (connection, session) = (&mut hub.connections[id], &mut hub.sessions[session_id]);
     connection.keep_alive = request.keep_alive;
     connection.outlet.last_progress = hub.now;
@@ -247,6 +302,9 @@ fn attach(hub: &mut Hub, id: ConnectionId, session_id: SessionId, request: Reque
     hub.timers.set(Timer::Connection(id), &mut connection.alarm, deadline);
     hub.timers.set(Timer::Session(session_id), &mut session.alarm, Time::NEVER);
     session.connection = Some(id);
+    (session.identity.username, session.identity.realm) = (request.username, connection.realm);
+    let mount = hub.realms[connection.realm].policy.mount_point.as_deref().map(Rc::from);
+    session.access = hub.realms.access(&session.identity, mount);
     session.expiry = request.expiry;
     session.will = request.will;
     session.in_flight.window = request.window;

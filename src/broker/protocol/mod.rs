@@ -95,7 +95,12 @@ pub(super) fn handle(
 
 #[inline(never)]
 fn handle_rare(broker: &mut Broker, client: Client, frame: Frame<'_>) -> Result<(), Close> {
-    debug!("Received {} from {}", frame.kind(), broker.hub.sessions[client.session].client_id);
+    debug!(
+        "Received {} from {}",
+        frame.kind(),
+        broker.hub.sessions[client.session].identity.client_id
+    );
+    broker.hub.counters.control_received += 1;
     match Packet::decode(frame, client.version)? {
         Packet::Subscribe(request) => subscribe::subscribe(broker, client, request),
         Packet::Unsubscribe(request) => subscribe::unsubscribe(broker, client, request),

@@ -1,5 +1,7 @@
 //! PUBLISH from a client.
 
+use std::borrow::Cow;
+
 use log::debug;
 
 use super::{Client, reply};
@@ -30,6 +32,7 @@ pub(super) fn handle(
     publish: Publish<'_>,
 ) -> Result<(), Close> {
     broker.hub.counters.received += 1;
+    broker.hub.counters.payload_received += publish.payload.len() as u64;
     if publish.properties.is_empty() {
         return accept(broker, client, publish, Time::NEVER);
     }
@@ -66,7 +69,7 @@ fn accept_with_properties(
     let mut publish = Publish { properties: kept.as_properties(), ..publish };
 
     let connection = &mut hub.connections[client.connection];
-    let maximum = connection.policy.max_topic_alias;
+    let maximum = hub.realms[connection.realm].policy.max_topic_alias;
     let known;
     match alias {
         None => {}
@@ -90,12 +93,13 @@ fn accept(
     let Publish { delivery, retain, topic, properties, payload } = publish;
     let hub = &mut broker.hub;
     let connection = &hub.connections[client.connection];
-    let topic = TopicName::new(topic)?;
+    let mounted = mount(hub.sessions[client.session].mount().map(|it| &**it), topic);
+    let topic = TopicName::new(&mounted)?;
     let view = View { topic, properties, payload, qos: delivery.qos(), retain, expires };
-    check(&hub.settings, &connection.policy, &view)?;
+    check(&hub.settings, &hub.realms[connection.realm].policy, &view)?;
     debug!(
         "Received PUBLISH from {} (d{}, q{}, r{}, m{}, '{topic}', ... ({} bytes))",
-        hub.sessions[client.session].client_id,
+        hub.sessions[client.session].identity.client_id,
         u8::from(delivery.is_repeat()),
         view.qos,
         u8::from(retain),
@@ -111,7 +115,7 @@ fn accept(
         }
         return Ok(());
     };
-    let (parked, maximum) = (connection.inlet.parked(), hub.settings.receive_maximum());
+    let (parked, maximum) = (connection.inlet.parked(), connection.receive_maximum);
     let is_repeat =
         || view.qos == QoS::ExactlyOnce && hub.sessions[client.session].unreleased.contains(id);
     if client.version.is_v5()
@@ -126,6 +130,15 @@ fn accept(
         return Ok(());
     }
     hold::park(broker, client.connection, &view, id)
+}
+
+/// A client's topic or filter as the broker knows it. An empty one stays empty, and so faulty.
+#[inline]
+pub(super) fn mount<'a>(mount_point: Option<&str>, topic: &'a [u8]) -> Cow<'a, [u8]> {
+    match mount_point {
+        Some(mount_point) if !topic.is_empty() => [mount_point.as_bytes(), topic].concat().into(),
+        _ => topic.into(),
+    }
 }
 
 /// The limits that a client has been told of, or that no real topic reaches.
@@ -199,8 +212,8 @@ fn acknowledge(hub: &mut Hub, client: Client, ack: Ack<'_>) {
 /// Whether a message may be routed. If not, this has refused it.
 #[inline]
 fn is_routable(hub: &mut Hub, client: Client, view: &View<'_>, id: Option<PacketId>) -> bool {
-    let refusal = if !is_writable(view.topic) {
-        (ReasonCode::NotAuthorized, "that topic belongs to the broker")
+    let refusal = if !hub.sessions[client.session].may_write(view.topic) {
+        (ReasonCode::NotAuthorized, "this client may not write to that topic")
     } else if hub.settings.message_size_limit.is_some_and(|limit| view.payload.len() > limit) {
         (ReasonCode::PacketTooLarge, "the payload is larger than message_size_limit")
     } else {
@@ -208,19 +221,6 @@ fn is_routable(hub: &mut Hub, client: Client, view: &View<'_>, id: Option<Packet
     };
     refuse(hub, client, view.qos, id, refusal);
     false
-}
-
-/// Whether clients may publish to a topic. Bridges report their state under `$SYS`.
-#[inline]
-pub(crate) fn is_writable(topic: TopicName<'_>) -> bool {
-    let name = topic.as_bytes();
-    let is_bridge_state = || {
-        let id = name.strip_prefix(b"$SYS/broker/connection/")?.strip_suffix(b"/state")?;
-        Some(!id.contains(&b'/'))
-    };
-    !topic.is_reserved()
-        || ![&b"$SYS"[..], b"$share", b"$CONTROL"].iter().any(|prefix| name.starts_with(prefix))
-        || is_bridge_state() == Some(true)
 }
 
 /// Turns a publish down. MQTT 3 cannot say so, and sends a plain acknowledgement.
@@ -233,7 +233,10 @@ pub(crate) fn refuse(
     refusal: (ReasonCode, &str),
 ) {
     hub.counters.refused += 1;
-    debug!("Denied PUBLISH from {}: {}", hub.sessions[client.session].client_id, refusal.1);
+    debug!(
+        "Denied PUBLISH from {}: {}",
+        hub.sessions[client.session].identity.client_id, refusal.1
+    );
     if let Some(id) = id {
         answer(hub, client, qos, id, refusal);
     }

@@ -2,16 +2,16 @@
 
 use log::{debug, warn};
 
-use super::{Client, reply};
+use super::{Client, publish, reply};
 use crate::broker::close::Close;
 use crate::broker::flow::drain;
 use crate::broker::fuel::Fuel;
 use crate::broker::subscriptions::{Grant, Holder};
-use crate::broker::{Broker, Settings, reaper};
+use crate::broker::{Broker, reaper};
 use crate::codec::{
     Packet, Properties, Property, ReasonCode, RetainHandling, SubAck, Subscribe, Unsubscribe,
 };
-use crate::topic::Subscription;
+use crate::topic::{Subscription, TopicFilter};
 
 pub(super) fn subscribe(
     broker: &mut Broker,
@@ -20,7 +20,7 @@ pub(super) fn subscribe(
 ) -> Result<(), Close> {
     // A faulty entry ends the connection, and must not leave the others in a lasting session.
     for (filter, options) in request.filters() {
-        if parse(&broker.hub.settings, filter)?.group.is_some() && options.no_local {
+        if checked(broker, client, filter, |_, it| it.group.is_some())? && options.no_local {
             return Err(Close::Protocol("a shared subscription cannot be No Local"));
         }
     }
@@ -29,7 +29,7 @@ pub(super) fn subscribe(
         _ => None,
     });
     let connection = &broker.hub.connections[client.connection];
-    let (max_qos, bridge) = (connection.policy.max_qos, connection.bridge);
+    let (max_qos, bridge) = (broker.hub.realms[connection.realm].policy.max_qos, connection.bridge);
 
     let (mut codes, mut refusal) = (Vec::new(), None);
     for (filter, options) in request.filters() {
@@ -39,7 +39,9 @@ pub(super) fn subscribe(
             retain_as_published: options.retain_as_published || bridge,
             id,
         };
-        let added = add(broker, client, Subscription::new(filter)?, grant, options.retain_handling);
+        let added = checked(broker, client, filter, |broker, subscription| {
+            add(broker, client, subscription, grant, options.retain_handling)
+        })?;
         codes.push(
             added.map_or(ReasonCode::QuotaExceeded, |()| ReasonCode::granted(grant.qos)) as u8
         );
@@ -53,7 +55,10 @@ pub(super) fn subscribe(
         None => reply::send(hub, client.connection, &suback)?,
         Some(why) => {
             if subscribe_warning.allows(hub.now) {
-                warn!("Client {} cannot subscribe: {why}.", hub.sessions[client.session].client_id);
+                warn!(
+                    "Client {} cannot subscribe: {why}.",
+                    hub.sessions[client.session].identity.client_id
+                );
             }
             reply::send_explained(hub, client.connection, suback, &why.to_string())?;
         }
@@ -62,12 +67,22 @@ pub(super) fn subscribe(
     Ok(())
 }
 
-fn parse<'a>(settings: &Settings, filter: &'a [u8]) -> Result<Subscription<'a>, Close> {
-    let subscription = Subscription::new(filter)?;
-    match subscription.filter.depth() > settings.max_topic_depth {
-        true => Err(Close::TooDeep(settings.max_topic_depth)),
-        false => Ok(subscription),
+/// Calls `then` with an entry that is valid, under the client's mount point.
+fn checked<T>(
+    broker: &mut Broker,
+    client: Client,
+    entry: &[u8],
+    then: impl FnOnce(&mut Broker, Subscription<'_>) -> T,
+) -> Result<T, Close> {
+    let Subscription { group, filter } = Subscription::new(entry)?;
+    let mount_point = broker.hub.sessions[client.session].mount();
+    let mounted = publish::mount(mount_point.map(|it| &**it), filter.as_bytes());
+    let filter = if mount_point.is_some() { TopicFilter::new(&mounted)? } else { filter };
+    let depth = broker.hub.settings.max_topic_depth;
+    if filter.depth() > depth {
+        return Err(Close::TooDeep(depth));
     }
+    Ok(then(broker, Subscription { group, filter }))
 }
 
 /// About how much memory a subscription takes if it shares no node with another.
@@ -121,7 +136,7 @@ fn add(
         session.subscription_bytes += size;
         session.recount();
     }
-    debug!(target: "culex::subscribe", "{} {} {subscription}", session.client_id, grant.qos);
+    debug!(target: "culex::subscribe", "{} {} {subscription}", session.identity.client_id, grant.qos);
 
     let wanted = match retain_handling {
         _ if group.is_some() => false,
@@ -143,11 +158,11 @@ pub(super) fn unsubscribe(
     request: Unsubscribe<'_>,
 ) -> Result<(), Close> {
     for filter in request.filters() {
-        parse(&broker.hub.settings, filter)?;
+        checked(broker, client, filter, |_, _| ())?;
     }
     let mut codes = Vec::new();
     for filter in request.filters() {
-        let existed = remove(broker, client, Subscription::new(filter)?);
+        let existed = checked(broker, client, filter, |broker, it| remove(broker, client, it))?;
         codes.push(
             if existed { ReasonCode::Success } else { ReasonCode::NoSubscriptionExisted } as u8
         );
@@ -180,6 +195,6 @@ fn remove(broker: &mut Broker, client: Client, subscription: Subscription<'_>) -
         session.subscription_bytes -= size;
         session.recount();
     }
-    debug!(target: "culex::unsubscribe", "{} {subscription}", session.client_id);
+    debug!(target: "culex::unsubscribe", "{} {subscription}", session.identity.client_id);
     existed
 }

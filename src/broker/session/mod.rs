@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 pub(super) use self::id_set::IdSet;
 pub(super) use self::in_flight::{Copies, InFlight, Receipt, Window};
+use super::access::{self, Access, Identity, RealmId};
 use super::backlog::BacklogId;
 use super::connection::ConnectionId;
 use super::message::Message;
@@ -17,6 +18,7 @@ use super::meter::{Charge, Meter};
 use super::time::Alarm;
 use super::{Settings, Time};
 use crate::arena::{Arena, Id};
+use crate::topic::TopicName;
 
 pub(super) type SessionId = Id<Session>;
 
@@ -27,13 +29,16 @@ pub(super) struct Session {
     pub(super) connection: Option<ConnectionId>,
     pub(super) backlog: Option<BacklogId>,
     pub(super) expiry: Expiry,
+    /// `None` if it may read and write every topic.
+    pub(super) access: Option<Box<Access>>,
     /// Whether a shared group has passed it over, and waits to hear that it has room again.
     pub(super) benched: bool,
     /// QoS 1 and 2 on the way out.
     pub(super) in_flight: InFlight,
     /// The ids of QoS 2 messages that were routed, and that the client has not released.
     pub(super) unreleased: IdSet,
-    pub(super) client_id: Rc<str>,
+    /// Whose it is, as of its last connection.
+    pub(super) identity: Identity,
     pub(super) will: Option<Box<Will>>,
     pub(super) offline_since: Time,
     pub(super) alarm: Alarm,
@@ -80,6 +85,22 @@ impl Session {
         self.connection.is_none() && !self.is_lasting()
     }
 
+    #[inline]
+    pub(super) fn may_read(&self, topic: TopicName<'_>) -> bool {
+        self.access.as_ref().is_none_or(|access| access.may_read(topic))
+    }
+
+    #[inline]
+    pub(super) fn may_write(&self, topic: TopicName<'_>) -> bool {
+        access::is_public(topic)
+            && self.access.as_ref().is_none_or(|access| access.may_write(topic))
+    }
+
+    #[inline]
+    pub(super) fn mount(&self) -> Option<&Rc<str>> {
+        self.access.as_ref()?.mount.as_ref()
+    }
+
     /// Whether anything waits for it to have room.
     #[inline]
     pub(super) fn is_behind(&self) -> bool {
@@ -109,7 +130,8 @@ impl Session {
         let will = self.will.as_ref().map_or(0, |will| will.message.size());
         let exchanges = self.unreleased.footprint() + self.in_flight.footprint();
         let fixed = size_of::<Self>() + 96;
-        self.charge.set(fixed + self.client_id.len() + will + exchanges + self.subscription_bytes);
+        self.charge
+            .set(fixed + self.identity.text_len() + will + exchanges + self.subscription_bytes);
     }
 }
 
@@ -138,7 +160,12 @@ impl Sessions {
             benched: false,
             in_flight: InFlight::default(),
             unreleased: IdSet::default(),
-            client_id: Rc::clone(&client_id),
+            identity: Identity {
+                client_id: Rc::clone(&client_id),
+                username: None,
+                realm: RealmId::default(),
+            },
+            access: None,
             will: None,
             offline_since: Time::ZERO,
             alarm: Alarm::OFF,
@@ -154,7 +181,7 @@ impl Sessions {
     pub(super) fn end(&mut self, id: SessionId) {
         let session = &mut self.arena[id];
         session.expiry = Expiry::AT_ONCE;
-        self.by_client_id.remove(&session.client_id);
+        self.by_client_id.remove(&session.identity.client_id);
     }
 
     /// Forgets a session that has ended.
@@ -169,6 +196,11 @@ impl Sessions {
         let hex = format!("{high:016X}{low:016X}");
         let groups = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
         format!("{prefix}{}", groups.join("-"))
+    }
+
+    /// See [`Arena::page`].
+    pub(super) fn page(&self, number: usize) -> Option<impl Iterator<Item = SessionId>> {
+        Some(self.arena.page(number)?.map(|(id, _)| id))
     }
 
     /// The number that have not ended.

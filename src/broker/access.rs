@@ -1,0 +1,164 @@
+//! The rules of each listener, and what they let one session read and write.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::Index;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::Policy;
+use crate::access::{Acl, Passwords, Permissions};
+use crate::topic::TopicName;
+
+/// A listener's policy, with the files that it names already read.
+#[derive(Clone, Default)]
+pub struct Realm {
+    /// The listener's port, for the log.
+    pub port: u16,
+    /// Its rules.
+    pub policy: Policy,
+    /// Who may log in.
+    pub passwords: Option<Arc<Passwords>>,
+    /// Who may read and write what.
+    pub acl: Option<Arc<Acl>>,
+}
+
+/// Names a [`Realm`] for as long as the broker runs, through any change to its rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RealmId(u32);
+
+#[derive(Default)]
+pub(super) struct Realms {
+    realms: Vec<Realm>,
+    /// Whether any session can have an [`Access`]. Until one can, routing asks nobody.
+    restricted: bool,
+}
+
+impl Realms {
+    pub(super) fn add(&mut self, realm: Realm) -> RealmId {
+        let id = RealmId(self.realms.len() as u32);
+        self.realms.push(Realm::default());
+        self.replace(id, realm);
+        id
+    }
+
+    pub(super) fn replace(&mut self, id: RealmId, realm: Realm) {
+        self.restricted |= realm.acl.is_some() || realm.policy.mount_point.is_some();
+        self.realms[id.0 as usize] = realm;
+    }
+
+    #[inline]
+    pub(super) fn are_restricted(&self) -> bool {
+        self.restricted
+    }
+
+    /// What today's rules allow. `None` if that is everything.
+    pub(super) fn access(&self, who: &Identity, mount: Option<Rc<str>>) -> Option<Box<Access>> {
+        let acl = self[who.realm].acl.as_ref();
+        let permissions = acl.map(|acl| acl.permissions(&who.client_id, who.username.as_deref()));
+        (permissions.is_some() || mount.is_some()).then(|| Box::new(Access { permissions, mount }))
+    }
+
+    /// Whether today's rules would let a message that was published earlier be published now.
+    pub(super) fn may_still_write(&self, who: &Identity, topic: TopicName<'_>) -> bool {
+        self.access(who, None).is_none_or(|access| access.may_write(topic))
+    }
+}
+
+impl Index<RealmId> for Realms {
+    type Output = Realm;
+
+    #[inline]
+    fn index(&self, id: RealmId) -> &Realm {
+        &self.realms[id.0 as usize]
+    }
+}
+
+/// All that the rules look at in a client.
+#[derive(Clone, Debug)]
+pub(super) struct Identity {
+    pub(super) client_id: Rc<str>,
+    pub(super) username: Option<Rc<str>>,
+    pub(super) realm: RealmId,
+}
+
+impl Identity {
+    pub(super) fn text_len(&self) -> usize {
+        self.client_id.len() + self.username.as_ref().map_or(0, |name| name.len())
+    }
+}
+
+/// The topics that a session is confined to. All are seen with their mount point.
+pub(super) struct Access {
+    permissions: Option<Permissions>,
+    /// It lasts as long as the connection, whose subscriptions were made under it.
+    pub(super) mount: Option<Rc<str>>,
+}
+
+impl Access {
+    /// A session resumed under a mount point may hold subscriptions from outside it.
+    #[inline]
+    pub(super) fn may_read(&self, topic: TopicName<'_>) -> bool {
+        self.unmounted(topic).is_some_and(|name| !name.is_empty())
+            && self.permissions.as_ref().is_none_or(|it| it.may_read(topic))
+    }
+
+    #[inline]
+    pub(super) fn may_write(&self, topic: TopicName<'_>) -> bool {
+        self.permissions.as_ref().is_none_or(|it| it.may_write(topic))
+    }
+
+    /// The topic as the client knows it.
+    #[inline]
+    pub(super) fn unmounted<'a>(&self, topic: TopicName<'a>) -> Option<&'a [u8]> {
+        let name = topic.as_bytes();
+        self.mount.as_ref().map_or(Some(name), |mount| name.strip_prefix(mount.as_bytes()))
+    }
+}
+
+/// Whether a topic is open to clients at all. Bridges report their state under `$SYS`.
+#[inline]
+pub(super) fn is_public(topic: TopicName<'_>) -> bool {
+    let name = topic.as_bytes();
+    let is_bridge_state = || {
+        let id = name.strip_prefix(b"$SYS/broker/connection/")?.strip_suffix(b"/state")?;
+        Some(!id.contains(&b'/'))
+    };
+    !topic.is_reserved()
+        || ![&b"$SYS"[..], b"$share", b"$CONTROL"].iter().any(|prefix| name.starts_with(prefix))
+        || is_bridge_state() == Some(true)
+}
+
+/// Where a connection comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    /// A TCP address.
+    Ip(SocketAddr),
+    /// A Unix socket, whose other end has no name.
+    Unix,
+}
+
+impl From<SocketAddr> for Peer {
+    fn from(address: SocketAddr) -> Self {
+        Self::Ip(address)
+    }
+}
+
+/// As Mosquitto writes it, with no brackets round IPv6, since log filters expect that.
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(address) => write!(f, "{}:{}", address.ip(), address.port()),
+            Self::Unix => f.write_str("unix:0"),
+        }
+    }
+}
+
+/// What a transport has learned of a client before its first packet.
+#[derive(Clone, Debug, Default)]
+pub struct Introduction {
+    /// Its real address, from a proxy.
+    pub peer: Option<Peer>,
+    /// The name in its verified certificate.
+    pub username: Option<String>,
+}

@@ -1,0 +1,104 @@
+//! Who gets in, and who may stay when the rules change.
+//!
+//! Hashing a password is too slow for the loop, so the caller does it: the broker hands out a
+//! [`Challenge`], leaves the CONNECT unread, and reads it again once it has the answer.
+
+use std::sync::Arc;
+
+use super::access::{Peer, Realm};
+use super::close::Close;
+use super::connection::ConnectionId;
+use super::fuel::Fuel;
+use super::hub::Hub;
+use super::session::SessionId;
+use super::{Broker, LinkId, lifecycle};
+use crate::access::PasswordHash;
+
+/// A password to check.
+pub struct Challenge {
+    /// What it must match.
+    pub hash: Arc<PasswordHash>,
+    /// What the client sent.
+    pub password: Box<[u8]>,
+    /// Whose it is said to be. With `peer`, for sharing the work out fairly.
+    pub username: Box<str>,
+    /// Where it came from.
+    pub peer: Peer,
+}
+
+/// What a connection has shown of who it is. Most anonymous ones have none.
+#[derive(Default)]
+pub(super) struct Credentials {
+    /// The name in its certificate.
+    pub(super) certified: Option<Box<str>>,
+    /// Kept, so that a new hash of the same password does not cost the client its connection.
+    pub(super) password: Box<[u8]>,
+    /// The last hash that the password was checked against, and whether it matched.
+    pub(super) checked: Option<(Arc<PasswordHash>, bool)>,
+    /// The id in a CONNECT that was refused, for the log.
+    pub(super) claimed_id: Option<Box<str>>,
+}
+
+/// Whether a connection's credentials pass today's rules.
+pub(super) enum Judgement {
+    Passed,
+    Refused(Close),
+    /// A challenge has gone out.
+    Pending,
+}
+
+pub(super) fn judge(hub: &mut Hub, id: ConnectionId, username: Option<&str>) -> Judgement {
+    let connection = &hub.connections[id];
+    let (credentials, Realm { policy, passwords, .. }) =
+        (connection.credentials.as_deref(), &hub.realms[connection.realm]);
+    let unless = |passed, why| if passed { Judgement::Passed } else { Judgement::Refused(why) };
+    if policy.username_from_certificate.is_some() {
+        let certified = credentials.and_then(|it| it.certified.as_deref());
+        return unless(certified.is_some() && certified == username, Close::NoCertifiedName);
+    }
+    let (Some(username), Some(passwords)) = (username, passwords) else {
+        return unless(policy.allow_anonymous, Close::NotAuthorized);
+    };
+    let Some(credentials) = credentials.filter(|it| !it.password.is_empty()) else {
+        return Judgement::Refused(Close::NotAuthorized);
+    };
+    let hash = passwords.entry(username);
+    if let Some((_, matched)) = credentials.checked.as_ref().filter(|(old, _)| *old == hash) {
+        return unless(*matched, Close::NotAuthorized);
+    }
+    let (password, peer) = (credentials.password.clone(), connection.peer);
+    let challenge = Challenge { hash, password, username: username.into(), peer };
+    hub.challenges.push((connection.link, challenge));
+    Judgement::Pending
+}
+
+/// The challenges that the next flush hands out.
+pub(super) type Challenges = Vec<(LinkId, Challenge)>;
+
+/// Disconnects a client that is logged in, if its login no longer passes.
+pub(super) fn rejudge(broker: &mut Broker, id: ConnectionId) {
+    let Some(session) = broker.hub.connections[id].session() else { return };
+    let username = broker.hub.sessions[session].identity.username.clone();
+    if let Judgement::Refused(_) = judge(&mut broker.hub, id, username.as_deref()) {
+        lifecycle::close(broker, id, Close::Revoked);
+    }
+}
+
+/// Brings sessions under new rules, a page at a time, for as long as the fuel lasts.
+pub(super) fn review(broker: &mut Broker) {
+    while let Some(page) = broker.review.filter(|_| !broker.hub.fuel.is_spent()) {
+        let sessions: Option<Vec<SessionId>> =
+            broker.hub.sessions.page(page).map(Iterator::collect);
+        broker.review = sessions.is_some().then_some(page + 1);
+        for id in sessions.unwrap_or_default() {
+            let Hub { sessions, realms, fuel, .. } = &mut broker.hub;
+            let session = &mut sessions[id];
+            let mount = session.access.take().and_then(|access| access.mount);
+            session.access = realms.access(&session.identity, mount);
+            fuel.spend(Fuel::UPDATE);
+            if let Some(connection) = session.connection {
+                rejudge(broker, connection);
+            }
+        }
+    }
+}

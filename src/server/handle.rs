@@ -1,0 +1,105 @@
+//! Steering a running server from other threads.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use log::warn;
+use mio::Waker;
+
+use super::prepare::{Prepared, prepare};
+use super::{Config, Listener, StartError};
+use crate::broker::Settings;
+
+/// How many commands may wait for the loop.
+const BACKLOG: usize = 1024;
+
+/// Steers a [`Server`](super::Server) from any thread.
+#[derive(Clone, Debug)]
+pub struct Handle(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    waker: Arc<Waker>,
+    stop: AtomicBool,
+    commands: SyncSender<Command>,
+    /// The listeners that are bound, as they were last configured.
+    listeners: Mutex<Vec<Listener>>,
+}
+
+pub(super) enum Command {
+    /// With one entry for each listener that is bound.
+    Reload(Box<Settings>, Vec<Prepared>),
+    Announce {
+        topic: String,
+        payload: Vec<u8>,
+    },
+    Ping(SyncSender<()>),
+}
+
+impl Handle {
+    pub(super) fn new(waker: Arc<Waker>, listeners: Vec<Listener>) -> (Self, Receiver<Command>) {
+        let (commands, receiver) = mpsc::sync_channel(BACKLOG);
+        let (stop, listeners) = (AtomicBool::new(false), Mutex::new(listeners));
+        (Self(Arc::new(Shared { waker, stop, commands, listeners })), receiver)
+    }
+
+    /// Asks the broker to disconnect its clients and return from [`Server::run`](super::Server::run).
+    pub fn stop(&self) {
+        self.0.stop.store(true, Ordering::Release);
+        self.wake();
+    }
+
+    /// Reads the files that `config` names and, only if all are good, applies it.
+    ///
+    /// Only the clients whose login no longer passes are disconnected. Listeners are known by
+    /// address and port. Opening or closing one takes a restart, which is logged.
+    pub fn reload(&self, config: Config) -> Result<(), StartError> {
+        let mut bound = self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut offered = config.listeners;
+        let successor = |old: &Listener| match offered.iter().position(|new| new.binds_as(old)) {
+            Some(at) => offered.remove(at),
+            None => {
+                warn!("The listener on port {} stays as it was until a restart.", old.port);
+                old.clone()
+            }
+        };
+        let listeners: Vec<_> = bound.iter().map(successor).collect();
+        for listener in &offered {
+            warn!("The new listener on port {} opens only after a restart.", listener.port);
+        }
+        // This fails only if the loop has ended.
+        _ = self.0.commands.send(Command::Reload(Box::new(config.settings), prepare(&listeners)?));
+        *bound = listeners;
+        self.wake();
+        Ok(())
+    }
+
+    /// Publishes a message of the broker's own, unretained, to any topic.
+    ///
+    /// This never blocks or logs. The message is dropped if the topic is not valid, or if very
+    /// many are waiting.
+    pub fn announce(&self, topic: &str, payload: &[u8]) {
+        let command = Command::Announce { topic: topic.into(), payload: payload.into() };
+        _ = self.0.commands.try_send(command);
+        self.wake();
+    }
+
+    /// Whether the loop answers within `timeout`. It has then applied all that was asked before.
+    pub fn ping(&self, timeout: Duration) -> bool {
+        let (answer, answered) = mpsc::sync_channel(1);
+        let sent = self.0.commands.send(Command::Ping(answer)).is_ok();
+        self.wake();
+        sent && answered.recv_timeout(timeout).is_ok()
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.0.stop.load(Ordering::Acquire)
+    }
+
+    fn wake(&self) {
+        // This fails only if the loop is gone already.
+        _ = self.0.waker.wake();
+    }
+}

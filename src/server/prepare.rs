@@ -1,0 +1,72 @@
+//! Reading the files that a configuration names. This blocks, so it never runs on the loop.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use log::warn;
+
+use super::{Config, Listener, StartError};
+use crate::access::{Acl, Fault, Passwords};
+use crate::broker::Realm;
+
+/// All that a listener needs in order to serve, apart from its sockets.
+pub(super) struct Prepared {
+    pub(super) realm: Realm,
+    pub(super) max_connections: Option<usize>,
+}
+
+impl Config {
+    /// Reads every file that the listeners name, as starting would, and binds and writes nothing.
+    pub fn check(&self) -> Result<(), StartError> {
+        prepare(&self.listeners).map(drop)
+    }
+}
+
+pub(super) fn prepare(listeners: &[Listener]) -> Result<Vec<Prepared>, StartError> {
+    let mut passwords = Files::new("password_file", Passwords::parse);
+    let mut acls = Files::new("acl_file", Acl::parse);
+    let prepare = |listener: &Listener| {
+        let realm = Realm {
+            port: listener.port,
+            policy: listener.policy.clone(),
+            passwords: listener
+                .password_file
+                .as_deref()
+                .map(|path| passwords.load(path))
+                .transpose()?,
+            acl: listener.acl_file.as_deref().map(|path| acls.load(path)).transpose()?,
+        };
+        Ok(Prepared { realm, max_connections: listener.max_connections })
+    };
+    listeners.iter().map(prepare).collect()
+}
+
+/// Gives the contents with any warnings, or the faults.
+type Parser<T> = fn(&[u8]) -> Result<(T, Vec<Fault>), Vec<Fault>>;
+
+/// Files of one kind, each read once however many listeners name it.
+struct Files<T> {
+    keyword: &'static str,
+    parse: Parser<T>,
+    loaded: HashMap<PathBuf, Arc<T>>,
+}
+
+impl<T> Files<T> {
+    fn new(keyword: &'static str, parse: Parser<T>) -> Self {
+        Self { keyword, parse, loaded: HashMap::new() }
+    }
+
+    fn load(&mut self, path: &Path) -> Result<Arc<T>, StartError> {
+        if let Some(contents) = self.loaded.get(path) {
+            return Ok(Arc::clone(contents));
+        }
+        let unreadable =
+            |source| StartError::Unreadable { keyword: self.keyword, path: path.into(), source };
+        let place = |fault: &Fault| format!("{}:{}: {}", path.display(), fault.line, fault.cause);
+        let (contents, warnings) = (self.parse)(&std::fs::read(path).map_err(unreadable)?)
+            .map_err(|faults| StartError::Invalid { faults: faults.iter().map(place).collect() })?;
+        warnings.iter().for_each(|warning| warn!("{}", place(warning)));
+        Ok(Arc::clone(self.loaded.entry(path.into()).or_insert(Arc::new(contents))))
+    }
+}
