@@ -34,7 +34,9 @@ fn main() {
         for ((name, small, _), (_, full, pause)) in
             scenario(size / 10).into_iter().zip(scenario(size))
         {
-            println!("| {size} {state} | {name} | {small:.0?} | {full:.0?} | {pause:.1?} |");
+            let (small, full, pause) =
+                (small.as_nanos(), full.as_nanos(), pause.as_secs_f64() * 1e3);
+            println!("| {size} {state} | {name} | {small} ns | {full} ns | {pause:.1} ms |");
         }
     }
 }
