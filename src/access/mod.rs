@@ -4,7 +4,7 @@
 mod acl;
 mod directive;
 mod hash;
-mod lines;
+pub(crate) mod lines;
 mod passwords;
 mod rule_tree;
 

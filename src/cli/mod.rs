@@ -1,10 +1,13 @@
 //! The command line: its flags, and the exit code for each way to fail.
 
 mod bench;
+mod passwd;
 mod privileges;
 mod serve;
 
+use std::env;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
@@ -35,20 +38,31 @@ struct Cli {
 enum Command {
     /// Put load on any MQTT broker, and report its throughput, latency and losses
     Bench(bench::Args),
+    /// Add, change or delete a user in a password file
+    Passwd(passwd::Args),
 }
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let mut args: Vec<_> = env::args_os().collect();
+    if args.first().is_some_and(|program| Path::new(program).ends_with("mosquitto_passwd")) {
+        args.insert(1, "passwd".into());
+    }
+    let cli = match Cli::try_parse_from(&args) {
         Ok(cli) => cli,
         Err(message) => {
             let _ = message.print();
-            return if message.use_stderr() { EXIT_INVALID.into() } else { ExitCode::SUCCESS };
+            return match args.get(1) {
+                _ if !message.use_stderr() => ExitCode::SUCCESS,
+                Some(command) if command == "passwd" => ExitCode::FAILURE,
+                _ => EXIT_INVALID.into(),
+            };
         }
     };
     let outcome = match &cli.command {
         None => serve::run(&cli.serve).map(|()| ExitCode::SUCCESS),
         Some(Command::Bench(args)) => bench::run(args).map_err(Failure::from),
+        Some(Command::Passwd(args)) => passwd::run(args).map_err(Failure::from),
     };
     let failure = match outcome {
         Ok(code) => return code,
@@ -69,6 +83,8 @@ enum Failure {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
+    Passwd(#[from] passwd::Error),
+    #[error(transparent)]
     Start(#[from] StartError),
     #[error(transparent)]
     User(#[from] privileges::Error),
@@ -79,6 +95,7 @@ enum Failure {
 impl Failure {
     fn exit_code(&self) -> ExitCode {
         match self {
+            Self::Passwd(error) => error.exit_code(),
             Self::Bench(error) if error.is_usage() => EXIT_INVALID.into(),
             Self::Config(_) | Self::User(privileges::Error::NoSuchUser(_)) => EXIT_INVALID.into(),
             Self::Bench(_) | Self::Start(_) | Self::User(_) | Self::System(_) => ExitCode::FAILURE,
