@@ -1,9 +1,11 @@
 //! An MQTT 3.1, 3.1.1 and 5 broker.
 
 mod arena;
+mod bridge;
 mod config;
 mod logging;
 mod server;
+mod store;
 mod text;
 
 // Reachable for the program, benchmarks, fuzzers and tests. They may change in any release.

@@ -15,7 +15,7 @@ fn try_load(contents: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
     std::fs::write(&file, contents).unwrap();
     let prefix = format!("{}:", file.path().display());
     Config::load(&file).map_err(|error| {
-        error.to_string().lines().map(|line| line.strip_prefix(&prefix).unwrap().into()).collect()
+        error.to_string().lines().map(|line| line.replace(&prefix, "")).collect()
     })
 }
 
@@ -105,7 +105,7 @@ fn options_above_the_first_listener_open_the_default_one_as_in_mosquitto_2_0() {
 fn a_misplaced_listener_allow_anonymous_opens_nothing() {
     assert_eq!(
         faults("listener_allow_anonymous true\nlistener 1884 127.0.0.1"),
-        ["1: `listener_allow_anonymous` must stand below the `listener` it is for"]
+        ["1: `listener_allow_anonymous` must stand below the `listener` it is for, in the same file"]
     );
 }
 
@@ -251,22 +251,22 @@ fn every_fault_is_reported_with_its_line_and_cause() {
         "\u{1b}[2J",
         "listener 1883",
         "listener 1883",
-        "protocol websockets",
+        "protocol mqttsn",
     ];
     assert_eq!(
         faults(file.join("\r\n")),
         [
             r#"1: unknown keyword "alow_anonymous"; did you mean `allow_anonymous`?"#,
-            r#"2: `listener` takes a TCP port, then an optional IP address or host name, not "99999""#,
+            r#"2: `listener` takes a TCP port and an optional IP address or host name, or `0` and a socket's path, not "99999""#,
             r#"5: unknown keyword "Max-Connections"; did you mean `max_connections`?"#,
             r#"6: `max_qos` takes `0`, `1` or `2`, not "3""#,
             "7: `queue_budget` needs a value: a size above 0, such as `64M`",
             "8: write `allow_anonymous VALUE`, with only a blank between the two",
             "9: a comment starts with `#`",
-            r#"10: unknown keyword "password""#,
+            "10: write `password VALUE`, with only a blank between the two",
             r#"11: unknown keyword "\u{1b}[2J""#,
-            "13: a `listener` above already has port 1883 on this address",
-            r#"14: `protocol` takes only `mqtt`, not "websockets""#,
+            "13: the listener at 12 has the same address",
+            r#"14: `protocol` takes `mqtt`, `websockets` or `http_api`, not "mqttsn""#,
         ]
     );
 }
@@ -276,7 +276,6 @@ fn a_value_that_could_be_misread_is_refused() {
     for line in [
         "allow_anonymous yes",
         "listener 0",
-        "listener 0 /run/mqtt.sock",
         "listener 127.0.0.1:1883",
         "max_queued_messages 10k",
         "max_queued_messages 1,000",

@@ -30,13 +30,14 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
-    let mut setup = Setup::load(args.config_file.as_deref(), &args.ports)?;
+    let mut setup = Setup::load(args.config_file.as_deref(), &args.ports, std::env::vars_os())?;
+    setup.check_available()?;
     if args.verbose {
-        setup.log.types = LogTypes::ALL;
+        setup.log.filter.types = LogTypes::ALL;
     }
-    let _log = logging::install(setup.log)?;
+    let _log = logging::install(setup.log.filter)?;
     info!(target: INFORMATION, "culex version {VERSION} starting");
-    setup.log_warnings();
+    setup.log_remarks();
 
     // Caught before any port opens, so whoever has seen one open can count on a clean stop.
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
@@ -50,7 +51,7 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
         );
     }
     if args.config_file.is_some() {
-        privileges::drop_to(setup.user.as_deref())?;
+        privileges::drop_to(setup.process.user.as_deref())?;
     }
 
     let handle = server.handle();

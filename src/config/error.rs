@@ -1,13 +1,22 @@
-//! What is wrong with a file, and where.
+//! What is wrong with a configuration, and where.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-/// Why a configuration file cannot be used. It shows as one `FILE:LINE: cause` a line, for
-/// every fault in the file.
+/// Why a configuration cannot be used. It shows as one `FILE:LINE: cause` a line, for every fault.
 #[derive(Clone, PartialEq, Eq)]
-pub struct ConfigError(pub(super) Vec<Remark>);
+pub struct ConfigError(Vec<Remark>);
+
+impl ConfigError {
+    /// An error unless `faults` is empty.
+    pub(super) fn check(mut faults: Vec<Remark>) -> Result<(), Self> {
+        faults.sort();
+        faults.dedup();
+        if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
+    }
+}
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,13 +34,29 @@ impl fmt::Debug for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-impl From<Remark> for ConfigError {
-    fn from(fault: Remark) -> Self {
-        Self(vec![fault])
+/// All that there is to say about a configuration, by weight.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Remarks {
+    pub(super) faults: Vec<Remark>,
+    pub(super) warnings: Vec<Remark>,
+    pub(super) notices: Vec<Remark>,
+}
+
+impl Remarks {
+    pub(super) fn fault(&mut self, place: &Place, text: impl Into<String>) {
+        self.faults.push(place.remark(text));
+    }
+
+    pub(super) fn warn(&mut self, place: &Place, text: impl Into<String>) {
+        self.warnings.push(place.remark(text));
+    }
+
+    pub(super) fn note(&mut self, place: &Place, text: impl Into<String>) {
+        self.notices.push(place.remark(text));
     }
 }
 
-/// A fault or a warning.
+/// Remarks sort in the order in which their lines were read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Remark {
     place: Place,
@@ -44,14 +69,23 @@ impl fmt::Display for Remark {
     }
 }
 
-/// A line of a file, counted from 1, or the whole file.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A line of a file, a whole file, or an environment variable.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
-    pub(super) file: Arc<Path>,
+    /// How many lines were read before it, over all sources.
+    pub(super) order: usize,
+    /// The name of the file or variable.
+    source: Arc<str>,
+    /// Counted from 1.
     pub(super) line: Option<usize>,
 }
 
 impl Place {
+    pub(super) fn new(source: impl AsRef<Path>, order: usize) -> Self {
+        let source = source.as_ref().to_string_lossy().replace(char::is_control, "\u{FFFD}");
+        Self { order, source: source.into(), line: None }
+    }
+
     pub(super) fn remark(&self, text: impl Into<String>) -> Remark {
         Remark { place: self.clone(), text: text.into() }
     }
@@ -59,10 +93,13 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.file.display().fmt(f)?;
+        f.write_str(&self.source)?;
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
     }
 }
+
+/// Where each keyword last stood in one block, by its first name.
+pub(super) type Places = HashMap<&'static str, Place>;
 
 /// Text from the file, made fit for a message: short, and with invisible characters spelled out.
 pub(super) fn quote(text: &str) -> String {

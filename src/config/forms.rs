@@ -1,13 +1,19 @@
 //! The forms that a value can take.
 
+use std::ffi::CString;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::syslog::Facility;
+
+use super::listener::Protocol;
 use super::syntax::{Extent, first_word};
 use crate::broker::Overflow;
-use crate::codec::{MAX_PACKET_SIZE, QoS};
-use crate::logging::LogTypes;
-use crate::server::{Address, Listener};
+use crate::codec::{MAX_PACKET_SIZE, QoS, Version};
+use crate::logging::{Destination, LogTypes};
+use crate::server::{Address, Family, Listener};
+use crate::topic::TopicName;
 
 /// A way to write a `T`.
 pub(super) struct Form<T> {
@@ -16,20 +22,36 @@ pub(super) struct Form<T> {
     /// value column.
     pub(super) expected: &'static str,
     pub(super) parse: fn(&str) -> Option<T>,
+    /// Whether a second line adds to the first, and does not replace it.
+    pub(super) adds_up: bool,
+    /// Whether the value stays out of messages.
+    pub(super) secret: bool,
 }
 
 impl<T> Form<T> {
-    const fn word(expected: &'static str, parse: fn(&str) -> Option<T>) -> Self {
-        Self { extent: Extent::Words(1), expected, parse }
+    pub(super) const fn new(
+        extent: Extent,
+        expected: &'static str,
+        parse: fn(&str) -> Option<T>,
+    ) -> Self {
+        Self { extent, expected, parse, adds_up: false, secret: false }
     }
 
-    /// For a number with a unit, so that `64 M` is never taken for `64`.
-    const fn phrase(expected: &'static str, parse: fn(&str) -> Option<T>) -> Self {
-        Self { extent: Extent::Phrase, expected, parse }
+    pub(super) const fn word(expected: &'static str, parse: fn(&str) -> Option<T>) -> Self {
+        Self::new(Extent::Words(1), expected, parse)
     }
 
-    const fn line(expected: &'static str, parse: fn(&str) -> Option<T>) -> Self {
-        Self { extent: Extent::Line, expected, parse }
+    /// For a list, or a number with a unit, so that `64 M` is never taken for `64`.
+    pub(super) const fn phrase(expected: &'static str, parse: fn(&str) -> Option<T>) -> Self {
+        Self::new(Extent::Phrase, expected, parse)
+    }
+
+    pub(super) const fn line(expected: &'static str, parse: fn(&str) -> Option<T>) -> Self {
+        Self::new(Extent::Line, expected, parse)
+    }
+
+    pub(super) const fn adding_up(self) -> Self {
+        Self { adds_up: true, ..self }
     }
 }
 
@@ -38,6 +60,18 @@ pub(super) const BOOLEAN: Form<bool> = Form::word("`true` or `false`", |word| {
 });
 
 pub(super) const NAME: Form<String> = Form::line("a name in UTF-8", text);
+
+pub(super) const TEXT: Form<String> = Form::line("text in UTF-8", text);
+
+pub(super) const SECRET: Form<String> = Form { secret: true, ..TEXT };
+
+pub(super) const PATH: Form<PathBuf> = Form::line("a path in UTF-8", path);
+
+pub(super) const HOST: Form<String> = Form::word("an IP address or host name", text);
+
+pub(super) const TOPIC: Form<String> = Form::line("a topic with no `+` or `#`", topic);
+
+pub(super) const INTEGER: Form<i64> = Form::word("a number", |word| word.parse().ok());
 
 pub(super) const ID_PREFIX: Form<String> =
     Form::line("up to 50 bytes of UTF-8", |line| text(line).filter(|prefix| prefix.len() <= 50));
@@ -86,14 +120,63 @@ pub(super) const EXPIRATION: Form<Option<Duration>> = Form::phrase(
     |phrase| or_never(phrase, CALENDAR_UNITS),
 );
 
-pub(super) const ALIASES: Form<u16> =
+pub(super) const SHORT: Form<u16> =
     Form::word("a number from 0 to 65535", |word| word.parse().ok());
 
 pub(super) const QOS: Form<QoS> =
     Form::word("`0`, `1` or `2`", |word| word.parse::<u8>().ok()?.try_into().ok());
 
-pub(super) const PROTOCOL: Form<()> =
-    Form::word("only `mqtt`", |word| lookup(word, &[("mqtt", ())]));
+pub(super) const SYS_INTERVAL: Form<Option<Duration>> =
+    Form::word("seconds up to 65535, or `0` for never", |word| {
+        let seconds: u16 = word.parse().ok()?;
+        Some((seconds > 0).then(|| Duration::from_secs(seconds.into())))
+    });
+
+pub(super) const PORT: Form<u16> = Form::word("a port from 1 to 65535", port);
+
+pub(super) const PROTOCOL: Form<Protocol> =
+    Form::word("`mqtt`, `websockets` or `http_api`", |word| {
+        let choices = [
+            ("mqtt", Protocol::Mqtt),
+            ("websockets", Protocol::WebSocket),
+            ("http_api", Protocol::HttpApi),
+        ];
+        lookup(word, &choices)
+    });
+
+pub(super) const FAMILY: Form<Family> = Form::word("`ipv4` or `ipv6`", |word| {
+    lookup(word, &[("ipv4", Family::V4), ("ipv6", Family::V6)])
+});
+
+pub(super) const VERSIONS: Form<Vec<Version>> =
+    Form::phrase("a list of `3`, `4` (MQTT 3.1.1) and `5`", |list| {
+        let choices = [("3", Version::V31), ("4", Version::V311), ("5", Version::V5)];
+        let words = list.split(',').flat_map(str::split_whitespace);
+        let versions: Vec<_> = words.map(|word| lookup(word, &choices)).collect::<Option<_>>()?;
+        (!versions.is_empty()).then_some(versions)
+    });
+
+pub(super) const ORIGIN: Form<String> =
+    Form::word("an origin such as `https://example.org`", text).adding_up();
+
+pub(super) const PROXY_VERSION: Form<u8> =
+    Form::word("`1` or `2`", |word| lookup(word, &[("1", 1), ("2", 2)]));
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TlsVersion {
+    V11,
+    V12,
+    V13,
+}
+
+pub(super) const TLS_VERSION: Form<TlsVersion> = Form::word("`tlsv1.2` or `tlsv1.3`", |word| {
+    let choices =
+        [("tlsv1.1", TlsVersion::V11), ("tlsv1.2", TlsVersion::V12), ("tlsv1.3", TlsVersion::V13)];
+    lookup(word, &choices)
+});
+
+pub(super) const KEY_FORM: Form<()> =
+    Form::word("`pem` (culex has no OpenSSL engines)", |word| lookup(word, &[("pem", ())]));
 
 pub(super) const OVERFLOW: Form<Overflow> =
     Form::word("`hold`, `drop_newest` or `drop_oldest`", |word| {
@@ -124,22 +207,70 @@ pub(super) const LOG_TYPE: Form<LogTypes> = Form::word(
         ];
         lookup(word, &choices)
     },
-);
+)
+.adding_up();
 
-pub(super) const LISTENER: Form<Listener> = Form {
-    extent: Extent::Words(2),
-    expected: "a TCP port, then an optional IP address or host name",
-    parse: |words| {
+pub(super) enum LogDest {
+    To(Destination),
+    None,
+    /// `dlt` or `android`.
+    Foreign,
+}
+
+pub(super) const LOG_DEST: Form<LogDest> = Form::new(
+    Extent::LineAfter("file"),
+    "`stdout`, `stderr`, `syslog`, `topic`, `file PATH` or `none`",
+    |line| {
+        let (word, rest) = first_word(line);
+        Some(match word.to_ascii_lowercase().as_str() {
+            "stdout" => LogDest::To(Destination::Stdout),
+            "stderr" => LogDest::To(Destination::Stderr),
+            "syslog" => LogDest::To(Destination::Syslog),
+            "topic" => LogDest::To(Destination::Topic),
+            "file" if !rest.is_empty() => LogDest::To(Destination::File(path(rest)?)),
+            "none" => LogDest::None,
+            "dlt" | "android" => LogDest::Foreign,
+            _ => return None,
+        })
+    },
+)
+.adding_up();
+
+pub(super) const FACILITY: Form<Facility> =
+    Form::word("`0` to `7`, for local0 to local7", |word| {
+        let local = [
+            Facility::LOG_LOCAL0,
+            Facility::LOG_LOCAL1,
+            Facility::LOG_LOCAL2,
+            Facility::LOG_LOCAL3,
+            Facility::LOG_LOCAL4,
+            Facility::LOG_LOCAL5,
+            Facility::LOG_LOCAL6,
+            Facility::LOG_LOCAL7,
+        ];
+        local.get(word.parse::<usize>().ok()?).copied()
+    });
+
+pub(super) const TIME_FORMAT: Form<CString> =
+    Form::line("a format for strftime(3)", |line| CString::new(text(line)?).ok());
+
+pub(super) const LISTENER: Form<Listener> = Form::new(
+    Extent::Words(2),
+    "a TCP port and an optional IP address or host name, or `0` and a socket's path",
+    |words| {
         let (port, host) = first_word(words);
         let port = port.parse().ok()?;
-        // To Mosquitto, `0 PATH` is a Unix socket. Before an IP address, 0 can only be a free port.
-        if port == 0 && host.parse::<IpAddr>().is_err() {
-            return None;
-        }
-        let address = if host.is_empty() { Address::Any } else { Address::Host(text(host)?) };
+        let address = match (port, host) {
+            (0, "") => return None,
+            (_, "") => Address::Any,
+            // Before an IP address, 0 can only mean a free port.
+            (0, _) if host.parse::<IpAddr>().is_err() => Address::Unix(path(host)?),
+            _ => Address::Host(text(host)?),
+        };
         Some(Listener::new(address, port))
     },
-};
+)
+.adding_up();
 
 /// Each unit's name, and what it multiplies by.
 type Units = &'static [(&'static str, u64)];
@@ -169,13 +300,25 @@ const SIZE_UNITS: Units = &[
     ("G", 1 << 30), ("GB", 1 << 30), ("GiB", 1 << 30),
 ];
 
-fn lookup<T: Copy>(word: &str, choices: &[(&str, T)]) -> Option<T> {
+pub(super) fn lookup<T: Copy>(word: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|&(_, value)| value)
 }
 
-fn text(line: &str) -> Option<String> {
+pub(super) fn text(line: &str) -> Option<String> {
     let text = crate::text::check(line.as_bytes())?;
     (!text.contains(char::REPLACEMENT_CHARACTER)).then(|| text.into())
+}
+
+fn path(line: &str) -> Option<PathBuf> {
+    text(line).map(PathBuf::from)
+}
+
+fn topic(line: &str) -> Option<String> {
+    text(line).filter(|topic| TopicName::new(topic.as_bytes()).is_ok())
+}
+
+pub(super) fn port(word: &str) -> Option<u16> {
+    word.parse().ok().filter(|&port| port > 0)
 }
 
 fn quantity(phrase: &str, units: Units) -> Option<u64> {

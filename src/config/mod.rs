@@ -1,26 +1,42 @@
 //! `mosquitto.conf` to typed settings.
 //!
-//! `syntax` cuts a file into lines. Each line's entry in `keywords` reads its value with one of
-//! the `forms` and stores it in a `draft`, which settles what depends on several lines at the end.
+//! A `script` gathers the lines of a file, of those that it includes and of the `environment`.
+//! Each line's entry in `keywords` reads its value with one of the `forms` and stores it in a
+//! `draft`. What depends on several lines is settled at the end, in `listener`, `plugin`, `bridge`
+//! and `store`.
 
+mod bridge;
+mod bridge_forms;
 mod draft;
+mod environment;
 mod error;
 mod forms;
 mod keyword;
 mod keywords;
+mod listener;
+mod plugin;
 #[cfg(test)]
 mod reference;
+mod script;
+mod security;
+mod store;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use draft::Draft;
 pub use error::ConfigError;
-use error::Remark;
-use syntax::Line;
+use error::{Remark, Remarks};
+use script::{Depth, Script};
 
-use crate::logging::Filter;
+use crate::bridge::Bridge;
+use crate::logging::LogSettings;
 use crate::server::{Config, memory};
+use crate::store::Persistence;
 
 /// MQTT's registered port.
 const DEFAULT_PORT: u16 = 1883;
@@ -28,52 +44,107 @@ const DEFAULT_PORT: u16 = 1883;
 impl Config {
     /// Reads a `mosquitto.conf` file, and logs a warning for whatever in it may surprise.
     ///
-    /// The keywords about the process (`user`, `log_type`, `connection_messages`) are checked and
-    /// not applied: the user and the logger belong to the program that calls this.
+    /// The keywords about the process (`user`, `pid_file` and those for the log) are checked and
+    /// not applied, and the environment is not read: those belong to the program that calls this.
     ///
     /// ```no_run
     /// let config = culex::Config::load("/etc/mosquitto/mosquitto.conf")?;
     /// # Ok::<(), culex::ConfigError>(())
     /// ```
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let setup = Setup::load(Some(path.as_ref()), &[])?;
-        setup.log_warnings();
-        Ok(setup.config)
+        Setup::load(Some(path.as_ref()), &[], [])?.into_config()
+    }
+}
+
+/// As [`Config::load`], from the text of a file.
+///
+/// ```
+/// let config: culex::Config = "listener 8080\nprotocol websockets".parse()?;
+/// assert!(config.listeners[0].websocket.is_some());
+/// # Ok::<(), culex::ConfigError>(())
+/// ```
+impl FromStr for Config {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        Setup::parse(text)?.into_config()
     }
 }
 
 /// All that a file decides: the server, and the process around it.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Setup {
     pub(crate) config: Config,
     /// Whether no listener was named, so that only loopback is served.
     pub(crate) local_only: bool,
+    pub(crate) process: Process,
+    pub(crate) log: LogSettings,
+    pub(crate) persistence: Option<Persistence>,
+    pub(crate) bridges: Vec<Bridge>,
+    /// The lines that are valid, and ask for what this version cannot run.
+    unavailable: Vec<Remark>,
+    remarks: Remarks,
+}
+
+/// What is settled once, at start.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Process {
     pub(crate) user: Option<String>,
-    pub(crate) log: Filter,
-    warnings: Vec<Remark>,
+    pub(crate) pid_file: Option<PathBuf>,
 }
 
 impl Setup {
-    /// No file reads as an empty one. `ports` are served on loopback if it names no listener.
-    pub(crate) fn load(path: Option<&Path>, ports: &[u16]) -> Result<Self, ConfigError> {
-        let lines = path.map(syntax::read).transpose()?.unwrap_or_default();
-        Self::from_lines(&lines, ports)
+    /// No file reads as an empty one. `ports` are served on loopback if nothing names a listener.
+    pub(crate) fn load(
+        path: Option<&Path>,
+        ports: &[u16],
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, ConfigError> {
+        let mut script = Script::default();
+        if let Some(path) = path {
+            script.add_file(path, Depth::Main);
+        }
+        script.add_environment(environment);
+        Self::from_script(&script, ports)
+    }
+
+    /// Refuses a setup that could only be run by leaving a part of it out.
+    pub(crate) fn check_available(&self) -> Result<(), ConfigError> {
+        ConfigError::check(self.unavailable.clone())
     }
 
     /// Apart from `load`, because the file also says how to log.
-    pub(crate) fn log_warnings(&self) {
-        for warning in &self.warnings {
-            log::warn!("{warning}");
+    pub(crate) fn log_remarks(&self) {
+        let Remarks { warnings, notices, .. } = &self.remarks;
+        let warnings = warnings.iter().map(|remark| (remark, log::Level::Warn));
+        let mut all: Vec<_> =
+            warnings.chain(notices.iter().map(|remark| (remark, log::Level::Info))).collect();
+        all.sort();
+        all.dedup();
+        for (remark, level) in all {
+            log::log!(level, "{remark}");
         }
     }
 
-    fn from_lines(lines: &[Line], ports: &[u16]) -> Result<Self, ConfigError> {
+    fn parse(text: &str) -> Result<Self, ConfigError> {
+        let mut script = Script::default();
+        script.add_text("text".as_ref(), text, Depth::Main);
+        Self::from_script(&script, &[])
+    }
+
+    fn from_script(script: &Script, ports: &[u16]) -> Result<Self, ConfigError> {
         let available = memory::available();
-        let mut draft = Draft::read(lines, available);
+        let mut draft = Draft::read(script, available);
         // `memory_limit` changes the defaults that the other lines override, wherever it stands.
         if let Some(limit) = draft.memory_limit {
-            draft = Draft::read(lines, limit.min(available));
+            draft = Draft::read(script, limit.min(available));
         }
         draft.finish(ports)
+    }
+
+    fn into_config(self) -> Result<Config, ConfigError> {
+        self.check_available()?;
+        self.log_remarks();
+        Ok(self.config)
     }
 }

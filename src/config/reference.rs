@@ -1,30 +1,37 @@
 //! Keeps `docs/configuration.md`, the keyword table and the real defaults in step.
 
 use std::fmt::Write;
-use std::path::Path;
 use std::{env, fs};
 
-use super::error::Place;
-use super::keyword::{Keyword, Scope};
-use super::keywords::SECTIONS;
-use super::{Setup, syntax};
+use super::keyword::{Keyword, Scope, Tier};
+use super::{Setup, keywords};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md");
-const MARKER: &str = "<!-- The rest is made from src/config/keywords.rs. -->\n";
+const MARKER: &str = "<!-- The rest is made from src/config/keywords/. -->\n";
 
 fn tables() -> String {
     let mut text = String::new();
-    for section in SECTIONS {
+    for section in keywords::sections() {
         writeln!(text, "\n### {}\n", section.title).unwrap();
-        text.push_str("| Keyword | Scope | Value | Default | Meaning |\n|---|---|---|---|---|\n");
+        let works = section.keywords[0].tier == Tier::Works;
+        text.push_str(if works {
+            "| Keyword | Scope | Value | Default | Meaning |\n|---|---|---|---|---|\n"
+        } else {
+            "| Keyword | Why |\n|---|---|\n"
+        });
         for Keyword { names, scope, expected, default, doc, .. } in section.keywords {
             let scope = match scope {
-                Scope::Global(_) => "global",
-                Scope::Security(_) => "all listeners",
+                Scope::Global(_) | Scope::DefaultListener(_) => "global",
+                Scope::Security(_) => "security",
+                Scope::NewListener(_) | Scope::NewBridge(_) | Scope::NewPlugin(_) => "block",
                 Scope::Listener(_) | Scope::ListenerOrDefault(_) => "listener",
+                Scope::Bridge(_) => "bridge",
+                Scope::Plugin(_) => "plugin",
             };
             let names = names.join("`, `");
-            writeln!(text, "| `{names}` | {scope} | {expected} | {default} |{doc} |").unwrap();
+            let usage =
+                if works { format!(" {scope} | {expected} | {default} |") } else { "".into() };
+            writeln!(text, "| `{names}` |{usage}{doc} |").unwrap();
         }
     }
     text
@@ -44,14 +51,16 @@ fn the_page_lists_the_table() {
 #[test]
 fn writing_a_listed_default_changes_nothing() {
     let load = |line: &str| {
-        let file = Place { file: Path::new("test.conf").into(), line: None };
-        let lines = syntax::split(&file, &format!("listener 1883\n{line}"));
-        let setup = Setup::from_lines(&lines, &[]).unwrap();
-        (setup.config, setup.user, setup.log, setup.warnings)
+        let blocks = "listener 1883\npersistence true\nconnection a\naddress b\ntopic c";
+        Setup::parse(&format!("{blocks}\n{line}")).unwrap()
     };
     for keyword in Keyword::all().filter(|keyword| keyword.default.starts_with('`')) {
         let line = format!("{} {}", keyword.names[0], keyword.default.trim_matches('`'));
-        assert_eq!(load(&line), load(""), "{line}");
+        if line == "persistence false" {
+            assert_eq!(Setup::parse(&line), Setup::parse(""));
+        } else {
+            assert_eq!(load(&line), load(""), "{line}");
+        }
     }
 }
 

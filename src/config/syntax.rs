@@ -1,51 +1,13 @@
 //! A file as lines of `keyword value`, whichever editor saved it.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
-use super::error::{Place, Remark};
-
-/// Far above any real file. It stops a wrong path, such as that of a database, from being read.
-const MAX_FILE_SIZE: usize = 16 * 1024 * 1024;
-
-/// A line that is neither blank nor a comment.
-#[derive(Debug)]
-pub(super) struct Line {
-    pub(super) place: Place,
-    pub(super) keyword: String,
-    /// All after the keyword, trimmed. Whether `#` starts a comment in it depends on the keyword.
-    pub(super) rest: String,
-}
-
-pub(super) fn read(path: &Path) -> Result<Vec<Line>, Remark> {
-    let place = Place { file: path.into(), line: None };
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| place.remark(format!("cannot read the file: {error}")))?;
-    if bytes.len() > MAX_FILE_SIZE {
-        return Err(place.remark(format!("the file is larger than {} MiB", MAX_FILE_SIZE >> 20)));
-    }
-    if bytes.contains(&0) {
-        return Err(place.remark("the file is not UTF-8 text; if it is UTF-16, save it as UTF-8"));
-    }
-    // A comment may be in any encoding. No keyword or value accepts the replacement character.
-    Ok(split(&place, &String::from_utf8_lossy(&bytes)))
-}
-
-pub(super) fn split(file: &Place, text: &str) -> Vec<Line> {
+/// The lines of `text` that are neither blank nor comments: their number, keyword and the rest.
+pub(super) fn directives(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
-    let directives = lines.zip(1..).filter_map(|(line, number)| {
+    (1..).zip(lines).filter_map(|(number, line)| {
         // Any line may start with a byte order mark, once files have been concatenated.
         let (keyword, rest) = first_word(line.trim_start_matches('\u{FEFF}').trim());
-        (!keyword.is_empty() && !keyword.starts_with('#')).then(|| Line {
-            place: Place { line: Some(number), ..file.clone() },
-            keyword: keyword.into(),
-            rest: rest.into(),
-        })
-    });
-    directives.collect()
+        (!keyword.is_empty() && !keyword.starts_with('#')).then_some((number, keyword, rest))
+    })
 }
 
 /// How much of a line is its value.
@@ -57,6 +19,8 @@ pub(super) enum Extent {
     Phrase,
     /// Everything, `#` included.
     Line,
+    /// One word, but everything if it is this one.
+    LineAfter(&'static str),
 }
 
 impl Extent {
@@ -65,7 +29,8 @@ impl Extent {
         let most = match self {
             Self::Words(most) => most,
             Self::Phrase => usize::MAX,
-            Self::Line => return (rest, ""),
+            Self::LineAfter(word) if !first_word(rest).0.eq_ignore_ascii_case(word) => 1,
+            Self::Line | Self::LineAfter(_) => return (rest, ""),
         };
         let (value, after) = take_words(rest, most);
         (value, take_words(after, usize::MAX).0)

@@ -3,11 +3,13 @@
 //! The library only calls the `log` macros. A program that embeds it keeps its own logger.
 
 mod filter;
+mod settings;
 mod sink;
 
 use std::io;
 
 pub(crate) use filter::{Filter, INFORMATION, LogTypes};
+pub(crate) use settings::{Destination, LogSettings};
 use sink::Sink;
 
 /// Makes this the process's logger.

@@ -1,61 +1,10 @@
-//! Every keyword. The reference in `docs/configuration.md` is made from this table.
+//! The keywords for limits, delivery, memory and disk.
 
-use super::forms;
-use super::keyword::{Keyword, Scope, Section, sections};
+use crate::config::forms::*;
+use crate::config::keyword::{Section, sections};
 
 pub(super) const SECTIONS: &[Section] = sections! {
-    "Listeners" {
-        /// Opens a port, on every IPv4 and IPv6 address unless one is given. Port 0 before an IP
-        /// address takes a free port.
-        Global listener: LISTENER = "1883 on loopback",
-            |file, listener| file.add_listener(listener);
-        /// What the port speaks.
-        ListenerOrDefault protocol: PROTOCOL = "`mqtt`",
-            |_, ()| ();
-        /// The most sockets open at once. Further ones are closed unanswered.
-        ListenerOrDefault max_connections: COUNT_LIMIT = "`-1`",
-            |port, limit| port.listener.max_connections = limit;
-        /// The highest QoS that is accepted or granted.
-        ListenerOrDefault max_qos | maximum_qos: QOS = "`2`",
-            |port, qos| port.listener.policy.max_qos = qos;
-        /// The most topic aliases that a client may define.
-        Listener max_topic_alias: ALIASES = "`10`",
-            |port, most| port.listener.policy.max_topic_alias = most;
-        /// The most topic aliases that the broker defines toward a client.
-        Listener max_topic_alias_broker: ALIASES = "`10`",
-            |port, most| port.listener.policy.max_topic_alias_broker = most;
-    }
-
-    "Access" {
-        /// Whether clients get in without a login that can be checked.
-        Security allow_anonymous: BOOLEAN = "false; true in a file with no `listener`",
-            |security, allow| security.allow_anonymous = Some(allow);
-        /// Overrides `allow_anonymous`, either way.
-        Listener listener_allow_anonymous: BOOLEAN = "as `allow_anonymous`",
-            |port, allow| port.security.allow_anonymous = Some(allow);
-        /// Whether a client may leave its id for the broker to choose.
-        Security allow_zero_length_clientid: BOOLEAN = "`true`",
-            |security, allow| security.allow_zero_length_clientid = Some(allow);
-        /// How the ids that the broker chooses begin.
-        Security auto_id_prefix: ID_PREFIX = "`auto-`",
-            |security, prefix| security.auto_id_prefix = Some(prefix);
-    }
-
-    "Process and log" {
-        /// The user that a broker started as root becomes once its ports are open. `root` stays
-        /// root.
-        Global user: NAME = "mosquitto, or nobody if there is no such user",
-            |file, name| file.user = Some(name);
-        /// A type of line to log. Repeat it for several: the first use replaces the default, and
-        /// `none` clears those above. `websockets` and `internal` are accepted and add no lines.
-        Global log_type: LOG_TYPE = "error, warning, notice and information",
-            |file, types| file.add_log_types(types);
-        /// Whether each client that connects or disconnects gets a notice.
-        Global connection_messages: BOOLEAN = "`true`",
-            |file, on| file.connection_messages = on;
-    }
-
-    "Packets" {
+    Works "Packets" {
         /// The largest packet that a client may send. A larger one ends its connection.
         Global max_packet_size: PACKET_SIZE = "`16M`",
             |file, size| file.settings.max_packet_size = size;
@@ -74,7 +23,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
             |file, most| file.settings.max_topic_depth = most;
     }
 
-    "Connections and sessions" {
+    Works "Connections and sessions" {
         /// The time from accepting a connection to the end of its CONNECT.
         Global connect_timeout: DURATION = "`10s`",
             |file, time| file.settings.connect_timeout = time;
@@ -98,7 +47,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
             |file, most| file.settings.max_subscriptions = most;
     }
 
-    "Delivery" {
+    Works "Delivery" {
         /// The most unacknowledged messages each way, for one client.
         Global max_inflight_messages: WINDOW =
             "1024; toward an MQTT 3 client the window starts at 20 and grows",
@@ -115,9 +64,12 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// Whether to deliver at the subscription's QoS even if the message was published lower.
         Global upgrade_outgoing_qos: BOOLEAN = "`false`",
             |file, on| file.settings.upgrade_outgoing_qos = on;
+        /// How often the `$SYS` topics are brought up to date. At 0 there are none.
+        Global sys_interval: SYS_INTERVAL = "`10`",
+            |file, time| file.settings.sys_interval = time;
     }
 
-    "Queues" {
+    Works "Queues" {
         /// A cap on the messages queued for one session. Setting it asks for drops.
         Global max_queued_messages: COUNT_LIMIT = "`0`",
             |file, limit| file.settings.max_queued_messages = limit;
@@ -148,7 +100,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
             |file, on| file.settings.queue_qos0_messages = on;
     }
 
-    "Memory" {
+    Works "Memory" {
         /// The memory that the budgets below are shares of, if it is less than the machine, the
         /// cgroup and the resource limits allow. It does not cap the heap.
         Global memory_limit: SIZE_LIMIT = "`0`",
@@ -168,5 +120,23 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// For retained messages.
         Global retained_budget: SIZE = "1/8 of memory",
             |file, size| file.settings.retained_budget = size;
+    }
+
+    Works "Persistence" {
+        /// Whether sessions and retained messages are kept on disk.
+        Global persistence | retained_persistence: BOOLEAN = "`false`",
+            |file, on| file.store.persistence = on;
+        /// The folder to keep them in.
+        Global persistence_location: PATH = "the working directory",
+            |file, path| file.store.location = Some(path);
+        /// The name of Mosquitto's database in that folder.
+        Global persistence_file: PATH = "`mosquitto.db`",
+            |file, name| file.store.file = name;
+        /// The seconds between saves.
+        Global autosave_interval: COUNT_LIMIT = "`1800`",
+            |file, interval| file.store.autosave_interval = interval;
+        /// Whether `autosave_interval` counts changes in place of seconds.
+        Global autosave_on_changes: BOOLEAN = "`false`",
+            |file, on| file.store.autosave_on_changes = on;
     }
 };

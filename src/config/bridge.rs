@@ -1,0 +1,118 @@
+//! A `connection` block, and the rules between its lines.
+
+use std::collections::HashSet;
+
+use super::draft::{Block, Draft};
+use super::error::{Place, Places, Remarks, quote};
+use super::forms::TlsVersion;
+use super::listener::NO_TLS_11;
+use crate::bridge::{Bridge, BridgeTls, Route};
+use crate::codec::Version;
+
+pub(super) struct BridgeDraft {
+    pub(super) place: Place,
+    pub(super) places: Places,
+    pub(super) bridge: Bridge,
+    pub(super) local_clientid: Option<String>,
+    pub(super) local_cleansession: Option<bool>,
+    pub(super) tls: BridgeTls,
+    pub(super) tls_version: Option<TlsVersion>,
+}
+
+impl Draft {
+    pub(super) fn add_bridge(&mut self, name: String) {
+        self.open().bridge = Block::At(self.bridges.len());
+        self.bridges.push(BridgeDraft::new(name, &self.place));
+    }
+
+    pub(super) fn finish_bridges(&mut self) -> Vec<Bridge> {
+        let (mut names, mut ids) = (HashSet::new(), HashSet::new());
+        let mut bridges = Vec::new();
+        for draft in &self.bridges {
+            let bridge = draft.finish(&mut self.remarks);
+            if !names.insert(bridge.name.clone()) {
+                let cause = format!("a `connection` above is called {} too", quote(&bridge.name));
+                self.remarks.fault(&draft.place, cause);
+            } else if !ids.insert(bridge.local_clientid.clone()) {
+                let id = quote(&bridge.local_clientid);
+                let cause =
+                    format!("a bridge above has the local id {id} too; set `local_clientid`");
+                self.remarks.fault(&draft.place, cause);
+            }
+            bridges.push(bridge);
+        }
+        bridges
+    }
+}
+
+impl BridgeDraft {
+    pub(super) fn new(name: String, place: &Place) -> Self {
+        Self {
+            place: place.clone(),
+            places: Places::new(),
+            bridge: Bridge::new(name, &rustix::system::uname().nodename().to_string_lossy()),
+            local_clientid: None,
+            local_cleansession: None,
+            tls: BridgeTls::default(),
+            tls_version: None,
+        }
+    }
+
+    pub(super) fn add_route(&mut self, route: Route) {
+        if !self.bridge.routes.contains(&route) {
+            self.bridge.routes.push(route);
+        }
+    }
+
+    fn finish(&self, remarks: &mut Remarks) -> Bridge {
+        let mut bridge = self.bridge.clone();
+        for needed in ["address", "topic"] {
+            if !self.places.contains_key(needed) {
+                remarks.fault(&self.place, format!("this bridge has no `{needed}` line"));
+            }
+        }
+        // MQTT 3.1.1, 3.1.2.9.
+        if bridge.remote_username.is_none()
+            && bridge.protocol_version != Version::V5
+            && bridge.remote_password.take().is_some()
+        {
+            let warning = "the password is not sent, because there is no `remote_username`";
+            remarks.warn(&self.places["remote_password"], warning);
+        }
+        let derived_id = || format!("local.{}", bridge.remote_clientid);
+        bridge.local_clientid = self.local_clientid.clone().unwrap_or_else(derived_id);
+        bridge.local_cleansession = self.local_cleansession.unwrap_or(bridge.cleansession);
+        bridge.tls = self.tls(remarks);
+        bridge
+    }
+
+    fn tls(&self, remarks: &mut Remarks) -> Option<BridgeTls> {
+        const ROOTS: &str = "`bridge_cafile`, `bridge_capath` or `bridge_tls_use_os_certs true`";
+        let tls = &self.tls;
+        let on = tls.cafile.is_some() || tls.capath.is_some() || tls.use_os_certs;
+        for (name, other) in
+            [("bridge_certfile", "bridge_keyfile"), ("bridge_keyfile", "bridge_certfile")]
+        {
+            let Some(place) = self.places.get(name) else { continue };
+            if !self.places.contains_key(other) {
+                remarks.fault(place, format!("`{name}` needs a `{other}`"));
+            } else if !on {
+                remarks.fault(place, format!("`{name}` needs {ROOTS} to turn TLS on"));
+            }
+        }
+        if !on {
+            if tls.certfile.is_none()
+                && (*tls != BridgeTls::default() || self.tls_version.is_some())
+            {
+                let warning =
+                    format!("this bridge has TLS options, but is plain text without {ROOTS}");
+                remarks.warn(&self.place, warning);
+            }
+            return None;
+        }
+        if self.tls_version == Some(TlsVersion::V11) {
+            remarks.warn(&self.places["bridge_tls_version"], NO_TLS_11);
+        }
+        Some(BridgeTls { only_tls13: self.tls_version == Some(TlsVersion::V13), ..tls.clone() })
+    }
+}

@@ -1,0 +1,98 @@
+//! The keywords for ports and what they speak.
+
+use crate::config::forms::*;
+use crate::config::keyword::{Section, sections};
+use crate::server::Address;
+
+pub(super) const SECTIONS: &[Section] = sections! {
+    Works "Listeners" {
+        /// Opens a port, on every IPv4 and IPv6 address unless one is given, or a Unix socket. Port
+        /// 0 before an IP address takes a free port.
+        NewListener listener: LISTENER = "1883 on loopback",
+            |file, listener| file.add_listener(listener);
+        /// Opens the default listener on this port. `listener` is the newer way.
+        DefaultListener port: PORT = "1883",
+            |port, number| port.listener.port = number;
+        /// Opens the default listener on this address.
+        DefaultListener bind_address: HOST = "every address",
+            |port, host| port.listener.address = Address::Host(host);
+        /// Binds only the addresses of this family.
+        ListenerOrDefault socket_domain: FAMILY = "both",
+            |port, family| port.listener.socket_domain = Some(family);
+        /// Takes connections only on this network device.
+        Listener bind_interface: NAME = "any",
+            |port, name| port.listener.bind_interface = Some(name);
+        /// What the port speaks.
+        ListenerOrDefault protocol: PROTOCOL = "`mqtt`",
+            |port, protocol| port.protocol = protocol;
+        /// An origin from which web pages may connect. Repeat it for several. A request with no
+        /// Origin header passes.
+        Listener websockets_origin: ORIGIN = "any",
+            |port, origin| port.origins.push(origin);
+        /// Expects a PROXY header of this version at the start of each connection.
+        Listener enable_proxy_protocol: PROXY_VERSION = "off",
+            |port, version| port.proxy_version = Some(version);
+        /// Whether to refuse a client that did not reach the proxy over TLS.
+        Listener proxy_protocol_v2_require_tls: BOOLEAN = "`false`",
+            |port, on| port.proxy_require_tls = on;
+        /// The versions of MQTT that clients may speak.
+        Listener accept_protocol_versions: VERSIONS = "`3,4,5`",
+            |port, versions| port.listener.policy.accept_protocol_versions = versions;
+        /// The most sockets open at once. Further ones are closed unanswered.
+        ListenerOrDefault max_connections: COUNT_LIMIT = "`-1`",
+            |port, limit| port.listener.max_connections = limit;
+        /// The highest QoS that is accepted or granted.
+        ListenerOrDefault max_qos | maximum_qos: QOS = "`2`",
+            |port, qos| port.listener.policy.max_qos = qos;
+        /// The most topic aliases that a client may define.
+        Listener max_topic_alias: SHORT = "`10`",
+            |port, most| port.listener.policy.max_topic_alias = most;
+        /// The most topic aliases that the broker defines toward a client.
+        Listener max_topic_alias_broker: SHORT = "`10`",
+            |port, most| port.listener.policy.max_topic_alias_broker = most;
+        /// What is put before its clients' topics and filters, and taken off the topics that they
+        /// get. No `/` is added.
+        ListenerOrDefault mount_point: TOPIC = "none",
+            |port, prefix| port.listener.policy.mount_point = Some(prefix);
+    }
+
+    Works "TLS" {
+        /// The server's certificate, and perhaps its chain, in PEM. With `keyfile`, it turns TLS
+        /// on.
+        ListenerOrDefault certfile: PATH = "none",
+            |port, path| port.tls.certfile = path;
+        /// Its private key, in PEM.
+        ListenerOrDefault keyfile: PATH = "none",
+            |port, path| port.tls.keyfile = path;
+        /// The roots that client certificates must lead to. It may also hold the server's chain.
+        ListenerOrDefault cafile: PATH = "none",
+            |port, path| port.tls.cafile = Some(path);
+        /// A folder of further roots.
+        ListenerOrDefault capath: PATH = "none",
+            |port, path| port.tls.capath = Some(path);
+        /// Revoked client certificates.
+        ListenerOrDefault crlfile: PATH = "none",
+            |port, path| port.tls.crlfile = Some(path);
+        /// Whether a client must show a certificate. Otherwise none is asked for.
+        ListenerOrDefault require_certificate: BOOLEAN = "`false`",
+            |port, on| port.tls.require_certificate = on;
+        /// Whether a client certificate passes outside its dates.
+        Listener disable_client_cert_date_checks: BOOLEAN = "`false`",
+            |port, on| port.tls.disable_client_cert_date_checks = on;
+        /// Whether the certificate's first common name is the user name, in place of any login.
+        ListenerOrDefault use_identity_as_username: BOOLEAN = "`false`",
+            |port, on| port.use_identity = on;
+        /// Likewise its whole subject, as in RFC 2253. `use_identity_as_username` wins over it.
+        ListenerOrDefault use_subject_as_username: BOOLEAN = "`false`",
+            |port, on| port.use_subject = on;
+        /// The oldest version served. `tlsv1.1` is read as `tlsv1.2`, with a warning.
+        Listener tls_version: TLS_VERSION = "tlsv1.2",
+            |port, version| port.tls_version = Some(version);
+        /// The TLS 1.2 suites, as an OpenSSL cipher list.
+        ListenerOrDefault ciphers: TEXT = "all that culex has",
+            |port, list| port.tls.ciphers = Some(list);
+        /// The TLS 1.3 suites, separated by colons.
+        Listener ciphers_tls1.3: TEXT = "all that culex has",
+            |port, list| port.tls.ciphers_tls13 = Some(list);
+    }
+};

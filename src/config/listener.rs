@@ -1,0 +1,258 @@
+//! A `listener` block, the rules between its lines, and which listeners a file opens.
+
+use std::mem;
+
+use super::DEFAULT_PORT;
+use super::draft::{Block, Draft};
+use super::error::{Place, Places, Remarks};
+use super::forms::TlsVersion;
+use super::plugin::Kind;
+use super::security::Security;
+use crate::broker::CertificateName;
+use crate::server::{Address, Listener, Proxy, Tls, WebSocket};
+
+/// The index of Mosquitto's default listener, which takes the options that are below no other.
+pub(super) const DEFAULT: usize = 0;
+
+pub(super) const NO_TLS_11: &str = "culex has no TLS 1.1, so the oldest version is 1.2";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Protocol {
+    Mqtt,
+    WebSocket,
+    HttpApi,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct ListenerDraft {
+    pub(super) place: Place,
+    pub(super) places: Places,
+    pub(super) listener: Listener,
+    /// Its own plugins, and its security options under `per_listener_settings`.
+    pub(super) security: Security,
+    /// The `listener_` options, which win over all others.
+    pub(super) overrides: Security,
+    pub(super) protocol: Protocol,
+    pub(super) origins: Vec<String>,
+    pub(super) proxy_version: Option<u8>,
+    pub(super) proxy_require_tls: bool,
+    pub(super) tls: Tls,
+    pub(super) tls_version: Option<TlsVersion>,
+    pub(super) use_identity: bool,
+    pub(super) use_subject: bool,
+}
+
+impl Draft {
+    pub(super) fn add_listener(&mut self, listener: Listener) {
+        let index = self.listeners.len();
+        self.listeners.push(ListenerDraft::new(listener, &self.place));
+        self.open().listener = Block::At(index);
+    }
+
+    /// Whether no line has asked for a listener.
+    pub(super) fn is_local_only(&self) -> bool {
+        !self.places.contains_key("listener") && self.listeners[DEFAULT].opened_at().is_none()
+    }
+
+    /// The listeners to open, each with its draft. `ports` come from the command line.
+    pub(super) fn finish_listeners(&mut self, ports: &[u16]) -> Vec<(Listener, ListenerDraft)> {
+        let drafts = if self.is_local_only() { self.local(ports) } else { self.named(ports) };
+        let finish = |draft: ListenerDraft| {
+            let mut listener = draft.transports(&mut self.remarks);
+            for layer in [&self.security, &draft.security, &draft.overrides] {
+                layer.apply(&mut listener);
+            }
+            listener.password_file = self.file_for(Kind::Password, &draft.security, &draft.place);
+            listener.acl_file = self.file_for(Kind::Acl, &draft.security, &draft.place);
+            (listener, draft)
+        };
+        drafts.into_iter().map(finish).collect()
+    }
+
+    /// Mosquitto's local-only mode, except that listener options are not ignored.
+    fn local(&mut self, ports: &[u16]) -> Vec<ListenerDraft> {
+        self.security.allow_anonymous.get_or_insert(true);
+        let ports = if ports.is_empty() { &[DEFAULT_PORT] } else { ports };
+        let on_loopback = |&port| {
+            let mut draft = self.listeners[DEFAULT].clone();
+            (draft.listener.address, draft.listener.port) = (Address::Loopback, port);
+            draft
+        };
+        ports.iter().map(on_loopback).collect()
+    }
+
+    /// The file's listeners, and the default one if an option has changed it, as in Mosquitto 2.0.
+    fn named(&mut self, ignored_ports: &[u16]) -> Vec<ListenerDraft> {
+        let mut drafts = mem::take(&mut self.listeners);
+        let mut default = drafts.remove(DEFAULT);
+        if let Some(place) = default.opened_at().cloned() {
+            default.place = place;
+            drafts.push(default);
+        } else {
+            self.remarks.faults.append(&mut self.misplaced);
+            if let Some(place) = self.default_changed_at.take() {
+                let remark = place.remark(format!(
+                    "with no `listener` above it in the same file, this option opens one more \
+                     listener, on port {DEFAULT_PORT} of every address; move it below the \
+                     `listener` it is for"
+                ));
+                if drafts.iter().any(|draft| draft.listener.port == DEFAULT_PORT) {
+                    self.remarks.faults.push(remark);
+                } else {
+                    self.remarks.warnings.push(remark);
+                    drafts.push(ListenerDraft { place, ..default });
+                }
+            }
+        }
+
+        if let Some(first) = drafts.first().filter(|_| !ignored_ports.is_empty()) {
+            self.remarks.warn(&first.place, "-p is ignored, because this line opens a listener");
+        }
+        for (index, draft) in drafts.iter().enumerate() {
+            if let Some(other) = drafts[..index].iter().find(|other| other.clashes_with(draft)) {
+                let cause = format!("the listener at {} has the same address", other.place);
+                self.remarks.fault(&draft.place, cause);
+            }
+        }
+        drafts
+    }
+}
+
+impl ListenerDraft {
+    pub(super) fn new(listener: Listener, place: &Place) -> Self {
+        Self {
+            place: place.clone(),
+            places: Places::new(),
+            listener,
+            security: Security::default(),
+            overrides: Security::default(),
+            protocol: Protocol::Mqtt,
+            origins: Vec::new(),
+            proxy_version: None,
+            proxy_require_tls: false,
+            tls: Tls::default(),
+            tls_version: None,
+            use_identity: false,
+            use_subject: false,
+        }
+    }
+
+    pub(super) fn default_listener(place: &Place) -> Self {
+        Self::new(Listener::new(Address::Any, DEFAULT_PORT), place)
+    }
+
+    /// The line that asks for the default listener outright.
+    fn opened_at(&self) -> Option<&Place> {
+        self.places.get("port").or(self.places.get("bind_address"))
+    }
+
+    fn clashes_with(&self, other: &Self) -> bool {
+        fn overlap<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
+            a.is_none() || b.is_none() || a == b
+        }
+        let (a, b) = (&self.listener, &other.listener);
+        (a.port, &a.address) == (b.port, &b.address)
+            && (a.port != 0 || matches!(a.address, Address::Unix(_)))
+            && overlap(&a.socket_domain, &b.socket_domain)
+            && overlap(&a.bind_interface, &b.bind_interface)
+    }
+
+    /// The listener, with what it speaks.
+    fn transports(&self, remarks: &mut Remarks) -> Listener {
+        let mut listener = self.listener.clone();
+        listener.proxy = self.proxy(remarks);
+        listener.tls = self.tls(remarks);
+        listener.policy.username_from_certificate = match (self.use_identity, self.use_subject) {
+            (true, _) => Some(CertificateName::CommonName),
+            (false, true) => Some(CertificateName::Subject),
+            (false, false) => None,
+        };
+        if self.protocol == Protocol::WebSocket {
+            listener.websocket = Some(WebSocket { origins: self.origins.clone() });
+        } else if let Some(place) = self.places.get("websockets_origin") {
+            remarks.warn(place, "`websockets_origin` does nothing without `protocol websockets`");
+        }
+        listener
+    }
+
+    fn proxy(&self, remarks: &mut Remarks) -> Option<Proxy> {
+        if self.proxy_version == Some(2) {
+            let require_certificate = self.tls.require_certificate;
+            return Some(Proxy::V2 { require_tls: self.proxy_require_tls, require_certificate });
+        }
+        if self.proxy_require_tls {
+            let cause = "`proxy_protocol_v2_require_tls` needs `enable_proxy_protocol 2`";
+            remarks.fault(&self.places["proxy_protocol_v2_require_tls"], cause);
+        }
+        self.proxy_version.map(|_| Proxy::V1)
+    }
+
+    /// Any line that hints at TLS is a fault unless TLS is on, so that no port is plain by mistake.
+    fn tls(&self, remarks: &mut Remarks) -> Option<Tls> {
+        let tls = &self.tls;
+        let has = |name: &str| self.places.contains_key(name);
+        let behind_proxy = self.proxy_version == Some(2);
+        let valued = [
+            "certfile",
+            "keyfile",
+            "cafile",
+            "capath",
+            "crlfile",
+            "tls_version",
+            "ciphers",
+            "ciphers_tls1.3",
+        ];
+        let switches = [
+            ("disable_client_cert_date_checks", tls.disable_client_cert_date_checks),
+            ("use_subject_as_username", self.use_subject),
+            // A version 2 header can tell of the client's certificate.
+            ("require_certificate", tls.require_certificate && !behind_proxy),
+            ("use_identity_as_username", self.use_identity && !behind_proxy),
+        ];
+        let switched_on = switches.into_iter().filter_map(|(name, on)| on.then_some(name));
+        let hint = valued.into_iter().filter(|name| has(name)).chain(switched_on).next()?;
+
+        let missing = match (has("certfile"), has("keyfile")) {
+            _ if behind_proxy => {
+                let cause = "cannot go with `enable_proxy_protocol 2`, where the proxy ends TLS";
+                remarks.fault(&self.places[hint], format!("`{hint}` {cause}"));
+                return None;
+            }
+            (true, true) => {
+                self.check_tls(remarks);
+                let only_tls13 = self.tls_version == Some(TlsVersion::V13);
+                return Some(Tls { only_tls13, ..tls.clone() });
+            }
+            (true, false) => "a `keyfile`",
+            (false, true) => "a `certfile`",
+            (false, false) => "a `certfile` and a `keyfile`",
+        };
+        let cause = format!("`{hint}` needs {missing} on its listener, or the port is plain text");
+        remarks.fault(&self.places[hint], cause);
+        None
+    }
+
+    fn check_tls(&self, remarks: &mut Remarks) {
+        let tls = &self.tls;
+        if self.tls_version == Some(TlsVersion::V11) {
+            remarks.warn(&self.places["tls_version"], NO_TLS_11);
+        }
+        if tls.require_certificate {
+            if tls.cafile.is_none() && tls.capath.is_none() {
+                let cause = "`require_certificate` needs the roots in a `cafile` or `capath`";
+                remarks.fault(&self.places["require_certificate"], cause);
+            }
+            return;
+        }
+        for (name, set, effect) in [
+            ("crlfile", tls.crlfile.is_some(), "revokes nobody"),
+            ("use_identity_as_username", self.use_identity, "refuses every client"),
+            ("use_subject_as_username", self.use_subject, "refuses every client"),
+        ] {
+            if set {
+                let warning = format!("without `require_certificate true`, `{name}` {effect}");
+                remarks.warn(&self.places[name], warning);
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The lines of a file and of the files that it includes, in the order in which they apply.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::error::{Place, Remarks, quote};
+use super::syntax;
+
+/// Far above any real file. It stops a wrong path, such as that of a database, from being read.
+const MAX_FILE_SIZE: usize = 16 * 1024 * 1024;
+
+#[derive(Default)]
+pub(super) struct Script {
+    pub(super) lines: Vec<Line>,
+    pub(super) remarks: Remarks,
+    units: usize,
+}
+
+/// A line that is neither blank nor a comment.
+pub(super) struct Line {
+    pub(super) place: Place,
+    /// Which file or group of variables it is from. A block does not reach past its unit.
+    pub(super) unit: usize,
+    pub(super) keyword: String,
+    /// All after the keyword, trimmed. Whether `#` starts a comment in it depends on the keyword.
+    pub(super) rest: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    Main,
+    Included,
+}
+
+impl Script {
+    pub(super) fn add_file(&mut self, path: &Path, depth: Depth) {
+        match read(path) {
+            Ok(text) => self.add_text(path, &text, depth),
+            Err(cause) => self.remarks.fault(&Place::new(path, self.lines.len()), cause),
+        }
+    }
+
+    pub(super) fn add_text(&mut self, name: &Path, text: &str, depth: Depth) {
+        let (mut place, unit) = (Place::new(name, 0), self.new_unit());
+        for (number, keyword, rest) in syntax::directives(text) {
+            (place.order, place.line) = (self.lines.len(), Some(number));
+            let line =
+                Line { place: place.clone(), unit, keyword: keyword.into(), rest: rest.into() };
+            self.lines.push(line);
+            if keyword == "include_dir" && !rest.is_empty() {
+                self.include(rest, &place, depth);
+            }
+        }
+    }
+
+    pub(super) fn new_unit(&mut self) -> usize {
+        self.units += 1;
+        self.units
+    }
+
+    fn include(&mut self, folder: &str, place: &Place, depth: Depth) {
+        if depth == Depth::Included {
+            return self.remarks.fault(place, "only the main file may have an `include_dir`");
+        }
+        match conf_files(folder) {
+            Ok(names) => {
+                for name in names {
+                    self.add_file(&Path::new(folder).join(name), Depth::Included);
+                }
+            }
+            Err(error) => {
+                let cause = format!("cannot read the folder {}: {error}", quote(folder));
+                self.remarks.fault(place, cause);
+            }
+        }
+    }
+}
+
+/// In Mosquitto's order: by letter, and at the first difference in case the capital first.
+fn conf_files(folder: &str) -> io::Result<Vec<OsString>> {
+    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+    let mut names = entries.collect::<io::Result<Vec<_>>>()?;
+    names.retain(|name| Path::new(name).extension().is_some_and(|suffix| suffix == "conf"));
+    names.sort_by_cached_key(|name| {
+        let bytes = name.as_encoded_bytes().iter();
+        bytes.map(|&byte| (byte.to_ascii_uppercase(), byte)).collect::<Vec<_>>()
+    });
+    Ok(names)
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read the file: {error}"))?;
+    if bytes.len() > MAX_FILE_SIZE {
+        return Err(format!("the file is larger than {} MiB", MAX_FILE_SIZE >> 20));
+    }
+    if bytes.contains(&0) {
+        return Err("the file is not UTF-8 text; if it is UTF-16, save it as UTF-8".into());
+    }
+    // A comment may be in any encoding. No keyword or value accepts the replacement character.
+    Ok(String::from_utf8_lossy(&bytes).into())
+}

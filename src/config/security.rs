@@ -1,0 +1,42 @@
+//! The options that decide who may do what, which come in layers.
+
+use std::path::PathBuf;
+
+use crate::server::Listener;
+
+/// `None` leaves the choice to the layer below.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Security {
+    pub(super) allow_anonymous: Option<bool>,
+    pub(super) allow_zero_length_clientid: Option<bool>,
+    pub(super) auto_id_prefix: Option<String>,
+    pub(super) password_file: Option<PathBuf>,
+    pub(super) acl_file: Option<PathBuf>,
+    /// Indexes into the draft's plugins.
+    pub(super) plugins: Vec<usize>,
+}
+
+impl Security {
+    /// Applies all but the files, for which the first layer wins and not the last.
+    pub(super) fn apply(&self, listener: &mut Listener) {
+        let policy = &mut listener.policy;
+        if let Some(allow) = self.allow_anonymous {
+            policy.allow_anonymous = allow;
+        }
+        if let Some(allow) = self.allow_zero_length_clientid {
+            policy.allow_zero_length_clientid = allow;
+        }
+        if let Some(prefix) = &self.auto_id_prefix {
+            policy.auto_id_prefix.clone_from(prefix);
+        }
+    }
+
+    /// Whether it says nothing but what a listener starts with.
+    pub(super) fn is_blank(&self) -> bool {
+        self.allow_anonymous != Some(true)
+            && self.allow_zero_length_clientid != Some(false)
+            && self.auto_id_prefix.is_none()
+            && self.password_file.is_none()
+            && self.acl_file.is_none()
+    }
+}

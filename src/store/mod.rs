@@ -1,0 +1,5 @@
+//! What outlives a restart.
+
+mod settings;
+
+pub(crate) use settings::Persistence;
