@@ -14,9 +14,8 @@ fn try_load(contents: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, contents).unwrap();
     let prefix = format!("{}:", file.path().display());
-    Config::load(&file).map_err(|error| {
-        error.to_string().lines().map(|line| line.replace(&prefix, "")).collect()
-    })
+    Config::load(&file)
+        .map_err(|error| error.to_string().lines().map(|line| line.replace(&prefix, "")).collect())
 }
 
 fn load(contents: impl AsRef<[u8]>) -> Config {
@@ -105,7 +104,9 @@ fn options_above_the_first_listener_open_the_default_one_as_in_mosquitto_2_0() {
 fn a_misplaced_listener_allow_anonymous_opens_nothing() {
     assert_eq!(
         faults("listener_allow_anonymous true\nlistener 1884 127.0.0.1"),
-        ["1: `listener_allow_anonymous` must stand below the `listener` it is for, in the same file"]
+        [
+            "1: `listener_allow_anonymous` must stand below the `listener` it is for, in the same file"
+        ]
     );
 }
 

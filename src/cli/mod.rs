@@ -37,7 +37,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Put load on any MQTT broker, and report its throughput, latency and losses
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
     /// Add, change or delete a user in a password file
     Passwd(passwd::Args),
 }
