@@ -70,6 +70,11 @@ impl Passwords {
         Ok((Self { users, by_cost, decoy_chooser: decoy_chooser.unwrap_or_default() }, warnings))
     }
 
+    /// Whether the file has this user. Only someone who has logged in may be shown the answer.
+    pub fn contains(&self, username: &str) -> bool {
+        self.users.contains_key(username)
+    }
+
     /// What to check the password of `username` against.
     ///
     /// An unknown name gets a decoy, which nothing matches. Decoys cost what this file's entries

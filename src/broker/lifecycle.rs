@@ -13,10 +13,12 @@ use super::session::{SessionId, Will};
 use super::stats::DropReason;
 use super::subscriptions::Holder;
 use super::time::Timer;
-use super::{Broker, Time, reaper};
+use super::{Broker, Peer, Time, reaper};
 
 /// The log target of the lines that `connection_messages` turns off.
 pub(super) const CONNECTION_LOG: &str = "culex::connection";
+/// Mosquitto 2.0's line. Filters for it take the address from the line before.
+const OLD_REFUSAL: &str = "Client <unknown> disconnected, not authorised.";
 
 /// Ends a connection, telling the client why if it can be told. The next flush closes the link.
 pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
@@ -49,8 +51,18 @@ pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
 /// Logged once a connection's fate is known, so that a port probe leaves no line.
 pub(super) fn log_arrival(hub: &Hub, id: ConnectionId) {
     let connection = &hub.connections[id];
-    let (peer, port) = (connection.peer, hub.realms[connection.realm].port);
+    log_socket(connection.peer, hub.realms[connection.realm].port);
+}
+
+fn log_socket(peer: Peer, port: u16) {
     info!(target: CONNECTION_LOG, "New connection from {peer} on port {port}.");
+}
+
+/// A login that failed, for a connection that is gone, in the lines that [`log_close`] writes.
+pub(super) fn log_refusal(peer: Peer, port: u16) {
+    log_socket(peer, port);
+    info!(target: CONNECTION_LOG, "{OLD_REFUSAL}");
+    info!(target: CONNECTION_LOG, "Client <unknown> [{peer}] disconnected: {}.", Close::NotAuthorized);
 }
 
 fn log_close(hub: &Hub, id: ConnectionId, phase: Phase, reason: Close) {
@@ -71,9 +83,8 @@ fn log_close(hub: &Hub, id: ConnectionId, phase: Phase, reason: Close) {
     };
     if matches!(phase, Phase::Greeting(_)) && connection.inlet.has_spoken {
         log_arrival(hub, id);
-        // Filters for Mosquitto 2.0 take the address from the line before this one.
         if matches!(reason, Close::NotAuthorized | Close::NoCertifiedName) {
-            info!(target: CONNECTION_LOG, "Client <unknown> disconnected, not authorised.");
+            info!(target: CONNECTION_LOG, "{OLD_REFUSAL}");
         }
     }
     let peer = connection.peer;

@@ -24,6 +24,20 @@ pub struct Challenge {
     pub username: Box<str>,
     /// Where it came from.
     pub peer: Peer,
+    /// The listener that it came to.
+    pub port: u16,
+    /// Whether the client is logged in already, and it is the hash that is new.
+    pub is_recheck: bool,
+}
+
+impl Challenge {
+    /// Logs a wrong password whose client did not wait to be refused, so that leaving early does
+    /// not hide a guess from fail2ban.
+    pub fn log_unanswered_refusal(&self) {
+        if !self.is_recheck {
+            lifecycle::log_refusal(self.peer, self.port);
+        }
+    }
 }
 
 /// What a connection has shown of who it is. Most anonymous ones have none.
@@ -49,7 +63,7 @@ pub(super) enum Judgement {
 
 pub(super) fn judge(hub: &mut Hub, id: ConnectionId, username: Option<&str>) -> Judgement {
     let connection = &hub.connections[id];
-    let (credentials, Realm { policy, passwords, .. }) =
+    let (credentials, Realm { policy, passwords, port, .. }) =
         (connection.credentials.as_deref(), &hub.realms[connection.realm]);
     let unless = |passed, why| if passed { Judgement::Passed } else { Judgement::Refused(why) };
     if policy.username_from_certificate.is_some() {
@@ -62,12 +76,18 @@ pub(super) fn judge(hub: &mut Hub, id: ConnectionId, username: Option<&str>) -> 
     let Some(credentials) = credentials.filter(|it| !it.password.is_empty()) else {
         return Judgement::Refused(Close::NotAuthorized);
     };
+    let is_recheck = connection.session().is_some();
+    // A user who has been removed must not stay on for as long as a decoy waits its turn.
+    if is_recheck && !passwords.contains(username) {
+        return Judgement::Refused(Close::NotAuthorized);
+    }
     let hash = passwords.entry(username);
     if let Some((_, matched)) = credentials.checked.as_ref().filter(|(old, _)| *old == hash) {
         return unless(*matched, Close::NotAuthorized);
     }
     let (password, peer) = (credentials.password.clone(), connection.peer);
-    let challenge = Challenge { hash, password, username: username.into(), peer };
+    let challenge =
+        Challenge { hash, password, username: username.into(), peer, port: *port, is_recheck };
     hub.challenges.push((connection.link, challenge));
     Judgement::Pending
 }

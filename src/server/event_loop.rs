@@ -215,7 +215,6 @@ impl EventLoop {
             (acceptor.realm, prepared.realm.clone())
         });
         self.broker.reconfigure(settings, realms);
-        self.contexts.logins.forget();
     }
 
     fn read_next(&mut self) {

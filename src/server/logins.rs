@@ -2,9 +2,11 @@
 //!
 //! Addresses take turns, and so do the user names from one address. A password that has matched
 //! its hash once is recognised at no cost, so a fleet that reconnects does not queue at all.
+//! That would let anyone try passwords at no cost too, by not waiting for slow answers. So an
+//! address that has missed one user's password queues for that user, until it gets it right.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::IpAddr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
@@ -43,14 +45,29 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// By source, and then by a digest of the user name.
+    /// By source, and then by account.
     waiting: Rota<Option<IpAddr>, Rota<u64, VecDeque<Job>>>,
     /// How many jobs may be added before the abandoned ones are swept out.
     until_sweep: usize,
-    /// The digest of the password that matched each hash.
-    known: HashMap<Arc<PasswordHash>, [u64; 2]>,
-    answers: Vec<Answer>,
+    /// For each account, a digest of its last password that matched, and of the hash that it
+    /// matched. It needs no clearing when the file changes.
+    known: HashMap<u64, [u64; 2]>,
+    /// The sources that have missed a known password. The key's width bounds the set, and a
+    /// collision only makes a login queue.
+    doubted: HashSet<u16>,
+    answers: Vec<(LinkId, Arc<Challenge>, bool)>,
     closed: bool,
+}
+
+/// A challenge in fixed sizes.
+#[derive(Clone, Copy)]
+struct Digests {
+    /// Of the listener and the user name.
+    account: u64,
+    /// Of the source and the user name.
+    claimant: u16,
+    /// Of the hash and the password.
+    proof: [u64; 2],
 }
 
 /// Its connection owns the challenge, so one that has closed costs no hash.
@@ -73,24 +90,27 @@ impl Logins {
                 Err(cause) => error!("Cannot start a thread to check passwords: {cause}."),
             }
         }
-        let (shared, mut state) = (&self.shared, self.shared.lock());
-        if shared.is_known(&state, challenge) {
-            return shared.answer(&mut state, link, challenge, true);
+        let (shared, digests) = (&self.shared, self.shared.digests(challenge));
+        let mut state = shared.lock();
+        if state.recognises_at_once(digests) {
+            return shared.answer(&mut state, link, Arc::clone(challenge), true);
         }
-        let user = shared.secret.hash_one(&challenge.username);
-        let jobs = state.waiting.entry(source(challenge.peer)).entry(user);
+        let jobs = state.waiting.entry(source(challenge.peer)).entry(digests.account);
         jobs.push_back((link, Arc::downgrade(challenge)));
         state.sweep();
         shared.has_work.notify_one();
     }
 
     pub(super) fn take_answers(&mut self) -> Vec<Answer> {
-        std::mem::take(&mut self.shared.lock().answers)
-    }
-
-    /// Forgets the passwords that have matched, when their hashes may have been replaced.
-    pub(super) fn forget(&mut self) {
-        self.shared.lock().known = HashMap::new();
+        let answers = std::mem::take(&mut self.shared.lock().answers);
+        let answer = |(link, challenge, matched): (_, Arc<Challenge>, bool)| {
+            // Here and not on a worker, whose lines could come between two of the loop's.
+            if !matched && Arc::strong_count(&challenge) == 1 {
+                challenge.log_unanswered_refusal();
+            }
+            Answer { link, hash: Arc::clone(&challenge.hash), matched }
+        };
+        answers.into_iter().map(answer).collect()
     }
 }
 
@@ -112,28 +132,43 @@ impl Shared {
                 state = self.has_work.wait(state).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
-            let known = self.is_known(&state, &challenge);
-            drop(state);
-            let matched = known || challenge.hash.verify(&challenge.password);
-            state = self.lock();
-            if matched {
-                state.known.insert(Arc::clone(&challenge.hash), self.digest(&challenge));
-            }
-            self.answer(&mut state, link, &challenge, matched);
+            state = self.check(state, link, challenge);
         }
     }
 
-    fn is_known(&self, state: &State, challenge: &Challenge) -> bool {
-        let digest = self.digest(challenge);
-        state.known.get(&challenge.hash) == Some(&digest)
+    /// Answers one challenge, and lets go of the lock while it hashes.
+    fn check<'a>(
+        &'a self,
+        state: MutexGuard<'a, State>,
+        link: LinkId,
+        challenge: Arc<Challenge>,
+    ) -> MutexGuard<'a, State> {
+        let digests = self.digests(&challenge);
+        let known = state.known.get(&digests.account) == Some(&digests.proof);
+        drop(state);
+        let matched = known || challenge.hash.verify(&challenge.password);
+        let mut state = self.lock();
+        if matched {
+            state.known.insert(digests.account, digests.proof);
+            state.doubted.remove(&digests.claimant);
+        }
+        self.answer(&mut state, link, challenge, matched);
+        state
     }
 
-    fn digest(&self, challenge: &Challenge) -> [u64; 2] {
-        [0u8, 1].map(|half| self.secret.hash_one((half, &challenge.password)))
+    fn digests(
+        &self,
+        Challenge { hash, password, username, peer, port, .. }: &Challenge,
+    ) -> Digests {
+        Digests {
+            account: self.secret.hash_one((port, username)),
+            claimant: self.secret.hash_one((source(*peer), username)) as u16,
+            proof: [0u8, 1].map(|half| self.secret.hash_one((half, hash, password))),
+        }
     }
 
-    fn answer(&self, state: &mut State, link: LinkId, challenge: &Challenge, matched: bool) {
-        state.answers.push(Answer { link, hash: Arc::clone(&challenge.hash), matched });
+    fn answer(&self, state: &mut State, link: LinkId, challenge: Arc<Challenge>, matched: bool) {
+        state.answers.push((link, challenge, matched));
         if state.answers.len() == 1 {
             _ = self.waker.wake();
         }
@@ -145,6 +180,15 @@ impl Shared {
 }
 
 impl State {
+    /// Whether a password is known, and its sender may be told so out of turn.
+    fn recognises_at_once(&mut self, Digests { account, claimant, proof }: Digests) -> bool {
+        let Some(known) = self.known.get(&account) else { return false };
+        if *known != proof {
+            self.doubted.insert(claimant);
+        }
+        !self.doubted.contains(&claimant)
+    }
+
     fn next_job(&mut self) -> Option<(LinkId, Arc<Challenge>)> {
         loop {
             let (link, challenge) = self.waiting.take()?;
@@ -261,5 +305,117 @@ impl<K, L> Default for Rota<K, L> {
             regulars: VecDeque::new(),
             turn: 0,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use mio::{Poll, Token};
+
+    use super::*;
+    use crate::access::Scheme;
+
+    /// The queue with no workers, so that a test decides when each job is done.
+    struct Desk {
+        logins: Logins,
+        challenges: Vec<Arc<Challenge>>,
+        _poll: Poll,
+    }
+
+    impl Desk {
+        fn new() -> Self {
+            let poll = Poll::new().unwrap();
+            let mut logins = Logins::new(Waker::new(poll.registry(), Token(0)).unwrap().into());
+            logins.most_workers = 0;
+            Self { logins, challenges: Vec::new(), _poll: poll }
+        }
+
+        /// Whether it was answered at once.
+        fn submit(&mut self, peer: &str, username: &str, password: &str) -> bool {
+            self.submit_against("right", peer, username, password)
+        }
+
+        fn submit_against(&mut self, right: &str, peer: &str, user: &str, password: &str) -> bool {
+            let challenge = Arc::new(Challenge {
+                hash: PasswordHash::new(Scheme::Sha512, b"salt", right.as_bytes()).unwrap().into(),
+                password: password.as_bytes().into(),
+                username: user.into(),
+                peer: SocketAddr::new(peer.parse().unwrap(), 1).into(),
+                port: 1883,
+                is_recheck: false,
+            });
+            self.logins.submit(LinkId(self.challenges.len()), &challenge);
+            self.challenges.push(challenge);
+            self.logins.take_answers().pop().is_some_and(|answer| answer.matched)
+        }
+
+        /// Does every job, and gives the answers in order.
+        fn work(&mut self) -> Vec<(usize, bool)> {
+            let shared = &self.logins.shared;
+            let mut state = shared.lock();
+            while let Some((link, challenge)) = state.next_job() {
+                state = shared.check(state, link, challenge);
+            }
+            drop(state);
+            self.logins.take_answers().iter().map(|it| (it.link.0, it.matched)).collect()
+        }
+    }
+
+    #[test]
+    fn a_login_behind_a_storm_waits_for_a_few_hashes() {
+        let storms: [fn(usize) -> (String, String); 4] = [
+            |_| ("192.0.2.1".into(), "admin".into()),
+            |n| ("192.0.2.1".into(), format!("user{n}")),
+            |n| ("192.0.2.2".into(), format!("user{n}")),
+            |n| (format!("2001:db8:{n}::1"), "ann".into()),
+        ];
+        for storm in storms {
+            let mut desk = Desk::new();
+            for (peer, username) in (0..500).map(storm) {
+                desk.submit(&peer, &username, "wrong");
+            }
+            desk.submit("192.0.2.1", "ann", "right");
+            let answers = desk.work();
+            assert_eq!(answers.len(), 501);
+            assert!(answers[..4].contains(&(500, true)), "{:?}", storm(0));
+        }
+    }
+
+    #[test]
+    fn a_known_password_skips_the_queue_until_its_hash_changes() {
+        let mut desk = Desk::new();
+        assert!(!desk.submit("192.0.2.1", "ann", "right"));
+        assert_eq!(desk.work(), [(0, true)]);
+        assert!(desk.submit("192.0.2.2", "ann", "right"));
+        assert!(!desk.submit_against("new", "192.0.2.2", "ann", "right"));
+        assert_eq!(desk.work(), [(2, false)]);
+    }
+
+    #[test]
+    fn a_source_that_has_missed_is_told_nothing_out_of_turn() {
+        let mut desk = Desk::new();
+        desk.submit("192.0.2.1", "ann", "right");
+        desk.work();
+        assert!(!desk.submit("2001:db8::1", "ann", "wrong"));
+        assert!(!desk.submit("2001:db8::2", "ann", "right"));
+        // One of these may share its place in the set.
+        assert!(
+            desk.submit("192.0.2.1", "ann", "right") | desk.submit("192.0.2.2", "ann", "right")
+        );
+        assert_eq!(desk.work()[..2].iter().filter(|(_, matched)| !matched).count(), 1);
+        assert!(desk.submit("2001:db8::2", "ann", "right"));
+    }
+
+    #[test]
+    fn abandoned_jobs_cost_no_hash_and_do_not_pile_up() {
+        let mut desk = Desk::new();
+        for n in 0..5000 {
+            desk.submit("192.0.2.1", &format!("user{n}"), "wrong");
+            desk.challenges.clear();
+        }
+        assert!(desk.logins.shared.lock().waiting.keep(&|_| true) < 1100);
+        assert_eq!(desk.work(), []);
     }
 }
