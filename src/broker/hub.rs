@@ -6,12 +6,14 @@ use super::access::Realms;
 use super::backlog::{BacklogId, Backlogs};
 use super::budget::Budget;
 use super::connection::Connections;
+use super::flow::admission;
 use super::fuel::Fuel;
 use super::groups::{Fitness, GroupId, Groups};
 use super::login::Challenges;
 use super::message::{Lane, Parcel, View};
 use super::out::{Extras, HIGH_WATER, Outlet, Output};
 use super::queue::{Entry, Terms};
+use super::routing::Standing;
 use super::run::Run;
 use super::session::{Session, SessionId, Sessions};
 use super::stats::{Counters, DropReason};
@@ -137,8 +139,13 @@ impl Hub {
             (session.connection.is_none(), session.backlog.map(|id| self.backlogs[id].bytes()))
         });
         self.fuel.spend(seen);
-        if let Some((member, grant)) = least_loaded {
-            let terms = self.member_terms(id, &grant, &parcel.view);
+        let Some((member, grant)) = least_loaded else {
+            return self.counters.dropped[DropReason::Denied] += 1;
+        };
+        let terms = self.member_terms(id, &grant, &parcel.view);
+        // The operator's caps were held against the group's backlog, which this does not join.
+        let holder = Holder::Session(member);
+        if admission::make_room(self, holder, terms.qos, parcel, Standing::Promised) {
             self.hand_to_session(member, parcel, terms);
         }
     }

@@ -32,9 +32,12 @@ struct Value {
 
 impl Value {
     fn size(&self) -> usize {
-        self.message.size()
-            + self.source.as_ref().map_or(0, |who| size_of::<Identity>() + who.text_len())
+        self.message.size() + source_size(self.source.as_deref())
     }
+}
+
+fn source_size(source: Option<&Identity>) -> usize {
+    source.map_or(0, |who| size_of::<Identity>() + who.text_len())
 }
 
 enum Sweep {
@@ -65,10 +68,16 @@ impl Replay {
 
 impl Retained {
     /// Whether keeping this message would stay within `budget`, or at least take no more.
-    pub(super) fn has_room_for(&self, view: &View<'_>, budget: usize) -> bool {
+    pub(super) fn has_room_for(
+        &self,
+        view: &View<'_>,
+        source: Option<&Identity>,
+        budget: usize,
+    ) -> bool {
+        let size = view.size() + source_size(source);
         view.payload.is_empty()
-            || self.bytes() + view.size() + NODE * (view.topic.depth() + 1) <= budget
-            || self.tree.get(view.topic).is_some_and(|old| old.message.size() >= view.size())
+            || self.bytes() + size + NODE * (view.topic.depth() + 1) <= budget
+            || self.tree.get(view.topic).is_some_and(|old| old.size() >= size)
     }
 
     pub(super) fn insert(

@@ -2,6 +2,7 @@
 
 use log::warn;
 
+use super::access::Identity;
 use super::flow::admission::{self, Refusal};
 use super::fuel::Fuel;
 use super::hub::Hub;
@@ -154,9 +155,14 @@ impl Router {
 
     /// Whether the message is not to be retained, or fits the budget. Warns if it does not.
     #[inline]
-    pub(super) fn can_retain(&mut self, hub: &mut Hub, view: &View<'_>) -> bool {
+    pub(super) fn can_retain(
+        &mut self,
+        hub: &mut Hub,
+        view: &View<'_>,
+        publisher: SessionId,
+    ) -> bool {
         let budget = hub.settings.retained_budget;
-        if !view.retain || self.retained.has_room_for(view, budget) {
+        if !view.retain || self.retained.has_room_for(view, source(hub, publisher), budget) {
             return true;
         }
         hub.counters.refused += 1;
@@ -170,16 +176,17 @@ impl Router {
         hub.fuel.spend(Fuel::UPDATE);
         let view = &parcel.view;
         // The old value goes even if the new one does not fit: it is no longer true.
-        if view.payload.is_empty() || publisher.is_some() && !self.can_retain(hub, view) {
+        if view.payload.is_empty() || publisher.is_some_and(|id| !self.can_retain(hub, view, id)) {
             return self.retained.remove(view.topic);
         }
-        let source = publisher.filter(|_| hub.settings.check_retain_source);
-        self.retained.insert(
-            parcel.to_message(),
-            view.topic,
-            source.map(|id| &hub.sessions[id].identity),
-        );
+        let source = publisher.and_then(|id| source(hub, id));
+        self.retained.insert(parcel.to_message(), view.topic, source);
     }
+}
+
+/// What is kept of the publisher with a retained message.
+fn source(hub: &Hub, publisher: SessionId) -> Option<&Identity> {
+    hub.settings.check_retain_source.then(|| &hub.sessions[publisher].identity)
 }
 
 impl Plan<'_> {

@@ -174,7 +174,7 @@ pub(crate) fn attempt(
     if !is_routable(hub, client, &view, Some(id)) {
         return Ok(Outcome::Settled);
     }
-    if !router.can_retain(hub, &view) {
+    if !router.can_retain(hub, &view, client.session) {
         let full = Close::Quota("retained_budget", hub.settings.retained_budget);
         // MQTT 3 can only acknowledge, which would be a lie.
         if !client.version.is_v5() {
