@@ -3,19 +3,24 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod acl;
 mod connect;
 mod histories;
 mod holding;
 mod limits;
+mod logins;
 mod malformed;
+mod mount;
 mod properties;
 mod qos;
+mod reload;
 mod retained;
 mod routing;
 mod runs;
 mod sessions;
 mod shared;
 mod slow_readers;
+mod sys;
 mod wills;
 
 use std::ops::Range;

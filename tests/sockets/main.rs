@@ -1,6 +1,7 @@
 //! The server over real sockets.
 
 mod clients;
+mod logins;
 mod raw;
 
 use std::time::Duration;

@@ -14,6 +14,7 @@
 #![allow(dead_code, unused_imports, reason = "each binary that includes this uses a part of it")]
 
 mod client;
+mod door;
 mod logs;
 mod net;
 mod packets;
@@ -22,6 +23,7 @@ mod wire;
 use culex::codec::Version;
 
 pub(crate) use self::client::Client;
+pub(crate) use self::door::{Door, Rules, password_file, rules};
 pub(crate) use self::net::Net;
 pub(crate) use self::packets::{
     Filter, Got, Hello, Message, encode, filter, hello, msg, packet_id,

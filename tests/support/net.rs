@@ -9,8 +9,8 @@ use culex::Settings;
 use culex::broker::{Broker, Counters, DropReason, LinkId, Reading, Realm, Time, Usage};
 use culex::codec::ReasonCode;
 
-use super::wire::{Wire, Wires};
-use super::{Client, Got, Hello, MIB, hello, logs, msg};
+use super::wire::{Traces, Wire, Wires};
+use super::{Client, Door, Got, Hello, MIB, Rules, hello, logs, msg};
 
 /// So many turns in a row with nothing to show for them are a spin.
 const IDLE_TURNS: usize = 500;
@@ -29,8 +29,50 @@ impl Net {
         let mut settings = Settings::for_memory(2048 * MIB);
         settings.sys_interval = None;
         change(&mut settings);
-        let (broker, wires) = (Broker::new(settings), Wires::default());
-        Self(Rc::new(RefCell::new(Driver { broker, wires, now: Time::ZERO, batching: false })))
+        Self(Rc::new(RefCell::new(Driver {
+            broker: Broker::new(settings.clone()),
+            settings,
+            doors: Vec::new(),
+            wires: Wires::default(),
+            now: Time::ZERO,
+            batching: false,
+            hashing: true,
+            hashed: Vec::new(),
+        })))
+    }
+
+    pub(crate) fn listen(&self, rules: Rules) -> Door {
+        let mut driver = self.0.borrow_mut();
+        let door = Door(driver.broker.add_realm(rules.0.clone()));
+        driver.doors.push((door, rules));
+        door
+    }
+
+    /// Gives a listener new rules.
+    pub(crate) fn reload(&self, door: Door, rules: Rules) {
+        let driver = &mut *self.0.borrow_mut();
+        driver.broker.reconfigure(driver.settings.clone(), [(door.0, rules.0.clone())]);
+        driver.doors.push((door, rules));
+        driver.settle();
+    }
+
+    /// Changes the settings of the running broker.
+    pub(crate) fn reconfigure(&self, change: impl FnOnce(&mut Settings)) {
+        let driver = &mut *self.0.borrow_mut();
+        change(&mut driver.settings);
+        driver.broker.reconfigure(driver.settings.clone(), []);
+        driver.settle();
+    }
+
+    /// Stops or resumes the checking of passwords.
+    pub(crate) fn set_hashing(&self, on: bool) {
+        self.0.borrow_mut().hashing = on;
+        self.0.borrow_mut().settle();
+    }
+
+    /// The users whose passwords have been checked since the last call.
+    pub(crate) fn hashed(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.borrow_mut().hashed)
     }
 
     /// A client that has been let in, and has taken its CONNACK.
@@ -63,10 +105,17 @@ impl Net {
         let mut driver = self.0.borrow_mut();
         let link = driver.wires.0.len();
         let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 40_000 + link as u16));
-        let realm =
-            driver.broker.add_realm(Realm { policy: hello.policy.clone(), ..Realm::default() });
+        let (realm, policy) = match driver.doors.iter().rfind(|it| Some(it.0) == hello.door) {
+            Some((door, rules)) => (door.0, rules.0.policy.clone()),
+            None => {
+                let realm = Realm { policy: hello.policy.clone(), ..Realm::default() };
+                (driver.broker.add_realm(realm), hello.policy.clone())
+            }
+        };
         let connection = driver.broker.accept(LinkId(link), peer.into(), realm);
+        driver.broker.introduce(connection, hello.introduction.clone());
         driver.wires.0.push(Wire::new(connection, hello.acknowledges));
+        driver.wires.0[link].traces.mount_point = policy.mount_point.unwrap_or_default();
         driver.settle();
         Client::new(Rc::clone(&self.0), link)
     }
@@ -127,6 +176,10 @@ impl Net {
 
     /// Ends every connection and session, and clears every retained message, as clients can.
     fn vacate(&self) {
+        self.reconfigure(|settings| {
+            (settings.sys_interval, settings.clientid_prefixes) = (None, None)
+        });
+        self.set_hashing(true);
         let links = 0..self.0.borrow().wires.0.len();
         let clients: Vec<_> = links.map(|link| Client::new(Rc::clone(&self.0), link)).collect();
         self.at_once(|| clients.iter().for_each(Client::hang_up));
@@ -137,8 +190,8 @@ impl Net {
             }
         }
         let mut janitor = self.attempt("j");
-        for topic in traces.iter().flat_map(|traces| &traces.retained_topics) {
-            janitor.publish(msg(topic, "").retained());
+        for topic in traces.iter().flat_map(Traces::mounted_topics) {
+            janitor.publish(msg(&topic, "").retained());
             if janitor.is_closed() {
                 janitor = self.attempt("j");
             }
@@ -159,9 +212,14 @@ impl Drop for Net {
 /// Plays the part of the event loop.
 pub(super) struct Driver {
     broker: Broker,
+    settings: Settings,
+    /// The rules that each has had, in order.
+    doors: Vec<(Door, Rules)>,
     pub(super) wires: Wires,
     now: Time,
     batching: bool,
+    hashing: bool,
+    hashed: Vec<String>,
 }
 
 impl Driver {
@@ -169,13 +227,31 @@ impl Driver {
     pub(super) fn settle(&mut self) {
         let mut idle_turns = 0;
         while !self.batching
-            && (self.broker.deadline() <= self.now || self.wires.0.iter().any(Wire::is_ready))
+            && (self.check_passwords()
+                || self.broker.deadline() <= self.now
+                || self.wires.0.iter().any(Wire::is_ready))
         {
             let before = (self.broker.usage(), self.broker.counters());
             let moved = self.turn() || before != (self.broker.usage(), self.broker.counters());
             idle_turns = if moved { 0 } else { idle_turns + 1 };
             assert!(idle_turns < IDLE_TURNS, "the broker spins, holding {:?}", before.0);
         }
+    }
+
+    /// Plays the part of the workers. Returns whether they had anything to do.
+    fn check_passwords(&mut self) -> bool {
+        let before = self.hashed.len();
+        for wire in self.wires.0.iter_mut().filter(|_| self.hashing) {
+            if let (Some(challenge), Some(connection)) = (wire.challenge.take(), wire.connection) {
+                let matched = challenge.hash.verify(&challenge.password);
+                self.broker.verified(connection, challenge.hash, matched);
+                self.hashed.push(challenge.username.into());
+                if wire.reading == Reading::Wait {
+                    wire.reading = Reading::Yield;
+                }
+            }
+        }
+        self.hashed.len() > before
     }
 
     /// Returns whether anything was read or written.

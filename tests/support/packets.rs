@@ -1,10 +1,15 @@
 //! Packets in owned forms that are short to write and easy to compare.
 
+use std::net::SocketAddr;
+
 use culex::Policy;
+use culex::broker::Introduction;
 use culex::codec::{
     Ack, AckKind, Connect, Delivery, Packet, PacketId, Properties, Property, PropertyList, Publish,
     QoS, ReasonCode, RetainHandling, SubscriptionOptions, Version, Will,
 };
+
+use super::Door;
 
 /// A CONNECT, and the listener that it arrives at.
 #[derive(Clone, Debug)]
@@ -16,7 +21,12 @@ pub(crate) struct Hello {
     keep_alive: u16,
     properties: PropertyList,
     will: Option<Message>,
+    username: Option<String>,
+    password: Option<String>,
+    /// Without one, it has a listener of its own, with `policy`.
+    pub(super) door: Option<Door>,
     pub(super) policy: Policy,
+    pub(super) introduction: Introduction,
     pub(super) acknowledges: bool,
 }
 
@@ -32,7 +42,11 @@ pub(crate) fn hello(client_id: &str) -> Hello {
         keep_alive: 0,
         properties: PropertyList::default(),
         will: None,
+        username: None,
+        password: None,
+        door: None,
         policy,
+        introduction: Introduction::default(),
         acknowledges: true,
     }
 }
@@ -74,6 +88,30 @@ impl Hello {
         self
     }
 
+    pub(crate) fn at(self, door: Door) -> Self {
+        Self { door: Some(door), ..self }
+    }
+
+    pub(crate) fn user(self, name: &str) -> Self {
+        Self { username: Some(name.into()), ..self }
+    }
+
+    pub(crate) fn password(self, password: &str) -> Self {
+        Self { password: Some(password.into()), ..self }
+    }
+
+    /// Has shown a certificate with this name.
+    pub(crate) fn certified(mut self, name: &str) -> Self {
+        self.introduction.username = Some(name.into());
+        self
+    }
+
+    /// Comes through a proxy, from this address.
+    pub(crate) fn proxied(mut self, address: &str) -> Self {
+        self.introduction.peer = Some(address.parse::<SocketAddr>().unwrap().into());
+        self
+    }
+
     /// Leaves every acknowledgement to the test.
     pub(crate) fn manual(self) -> Self {
         Self { acknowledges: false, ..self }
@@ -95,8 +133,8 @@ impl Hello {
             properties: self.properties.as_properties(),
             client_id: &self.client_id,
             will,
-            username: None,
-            password: None,
+            username: self.username.as_deref(),
+            password: self.password.as_deref().map(str::as_bytes),
         };
         encode(Packet::Connect(connect), self.version)
     }

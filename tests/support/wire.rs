@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io::IoSlice;
 
-use culex::broker::{Connection, LinkId, Links, Reading};
+use culex::broker::{Challenge, Connection, LinkId, Links, Reading};
 use culex::codec::{
     Ack, AckKind, Connect, DecodeError, Frame, Packet, Property, PropertyList, Version,
 };
@@ -33,8 +33,8 @@ impl Links for Wires {
         taken
     }
 
-    fn verify(&mut self, _: LinkId, _: culex::broker::Challenge) {
-        unreachable!("there are no passwords")
+    fn verify(&mut self, link: LinkId, challenge: Challenge) {
+        self.0[link.0].challenge = Some(challenge);
     }
 
     fn close(&mut self, link: LinkId) {
@@ -53,6 +53,8 @@ pub(super) struct Wire {
     pub(super) hung_up: bool,
     /// What the broker last said about the input.
     pub(super) reading: Reading,
+    /// The password that waits to be checked.
+    pub(super) challenge: Option<Challenge>,
     /// The start of a packet that the client is sending.
     sending: Vec<u8>,
     greeted: bool,
@@ -76,7 +78,15 @@ pub(super) struct Wire {
 #[derive(Default)]
 pub(super) struct Traces {
     pub(super) client_id: Option<String>,
+    /// What its topics are under.
+    pub(super) mount_point: String,
     pub(super) retained_topics: BTreeSet<String>,
+}
+
+impl Traces {
+    pub(super) fn mounted_topics(&self) -> impl Iterator<Item = String> {
+        self.retained_topics.iter().map(|topic| format!("{}{topic}", self.mount_point))
+    }
 }
 
 impl Wire {
@@ -87,6 +97,7 @@ impl Wire {
             reads: VecDeque::new(),
             hung_up: false,
             reading: Reading::Continue,
+            challenge: None,
             sending: Vec::new(),
             greeted: false,
             last_id: 0,

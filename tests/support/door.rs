@@ -1,0 +1,68 @@
+//! Listeners that several clients share, with their password and ACL files.
+
+use std::sync::Arc;
+
+use culex::Policy;
+use culex::access::{Acl, PasswordHash, Passwords, Scheme};
+use culex::broker::{Realm, RealmId};
+
+use super::{Hello, hello};
+
+/// What a listener is configured with.
+#[derive(Clone)]
+pub(crate) struct Rules(pub(super) Realm);
+
+/// Port 1883, open to anyone.
+pub(crate) fn rules() -> Rules {
+    Rules(Realm { port: 1883, ..Realm::default() }).anonymous(true)
+}
+
+impl Rules {
+    pub(crate) fn anonymous(self, allowed: bool) -> Self {
+        self.policy(|policy| policy.allow_anonymous = allowed)
+    }
+
+    pub(crate) fn passwords(mut self, file: &str) -> Self {
+        self.0.passwords = Some(Arc::new(Passwords::parse(file.as_bytes()).unwrap().0));
+        self
+    }
+
+    pub(crate) fn acl(mut self, file: &str) -> Self {
+        self.0.acl = Some(Arc::new(Acl::parse(file.as_bytes()).unwrap().0));
+        self
+    }
+
+    pub(crate) fn mount(self, mount_point: &str) -> Self {
+        self.policy(|policy| policy.mount_point = Some(mount_point.into()))
+    }
+
+    pub(crate) fn policy(mut self, change: impl FnOnce(&mut Policy)) -> Self {
+        change(&mut self.0.policy);
+        self
+    }
+}
+
+/// A file with these names and passwords.
+pub(crate) fn password_file(salt: &str, users: &[(&str, &str)]) -> String {
+    let line = |(name, password): &(&str, &str)| {
+        let hash = PasswordHash::new(Scheme::Sha512, salt.as_bytes(), password.as_bytes());
+        format!("{name}:{}\n", hash.unwrap().encode())
+    };
+    users.iter().map(line).collect()
+}
+
+/// A listener of a [`Net`](super::Net).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Door(pub(super) RealmId);
+
+impl Door {
+    /// A client with no user name.
+    pub(crate) fn hello(self, client_id: &str) -> Hello {
+        hello(client_id).at(self)
+    }
+
+    /// A client whose id is its user name.
+    pub(crate) fn user(self, name: &str) -> Hello {
+        self.hello(name).user(name)
+    }
+}
