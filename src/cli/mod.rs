@@ -2,7 +2,7 @@
 
 mod bench;
 mod passwd;
-mod privileges;
+mod program;
 mod serve;
 
 use std::env;
@@ -10,9 +10,9 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{ConfigError, StartError};
+use self::program::{MOSQUITTO_VERSION, Program, VERSION};
 
 /// Mosquitto's exit code for a bad flag or configuration.
 const EXIT_INVALID: u8 = 3;
@@ -45,10 +45,13 @@ enum Command {
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
     let mut args: Vec<_> = env::args_os().collect();
-    if args.first().is_some_and(|program| Path::new(program).ends_with("mosquitto_passwd")) {
+    let linked_as = |name| args.first().is_some_and(|program| Path::new(program).ends_with(name));
+    let program = if linked_as("mosquitto") { Program::Mosquitto } else { Program::Culex };
+    if linked_as("mosquitto_passwd") {
         args.insert(1, "passwd".into());
     }
-    let cli = match Cli::try_parse_from(&args) {
+    let matches = command(program).try_get_matches_from(&args);
+    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(message) => {
             let _ = message.print();
@@ -60,7 +63,7 @@ pub fn main() -> ExitCode {
         }
     };
     let outcome = match &cli.command {
-        None => serve::run(&cli.serve).map(|()| ExitCode::SUCCESS),
+        None => serve::run(&cli.serve, program).map_err(Failure::from),
         Some(Command::Bench(args)) => bench::run(args).map_err(Failure::from),
         Some(Command::Passwd(args)) => passwd::run(args).map_err(Failure::from),
     };
@@ -76,20 +79,25 @@ pub fn main() -> ExitCode {
     failure.exit_code()
 }
 
+/// Scripts read Mosquitto's version from the first line of its help.
+fn command(program: Program) -> clap::Command {
+    match program {
+        Program::Culex => Cli::command(),
+        Program::Mosquitto => Cli::command()
+            .name("mosquitto")
+            .version(format!("{MOSQUITTO_VERSION} (culex {VERSION})"))
+            .about(format!("{program}\n\nThis is culex {VERSION}, in place of Mosquitto.")),
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error(transparent)]
     Bench(#[from] bench::Error),
     #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
     Passwd(#[from] passwd::Error),
     #[error(transparent)]
-    Start(#[from] StartError),
-    #[error(transparent)]
-    User(#[from] privileges::Error),
-    #[error(transparent)]
-    System(#[from] io::Error),
+    Serve(#[from] serve::Error),
 }
 
 impl Failure {
@@ -97,8 +105,8 @@ impl Failure {
         match self {
             Self::Passwd(error) => error.exit_code(),
             Self::Bench(error) if error.is_usage() => EXIT_INVALID.into(),
-            Self::Config(_) | Self::User(privileges::Error::NoSuchUser(_)) => EXIT_INVALID.into(),
-            Self::Bench(_) | Self::Start(_) | Self::User(_) | Self::System(_) => ExitCode::FAILURE,
+            Self::Bench(_) => ExitCode::FAILURE,
+            Self::Serve(error) => error.exit_code(),
         }
     }
 }

@@ -19,7 +19,8 @@ pub(crate) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn allows(self, level: Level, target: &str) -> bool {
+    /// The type of such a line, if it is wanted.
+    pub(super) fn admit(self, level: Level, target: &str) -> Option<LogTypes> {
         let kind = match (level, target) {
             (Level::Error, _) => LogTypes::ERROR,
             (Level::Warn, _) => LogTypes::WARNING,
@@ -31,7 +32,7 @@ impl Filter {
             (Level::Debug, _) => LogTypes::DEBUG,
             (Level::Trace, _) => LogTypes::NONE,
         };
-        self.types.intersects(kind)
+        self.types.intersects(kind).then_some(kind)
     }
 
     /// The level past which a `log` macro need not even call the logger.
@@ -100,7 +101,11 @@ mod tests {
             let filter = Filter { types, connection_messages: true };
             assert_eq!(filter.max_level(), own_level);
             for (kind, level, target) in LINES {
-                assert_eq!(filter.allows(level, target), kind == types, "{types:?} {target}");
+                assert_eq!(
+                    filter.admit(level, target).is_some(),
+                    kind == types,
+                    "{types:?} {target}"
+                );
             }
         }
     }
@@ -109,7 +114,10 @@ mod tests {
     fn connection_messages_turns_off_only_the_connection_notices() {
         let filter = Filter { types: LogTypes::ALL, connection_messages: false };
         for (_, level, target) in LINES {
-            assert_eq!(filter.allows(level, target), (level, target) != (Level::Info, CONNECTION));
+            assert_eq!(
+                filter.admit(level, target).is_some(),
+                (level, target) != (Level::Info, CONNECTION)
+            );
         }
     }
 }

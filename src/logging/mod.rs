@@ -1,22 +1,41 @@
-//! The program's log: `UNIX_SECONDS: text` on standard error, behind the `log` crate.
+//! The program's log, behind the `log` crate: Mosquitto's types, destinations and timestamps.
+//!
+//! Whoever logs only formats the line. Each destination has a `sink`, which is a buffer and a
+//! thread, so one that is stuck holds up neither the broker nor the others.
 //!
 //! The library only calls the `log` macros. A program that embeds it keeps its own logger.
 
 mod filter;
+mod output;
 mod settings;
 mod sink;
+mod stamp;
 
-use std::io;
+use std::fmt::{self, Write};
+use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::time::{Duration, Instant};
+use std::{io, mem};
 
 pub(crate) use filter::{Filter, INFORMATION, LogTypes};
+use output::Output;
 pub(crate) use settings::{Destination, LogSettings};
 use sink::Sink;
 
+/// The longest that a flush waits, so that a pipe which nobody reads cannot keep us from exiting.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+static LOGGER: Logger = Logger(RwLock::new(State {
+    filter: Filter { types: LogTypes::NONE, connection_messages: false },
+    sinks: Vec::new(),
+}));
+
+type Publish = Box<dyn Fn(&str, &[u8]) + Send + Sync>;
+static PUBLISH: OnceLock<Publish> = OnceLock::new();
+
 /// Makes this the process's logger.
-pub(crate) fn install(filter: Filter) -> io::Result<FlushOnDrop> {
-    let sink = Sink::spawn(io::stderr())?;
-    log::set_boxed_logger(Box::new(Logger { filter, sink })).map_err(io::Error::other)?;
-    log::set_max_level(filter.max_level());
+pub(crate) fn install(settings: &LogSettings) -> io::Result<FlushOnDrop> {
+    log::set_logger(&LOGGER).map_err(io::Error::other)?;
+    configure(settings)?;
 
     // The lines that led up to a panic come before its message.
     let report = std::panic::take_hook();
@@ -25,6 +44,50 @@ pub(crate) fn install(filter: Filter) -> io::Result<FlushOnDrop> {
         report(panic);
     }));
     Ok(FlushOnDrop(()))
+}
+
+/// Applies `settings`, and opens their files afresh.
+///
+/// A file that cannot be opened is an error in the log. It stays open if it was, and otherwise
+/// standard error takes its place.
+pub(crate) fn configure(settings: &LogSettings) -> io::Result<()> {
+    let (mut outputs, mut errors) = (Vec::new(), Vec::new());
+    for destination in &settings.destinations {
+        let output = Output::open(destination, settings).map_err(|error| errors.push(error));
+        outputs.push((destination.clone(), output.ok()));
+    }
+
+    let mut state = LOGGER.0.write().unwrap_or_else(PoisonError::into_inner);
+    let is_open = |wanted| state.sinks.iter().any(|(destination, _)| destination == wanted);
+    if outputs.iter().any(|(destination, output)| output.is_none() && !is_open(destination))
+        && !settings.destinations.contains(&Destination::Stderr)
+    {
+        outputs.push((Destination::Stderr, Output::open(&Destination::Stderr, settings).ok()));
+    }
+    let mut old = mem::take(&mut state.sinks);
+    for (destination, output) in outputs {
+        let kept = old.extract_if(.., |(open, _)| *open == destination).next();
+        let sink = match (kept, output) {
+            (Some((_, sink)), Some(output)) => sink.switched_to(output),
+            (Some((_, sink)), None) => sink,
+            (None, Some(output)) => Sink::spawn(output)?,
+            (None, None) => continue,
+        };
+        state.sinks.push((destination, sink));
+    }
+    state.filter = settings.filter;
+    drop(state);
+
+    log::set_max_level(settings.filter.max_level());
+    for error in errors {
+        log::error!("{error}");
+    }
+    Ok(())
+}
+
+/// Gives `log_dest topic` its way to publish. Earlier lines can have had no reader.
+pub(crate) fn publish_with(publish: impl Fn(&str, &[u8]) + Send + Sync + 'static) {
+    _ = PUBLISH.set(Box::new(publish));
 }
 
 /// Writes out the lines that still wait when it is dropped.
@@ -37,23 +100,77 @@ impl Drop for FlushOnDrop {
     }
 }
 
-struct Logger {
+/// Nothing that can block or log is done under the lock.
+struct Logger(RwLock<State>);
+
+struct State {
     filter: Filter,
-    sink: Sink,
+    sinks: Vec<(Destination, Sink)>,
+}
+
+impl Logger {
+    fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl log::Log for Logger {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        self.filter.allows(metadata.level(), metadata.target())
+        self.state().filter.admit(metadata.level(), metadata.target()).is_some()
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        if self.enabled(record.metadata()) {
-            self.sink.push(*record.args());
+        let Some(kind) = self.state().filter.admit(record.level(), record.target()) else { return };
+        let line = escaped(*record.args());
+        for (_, sink) in &self.state().sinks {
+            sink.push(kind, &line);
         }
     }
 
     fn flush(&self) {
-        self.sink.flush();
+        // The panic hook calls this, perhaps on a thread that holds the lock.
+        let Ok(state) = self.0.try_read() else { return };
+        let waits: Vec<_> = state.sinks.iter().map(|(_, sink)| sink.flush()).collect();
+        drop(state);
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        for wait in waits {
+            _ = wait.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+}
+
+/// The line, with whatever could forge another or steer a terminal spelled out.
+fn escaped(line: fmt::Arguments<'_>) -> String {
+    let mut text = Escaping(String::with_capacity(128));
+    _ = text.write_fmt(line);
+    text.0
+}
+
+struct Escaping(String);
+
+impl Write for Escaping {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+            return self.0.write_str(text);
+        }
+        for c in text.chars() {
+            // Unicode's line and paragraph separators, and its overrides of the text's direction.
+            if c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}') {
+                self.0.extend(c.escape_default());
+            } else {
+                self.0.push(c);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_are_escaped_and_other_scripts_are_not() {
+        let line = "zoë 密码\r\n1: \u{1b}[2J\0\u{9b}\u{2028}\u{202e}";
+        let expected = r"zoë 密码\r\n1: \u{1b}[2J\u{0}\u{9b}\u{2028}\u{202e}";
+        assert_eq!(super::escaped(format_args!("{line}")), expected);
     }
 }

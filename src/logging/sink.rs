@@ -1,26 +1,26 @@
 //! A bounded buffer of lines, and the thread that writes it out.
 
-use std::fmt::{self, Write as _};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{io, mem, thread};
 
+use super::LogTypes;
+use super::output::Output;
+
 /// Once this many bytes wait, further lines are dropped. With `GATHER`, it allows 50 MB a second.
 const CAPACITY: usize = 1024 * 1024;
 /// The pause after a write, in which lines gather without waking the writer.
 const GATHER: Duration = Duration::from_millis(20);
-/// The longest that a flush waits, so that a pipe which nobody reads cannot keep us from exiting.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Takes lines without ever waiting for the output.
+/// Takes lines without ever waiting for the output. Dropped, it still writes those that it has.
 pub(super) struct Sink {
     pending: Arc<Mutex<Pending>>,
     requests: Sender<Request>,
 }
 
 impl Sink {
-    pub(super) fn spawn(output: impl io::Write + Send + 'static) -> io::Result<Self> {
+    pub(super) fn spawn(output: Output) -> io::Result<Self> {
         let pending = Arc::new(Mutex::new(Pending::default()));
         let (requests, inbox) = mpsc::channel();
         let shared = Arc::clone(&pending);
@@ -30,25 +30,34 @@ impl Sink {
         Ok(Self { pending, requests })
     }
 
-    pub(super) fn push(&self, line: fmt::Arguments<'_>) {
+    /// `line` holds no line break.
+    pub(super) fn push(&self, kind: LogTypes, line: &str) {
         let mut pending = lock(&self.pending);
         if pending.text.len() >= CAPACITY {
             pending.dropped += 1;
             return;
         }
         let starts_batch = pending.text.is_empty();
-        append(&mut pending.text, line);
+        pending.text.extend([line, "\n"]);
+        pending.labels.push((now(), kind));
         drop(pending);
         if starts_batch {
-            let _ = self.requests.send(Request::Write);
+            _ = self.requests.send(Request::Write);
         }
     }
 
-    /// Waits for the lines so far to be written. It takes no lock, so a panic hook may call it.
-    pub(super) fn flush(&self) {
+    /// Gives the lines so far to the old output, and all further ones to this.
+    pub(super) fn switched_to(self, output: Output) -> Self {
+        let earlier = mem::take(&mut *lock(&self.pending));
+        _ = self.requests.send(Request::Switch(earlier, output));
+        self
+    }
+
+    /// The receiver is disconnected once the lines so far are written.
+    pub(super) fn flush(&self) -> Receiver<()> {
         let (done, wait) = mpsc::channel();
-        let _ = self.requests.send(Request::Flush(done));
-        let _ = wait.recv_timeout(FLUSH_TIMEOUT);
+        _ = self.requests.send(Request::Flush(done));
+        wait
     }
 }
 
@@ -56,108 +65,104 @@ impl Sink {
 #[derive(Default)]
 struct Pending {
     text: String,
+    /// The Unix time and the type of each line in `text`.
+    labels: Vec<(u64, LogTypes)>,
     /// The lines that came after `text` was full.
     dropped: u64,
 }
 
+impl Pending {
+    fn drain_to(&mut self, output: &mut Output) {
+        for ((seconds, kind), line) in self.labels.drain(..).zip(self.text.lines()) {
+            output.add(seconds, kind, line);
+        }
+        self.text.clear();
+        let dropped = mem::take(&mut self.dropped);
+        if dropped > 0 {
+            let cause = "they came faster than they could be written";
+            output.add(now(), LogTypes::WARNING, &format!("Dropped {dropped} log lines: {cause}."));
+        }
+        output.end_batch();
+    }
+}
+
 enum Request {
     Write,
+    Switch(Pending, Output),
     Flush(Sender<()>),
 }
 
-fn write_batches(pending: &Mutex<Pending>, inbox: &Receiver<Request>, mut output: impl io::Write) {
+fn write_batches(pending: &Mutex<Pending>, inbox: &Receiver<Request>, mut output: Output) {
     let mut batch = Pending::default();
-    for request in inbox {
-        mem::swap(&mut batch, &mut lock(pending));
-        let dropped = mem::take(&mut batch.dropped);
-        if dropped > 0 {
-            let cause = "they came faster than they could be written";
-            append(&mut batch.text, format_args!("Dropped {dropped} log lines: {cause}."));
+    while let Ok(first) = inbox.recv() {
+        // Lines and requests are taken together, so no line is written before an earlier switch.
+        let mut pending = lock(pending);
+        let requests: Vec<_> = [first].into_iter().chain(inbox.try_iter()).collect();
+        mem::swap(&mut batch, &mut pending);
+        drop(pending);
+
+        let mut flushes = Vec::new();
+        for request in requests {
+            match request {
+                Request::Write => {}
+                Request::Switch(mut earlier, next) => {
+                    earlier.drain_to(&mut output);
+                    output = next;
+                }
+                Request::Flush(done) => flushes.push(done),
+            }
         }
-        // There is nowhere to report that the log cannot be written.
-        let _ = output.write_all(batch.text.as_bytes());
-        batch.text.clear();
-        match request {
-            Request::Write => thread::sleep(GATHER),
-            Request::Flush(done) => drop(done),
+        batch.drain_to(&mut output);
+        if flushes.is_empty() {
+            thread::sleep(GATHER);
         }
     }
 }
 
-/// A panic in the middle of a line leaves it unfinished, which is no reason to stop logging.
+/// A panic elsewhere is no reason to stop logging.
 fn lock(pending: &Mutex<Pending>) -> MutexGuard<'_, Pending> {
     pending.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn append(text: &mut String, line: fmt::Arguments<'_>) {
-    let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let _ = write!(Escaping(text), "{seconds}: {line}");
-    text.push('\n');
-}
-
-/// Escapes whatever could forge a line or steer a terminal.
-struct Escaping<'a>(&'a mut String);
-
-impl fmt::Write for Escaping<'_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
-            return self.0.write_str(text);
-        }
-        for c in text.chars() {
-            // Unicode's line and paragraph separators, and its overrides of the text's direction.
-            if c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}') {
-                self.0.extend(c.escape_default());
-            } else {
-                self.0.push(c);
-            }
-        }
-        Ok(())
-    }
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::io::{BufRead, BufReader};
+
+    use tempfile::NamedTempFile;
 
     use super::*;
 
-    /// A sink into a pipe, and the lines that come out of it, without their timestamps.
+    /// A sink into a pipe, and the lines that come out of it.
     fn piped() -> (Sink, impl Iterator<Item = String>) {
         let (reader, writer) = io::pipe().unwrap();
-        let lines = BufReader::new(reader).lines().map(|line| {
-            let line = line.unwrap();
-            let (seconds, text) = line.split_once(": ").unwrap();
-            assert!(seconds.parse::<u64>().unwrap() > 1_000_000_000);
-            text.to_owned()
-        });
-        (Sink::spawn(writer).unwrap(), lines)
+        let lines = BufReader::new(reader).lines().map(Result::unwrap);
+        (Sink::spawn(Output::stream(writer)).unwrap(), lines)
     }
 
     #[test]
     fn each_line_comes_out_without_a_flush() {
         let (sink, mut lines) = piped();
-        for number in 0..3 {
-            sink.push(format_args!("line {number}"));
-            assert_eq!(lines.next().unwrap(), format!("line {number}"));
+        for line in ["one", "", "three"] {
+            sink.push(LogTypes::NOTICE, line);
+            assert_eq!(lines.next().unwrap(), line);
         }
     }
 
     #[test]
-    fn control_characters_are_escaped_and_other_scripts_are_not() {
-        let (sink, mut lines) = piped();
-        sink.push(format_args!("{}", "zoë 密码\r\n1: \u{1b}[2J\0\u{9b}\u{2028}\u{202e}"));
-        assert_eq!(lines.next().unwrap(), r"zoë 密码\r\n1: \u{1b}[2J\u{0}\u{9b}\u{2028}\u{202e}");
-    }
-
-    #[test]
-    fn a_flush_returns_once_everything_is_written() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let sink = Sink::spawn(file.reopen().unwrap()).unwrap();
-        for count in 1..=3 {
-            sink.push(format_args!("line"));
-            sink.flush();
-            assert_eq!(std::fs::read_to_string(&file).unwrap().lines().count(), count);
+    fn a_flush_ends_once_each_line_is_in_the_output_of_its_time() {
+        let files = [(); 3].map(|()| NamedTempFile::new().unwrap());
+        let mut sink = Sink::spawn(Output::stream(io::sink())).unwrap();
+        for (number, file) in files.iter().enumerate() {
+            sink = sink.switched_to(Output::stream(file.reopen().unwrap()));
+            sink.push(LogTypes::NOTICE, &number.to_string());
         }
+        sink.flush().recv().unwrap_err();
+        assert_eq!(files.map(|file| fs::read_to_string(file).unwrap()), ["0\n", "1\n", "2\n"]);
     }
 
     #[test]
@@ -165,7 +170,7 @@ mod tests {
         let (sink, lines) = piped();
         let total = 4 * CAPACITY / 1000;
         for _ in 0..total {
-            sink.push(format_args!("{:1000}", ""));
+            sink.push(LogTypes::NOTICE, &" ".repeat(1000));
         }
         drop(sink);
 

@@ -1,0 +1,207 @@
+//! Running the broker, which is what `culex` does with no subcommand.
+
+mod daemon;
+mod error;
+mod pid_file;
+mod privileges;
+mod reload;
+mod signals;
+mod systemd;
+mod test_config;
+
+use std::env;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use log::{info, warn};
+
+use self::daemon::{Daemon, Side};
+pub(super) use self::error::Error;
+use self::pid_file::PidFile;
+use self::privileges::Account;
+use self::reload::Reloader;
+use super::program::{Program, VERSION};
+use crate::config::Setup;
+use crate::logging::{self, Destination, INFORMATION, LogTypes};
+use crate::{Address, Config, Listener, Server};
+
+#[derive(Clone, clap::Args)]
+pub(super) struct Args {
+    /// Read this mosquitto.conf. With none, only this machine can connect
+    #[arg(short, long, value_name = "FILE")]
+    config_file: Option<PathBuf>,
+
+    /// Go to the background once the broker is running
+    #[arg(short, long)]
+    daemon: bool,
+
+    /// Listen on this loopback port, not 1883 (repeatable; 0 takes a free one)
+    #[arg(short, long = "port", value_name = "PORT")]
+    ports: Vec<u16>,
+
+    /// Log nothing
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// Log every type of line
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// Check the configuration and the files that it names, and exit
+    #[arg(long)]
+    test_config: bool,
+
+    /// Write TLS session secrets to this file, for a packet analyser
+    #[arg(long, value_name = "FILE")]
+    tls_keylog: Option<PathBuf>,
+}
+
+impl Args {
+    /// The file, then the environment, then the flags.
+    fn load(&self) -> Result<Setup, Error> {
+        let mut setup = Setup::load(self.config_file.as_deref(), &self.ports, env::vars_os())?;
+        if self.quiet {
+            setup.log.filter.types = LogTypes::NONE;
+        } else if self.verbose {
+            setup.log.filter.types = LogTypes::ALL;
+        }
+        for tls in setup.config.listeners.iter_mut().flat_map(|listener| &mut listener.tls) {
+            tls.keylog = self.tls_keylog.clone().filter(|_| !self.test_config);
+        }
+        Ok(setup)
+    }
+}
+
+pub(super) fn run(args: &Args, program: Program) -> Result<ExitCode, Error> {
+    let setup = args.load()?;
+    let configured = args.config_file.is_some() || !setup.local_only;
+    let as_service = configured || program == Program::Mosquitto;
+    let account = Account::choose(setup.process.user.as_deref(), as_service)?;
+    privileges::set_umask()?;
+
+    if args.test_config {
+        if !configured {
+            return Err(Error::NothingToTest);
+        }
+        if let Some(account) = &account {
+            account.assume()?;
+            account.commit()?;
+        }
+        return test_config::run(&setup).map(|()| ExitCode::SUCCESS);
+    }
+
+    setup.check_available()?;
+    let daemon = match args.daemon.then(daemon::fork).transpose()? {
+        Some(Side::Caller(code)) => return Ok(code),
+        Some(Side::Daemon(daemon)) => Some(daemon),
+        None => None,
+    };
+    // Caught before any port opens, so whoever has seen one open can count on a clean stop.
+    let signals = signals::Caught::new()?;
+    account.as_ref().map(Account::assume).transpose()?;
+    let _log = logging::install(&setup.log)?;
+
+    let outcome = serve(args, program, &setup, account.as_ref(), signals, daemon);
+    // The caller puts the error on standard error.
+    if let Err(error) = &outcome
+        && !setup.log.destinations.contains(&Destination::Stderr)
+    {
+        error.log();
+    }
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+fn serve(
+    args: &Args,
+    program: Program,
+    setup: &Setup,
+    account: Option<&Account>,
+    signals: signals::Caught,
+    daemon: Option<Daemon>,
+) -> Result<(), Error> {
+    log_start(args, program, setup, account);
+    if let Some(path) = &args.tls_keylog {
+        // Made here, so that it is the final user's even if root opens the ports.
+        let file = File::options().append(true).create(true).mode(0o600).open(path);
+        file.map_err(|source| Error::Unwritable {
+            keyword: "--tls-keylog",
+            path: path.clone(),
+            source,
+        })?;
+        warn!("Whoever can read {path:?} can decrypt this broker's TLS connections.");
+    }
+
+    let server = bind(&setup.config, account)?;
+    log_ports(args, program, setup, &server);
+    // After the ports, so that a second start cannot take the file from the first.
+    let _pid_file = setup.process.pid_file.as_deref().map(PidFile::write).transpose()?;
+
+    let broker = server.handle();
+    logging::publish_with(move |topic, line| broker.announce(topic, line));
+    let reloader = Reloader::new(server.handle(), args, setup);
+    info!(target: INFORMATION, "{program} running");
+    daemon.map(Daemon::detach).transpose()?;
+    systemd::ready();
+    systemd::start_watchdog(server.handle())?;
+    signals.serve(server.handle(), reloader)?;
+
+    server.run()?;
+    info!(target: INFORMATION, "{program} terminating");
+    Ok(())
+}
+
+/// Opens the ports, as root only if one of them may need it, and then gives up root for good.
+fn bind(config: &Config, account: Option<&Account>) -> Result<Server, Error> {
+    let needs_root = |it: &Listener| (1..1024).contains(&it.port) || it.bind_interface.is_some();
+    let Some(account) = account else { return Ok(Server::bind(config.clone())?) };
+    if !config.listeners.iter().any(needs_root) {
+        account.commit()?;
+        return Ok(Server::bind(config.clone())?);
+    }
+
+    config.check()?;
+    let server = account.as_root(|| {
+        let server = Server::bind(config.clone())?;
+        for listener in &config.listeners {
+            if let Address::Unix(path) = &listener.address {
+                account.adopt(path)?;
+            }
+        }
+        Ok::<_, Error>(server)
+    })??;
+    account.commit()?;
+    Ok(server)
+}
+
+fn log_start(args: &Args, program: Program, setup: &Setup, account: Option<&Account>) {
+    info!(target: INFORMATION, "{program} starting");
+    if program == Program::Mosquitto {
+        info!(target: INFORMATION, "This is culex {VERSION}, in place of Mosquitto.");
+    }
+    if let Some(path) = &args.config_file {
+        info!(target: INFORMATION, "Config loaded from {}.", path.display());
+    }
+    if let Some(account) = account {
+        info!(target: INFORMATION, "Running as {account}.");
+    }
+    setup.log_remarks();
+}
+
+fn log_ports(args: &Args, program: Program, setup: &Setup, server: &Server) {
+    if program == Program::Mosquitto {
+        for address in server.addresses() {
+            let (family, port) = (if address.is_ipv4() { 4 } else { 6 }, address.port());
+            info!(target: INFORMATION, "Opening ipv{family} listen socket on port {port}.");
+        }
+    }
+    if setup.local_only {
+        let file = if args.config_file.is_some() { "the file" } else { "a file named with -c" };
+        info!(
+            target: INFORMATION,
+            "Only this machine can connect. To let in anyone who can reach it, put the lines \
+             `listener 1883` and `allow_anonymous true` in {file}."
+        );
+    }
+}

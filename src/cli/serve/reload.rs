@@ -1,0 +1,82 @@
+//! SIGHUP: all of the new configuration, or none of it.
+
+use log::{error, info, warn};
+
+use super::{Args, Error, systemd};
+use crate::config::{Process, Setup};
+use crate::logging::{self, INFORMATION, LogSettings};
+use crate::{Config, Handle};
+
+pub(super) struct Reloader {
+    broker: Handle,
+    args: Args,
+    process: Process,
+    log: LogSettings,
+    /// The configuration from the start, if its file cannot be read again. The files that it names
+    /// still can, and renewed certificates and new passwords depend on that.
+    frozen: Option<Config>,
+}
+
+impl Reloader {
+    /// To be called as the final user, whose reach it tries out.
+    pub(super) fn new(broker: Handle, args: &Args, setup: &Setup) -> Self {
+        let frozen = reread(args).err().map(|error| {
+            for line in error.to_string().lines() {
+                warn!("{line}");
+            }
+            warn!("So SIGHUP will reread only the password, ACL and TLS files.");
+            setup.config.clone()
+        });
+        let (process, log) = (setup.process.clone(), setup.log.clone());
+        Self { broker, args: args.clone(), process, log, frozen }
+    }
+
+    pub(super) fn reload(&mut self) {
+        systemd::reloading();
+        // First, and whatever else fails, because logrotate has taken the old file away.
+        self.reopen_log();
+        info!(target: INFORMATION, "Reloading config.");
+        match self.apply() {
+            Ok(()) => info!(target: INFORMATION, "Config reloaded."),
+            Err(error) => {
+                error.log();
+                error!("The reload has failed, and nothing has changed.");
+            }
+        }
+        systemd::ready();
+    }
+
+    pub(super) fn reopen_log(&self) {
+        if let Err(error) = logging::configure(&self.log) {
+            error!("Cannot reopen the log: {error}.");
+        }
+    }
+
+    fn apply(&mut self) -> Result<(), Error> {
+        if let Some(config) = &self.frozen {
+            return Ok(self.broker.reload(config.clone())?);
+        }
+        let setup = reread(&self.args)?;
+        setup.check_available()?;
+        self.broker.reload(setup.config.clone())?;
+        if setup.log != self.log {
+            self.log = setup.log.clone();
+            self.reopen_log();
+        }
+        setup.log_remarks();
+        if setup.process != self.process {
+            warn!("A change of `user` or `pid_file` applies only after a restart.");
+        }
+        Ok(())
+    }
+}
+
+/// A pipe would now read as an empty file, which is valid and has no passwords.
+fn reread(args: &Args) -> Result<Setup, Error> {
+    match &args.config_file {
+        Some(path) if path.metadata().is_ok_and(|file| !file.is_file()) => {
+            Err(Error::ReadOnce(path.clone()))
+        }
+        _ => args.load(),
+    }
+}

@@ -1,0 +1,49 @@
+//! What each signal does.
+
+use std::{io, thread};
+
+use log::info;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::Signals;
+
+use super::reload::Reloader;
+use super::systemd;
+use crate::Handle;
+
+/// Signals that are held until [`serve`](Self::serve) acts on them.
+///
+/// The two sets have a thread each, so a reload that hangs on a file cannot keep us from stopping.
+pub(super) struct Caught {
+    stop: Signals,
+    others: Signals,
+}
+
+impl Caught {
+    pub(super) fn new() -> io::Result<Self> {
+        let others = Signals::new([SIGHUP, SIGUSR1, SIGUSR2])?;
+        #[cfg(target_os = "linux")]
+        others.add_signal(libc::SIGRTMIN())?;
+        Ok(Self { stop: Signals::new([SIGINT, SIGTERM])?, others })
+    }
+
+    pub(super) fn serve(self, broker: Handle, mut reloader: Reloader) -> io::Result<()> {
+        let Self { mut stop, mut others } = self;
+        thread::Builder::new().name("culex-stop".into()).spawn(move || {
+            for _ in &mut stop {
+                systemd::stopping();
+                broker.stop();
+            }
+        })?;
+        thread::Builder::new().name("culex-reload".into()).spawn(move || {
+            for signal in &mut others {
+                match signal {
+                    SIGHUP => reloader.reload(),
+                    SIGUSR1 => info!("SIGUSR1 is ignored: there is nothing to save."),
+                    SIGUSR2 => info!("SIGUSR2 is ignored: culex does not print its subscriptions."),
+                    _ => reloader.reopen_log(),
+                }
+            }
+        })?;
+        Ok(())
+    }
+}

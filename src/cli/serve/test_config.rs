@@ -1,0 +1,78 @@
+//! `--test-config`: all the checks of a start, with nothing bound and nothing written.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use log::warn;
+use nix::unistd::{AccessFlags, access};
+
+use super::Error;
+use crate::StartError;
+use crate::bridge::BridgeTls;
+use crate::config::Setup;
+use crate::logging::{self, Destination, LogSettings};
+
+/// To be called as the final user.
+pub(super) fn run(setup: &Setup) -> Result<(), Error> {
+    let log = logging::install(&LogSettings { timestamp: false, ..LogSettings::default() })?;
+    setup.log_remarks();
+    setup.config.check()?;
+    for tls in setup.bridges.iter().flat_map(|bridge| &bridge.tls) {
+        check_readable(tls)?;
+    }
+    if let Some(store) = &setup.persistence {
+        check_writable("persistence_location", folder_of(&store.database))?;
+    }
+
+    // A service manager often makes these folders just before the start.
+    let logs = setup.log.destinations.iter().filter_map(|destination| match destination {
+        Destination::File(path) => Some(("log_dest", path)),
+        _ => None,
+    });
+    for (keyword, path) in logs.chain(setup.process.pid_file.iter().map(|path| ("pid_file", path)))
+    {
+        let target = if path.exists() { path } else { folder_of(path) };
+        if let Err(error) = check_writable(keyword, target) {
+            warn!("{error}");
+        }
+    }
+    if let Err(error) = setup.check_available() {
+        for line in error.to_string().lines() {
+            warn!("{line}, and will refuse to start");
+        }
+    }
+    drop(log);
+    Ok(writeln!(io::stderr(), "Configuration file is OK.")?)
+}
+
+fn check_readable(tls: &BridgeTls) -> Result<(), StartError> {
+    let file: fn(&Path) -> io::Result<()> = |path| File::open(path).map(drop);
+    for (keyword, path, open) in [
+        ("bridge_cafile", &tls.cafile, file),
+        ("bridge_certfile", &tls.certfile, file),
+        ("bridge_keyfile", &tls.keyfile, file),
+        ("bridge_capath", &tls.capath, |path| fs::read_dir(path).map(drop)),
+    ] {
+        if let Some(path) = path {
+            open(path).map_err(|source| StartError::Unreadable {
+                keyword,
+                path: path.clone(),
+                source,
+            })?;
+        }
+    }
+    Ok(())
+}
+
+fn check_writable(keyword: &'static str, path: &Path) -> Result<(), Error> {
+    access(path, AccessFlags::W_OK).map_err(|errno| Error::Unwritable {
+        keyword,
+        path: path.into(),
+        source: errno.into(),
+    })
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
+}

@@ -1,0 +1,190 @@
+//! A folder to run in, a process to watch, and just enough of a client.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_culex");
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Only a hang takes this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) const ACCEPTED: u8 = 0;
+pub(crate) const NOT_AUTHORIZED: u8 = 5;
+
+/// A process, and what it has written to standard error.
+pub(crate) struct Culex {
+    pub(crate) child: Child,
+    lines: Receiver<String>,
+    pub(crate) log: String,
+    _site: Option<Site>,
+}
+
+impl Culex {
+    pub(crate) fn spawn(args: &[&str]) -> Self {
+        Self::start(Command::new(PROGRAM).args(args))
+    }
+
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || stderr.lines().try_for_each(|line| sender.send(line.unwrap())));
+        Self { child, lines, log: String::new(), _site: None }
+    }
+
+    pub(crate) fn with_file(contents: &str, args: &[&str]) -> Self {
+        let site = Site::new(contents);
+        let mut culex = Self::start(site.command().args(args));
+        culex._site = Some(site);
+        culex
+    }
+
+    pub(crate) fn running(mut self) -> Self {
+        self.await_line(" running");
+        self
+    }
+
+    /// Reads on until a line holds `text`.
+    pub(crate) fn await_line(&mut self, text: &str) {
+        loop {
+            assert!(self.read_line(), "it ended before {text:?}:\n{}", self.log);
+            if self.log.lines().last().unwrap().contains(text) {
+                return;
+            }
+        }
+    }
+
+    /// The addresses in the log so far.
+    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
+        addresses(&self.log)
+    }
+
+    /// The return code that an anonymous MQTT 3.1.1 client called `probe` gets.
+    pub(crate) fn connect(&self) -> u8 {
+        connect(self.addresses()[0], None).1
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The whole log of a process that stops cleanly at this signal.
+    pub(crate) fn stop(self, signal: Signal) -> String {
+        self.signal(signal);
+        self.exits_with(0)
+    }
+
+    pub(crate) fn exits_with(mut self, code: i32) -> String {
+        while self.read_line() {}
+        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.log);
+        self.log.clone()
+    }
+
+    fn read_line(&mut self) -> bool {
+        match self.lines.recv_timeout(PATIENCE) {
+            Ok(line) => self.log.extend([&line, "\n"]),
+            Err(RecvTimeoutError::Disconnected) => return false,
+            Err(RecvTimeoutError::Timeout) => panic!("it hangs after:\n{}", self.log),
+        }
+        true
+    }
+}
+
+impl Drop for Culex {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A working directory with a configuration called `FILE`, open to whomever root becomes.
+pub(crate) struct Site(TempDir);
+
+impl Site {
+    pub(crate) fn new(contents: &str) -> Self {
+        let site = Self(tempfile::tempdir().unwrap());
+        site.set_mode("", 0o777);
+        site.write("FILE", contents);
+        site
+    }
+
+    pub(crate) fn command(&self) -> Command {
+        let mut command = Command::new(PROGRAM);
+        command.current_dir(&self.0).args(["-c", "FILE"]);
+        command
+    }
+
+    pub(crate) fn start(&self, args: &[&str]) -> Culex {
+        Culex::start(self.command().args(args))
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: &str) {
+        fs::write(self.path(name), contents).unwrap();
+        self.set_mode(name, 0o644);
+    }
+
+    pub(crate) fn set_mode(&self, name: &str, mode: u32) {
+        fs::set_permissions(self.path(name), Permissions::from_mode(mode)).unwrap();
+    }
+
+    /// Makes `passwd` hold that user alone, with the password `secret`.
+    pub(crate) fn set_user(&self, name: &str) {
+        let mut passwd = Command::new(PROGRAM);
+        passwd.args(["passwd", "-H", "sha512", "-c", "-b"]).arg(self.path("passwd"));
+        assert!(passwd.args([name, "secret"]).output().unwrap().status.success());
+        self.set_mode("passwd", 0o644);
+    }
+
+    /// The contents of a file, once they hold `text`.
+    pub(crate) fn await_text(&self, name: &str, text: &str) -> String {
+        let read = || fs::read_to_string(self.path(name)).unwrap_or_default();
+        eventually(|| read().contains(text));
+        read()
+    }
+}
+
+#[track_caller]
+pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE);
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// The addresses that a log says are listened on.
+pub(crate) fn addresses(log: &str) -> Vec<SocketAddr> {
+    let words =
+        log.lines().filter(|line| line.contains("Listening")).flat_map(str::split_whitespace);
+    words.filter_map(|word| word.trim_end_matches([',', '.']).parse().ok()).collect()
+}
+
+/// Logs in as an MQTT 3.1.1 client called `probe`, with the password `secret` if there is a user.
+pub(crate) fn connect(address: SocketAddr, user: Option<&str>) -> (TcpStream, u8) {
+    let mut body = b"\0\x04MQTT\x04\x02\0\x3C\0\x05probe".to_vec();
+    if let Some(user) = user {
+        body[7] |= 0xC0;
+        body.extend([&[0, user.len() as u8], user.as_bytes(), b"\0\x06secret"].concat());
+    }
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.write_all(&[&[0x10, body.len() as u8], &body[..]].concat()).unwrap();
+    let mut connack = [0; 4];
+    socket.read_exact(&mut connack).unwrap();
+    assert_eq!(connack[..3], [0x20, 2, 0]);
+    (socket, connack[3])
+}

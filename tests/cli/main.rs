@@ -1,0 +1,9 @@
+//! The real program, started as a user would start it.
+
+mod environment;
+mod flags;
+mod harness;
+mod log;
+mod service;
+#[cfg(target_os = "linux")]
+mod user;
