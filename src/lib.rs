@@ -21,6 +21,8 @@ pub mod codec;
 pub mod load;
 #[doc(hidden)]
 pub mod topic;
+#[doc(hidden)]
+pub mod transport;
 
 pub use broker::{CertificateName, Overflow, Policy, Settings};
 pub use codec::{QoS, Version};

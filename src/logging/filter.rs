@@ -5,7 +5,7 @@ use log::{Level, LevelFilter};
 /// The target of `info!` lines about the process, such as its version.
 pub(crate) const INFORMATION: &str = "culex::information";
 /// The target of `info!` lines about clients that come and go.
-const CONNECTION: &str = "culex::connection";
+pub(crate) const CONNECTION: &str = "culex::connection";
 /// The target of `debug!` lines about new subscriptions.
 const SUBSCRIBE: &str = "culex::subscribe";
 /// The target of `debug!` lines about removed subscriptions.

@@ -16,7 +16,7 @@ use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-pub(crate) use filter::{Filter, INFORMATION, LogTypes};
+pub(crate) use filter::{CONNECTION, Filter, INFORMATION, LogTypes};
 use output::Output;
 pub(crate) use settings::{Destination, LogSettings};
 use sink::Sink;

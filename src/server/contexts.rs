@@ -1,17 +1,21 @@
-//! The connected sockets, and what the loop knows of each one's readiness.
+//! The connected sockets, and the order in which they get their turns.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice, Read, Write};
-use std::net::Shutdown;
+use std::io::{self, IoSlice};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use slab::Slab;
+use socket2::Socket;
 
+use super::context::{Context, Input};
+use super::filters::{Filters, Handshake};
 use super::logins::Logins;
 use crate::broker::{Challenge, Connection, LinkId, Links, Time};
+use crate::transport::Scratch;
 
 /// How long a closed connection's input is still read and discarded. Closing a socket with unread
 /// input resets it, and the client could then lose the packet that says why.
@@ -23,94 +27,20 @@ const MAX_LINGERING: usize = 1024;
 const KEY_BITS: u32 = usize::BITS * 2 / 3;
 const GENERATIONS: usize = 1 << (usize::BITS - KEY_BITS - 1);
 
-pub(super) struct Context {
-    stream: TcpStream,
-    token: Token,
-    /// `None` once the broker is done with it, and it only lingers.
-    pub(super) connection: Option<Connection>,
-    /// The index of its listener.
-    listener: u16,
-    pub(super) input: Input,
-    /// Whether the socket may have input. Events come only on a change, so this must be kept.
-    readable: bool,
-    /// Whether the end of the input is on its way, which a short read would not show.
-    ending: bool,
-    /// Whether it is in the queue of contexts that are due a turn.
-    queued: bool,
-    /// Its password check, which is called off if this is dropped.
-    pub(super) challenge: Option<Arc<Challenge>>,
-}
-
-/// Whether the broker wants more of a connection's bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Input {
-    Wanted,
-    /// It has bytes left from the last turn.
-    Unfinished,
-    /// Likewise, but not until the socket can be written.
-    Paused,
-    /// Likewise, but not until its password has been checked.
-    Waiting,
-}
-
-/// The outcome of [`Context::read`].
-pub(super) enum Received {
-    Bytes(usize),
-    Nothing,
-    End,
-}
-
-impl Context {
-    pub(super) fn read(&mut self, buffer: &mut [u8]) -> Received {
-        if !self.readable {
-            return Received::Nothing;
-        }
-        match self.stream.read(buffer) {
-            Ok(0) => Received::End,
-            Ok(count) => {
-                // A short read emptied the socket, so more input will bring a new event.
-                self.readable = count == buffer.len() || self.ending;
-                Received::Bytes(count)
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => Received::Nothing,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.readable = false;
-                Received::Nothing
-            }
-            Err(_) => Received::End,
-        }
-    }
-
-    /// Notes an event, or a write error, that says there is something to read.
-    pub(super) fn may_read(&mut self, ending: bool) {
-        self.readable = true;
-        self.ending |= ending;
-    }
-
-    /// Whether the peer has hung up and left nothing to read.
-    pub(super) fn is_deserted(&self) -> bool {
-        self.ending && !matches!(self.stream.peek(&mut [0]), Ok(1))
-    }
-
-    fn wants_turn(&self) -> bool {
-        match self.input {
-            Input::Wanted => self.readable,
-            Input::Unfinished => true,
-            Input::Paused | Input::Waiting => false,
-        }
-    }
-}
-
 /// Every connected socket.
 pub(super) struct Contexts {
     slab: Slab<Context>,
     generation: usize,
     /// Those that are due a turn, in order. Some may have gone.
     ready: VecDeque<Token>,
+    /// Likewise, for those in a TLS handshake.
+    handshakes: VecDeque<Token>,
     /// Those that linger, oldest first, each with the end of its time. Some may have gone.
     lingering: VecDeque<(Time, Token)>,
     /// How many connections each listener has.
     counts: Vec<usize>,
+    /// Where filters encode output.
+    scratch: Scratch,
     pub(super) now: Time,
     pub(super) logins: Logins,
 }
@@ -121,8 +51,10 @@ impl Contexts {
             slab: Slab::new(),
             generation: 0,
             ready: VecDeque::new(),
+            handshakes: VecDeque::new(),
             lingering: VecDeque::new(),
             counts: vec![0; listeners],
+            scratch: Scratch::default(),
             now: Time::ZERO,
             logins,
         }
@@ -132,25 +64,18 @@ impl Contexts {
     pub(super) fn insert(
         &mut self,
         registry: &Registry,
-        mut stream: TcpStream,
+        socket: Socket,
+        filters: Option<Box<Filters>>,
         listener: usize,
         accept: impl FnOnce(LinkId) -> Connection,
     ) -> io::Result<()> {
         self.generation = (self.generation + 1) % GENERATIONS;
         let token = Token(self.generation << KEY_BITS | self.slab.vacant_key());
-        registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        registry.register(&mut SourceFd(&socket.as_raw_fd()), token, interest)?;
         self.counts[listener] += 1;
-        self.slab.insert(Context {
-            stream,
-            token,
-            connection: Some(accept(LinkId(token.0))),
-            listener: listener as u16,
-            input: Input::Wanted,
-            readable: false,
-            ending: false,
-            queued: false,
-            challenge: None,
-        });
+        let connection = accept(LinkId(token.0));
+        self.slab.insert(Context::new(socket, filters, token, connection, listener as u16));
         Ok(())
     }
 
@@ -172,7 +97,12 @@ impl Contexts {
     pub(super) fn schedule(&mut self, token: Token) {
         if let Some(context) = self.get_mut(token).filter(|it| !it.queued && it.wants_turn()) {
             context.queued = true;
-            self.ready.push_back(token);
+            match context.handshake() {
+                None => self.ready.push_back(token),
+                Some(Handshake::New) => self.handshakes.push_back(token),
+                // Finishing what has been paid for comes before starting more.
+                Some(Handshake::Begun) => self.handshakes.push_front(token),
+            }
         }
     }
 
@@ -182,11 +112,25 @@ impl Contexts {
     }
 
     #[inline]
-    pub(super) fn next_ready(&mut self) -> Option<(Token, &mut Context)> {
-        let token = self.ready.pop_front()?;
+    pub(super) fn next_ready(&mut self) -> Option<Token> {
+        self.ready.pop_front()
+    }
+
+    #[inline]
+    pub(super) fn handshakes(&self) -> usize {
+        self.handshakes.len()
+    }
+
+    pub(super) fn next_handshake(&mut self) -> Option<Token> {
+        self.handshakes.pop_front()
+    }
+
+    /// Must be called for each token that is taken from a queue.
+    #[inline]
+    pub(super) fn begin_turn(&mut self, token: Token) -> Option<&mut Context> {
         let context = self.get_mut(token)?;
         context.queued = false;
-        Some((token, context))
+        Some(context)
     }
 
     pub(super) fn count(&self, listener: usize) -> usize {
@@ -213,25 +157,12 @@ impl Contexts {
 impl Links for Contexts {
     fn write(&mut self, link: LinkId, bytes: &[IoSlice<'_>]) -> usize {
         let token = Token(link.0);
-        let Some(context) = self.get_mut(token) else { return 0 };
-        let written = match bytes {
-            [one] => context.stream.write(one),
-            _ => send_vectored(&context.stream, bytes),
-        };
-        match written {
-            Ok(count) => count,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            // The link is dead, but what the client sent before that must still be read.
-            Err(_) => {
-                context.may_read(true);
-                if context.input == Input::Paused {
-                    context.input = Input::Unfinished;
-                }
-                _ = context.stream.shutdown(Shutdown::Read);
-                self.schedule(token);
-                bytes.iter().map(|slice| slice.len()).sum()
-            }
-        }
+        let context = self.slab.get_mut(key(token)).filter(|context| context.token == token);
+        let Some(context) = context else { return 0 };
+        context.write(bytes, &mut self.scratch).unwrap_or_else(|| {
+            self.schedule(token);
+            bytes.iter().map(|slice| slice.len()).sum()
+        })
     }
 
     fn verify(&mut self, link: LinkId, challenge: Challenge) {
@@ -247,7 +178,7 @@ impl Links for Contexts {
         let Some(context) = self.get_mut(token) else { return };
         let listener = usize::from(context.listener);
         (context.connection, context.challenge, context.input) = (None, None, Input::Wanted);
-        if context.ending || context.stream.shutdown(Shutdown::Write).is_err() {
+        if !context.end_output() {
             self.remove(token);
         } else {
             self.lingering.push_back((self.now + LINGER, token));
@@ -260,11 +191,6 @@ impl Links for Contexts {
             self.remove(oldest);
         }
     }
-}
-
-/// `writev` would raise SIGPIPE in a program that embeds the broker and does not ignore it.
-fn send_vectored(stream: &TcpStream, bytes: &[IoSlice<'_>]) -> io::Result<usize> {
-    socket2::SockRef::from(stream).send_vectored_with_flags(bytes, libc::MSG_NOSIGNAL)
 }
 
 #[inline]

@@ -27,6 +27,46 @@ pub enum StartError {
         /// The system's error.
         source: io::Error,
     },
+    /// A Unix socket cannot be bound.
+    #[error("cannot listen on {}: {}", .path.display(), unix_advice(.source))]
+    BindUnix {
+        /// The socket's file.
+        path: PathBuf,
+        /// The system's error.
+        source: io::Error,
+    },
+    /// `bind_interface` names a network device that this machine does not have.
+    #[error("bind_interface {name:?} does not exist; this machine has {}", .known.join(", "))]
+    NoInterface {
+        /// The name.
+        name: String,
+        /// The devices that there are.
+        known: Vec<String>,
+    },
+    /// A listener's own settings rule out each of its addresses.
+    #[error("the listener on port {port} has no address that its {keyword} allows")]
+    NoAddress {
+        /// The listener's port.
+        port: u16,
+        /// The setting that leaves none.
+        keyword: &'static str,
+    },
+    /// A listener's certificates, key or cipher suites cannot be used.
+    #[error("the TLS listener on port {port}: {source}")]
+    Tls {
+        /// The listener's port.
+        port: u16,
+        /// The setting or file, and what is wrong with it.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
+    /// A listener needs a cargo feature that this build lacks.
+    #[error("the listener on port {port} needs a culex that is built with the feature `{feature}`")]
+    NotBuilt {
+        /// The listener's port.
+        port: u16,
+        /// The feature.
+        feature: &'static str,
+    },
     /// A file that the configuration names cannot be read.
     #[error("cannot read {keyword} {}: {source}", .path.display())]
     Unreadable {
@@ -59,6 +99,15 @@ fn advice(address: SocketAddr, error: &io::Error) -> String {
             "a port below 1024 needs root, or the capability CAP_NET_BIND_SERVICE".into()
         }
         io::ErrorKind::AddrNotAvailable => "this machine does not have that address".into(),
+        _ => error.to_string(),
+    }
+}
+
+fn unix_advice(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => "another program is listening there".into(),
+        io::ErrorKind::AlreadyExists => "a file that is not a socket is in the way".into(),
+        io::ErrorKind::NotFound => "its folder does not exist".into(),
         _ => error.to_string(),
     }
 }

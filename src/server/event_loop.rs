@@ -4,56 +4,38 @@ use std::io;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use log::warn;
 use mio::event::Event;
-use mio::net::TcpListener;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Poll, Token};
 
-use super::contexts::{Contexts, Input, Received};
+use super::acceptors::Acceptors;
+use super::context::{Buffers, Input, Received};
+use super::contexts::Contexts;
 use super::handle::{Command, Handle};
 use super::listener::Bound;
 use super::logins::{Answer, Logins};
-use super::prepare::Prepared;
 use super::settle::Settler;
-use crate::broker::{Broker, Reading, RealmId, Settings, Throttle, Time};
+use crate::broker::{Broker, Reading, Settings, Time};
 use crate::topic::TopicName;
 
 pub(super) const WAKER: Token = Token(usize::MAX - 1);
-/// The token of the first listening socket. The others follow it.
-const FIRST_ACCEPTOR: usize = 1 << (usize::BITS - 1);
 
-const READ_BUFFER: usize = 256 * 1024;
 const EVENTS: usize = 1024;
 /// How long reading may go on before output is flushed and new events are looked for.
 const TURN: Duration = Duration::from_millis(2);
-const ACCEPTS_PER_TURN: usize = 128;
-/// How long to wait when `accept` fails. No event tells when a descriptor is free again.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How long TLS handshakes may go on after that. One signature may take as long by itself.
+const HANDSHAKE_TURN: Duration = Duration::from_micros(500);
 /// How long clients have to read their last packets when the broker stops.
 const FAREWELL: Duration = Duration::from_millis(200);
 
 pub(super) struct EventLoop {
     poll: Poll,
-    acceptors: Vec<Acceptor>,
+    acceptors: Acceptors,
     contexts: Contexts,
     broker: Broker,
     commands: Receiver<Command>,
-    /// Shared by all connections, whose packets are parsed where they land.
-    buffer: Box<[u8]>,
+    buffers: Buffers,
     epoch: Instant,
     settler: Settler,
-}
-
-/// One listening socket.
-struct Acceptor {
-    socket: TcpListener,
-    /// The index of the listener that it belongs to.
-    listener: usize,
-    max_connections: Option<usize>,
-    realm: RealmId,
-    /// When to call `accept` next.
-    due: Time,
-    warning: Throttle,
 }
 
 impl EventLoop {
@@ -66,30 +48,14 @@ impl EventLoop {
     ) -> io::Result<Self> {
         let (contexts, mut broker) =
             (Contexts::new(listeners.len(), logins), Broker::new(settings));
-        let mut acceptors = Vec::new();
-        for (listener, Bound { prepared, sockets }) in listeners.into_iter().enumerate() {
-            let realm = broker.add_realm(prepared.realm);
-            for (mut socket, _) in sockets {
-                let token = Token(FIRST_ACCEPTOR + acceptors.len());
-                poll.registry().register(&mut socket, token, Interest::READABLE)?;
-                acceptors.push(Acceptor {
-                    socket,
-                    listener,
-                    max_connections: prepared.max_connections,
-                    realm,
-                    due: Time::NEVER,
-                    warning: Throttle::default(),
-                });
-            }
-        }
-        let buffer = vec![0; READ_BUFFER].into();
+        let acceptors = Acceptors::new(listeners, poll.registry(), &mut broker)?;
         Ok(Self {
             poll,
             acceptors,
             contexts,
             broker,
             commands,
-            buffer,
+            buffers: Buffers::new(),
             epoch: Instant::now(),
             settler: Settler::IDLE,
         })
@@ -100,7 +66,7 @@ impl EventLoop {
         while !handle.is_stopped() {
             self.turn(&mut events, Time::NEVER)?;
         }
-        self.acceptors.clear();
+        self.acceptors.close();
         self.broker.shut_down(&mut self.contexts);
         let end = self.contexts.now + FAREWELL;
         while !self.contexts.is_empty() && self.contexts.now < end {
@@ -123,30 +89,28 @@ impl EventLoop {
 
         events.iter().for_each(|event| self.note(event));
         for left in (0..self.contexts.ready()).rev() {
-            self.read_next();
+            self.contexts.next_ready().into_iter().for_each(|token| self.read(token));
             if left > 0 && start.elapsed() >= TURN {
                 break;
             }
         }
+        if self.contexts.handshakes() > 0 {
+            self.shake_hands();
+        }
         self.broker.finish_turn(&mut self.contexts);
         self.contexts.expire(now);
         // After the flush, which frees the places of the clients that have just left.
-        for index in 0..self.acceptors.len() {
-            if self.acceptors[index].due <= now {
-                self.accept(index, now);
-            }
-        }
+        self.acceptors.accept(self.poll.registry(), &mut self.contexts, &mut self.broker);
         self.settler.after_turn(now, !events.is_empty());
         Ok(())
     }
 
     fn deadline(&self) -> Time {
-        if self.contexts.ready() > 0 {
+        if self.contexts.ready() > 0 || self.contexts.handshakes() > 0 {
             return Time::ZERO;
         }
-        let accepting = self.acceptors.iter().map(|acceptor| acceptor.due);
         let others = self.contexts.deadline().min(self.settler.deadline());
-        accepting.fold(self.broker.deadline().min(others), Time::min)
+        self.broker.deadline().min(self.acceptors.deadline()).min(others)
     }
 
     fn note(&mut self, event: &Event) {
@@ -154,10 +118,7 @@ impl EventLoop {
         if token == WAKER {
             return self.hear_other_threads();
         }
-        if let Some(index) = token.0.checked_sub(FIRST_ACCEPTOR) {
-            // One that is waiting after a failure goes on waiting.
-            let acceptor = self.acceptors.get_mut(index).filter(|it| it.due == Time::NEVER);
-            acceptor.into_iter().for_each(|acceptor| acceptor.due = Time::ZERO);
+        if self.acceptors.note(token) {
             return;
         }
         let Some(context) = self.contexts.get_mut(token) else { return };
@@ -172,10 +133,9 @@ impl EventLoop {
         {
             return self.broker.lost(connection);
         }
-        if let Some(connection) = context.connection
-            && (event.is_writable() || event.is_write_closed())
-        {
-            self.broker.writable(connection);
+        if event.is_writable() || event.is_write_closed() {
+            context.flush();
+            context.connection.into_iter().for_each(|connection| self.broker.writable(connection));
             if context.input == Input::Paused {
                 context.input = Input::Unfinished;
             }
@@ -197,7 +157,9 @@ impl EventLoop {
         // Each command comes with a wake-up of its own, so none that is left waits for long.
         for command in self.commands.try_iter().take(4096).collect::<Vec<_>>() {
             match command {
-                Command::Reload(settings, listeners) => self.reload(*settings, &listeners),
+                Command::Reload(settings, listeners) => {
+                    self.broker.reconfigure(*settings, self.acceptors.reload(listeners));
+                }
                 Command::Announce { topic, payload } => {
                     if let Ok(topic) = TopicName::new(topic.as_bytes()) {
                         self.broker.announce(topic, &payload);
@@ -208,26 +170,28 @@ impl EventLoop {
         }
     }
 
-    fn reload(&mut self, settings: Settings, listeners: &[Prepared]) {
-        let realms = self.acceptors.iter_mut().map(|acceptor| {
-            let prepared = &listeners[acceptor.listener];
-            acceptor.max_connections = prepared.max_connections;
-            (acceptor.realm, prepared.realm.clone())
-        });
-        self.broker.reconfigure(settings, realms);
+    /// Handshakes have a share of their own, so that a storm of them delays other clients little.
+    #[inline(never)]
+    fn shake_hands(&mut self) {
+        let start = Instant::now();
+        while let Some(token) = self.contexts.next_handshake() {
+            self.read(token);
+            if start.elapsed() >= HANDSHAKE_TURN {
+                break;
+            }
+        }
     }
 
-    fn read_next(&mut self) {
-        let Some((token, context)) = self.contexts.next_ready() else { return };
+    fn read(&mut self, token: Token) {
+        let Some(context) = self.contexts.begin_turn(token) else { return };
         let received = match context.input {
-            Input::Wanted => context.read(&mut self.buffer),
-            Input::Unfinished => Received::Bytes(0),
+            Input::Wanted => context.read(&mut self.buffers, &mut self.broker),
+            Input::Unfinished => Received::Bytes(&[]),
             Input::Paused | Input::Waiting => return,
         };
         match (received, context.connection) {
-            (Received::Bytes(count), Some(connection)) => {
-                let reading =
-                    self.broker.receive(connection, &self.buffer[..count], &mut self.contexts);
+            (Received::Bytes(bytes), Some(connection)) => {
+                let reading = self.broker.receive(connection, bytes, &mut self.contexts);
                 if let Some(context) = self.contexts.get_mut(token) {
                     context.input = match reading {
                         Reading::Continue | Reading::Stop => Input::Wanted,
@@ -243,49 +207,10 @@ impl EventLoop {
                     };
                 }
             }
-            (Received::End, Some(connection)) => {
-                context.may_read(true);
-                return self.broker.lost(connection);
-            }
+            (Received::End, Some(connection)) => return self.broker.lost(connection),
             (Received::End, None) => return self.contexts.remove(token),
             _ => {}
         }
         self.contexts.schedule(token);
-    }
-
-    fn accept(&mut self, index: usize, now: Time) {
-        let Self { acceptors, contexts, broker, poll, .. } = self;
-        let Acceptor { socket, listener, max_connections, realm, due, warning } =
-            &mut acceptors[index];
-        for taken in 0..ACCEPTS_PER_TURN {
-            let accepted = socket.accept().and_then(|(stream, peer)| {
-                if let Some(most) =
-                    max_connections.filter(|&most| contexts.count(*listener) >= most)
-                {
-                    if warning.allows(now) {
-                        warn!("Client connection from {peer} denied: max_connections is {most}.");
-                    }
-                    return Ok(());
-                }
-
-                let accept = |link| broker.accept(link, peer.into(), *realm);
-                contexts.insert(poll.registry(), stream, *listener, accept)
-            });
-            match accepted.map_err(|error| (error.kind(), error)) {
-                Ok(())
-                | Err((io::ErrorKind::ConnectionAborted | io::ErrorKind::Interrupted, _)) => {}
-                Err((io::ErrorKind::WouldBlock, _)) => return *due = Time::NEVER,
-                Err((_, error)) => {
-                    if warning.allows(now) {
-                        warn!(
-                            "Cannot accept connections: {error}. \
-                             Is the limit on open files (ulimit -n) too low?"
-                        );
-                    }
-                    // Those just taken may have hung up while they waited, and go at once.
-                    return *due = now + if taken == 0 { ACCEPT_RETRY } else { TURN };
-                }
-            }
-        }
     }
 }

@@ -3,21 +3,27 @@
 //! ```text
 //! Handle, logins ──┐
 //!                  ▼
-//! listeners → event loop ⇄ contexts (sockets, in a slab)
+//! acceptors → event loop ⇄ contexts (sockets and their filters, in a slab)
 //!                  ⇅
 //!                broker
 //! ```
 
+mod acceptors;
+mod context;
 mod contexts;
 mod error;
 mod event_loop;
+mod filters;
 mod handle;
 mod listener;
 mod logins;
 pub(crate) mod memory;
 mod prepare;
+#[cfg(feature = "tls")]
+mod renewal;
 mod settings;
 mod settle;
+mod unix;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -34,8 +40,9 @@ use self::handle::Command;
 pub use self::handle::Handle;
 use self::listener::Bound;
 use self::logins::Logins;
-pub use self::settings::{Address, Config, Family, Listener, Proxy, Tls, WebSocket};
+pub use self::settings::{Address, Config, Family, Listener};
 use crate::broker::Settings;
+pub use crate::transport::{Proxy, Tls, WebSocket};
 
 /// A broker whose ports are bound, ready to [`run`](Self::run).
 ///
@@ -121,6 +128,10 @@ pub struct Running {
 
 impl Running {
     /// The first address that the broker listens on.
+    ///
+    /// # Panics
+    ///
+    /// If it listens only on Unix sockets.
     pub fn address(&self) -> SocketAddr {
         self.addresses[0]
     }

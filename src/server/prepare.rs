@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use log::warn;
 
+use super::filters::Transport;
 use super::{Config, Listener, StartError};
 use crate::access::{Acl, Fault, Passwords};
 use crate::broker::Realm;
@@ -14,6 +15,7 @@ use crate::broker::Realm;
 pub(super) struct Prepared {
     pub(super) realm: Realm,
     pub(super) max_connections: Option<usize>,
+    pub(super) transport: Transport,
 }
 
 impl Config {
@@ -37,7 +39,8 @@ pub(super) fn prepare(listeners: &[Listener]) -> Result<Vec<Prepared>, StartErro
                 .transpose()?,
             acl: listener.acl_file.as_deref().map(|path| acls.load(path)).transpose()?,
         };
-        Ok(Prepared { realm, max_connections: listener.max_connections })
+        let transport = Transport::load(listener)?;
+        Ok(Prepared { realm, max_connections: listener.max_connections, transport })
     };
     listeners.iter().map(prepare).collect()
 }

@@ -1,6 +1,8 @@
 //! Clients that people use, against the server. They need outside programs, which `.ci/run`
 //! installs under `target/interop` before it runs these with `--ignored`.
 
+#[cfg(all(feature = "tls", feature = "websocket"))]
+mod browser;
 mod clients;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,153 @@
+//! What lies between a listener's sockets and MQTT, and what the broker and the log learn from it.
+
+use std::io;
+#[cfg(feature = "websocket")]
+use std::sync::Arc;
+
+use log::info;
+
+#[cfg(feature = "tls")]
+use super::renewal::Certificates;
+use super::{Listener, Proxy, StartError};
+use crate::broker::{CertificateName, Introduction, Peer};
+use crate::logging::CONNECTION;
+#[cfg(feature = "tls")]
+use crate::transport::tls;
+#[cfg(feature = "websocket")]
+use crate::transport::websocket;
+use crate::transport::{End, Stack};
+
+/// Makes the filters for a listener's connections.
+pub(super) struct Transport {
+    proxy: Option<Proxy>,
+    #[cfg(feature = "tls")]
+    tls: Option<Certificates>,
+    #[cfg(feature = "websocket")]
+    websocket: Option<Arc<websocket::Rules>>,
+    username: Option<CertificateName>,
+}
+
+impl Transport {
+    /// Reads the listener's certificates, if it has any.
+    pub(super) fn load(listener: &Listener) -> Result<Self, StartError> {
+        let port = listener.port;
+        if listener.tls.is_some() && !cfg!(feature = "tls") {
+            return Err(StartError::NotBuilt { port, feature: "tls" });
+        } else if listener.websocket.is_some() && !cfg!(feature = "websocket") {
+            return Err(StartError::NotBuilt { port, feature: "websocket" });
+        }
+        Ok(Self {
+            proxy: listener.proxy,
+            #[cfg(feature = "tls")]
+            tls: (listener.tls.as_ref().map(Certificates::load).transpose())
+                .map_err(|error| StartError::Tls { port, source: error.into() })?,
+            #[cfg(feature = "websocket")]
+            websocket: listener.websocket.as_ref().map(|settings| {
+                let origins = settings.origins.clone();
+                Arc::new(websocket::Rules { subprotocols: &["mqtt", "mqttv3.1"], origins })
+            }),
+            username: listener.policy.username_from_certificate,
+        })
+    }
+
+    /// Picks up renewed certificates from now on, until this is dropped.
+    pub(super) fn watch_files(&mut self) {
+        #[cfg(feature = "tls")]
+        self.tls.iter_mut().for_each(Certificates::watch);
+    }
+
+    pub(super) fn has_tls(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return true;
+        }
+        false
+    }
+
+    /// `None` for plain MQTT.
+    pub(super) fn filters_for(&self, peer: Peer) -> io::Result<Option<Box<Filters>>> {
+        let mut stack = None::<Stack>;
+        if let Some(version) = self.proxy {
+            stack.get_or_insert_default().expect_proxy(version);
+        }
+        #[cfg(feature = "tls")]
+        if let Some(certificates) = &self.tls {
+            let session = tls::Session::accept(certificates.current()).map_err(io::Error::other)?;
+            stack.get_or_insert_default().add_tls(session);
+        }
+        #[cfg(feature = "websocket")]
+        if let Some(rules) = &self.websocket {
+            let session = websocket::Session::accept(Arc::clone(rules));
+            stack.get_or_insert_default().add_websocket(session);
+        }
+        let username = self.username;
+        Ok(stack.map(|stack| Box::new(Filters { stack, peer, username, introduced: false })))
+    }
+}
+
+/// One connection's filters.
+pub(super) struct Filters {
+    pub(super) stack: Stack,
+    /// The other end of the socket, which may be a proxy.
+    peer: Peer,
+    username: Option<CertificateName>,
+    introduced: bool,
+}
+
+/// How far an unfinished TLS handshake has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "tls"), allow(dead_code))]
+pub(super) enum Handshake {
+    New,
+    Begun,
+}
+
+impl Filters {
+    pub(super) fn handshake(&self) -> Option<Handshake> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = self.stack.tls().filter(|tls| tls.is_handshaking()) {
+            return Some(if tls.has_begun() { Handshake::Begun } else { Handshake::New });
+        }
+        None
+    }
+
+    /// Who the client is, the first time that this is asked. The handshakes must have ended.
+    pub(super) fn take_introduction(&mut self) -> Option<Introduction> {
+        (!std::mem::replace(&mut self.introduced, true)).then(|| Introduction {
+            peer: Some(self.client()),
+            username: self.username.and_then(|part| self.certified_name(part)),
+        })
+    }
+
+    fn certified_name(&self, part: CertificateName) -> Option<String> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = self.stack.tls() {
+            return match part {
+                CertificateName::CommonName => tls.peer_common_name(),
+                CertificateName::Subject => tls.peer_subject(),
+            };
+        }
+        let header = self.stack.proxy_header().filter(|_| part == CertificateName::CommonName)?;
+        header.common_name.clone()
+    }
+
+    fn client(&self) -> Peer {
+        self.stack.proxy_header().and_then(|header| header.source).map_or(self.peer, Peer::Ip)
+    }
+
+    /// Queues the goodbyes, and logs the fault if there was one.
+    pub(super) fn close(&mut self) {
+        self.stack.close();
+        let client = self.client();
+        match self.stack.end() {
+            None | Some(End::Closed) => {}
+            Some(End::Proxy(fault)) => {
+                info!(target: CONNECTION, "Connection from {client} rejected, {fault}.");
+            }
+            #[cfg(any(feature = "tls", feature = "websocket"))]
+            Some(fault) => {
+                info!(target: CONNECTION, "Client connection from {client} failed: {fault}.");
+            }
+        }
+    }
+}

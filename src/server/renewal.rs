@@ -1,0 +1,91 @@
+//! Picking up renewed certificates without a signal, on a thread that looks at their files.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+use std::{fs, thread};
+
+use log::{info, warn};
+use rustls::ServerConfig;
+
+use crate::transport::Tls;
+use crate::transport::tls::{self, LoadError};
+
+/// How often the files are looked at. They are read once they have been the same for this long,
+/// since a chain that is half written can look whole.
+const INTERVAL: Duration = Duration::from_secs(2);
+
+/// A listener's TLS configuration, from the last state of its files that was good.
+pub(super) struct Certificates {
+    source: Arc<Source>,
+    /// Dropping it ends the thread.
+    watching: Option<Sender<()>>,
+}
+
+struct Source {
+    settings: Tls,
+    /// The files just before they were first read.
+    first: Stamps,
+    /// Locked only to clone or to replace it.
+    current: Mutex<Arc<ServerConfig>>,
+}
+
+/// For each file that exists: its inode, its size, and when it or its permissions last changed.
+type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
+
+impl Certificates {
+    pub(super) fn load(settings: &Tls) -> Result<Self, LoadError> {
+        let (first, current) = (stamps(settings), Mutex::new(tls::load(settings)?));
+        Ok(Self {
+            source: Arc::new(Source { settings: settings.clone(), first, current }),
+            watching: None,
+        })
+    }
+
+    pub(super) fn current(&self) -> Arc<ServerConfig> {
+        Arc::clone(&self.source.current.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(super) fn watch(&mut self) {
+        let (source, (sender, ended)) = (Arc::clone(&self.source), mpsc::channel());
+        match thread::Builder::new().name("culex-certs".into()).spawn(move || source.watch(&ended))
+        {
+            Ok(_) => self.watching = Some(sender),
+            Err(error) => warn!("Renewed certificates will need SIGHUP: {error}."),
+        }
+    }
+}
+
+impl Source {
+    fn watch(&self, ended: &Receiver<()>) {
+        let (mut tried, mut seen) = (self.first.clone(), self.first.clone());
+        while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let before = std::mem::replace(&mut seen, stamps(&self.settings));
+            if seen == tried || seen != before {
+                continue;
+            }
+            let loaded = tls::load(&self.settings);
+            if stamps(&self.settings) != seen {
+                continue;
+            }
+            tried.clone_from(&seen);
+            match loaded {
+                Ok(config) => {
+                    *self.current.lock().unwrap_or_else(PoisonError::into_inner) = config;
+                    info!("Reloaded {:?} and the files that go with it.", self.settings.certfile);
+                }
+                Err(error) => {
+                    warn!("TLS files have changed, and the old ones stay in use: {error}.")
+                }
+            }
+        }
+    }
+}
+
+fn stamps(Tls { certfile, keyfile, cafile, capath, crlfile, .. }: &Tls) -> Stamps {
+    let paths = [certfile, keyfile].into_iter().chain(cafile).chain(capath).chain(crlfile);
+    // This follows links, which certbot and Kubernetes renew by pointing them elsewhere.
+    let files = paths.map(|path| fs::metadata(path).ok());
+    files.map(|file| file.map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()))).collect()
+}

@@ -1,0 +1,41 @@
+//! A listening Unix socket, and its file.
+
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use mio::net::{UnixListener, UnixStream};
+
+/// Dropping this removes the file.
+pub(super) struct SocketFile {
+    pub(super) socket: UnixListener,
+    path: PathBuf,
+    inode: u64,
+}
+
+impl SocketFile {
+    /// Replaces a socket that nobody listens on, as a crash leaves one, and no other file.
+    pub(super) fn bind(path: &Path) -> io::Result<Self> {
+        if let Ok(metadata) = fs::symlink_metadata(path) {
+            if !metadata.file_type().is_socket() {
+                return Err(io::ErrorKind::AlreadyExists.into());
+            }
+            if UnixStream::connect(path)
+                .is_err_and(|it| it.kind() == io::ErrorKind::ConnectionRefused)
+            {
+                fs::remove_file(path)?;
+            }
+        }
+        let socket = UnixListener::bind(path)?;
+        Ok(Self { socket, path: std::path::absolute(path)?, inode: fs::metadata(path)?.ino() })
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // Another program may have put its own there.
+        if fs::symlink_metadata(&self.path).is_ok_and(|metadata| metadata.ino() == self.inode) {
+            _ = fs::remove_file(&self.path);
+        }
+    }
+}

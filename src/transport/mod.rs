@@ -1,0 +1,45 @@
+//! TLS, WebSocket and PROXY as filters on a stream of bytes. They know no socket, and no MQTT.
+//!
+//! ```text
+//! wire → proxy → tls → websocket → stream
+//! wire ←──────── tls ← websocket ← stream
+//! ```
+//!
+//! A [`Stack`] is one connection's filters. They work in buffers that all connections share, and
+//! keep only the unfinished end of the input and what the wire did not take: when idle, nothing.
+//! What only a server does (`tls::config`, `websocket::upgrade`) is apart from records and frames.
+
+#![cfg_attr(
+    not(all(feature = "tls", feature = "websocket")),
+    allow(unused, clippy::ptr_arg, reason = "the stack is shaped for all of its filters")
+)]
+
+pub mod proxy;
+mod settings;
+mod stack;
+#[cfg(feature = "tls")]
+pub mod tls;
+#[cfg(feature = "websocket")]
+pub mod websocket;
+
+pub use self::settings::{Proxy, Tls, WebSocket};
+pub use self::stack::{MAX_HELD, Scratch, Stack};
+
+/// Why a stack takes no more input.
+#[derive(Debug, thiserror::Error)]
+pub enum End {
+    /// The peer said goodbye, or only came to see whether the port is served.
+    #[error("closed by the peer")]
+    Closed,
+    /// The PROXY header is missing or wrong, or tells of a client that may not connect.
+    #[error(transparent)]
+    Proxy(#[from] proxy::Fault),
+    /// The TLS handshake failed, or a record is not valid.
+    #[cfg(feature = "tls")]
+    #[error(transparent)]
+    Tls(#[from] tls::Fault),
+    /// The WebSocket request was refused, or a frame is not valid.
+    #[cfg(feature = "websocket")]
+    #[error(transparent)]
+    WebSocket(#[from] websocket::Fault),
+}

@@ -1,0 +1,60 @@
+//! How a listener wants its filters.
+
+use std::path::PathBuf;
+
+/// The version of the PROXY protocol that a listener expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proxy {
+    /// The text header.
+    V1,
+    /// The binary header, which can also tell of the client's TLS.
+    V2 {
+        /// Refuse a client that did not reach the proxy over TLS.
+        require_tls: bool,
+        /// Refuse a client that did not show the proxy a valid certificate.
+        require_certificate: bool,
+    },
+}
+
+/// How a listener speaks WebSocket.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WebSocket {
+    /// The origins from which web pages may connect. Empty, any may.
+    pub origins: Vec<String>,
+}
+
+/// How a listener speaks TLS. Each field is named for its `mosquitto.conf` keyword.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tls {
+    /// The server's certificate, and perhaps its chain, in PEM.
+    pub certfile: PathBuf,
+    /// Its private key, in PEM.
+    pub keyfile: PathBuf,
+    /// The roots that client certificates must lead to. It may also hold the server's chain.
+    pub cafile: Option<PathBuf>,
+    /// A folder of further roots.
+    pub capath: Option<PathBuf>,
+    /// Revoked client certificates.
+    pub crlfile: Option<PathBuf>,
+    /// Whether a client must show a certificate.
+    pub require_certificate: bool,
+    /// Whether a client certificate passes outside its dates.
+    pub disable_client_cert_date_checks: bool,
+    /// Whether TLS 1.2 is refused: `tls_version tlsv1.3`.
+    pub only_tls13: bool,
+    /// The TLS 1.2 suites, as an OpenSSL cipher list.
+    pub ciphers: Option<String>,
+    /// The TLS 1.3 suites, separated by colons.
+    pub ciphers_tls13: Option<String>,
+    /// Where to write session secrets, for a packet analyser: `--tls-keylog`.
+    pub keylog: Option<PathBuf>,
+}
+
+impl Tls {
+    /// TLS 1.2 and 1.3 with this certificate, asking for none from clients.
+    pub fn new(certfile: impl Into<PathBuf>, keyfile: impl Into<PathBuf>) -> Self {
+        Self { certfile: certfile.into(), keyfile: keyfile.into(), ..Self::default() }
+    }
+}

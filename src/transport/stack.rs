@@ -1,0 +1,276 @@
+//! One connection's filters, and the bytes that wait between them.
+
+use std::io::IoSlice;
+use std::mem;
+
+#[cfg(feature = "tls")]
+use super::tls;
+#[cfg(feature = "websocket")]
+use super::websocket;
+use super::{End, Proxy, proxy};
+
+/// The most unfinished input that a filter keeps. It holds the largest TLS record, and a client's
+/// certificate chain several times over.
+pub const MAX_HELD: usize = 32 * 1024;
+/// The most of the stream that is encoded for one write, and so about the most that waits here
+/// when the wire is blocked. It makes five full TLS records.
+const BATCH: usize = 80 * 1024;
+
+/// The filters between a wire and the stream of bytes that it carries.
+///
+/// To read, call [`restore`](Self::restore), add the wire's bytes, and pass it all to
+/// [`receive`](Self::receive). Call [`flush`](Self::flush) after that, after
+/// [`close`](Self::close), and whenever the wire has room again.
+///
+/// A `wire` function sends what it can and returns how much that was. Less than all means blocked.
+#[derive(Debug, Default)]
+pub struct Stack {
+    /// The header that is still to come.
+    proxy: Option<Proxy>,
+    /// What the header said.
+    header: Option<Box<proxy::Header>>,
+    #[cfg(feature = "tls")]
+    tls: Option<Box<tls::Session>>,
+    #[cfg(feature = "websocket")]
+    websocket: Option<websocket::Session>,
+    /// The wire's bytes that the first filter could not use yet.
+    held: Vec<u8>,
+    /// The decrypted bytes that the filter after TLS could not use yet.
+    held_plain: Vec<u8>,
+    /// Bytes for the wire, which go before any others.
+    unsent: Vec<u8>,
+    end: Option<Box<End>>,
+}
+
+/// Working space for any number of stacks.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    plain: Vec<u8>,
+    sealed: Vec<u8>,
+}
+
+impl Stack {
+    /// Expects a PROXY header before all else.
+    pub fn expect_proxy(&mut self, version: Proxy) {
+        self.proxy = Some(version);
+    }
+
+    /// Speaks TLS.
+    #[cfg(feature = "tls")]
+    pub fn add_tls(&mut self, session: tls::Session) {
+        self.tls = Some(Box::new(session));
+    }
+
+    /// Speaks WebSocket, inside TLS if there is that too.
+    #[cfg(feature = "websocket")]
+    pub fn add_websocket(&mut self, session: websocket::Session) {
+        self.websocket = Some(session);
+    }
+
+    /// Puts what the last input left over, at most [`MAX_HELD`] bytes, at the start of `buffer`.
+    pub fn restore(&self, buffer: &mut [u8]) -> usize {
+        buffer[..self.held.len()].copy_from_slice(&self.held);
+        self.held.len()
+    }
+
+    /// Returns the stream's next bytes. They are good even if the input has now [ended](Self::end).
+    pub fn receive<'a>(&mut self, mut input: &'a mut [u8], scratch: &'a mut Scratch) -> &'a [u8] {
+        if self.end.is_some() {
+            return &[];
+        }
+        self.held = Vec::new();
+        if let Some(version) = self.proxy {
+            match self.read_header(version, input) {
+                Ok(Some(len)) => input = &mut input[len..],
+                Ok(None) => self.held = mem::take(&mut input).to_vec(),
+                Err(end) => {
+                    self.end = Some(Box::new(end));
+                    return &[];
+                }
+            }
+        }
+        if input.is_empty() {
+            return &[];
+        }
+
+        let mut held = &mut self.held;
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            scratch.plain.clear();
+            scratch.plain.extend_from_slice(&mem::take(&mut self.held_plain));
+            match tls.decrypt(input, &mut scratch.plain, &mut self.unsent) {
+                Ok(used) => *held = input[used..].to_vec(),
+                Err(end) => self.end = Some(Box::new(end)),
+            }
+            (input, held) = (&mut scratch.plain, &mut self.held_plain);
+        }
+        #[cfg(feature = "websocket")]
+        if let Some(websocket) = &mut self.websocket {
+            let (len, outcome) = websocket.decode(input);
+            match outcome {
+                Ok(used) => *held = input[used..].to_vec(),
+                Err(end) => self.end = Some(Box::new(end)),
+            }
+            input = &mut input[..len];
+        }
+        input
+    }
+
+    fn read_header(&mut self, version: Proxy, input: &[u8]) -> Result<Option<usize>, End> {
+        let Some((header, len)) = proxy::parse(version, input)? else { return Ok(None) };
+        self.proxy = None;
+        self.header.insert(Box::new(header)).satisfies(version)?;
+        Ok(Some(len))
+    }
+
+    /// Takes bytes of the stream until the wire blocks, and returns how many that was.
+    pub fn send(
+        &mut self,
+        slices: &[IoSlice<'_>],
+        scratch: &mut Scratch,
+        mut wire: impl FnMut(&[u8]) -> usize,
+    ) -> usize {
+        if !self.flush(&mut wire) {
+            return 0;
+        }
+        let total = slices.iter().map(|slice| slice.len()).sum();
+        let mut source = Source { current: &[], rest: slices };
+        let mut taken = 0;
+        while taken < total && self.unsent.is_empty() {
+            let len = BATCH.min(total - taken);
+            let plain = self.frame(&mut source, len, &mut scratch.plain);
+            let bytes = self.seal(plain, &mut scratch.sealed);
+            self.unsent = bytes[wire(bytes)..].to_vec();
+            taken += len;
+        }
+        taken
+    }
+
+    /// Sends what is waiting, and returns whether that was all.
+    pub fn flush(&mut self, mut wire: impl FnMut(&[u8]) -> usize) -> bool {
+        loop {
+            if !self.unsent.is_empty() {
+                self.unsent.drain(..wire(&self.unsent));
+                if !self.unsent.is_empty() {
+                    return false;
+                }
+                self.unsent = Vec::new();
+            }
+            // Only now, so that a peer that sends pings and reads nothing is owed one pong.
+            self.queue_replies();
+            if self.unsent.is_empty() {
+                return true;
+            }
+        }
+    }
+
+    /// Queues each filter's goodbye.
+    pub fn close(&mut self) {
+        #[cfg(feature = "websocket")]
+        if let Some(websocket) = &mut self.websocket {
+            websocket.close();
+        }
+        self.queue_replies();
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls
+            && let Err(fault) = tls.close(&mut self.held, &mut self.unsent)
+        {
+            self.end.get_or_insert_with(|| Box::new(fault.into()));
+        }
+        self.end.get_or_insert_with(|| Box::new(End::Closed));
+    }
+
+    /// Why no more input is taken, if that is so.
+    pub fn end(&self) -> Option<&End> {
+        self.end.as_deref()
+    }
+
+    /// Whether TLS has failed, so that whatever is sent is lost.
+    pub fn is_mute(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            return tls.has_failed();
+        }
+        false
+    }
+
+    /// What the PROXY header said, once it has come.
+    pub fn proxy_header(&self) -> Option<&proxy::Header> {
+        self.header.as_deref()
+    }
+
+    /// The TLS filter.
+    #[cfg(feature = "tls")]
+    pub fn tls(&self) -> Option<&tls::Session> {
+        self.tls.as_deref()
+    }
+
+    /// The next `len` bytes of `source` in one piece, as they go into TLS.
+    fn frame<'a, 's: 'a>(
+        &self,
+        source: &mut Source<'s>,
+        len: usize,
+        space: &'a mut Vec<u8>,
+    ) -> &'a [u8] {
+        space.clear();
+        #[cfg(feature = "websocket")]
+        if let Some(websocket) = &self.websocket {
+            websocket.encode(len, space, |len, space| source.copy(len, space));
+            return space;
+        }
+        let first = source.next(len);
+        if first.len() == len {
+            return first;
+        }
+        space.extend_from_slice(first);
+        source.copy(len - first.len(), space);
+        space
+    }
+
+    /// `plain` as it goes on the wire.
+    fn seal<'a>(&mut self, plain: &'a [u8], space: &'a mut Vec<u8>) -> &'a [u8] {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            space.clear();
+            if let Err(fault) = tls.encrypt(plain, &mut self.held, space) {
+                self.end.get_or_insert_with(|| Box::new(fault.into()));
+            }
+            return space;
+        }
+        plain
+    }
+
+    fn queue_replies(&mut self) {
+        #[cfg(feature = "websocket")]
+        if let Some(replies) = self.websocket.as_mut().and_then(websocket::Session::take_replies) {
+            let mut space = Vec::new();
+            let bytes = self.seal(&replies, &mut space);
+            self.unsent.extend_from_slice(bytes);
+        }
+    }
+}
+
+/// A place in a list of slices. Its user asks for no more than they hold.
+struct Source<'a> {
+    current: &'a [u8],
+    rest: &'a [IoSlice<'a>],
+}
+
+impl<'a> Source<'a> {
+    /// Up to `most` bytes that lie together.
+    fn next(&mut self, most: usize) -> &'a [u8] {
+        if self.current.is_empty() {
+            (self.current, self.rest) = (&self.rest[0], &self.rest[1..]);
+        }
+        let part;
+        (part, self.current) = self.current.split_at(most.min(self.current.len()));
+        part
+    }
+
+    fn copy(&mut self, len: usize, to: &mut Vec<u8>) {
+        let end = to.len() + len;
+        while to.len() < end {
+            to.extend_from_slice(self.next(end - to.len()));
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Why a TLS connection fails, in words that point at the setting or the file to look at.
+
+use rustls::{AlertDescription as Alert, CertificateError, Error, PeerIncompatible as Lacks};
+
+use super::verifier::Refusal;
+use crate::transport::MAX_HELD;
+
+/// Why a TLS connection fails.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Fault {
+    #[error("it does not speak TLS, which this listener requires")]
+    NotTls,
+    #[error("it did not finish the TLS handshake; perhaps it does not trust this certfile")]
+    Unfinished,
+    #[error("a message of its TLS handshake is longer than {MAX_HELD} bytes")]
+    TooLong,
+    #[error("its TLS session can send no more")]
+    Unwritable,
+    #[error("its certificate is refused: {0}")]
+    Refused(Refusal),
+    #[error("{}", explain(.0))]
+    Protocol(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        if let Error::InvalidCertificate(CertificateError::Other(other)) = &error
+            && let Some(refusal) = other.0.downcast_ref::<Refusal>()
+        {
+            return Self::Refused(refusal.clone());
+        }
+        Self::Protocol(error)
+    }
+}
+
+fn explain(error: &Error) -> String {
+    let cause = match error {
+        Error::NoCertificatesPresented => "it has no certificate, and require_certificate is true",
+        Error::InvalidCertificate(CertificateError::BadSignature) => {
+            "it did not prove that it has its certificate's key"
+        }
+        Error::AlertReceived(Alert::UnknownCA) => {
+            "it does not trust the CA that issued this certfile, or the chain is incomplete"
+        }
+        Error::AlertReceived(Alert::CertificateExpired) => {
+            "it finds that this certfile has expired"
+        }
+        Error::AlertReceived(
+            Alert::BadCertificate | Alert::CertificateUnknown | Alert::UnsupportedCertificate,
+        ) => "it refuses this certfile; check the CA and the host name that it uses",
+        Error::PeerIncompatible(
+            Lacks::Tls12NotOffered
+            | Lacks::Tls12NotOfferedOrEnabled
+            | Lacks::SupportedVersionsExtensionRequired
+            | Lacks::SignatureAlgorithmsExtensionRequired,
+        ) => "its TLS version is below 1.2, or below tls_version",
+        Error::PeerIncompatible(Lacks::NoCipherSuitesInCommon | Lacks::NoKxGroupsInCommon) => {
+            "it has no cipher suite in common with this listener, which needs ECDHE with AES-GCM \
+             or ChaCha20"
+        }
+        _ => return format!("TLS error: {error}"),
+    };
+    cause.into()
+}

@@ -1,0 +1,132 @@
+//! A stream of bytes in WebSocket's binary frames (RFC 6455).
+//!
+//! Where a frame or a message ends means nothing to the stream, so none is ever gathered: payload
+//! is unmasked where it lies and passed on as it comes.
+
+mod frames;
+mod upgrade;
+
+use std::mem;
+use std::sync::Arc;
+
+use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
+
+use self::frames::{Decoder, Stop};
+pub use self::upgrade::Rules;
+use super::End;
+
+/// The most payload in a frame that is sent. Several libraries refuse more unless told otherwise.
+const MAX_FRAME: usize = u16::MAX as usize;
+
+/// One end of a WebSocket connection.
+#[derive(Debug)]
+pub struct Session {
+    state: State,
+    /// The answer to the request, or a Close frame.
+    replies: Vec<u8>,
+}
+
+#[derive(Debug)]
+enum State {
+    AwaitingRequest(Arc<Rules>),
+    Open(Decoder),
+    /// The input has ended, and a Close frame with this code is owed.
+    Closing(CloseCode),
+    Closed,
+}
+
+/// Why a WebSocket connection fails.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Fault {
+    #[error("it sent no valid HTTP request, and this listener expects WebSocket")]
+    NotHttp,
+    #[error("it began a TLS handshake, and this WebSocket listener has no certfile")]
+    UnexpectedTls,
+    #[error("its HTTP request is longer than {} bytes", upgrade::MAX_REQUEST)]
+    RequestTooLong,
+    #[error("its request lacks the header {0}; a proxy in between may have dropped it")]
+    MissingHeader(&'static str),
+    #[error("it does not speak WebSocket version 13")]
+    Version,
+    #[error("its origin {0:?} is not a websockets_origin")]
+    Origin(String),
+    #[error("it does not offer the WebSocket subprotocol {0}")]
+    Subprotocol(&'static str),
+    #[error("it sent a WebSocket text frame, and only binary ones are allowed")]
+    Text,
+    #[error("WebSocket protocol error: {0}")]
+    Frame(&'static str),
+}
+
+impl Session {
+    /// The server's end, which waits for a request that meets `rules`.
+    pub fn accept(rules: Arc<Rules>) -> Self {
+        Self { state: State::AwaitingRequest(rules), replies: Vec::new() }
+    }
+
+    /// Moves the stream's bytes to the front of `input`, and returns how many they are. With that
+    /// comes how much of `input` was used; the rest is untouched, and must be offered again.
+    pub(super) fn decode(&mut self, input: &mut [u8]) -> (usize, Result<usize, End>) {
+        let mut start = 0;
+        if let State::AwaitingRequest(rules) = &self.state {
+            match rules.answer(input, &mut self.replies) {
+                Ok(None) => return (0, Ok(0)),
+                Ok(Some(len)) => (start, self.state) = (len, State::Open(Decoder::default())),
+                Err(end) => {
+                    self.state = State::Closed;
+                    return (0, Err(end));
+                }
+            }
+        }
+        let State::Open(decoder) = &mut self.state else { return (0, Err(End::Closed)) };
+        let (len, outcome) = decoder.decode(input, start);
+        let (code, end) = match outcome {
+            Ok(used) => return (len, Ok(used)),
+            Err(Stop::Close) => (CloseCode::Normal, End::Closed),
+            Err(Stop::Fault(Fault::Text)) => (CloseCode::Unsupported, Fault::Text.into()),
+            Err(Stop::Fault(fault)) => (CloseCode::Protocol, fault.into()),
+        };
+        self.state = State::Closing(code);
+        (len, Err(end))
+    }
+
+    /// Frames `len` bytes of the stream, having `payload` append each frame's share.
+    pub(super) fn encode(
+        &self,
+        mut len: usize,
+        out: &mut Vec<u8>,
+        mut payload: impl FnMut(usize, &mut Vec<u8>),
+    ) {
+        while len > 0 && matches!(self.state, State::Open(_) | State::Closing(_)) {
+            let share = len.min(MAX_FRAME);
+            frames::write_header(OpCode::Data(Data::Binary), share, out);
+            payload(share, out);
+            len -= share;
+        }
+    }
+
+    /// What is owed to the peer. Of several pings only the last is answered, as 5.5.3 allows.
+    pub(super) fn take_replies(&mut self) -> Option<Vec<u8>> {
+        if let State::Open(decoder) = &mut self.state
+            && let Some(payload) = decoder.ping.take()
+        {
+            self.reply(Control::Pong, &payload);
+        }
+        (!self.replies.is_empty()).then(|| mem::take(&mut self.replies))
+    }
+
+    pub(super) fn close(&mut self) {
+        let code = match mem::replace(&mut self.state, State::Closed) {
+            State::Open(_) => CloseCode::Normal,
+            State::Closing(code) => code,
+            State::AwaitingRequest(_) | State::Closed => return,
+        };
+        self.reply(Control::Close, &u16::from(code).to_be_bytes());
+    }
+
+    fn reply(&mut self, kind: Control, payload: &[u8]) {
+        frames::write_header(OpCode::Control(kind), payload.len(), &mut self.replies);
+        self.replies.extend_from_slice(payload);
+    }
+}

@@ -1,0 +1,11 @@
+//! TLS, WebSocket, PROXY and Unix sockets, against the server over real sockets.
+
+mod certificates;
+mod listeners;
+mod openssl;
+mod pki;
+mod proxy;
+mod rig;
+mod streams;
+mod tls;
+mod websocket;

@@ -1,0 +1,119 @@
+//! Every stack of filters carries the same stream, also when its reader falls behind.
+
+use std::io::{self, Cursor, Read, Write};
+
+use culex::{Proxy, WebSocket};
+use tungstenite::Message;
+
+use crate::pki::{Pki, TLS12, TLS13, Version};
+use crate::rig::{Broker, PINGREQ, PINGRESP, Talk};
+
+/// tungstenite's own client, as a stream.
+struct Frames(tungstenite::WebSocket<Box<dyn Talk>>, Cursor<Vec<u8>>);
+
+impl Read for Frames {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.1.position() == self.1.get_ref().len() as u64 {
+            match self.0.read().map_err(io::Error::other)? {
+                Message::Binary(bytes) => self.1 = Cursor::new(bytes.into()),
+                other => assert!(other.is_close()),
+            }
+        }
+        self.1.read(buffer)
+    }
+}
+
+impl Write for Frames {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(Message::binary(bytes.to_vec())).map_err(io::Error::other)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().map_err(io::Error::other)
+    }
+}
+
+/// A QoS 0 PUBLISH to `t`.
+fn publish(len: usize) -> Vec<u8> {
+    let (mut packet, mut left) = (vec![0x30], len + 3);
+    while left > 0 {
+        packet.push(left as u8 & 0x7F | u8::from(left > 0x7F) << 7);
+        left >>= 7;
+    }
+    packet.extend(b"\x00\x01t".iter().copied().chain((0..len).map(|at| (at % 251) as u8)));
+    packet
+}
+
+fn carries_everything(proxy: bool, tls: Option<Version>, websocket: bool) {
+    let pki = Pki::new();
+    let mut listener = pki.listener(|_| {});
+    listener.proxy = proxy.then_some(Proxy::V1);
+    listener.tls.take_if(|_| tls.is_none());
+    listener.websocket = websocket.then(WebSocket::default);
+    let broker = Broker::start(listener);
+    let connect = || {
+        let mut socket = broker.dial();
+        if proxy {
+            socket.say(b"PROXY TCP4 192.0.2.5 127.0.0.1 6275 1883\r\n");
+        }
+        let mut stream: Box<dyn Talk> = match tls {
+            Some(version) => Box::new(pki.client(socket, version)),
+            None => Box::new(socket),
+        };
+        if websocket {
+            let Ok((socket, _)) = tungstenite::client("ws://localhost/", stream) else {
+                panic!("{:#?}", broker.take_log());
+            };
+            stream = Box::new(Frames(socket, Cursor::default()));
+        }
+        assert!(stream.gets_in());
+        broker.logged(if proxy { "from 192.0.2.5:6275 as" } else { "from 127.0.0.1:" });
+        stream
+    };
+    let (mut reader, mut writer) = (connect(), connect());
+    reader.ask(b"\x82\x06\x00\x01\x00\x01t\x00", b"\x90\x03\x00\x01\x00");
+
+    // More than the kernel holds for a reader that has not begun.
+    let small = (0..3000).map(|len| len % 300);
+    let sizes = small.chain([16_384, 65_535, 2048, 5, 3_000_000, 81_920]);
+    let stream = sizes.map(publish).collect::<Vec<_>>().concat().repeat(2);
+    writer.say(&stream);
+    writer.ask(PINGREQ, PINGRESP);
+    reader.hear(&stream);
+
+    // The broker owes nothing for the last bytes that it hands over, so the filters must send them.
+    let last = publish(79_000);
+    for _ in 0..40 {
+        writer.say(&last);
+        writer.ask(PINGREQ, PINGRESP);
+    }
+    reader.hear(&last.repeat(40));
+    drop(broker);
+    assert_eq!(reader.rest(), b"");
+}
+
+#[test]
+fn proxy() {
+    carries_everything(true, None, false);
+}
+
+#[test]
+fn tls12() {
+    carries_everything(false, Some(TLS12), false);
+}
+
+#[test]
+fn tls13() {
+    carries_everything(false, Some(TLS13), false);
+}
+
+#[test]
+fn websocket() {
+    carries_everything(false, None, true);
+}
+
+#[test]
+fn websocket_in_tls_behind_a_proxy() {
+    carries_everything(true, Some(TLS13), true);
+}
