@@ -18,8 +18,9 @@ libfuzzer_sys::fuzz_target!(|lines: Vec<(u16, Result<u16, &str>)>| {
         words
     });
     let word = |index: u16| WORDS[usize::from(index) % WORDS.len()];
-    let line = |&(keyword, value): &(u16, Result<u16, &str>)| {
-        format!("{} {}\n", word(keyword), value.map_or_else(|text| text, word))
+    let line = |&(keyword, value): &(u16, Result<u16, &str>)| match value {
+        Ok(index) => format!("{} {}\n", word(keyword), word(index)),
+        Err(text) => format!("{} {text}\n", word(keyword)),
     };
     let text: String = lines.iter().map(line).collect();
     // It would read whichever folder the input names.
