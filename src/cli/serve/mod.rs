@@ -15,7 +15,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use log::{info, warn};
+use log::info;
 
 use self::daemon::{Daemon, Side};
 pub(super) use self::error::Error;
@@ -130,11 +130,17 @@ fn serve(
             path: path.clone(),
             source,
         })?;
-        warn!("Whoever can read {path:?} can decrypt this broker's TLS connections.");
     }
 
     let server = bind(&setup.config, account)?;
-    log_ports(args, program, setup, &server);
+    if setup.local_only {
+        let file = if args.config_file.is_some() { "the file" } else { "a file named with -c" };
+        info!(
+            target: INFORMATION,
+            "Only this machine can connect. To let in anyone who can reach it, put the lines \
+             `listener 1883` and `allow_anonymous true` in {file}."
+        );
+    }
     // After the ports, so that a second start cannot take the file from the first.
     let _pid_file = setup.process.pid_file.as_deref().map(PidFile::write).transpose()?;
 
@@ -187,21 +193,4 @@ fn log_start(args: &Args, program: Program, setup: &Setup, account: Option<&Acco
         info!(target: INFORMATION, "Running as {account}.");
     }
     setup.log_remarks();
-}
-
-fn log_ports(args: &Args, program: Program, setup: &Setup, server: &Server) {
-    if program == Program::Mosquitto {
-        for address in server.addresses() {
-            let (family, port) = (if address.is_ipv4() { 4 } else { 6 }, address.port());
-            info!(target: INFORMATION, "Opening ipv{family} listen socket on port {port}.");
-        }
-    }
-    if setup.local_only {
-        let file = if args.config_file.is_some() { "the file" } else { "a file named with -c" };
-        info!(
-            target: INFORMATION,
-            "Only this machine can connect. To let in anyone who can reach it, put the lines \
-             `listener 1883` and `allow_anonymous true` in {file}."
-        );
-    }
 }
