@@ -5,7 +5,6 @@ mod bridge;
 mod config;
 mod logging;
 mod server;
-mod store;
 mod text;
 
 // Reachable for the program, benchmarks, fuzzers and tests. They may change in any release.
@@ -20,6 +19,8 @@ pub mod codec;
 #[doc(hidden)]
 pub mod load;
 #[doc(hidden)]
+pub mod store;
+#[doc(hidden)]
 pub mod topic;
 #[doc(hidden)]
 pub mod transport;
@@ -30,3 +31,4 @@ pub use config::ConfigError;
 pub use server::{
     Address, Config, Family, Handle, Listener, Proxy, Running, Server, StartError, Tls, WebSocket,
 };
+pub use store::{Durability, Persistence, StoreError};

@@ -30,6 +30,8 @@ pub struct RealmId(u32);
 #[derive(Default)]
 pub(super) struct Realms {
     realms: Vec<Realm>,
+    /// For restored sessions whose listener is not known. It has no rules.
+    unknown: Option<RealmId>,
     /// Whether any session can have an [`Access`]. Until one can, routing asks nobody.
     restricted: bool,
 }
@@ -45,6 +47,23 @@ impl Realms {
     pub(super) fn replace(&mut self, id: RealmId, realm: Realm) {
         self.restricted |= realm.acl.is_some() || realm.policy.mount_point.is_some();
         self.realms[id.0 as usize] = realm;
+    }
+
+    pub(super) fn port_of(&self, id: RealmId) -> Option<u16> {
+        (self.unknown != Some(id)).then(|| self[id].port)
+    }
+
+    /// The realm for a restored session. Where there is doubt it gets no rules: they are applied
+    /// when it connects, while a wrong denial would cost it messages.
+    pub(super) fn on_port(&mut self, port: Option<u16>) -> RealmId {
+        let ids = (0..self.realms.len() as u32).map(RealmId);
+        let mut found = ids.filter(|&id| port.is_some() && self.port_of(id) == port);
+        let rules = |id| (self[id].acl.as_ref().map(Arc::as_ptr), &self[id].policy.mount_point);
+        let sure = found.next().filter(|&first| found.all(|other| rules(other) == rules(first)));
+        sure.or(self.unknown).unwrap_or_else(|| {
+            let id = self.add(Realm::default());
+            *self.unknown.insert(id)
+        })
     }
 
     #[inline]

@@ -7,9 +7,10 @@ use std::time::Duration;
 use super::Time;
 use super::budget::Budget;
 use super::fuel::Fuel;
+use super::journal::record::Item;
 use super::message::Lane;
 use super::meter::Charge;
-use super::queue::{Entry, Queue};
+use super::queue::{Entry, Queue, Terms};
 use super::retained::Replay;
 use super::session::Copies;
 use super::subscriptions::Holder;
@@ -24,7 +25,8 @@ pub(super) type BacklogId = Id<Backlog>;
 /// What a holder has not been able to take yet. A holder that keeps up has no backlog at all.
 ///
 /// Messages go out in the order in which they were routed, with two exceptions. What an earlier
-/// connection left unacknowledged goes first. QoS 0 passes QoS 1 and 2 that wait for a window.
+/// connection left unacknowledged goes first. QoS 0 passes QoS 1 and 2 that wait for a window or
+/// for the disk.
 pub(super) struct Backlog {
     pub(super) holder: Holder,
     pub(super) unconfirmed: Copies,
@@ -35,6 +37,8 @@ pub(super) struct Backlog {
     pub(super) replays: VecDeque<Replay>,
     /// Whether the log has been told of drops from this backlog.
     pub(super) dropping: bool,
+    /// Whether it is in line to be read back from the store.
+    pub(super) wants_load: bool,
     alarm: Alarm,
     /// For the entries that `unconfirmed` last began with. Messages carry their own.
     unconfirmed_charge: Charge,
@@ -57,17 +61,18 @@ impl Backlog {
             return Some((0, Source::Unconfirmed));
         }
         let barrier = self.replays.front().map(|replay| replay.sequence);
-        let head = |lane| {
-            let sequence = self.queue(lane).front()?.message.sequence;
-            barrier
-                .is_none_or(|barrier| sequence < barrier)
-                .then_some((sequence, Source::Queue(lane)))
-        };
-        match (head(Lane::Reliable), head(Lane::Lossy)) {
-            (Some(reliable), Some(lossy)) if window_open && reliable.0 <= lossy.0 => Some(reliable),
-            (_, Some(lossy)) => Some(lossy),
-            (Some(reliable), None) => window_open.then_some(reliable),
-            (None, None) => barrier.filter(|_| !resending).map(|at| (at, Source::Replay)),
+        let head =
+            |lane| self.queue(lane).head().filter(|it| barrier.is_none_or(|at| it.sequence < at));
+        let (reliable, lossy) = (head(Lane::Reliable), head(Lane::Lossy).map(|it| it.sequence));
+        let ready = reliable.filter(|it| window_open && it.in_memory).map(|it| it.sequence);
+        match (ready, lossy) {
+            (Some(at), _) if lossy.is_none_or(|lossy| at <= lossy) => {
+                Some((at, Source::Queue(Lane::Reliable)))
+            }
+            (_, Some(at)) => Some((at, Source::Queue(Lane::Lossy))),
+            _ => {
+                barrier.filter(|_| !resending && reliable.is_none()).map(|at| (at, Source::Replay))
+            }
         }
     }
 
@@ -105,10 +110,8 @@ impl Backlog {
 
     /// When the oldest of them began to wait.
     pub(super) fn waiting_since(&self) -> Time {
-        self.unconfirmed
-            .front()
-            .or(self.reliable.front())
-            .map_or(Time::NEVER, |oldest| oldest.since)
+        let resent = self.unconfirmed.front().map(|oldest| oldest.since);
+        resent.or(self.reliable.head().map(|oldest| oldest.since)).unwrap_or(Time::NEVER)
     }
 
     fn is_empty(&self) -> bool {
@@ -144,6 +147,7 @@ impl Backlogs {
                 lossy: Queue::new(&budget.qos0),
                 replays: VecDeque::new(),
                 dropping: false,
+                wants_load: false,
                 alarm: Alarm::OFF,
                 unconfirmed_charge: budget.queued.charge(0),
             })
@@ -180,6 +184,18 @@ impl Backlogs {
             }
         }
         queue.push_back(entry);
+    }
+
+    /// Queues a message that is on disk, and keeps none of it in memory.
+    pub(super) fn push_cold(
+        &mut self,
+        id: BacklogId,
+        item: &Item<'_>,
+        terms: Terms<'_>,
+        timers: &mut Timers,
+    ) {
+        self.watch_expiry(id, item.expires, timers);
+        self.arena[id].reliable.push_cold(item, terms);
     }
 
     /// Puts back a message that a member of a group was given and never acknowledged.

@@ -7,6 +7,8 @@ use super::{Settings, Time};
 
 /// A message this small always reaches a client that is online and owed nothing.
 const SMALL: usize = 4096;
+/// Longer than a held publisher waits between tries.
+const CONTENTION: Duration = Duration::from_millis(500);
 /// Room for a will and a few dozen subscriptions.
 const SMALL_SESSION: usize = 16 * 1024;
 
@@ -26,6 +28,8 @@ pub(super) struct Budget {
     session_limit: usize,
     /// Until when a publish that was turned away makes the budget count as full.
     contended_until: Time,
+    /// Likewise for the store's share of the disk.
+    disk_contended_until: Time,
 }
 
 /// What a recipient already holds of the queue budget.
@@ -46,6 +50,7 @@ impl Budget {
             limit: settings.queue_budget,
             session_limit: settings.session_budget,
             contended_until: Time::ZERO,
+            disk_contended_until: Time::ZERO,
         }
     }
 
@@ -107,6 +112,17 @@ impl Budget {
         self.sessions.used() < self.session_limit || !lasting && bytes <= SMALL_SESSION
     }
 
+    /// How long a backlog may be before its further messages are kept on disk only.
+    #[inline]
+    pub(super) fn spills_from(&self, online: bool) -> usize {
+        match (self.is_half_used(), online) {
+            (false, _) => (self.limit / 16).min(8 << 20),
+            (true, true) => (self.limit / 64).min(256 << 10),
+            (true, false) => 0,
+        }
+    }
+
+    #[inline]
     pub(super) fn is_half_used(&self) -> bool {
         self.queued.used() >= self.limit / 2
     }
@@ -120,17 +136,24 @@ impl Budget {
     pub(super) fn turned_away(&mut self, size: usize, now: Time) {
         // A message that dwarfs the budget is no reason to act against anyone else.
         if size <= self.limit / 2 {
-            self.contended_until = now + Duration::from_millis(500);
+            self.contended_until = now + CONTENTION;
         }
+    }
+
+    /// Notes that a publish had to wait because backlogs fill the store's share of the disk.
+    pub(super) fn turned_away_from_disk(&mut self, now: Time) {
+        self.disk_contended_until = now + CONTENTION;
     }
 
     /// Whether the budget is full, or holds so much that publishers are waiting.
     pub(super) fn is_contended(&self, now: Time) -> bool {
-        self.is_full_for(0) || now < self.contended_until && self.queued.used() >= self.limit / 3
+        self.is_full_for(0)
+            || now < self.disk_contended_until
+            || now < self.contended_until && self.queued.used() >= self.limit / 3
     }
 
     /// Notes that room was made, so that only a publish that waits from now on counts.
     pub(super) fn relieved(&mut self) {
-        self.contended_until = Time::ZERO;
+        (self.contended_until, self.disk_contended_until) = (Time::ZERO, Time::ZERO);
     }
 }

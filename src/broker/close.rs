@@ -68,6 +68,8 @@ pub(super) enum Close {
     Busy(&'static str, usize),
     #[error("{0} ({1} bytes) is used up")]
     Quota(&'static str, usize),
+    #[error("the store cannot be written")]
+    Store,
     #[error("it took nothing for stall_timeout ({1:?}) while {0} was full")]
     Stalled(&'static str, Duration),
 }
@@ -99,7 +101,7 @@ impl Close {
             Self::ReceiveMaximum(_) => ReasonCode::ReceiveMaximumExceeded,
             Self::QoS => ReasonCode::QoSNotSupported,
             Self::Retain => ReasonCode::RetainNotSupported,
-            Self::Busy(..) => ReasonCode::ServerBusy,
+            Self::Busy(..) | Self::Store => ReasonCode::ServerBusy,
             Self::Quota(..) | Self::Stalled(..) => ReasonCode::QuotaExceeded,
         })
     }
@@ -117,6 +119,7 @@ impl Close {
                 | Self::EmptyClientIdRefused
                 | Self::KeepAliveRefused(_)
                 | Self::WillTooLarge(_)
+                | Self::Store
                 | Self::Busy(..)
                 | Self::Quota(..)
         )
@@ -124,6 +127,6 @@ impl Close {
 
     /// Whether the broker is short of something, which the operator must hear of.
     pub(super) fn is_warning(self) -> bool {
-        matches!(self, Self::Busy(..) | Self::Quota(..) | Self::Stalled(..))
+        matches!(self, Self::Busy(..) | Self::Quota(..) | Self::Stalled(..) | Self::Store)
     }
 }

@@ -5,7 +5,8 @@ use super::flow::drain;
 use super::fuel::Fuel;
 use super::hub::Hub;
 use super::out::{HIGH_WATER, MAX_UNFLUSHED, Output};
-use super::{Broker, Links};
+use super::time::Timer;
+use super::{Broker, Links, Time};
 
 /// Serves backlogs for a slice, then writes every chain and closes what has ended.
 pub(super) fn all(broker: &mut Broker, links: &mut dyn Links) {
@@ -14,7 +15,9 @@ pub(super) fn all(broker: &mut Broker, links: &mut dyn Links) {
         let next = (!broker.hub.fuel.is_spent()).then(|| broker.hub.output.pop_runnable());
         let Some(id) = next.flatten() else { break };
         serve(broker, id, links);
+        broker.hub.journal.seal_if_large();
     }
+    broker.hub.journal.seal();
     broker.hub.challenges.drain(..).for_each(|(link, challenge)| links.verify(link, challenge));
     write_dirty(broker, links);
 }
@@ -46,7 +49,7 @@ fn serve(Broker { hub, router, .. }: &mut Broker, id: ConnectionId, links: &mut 
         let more = drain::serve(hub, router, session);
         let outlet = &hub.connections[id].outlet;
         allowance = allowance.saturating_sub(outlet.unsent().max(HIGH_WATER));
-        if !more || allowance == 0 || outlet.is_blocked() {
+        if !more || allowance == 0 || outlet.is_blocked() || outlet.is_gated() {
             break (more, Fuel::SLICE.0 - hub.fuel.0 + Fuel::SOCKET);
         }
         write(hub, id, links);
@@ -64,7 +67,13 @@ fn write_dirty(Broker { hub, flushing, .. }: &mut Broker, links: &mut dyn Links)
         write(hub, id, links);
         let connection = &mut hub.connections[id];
         Output::unlist(&mut connection.outlet);
-        if connection.phase == Phase::Closed {
+        if connection.phase != Phase::Closed {
+            continue;
+        }
+        // Its last acknowledgements can still be read, if the store is quick.
+        let waits = connection.outlet.is_gated() && connection.alarm.at() != Time::NEVER;
+        if !waits {
+            hub.timers.set(Timer::Connection(id), &mut connection.alarm, Time::NEVER);
             links.close(hub.connections.remove(id).link);
         }
     }

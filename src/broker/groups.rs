@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
 use super::backlog::BacklogId;
+use super::journal::record::Key;
 use super::session::SessionId;
 use super::subscriptions::{Grant, Holder, Subscriptions};
 use crate::arena::{Arena, Id};
@@ -24,6 +25,8 @@ pub(super) struct Group {
     pub(super) backlog: Option<BacklogId>,
     /// How many members are connected.
     pub(super) online: usize,
+    /// Its name in the journal, once a lasting session has joined.
+    pub(super) key: Option<Key>,
     filter: FilterId,
     /// The routing sequence when it was formed. An older message was some other group's.
     formed: u64,
@@ -101,6 +104,11 @@ impl Group {
         grant
     }
 
+    /// Makes it the group that was stored under this key, and so older than any message.
+    pub(super) fn restore(&mut self, key: Key) {
+        (self.key, self.formed) = (Some(key), 0);
+    }
+
     pub(super) fn unbench(&mut self, member: SessionId) {
         if let Some(grant) = self.grant_of(member) {
             self.members.insert(member, Seat::Rotation(self.rotation.len()));
@@ -167,6 +175,7 @@ impl Groups {
             name: Rc::clone(&name),
             backlog: None,
             online: 0,
+            key: None,
             filter: FilterId::MIN,
             formed: sequence,
             members: BTreeMap::new(),
@@ -180,13 +189,19 @@ impl Groups {
         id
     }
 
-    /// Puts a connected session on the bench with these terms. Returns whether it is new.
-    pub(super) fn join(&mut self, id: GroupId, member: SessionId, grant: Grant) -> bool {
+    /// Puts a session on the bench with these terms. Returns whether it is new.
+    pub(super) fn join(
+        &mut self,
+        id: GroupId,
+        member: SessionId,
+        online: bool,
+        grant: Grant,
+    ) -> bool {
         let group = &mut self.arena[id];
         let new = !group.remove(member);
         group.members.insert(member, Seat::Bench(grant));
         group.reliable += usize::from(grant.qos > QoS::AtMostOnce);
-        group.online += usize::from(new);
+        group.online += usize::from(new && online);
         self.memberships.insert((member, id))
     }
 
@@ -227,6 +242,11 @@ impl Groups {
     /// Whether the group that was given the message with this sequence number is still there.
     pub(super) fn still_wants(&self, id: GroupId, sequence: u64) -> bool {
         self.arena.get(id).is_some_and(|group| group.formed <= sequence)
+    }
+
+    /// Likewise, its key.
+    pub(super) fn key_of(&self, id: GroupId, sequence: u64) -> Option<Key> {
+        self.still_wants(id, sequence).then(|| self.arena[id].key)?
     }
 
     /// The number of groups, and of memberships.

@@ -3,24 +3,28 @@
 use log::warn;
 
 use super::access::Realms;
-use super::backlog::{BacklogId, Backlogs};
+use super::backlog::{Backlog, BacklogId, Backlogs};
 use super::budget::Budget;
 use super::connection::Connections;
 use super::flow::admission;
+use super::flow::load::Loads;
 use super::fuel::Fuel;
 use super::groups::{Fitness, GroupId, Groups};
+use super::journal::record::Key;
+use super::journal::{Journal, Room};
 use super::login::Challenges;
 use super::message::{Lane, Parcel, View};
-use super::out::{Extras, HIGH_WATER, Outlet, Output};
+use super::out::Output;
 use super::queue::{Entry, Terms};
 use super::routing::Standing;
-use super::run::Run;
-use super::session::{Session, SessionId, Sessions};
+use super::sender::Sender;
+
+use super::session::{SessionId, Sessions};
 use super::stats::{Counters, DropReason};
 use super::subscriptions::{Grant, Holder};
 use super::time::Timers;
 use super::{Settings, Time};
-use crate::codec::{Ack, AckKind, Delivery, PacketId, Publish, QoS};
+use crate::codec::QoS;
 use crate::topic::TopicName;
 
 /// All that a delivery can touch.
@@ -40,6 +44,8 @@ pub(super) struct Hub {
     pub(super) output: Output,
     pub(super) realms: Realms,
     pub(super) challenges: Challenges,
+    pub(super) journal: Journal,
+    pub(super) loads: Loads,
 }
 
 impl Hub {
@@ -57,6 +63,8 @@ impl Hub {
             output: Output::default(),
             realms: Realms::default(),
             challenges: Vec::new(),
+            journal: Journal::default(),
+            loads: Loads::default(),
             settings,
         }
     }
@@ -80,6 +88,7 @@ impl Hub {
             retain: view.retain && grant.retain_as_published,
             subscription_ids: grant.id.as_slice(),
             group: Some(group),
+            account: None,
         }
     }
 
@@ -117,13 +126,31 @@ impl Hub {
             Fitness::Busy
         };
         match groups[id].pick(fitness) {
-            Some((member, grant)) => {
-                let terms = self.member_terms(id, &grant, &parcel.view);
-                self.hand_to_session(member, parcel, terms);
-            }
+            Some((member, grant)) => self.hand_to_member(id, member, &grant, parcel),
             None if groups[id].is_benched() => self.enqueue(Holder::Group(id), parcel, terms),
             None => self.divert(id, parcel),
         }
+    }
+
+    /// It stays on the group's account unless a lasting session takes it at once.
+    #[inline]
+    fn hand_to_member(
+        &mut self,
+        id: GroupId,
+        member: SessionId,
+        grant: &Grant,
+        parcel: &mut Parcel<'_>,
+    ) {
+        let mut terms = self.member_terms(id, grant, &parcel.view);
+        if let Some(account) = self.groups[id].key.filter(|_| terms.qos > QoS::AtMostOnce) {
+            let ready = self.sender(member).is_some_and(|to| to.is_ready_for(terms.qos));
+            if !ready || !self.sessions[member].is_lasting() && terms.returns_to().is_some() {
+                let unassigned = Terms { subscription_ids: &[], ..terms };
+                self.journal.book(account, None, parcel, unassigned.manner(None), self.now);
+                terms.account = Some(account);
+            }
+        }
+        self.hand_to_session(member, parcel, terms);
     }
 
     /// Gives a group's message, which the members with room may not read, to one that may. In the
@@ -146,7 +173,7 @@ impl Hub {
         // The operator's caps were held against the group's backlog, which this does not join.
         let holder = Holder::Session(member);
         if admission::make_room(self, holder, terms.qos, parcel, Standing::Promised) {
-            self.hand_to_session(member, parcel, terms);
+            self.hand_to_member(id, member, &grant, parcel);
         }
     }
 
@@ -165,42 +192,63 @@ impl Hub {
     /// The means to send to a session, if it is connected.
     #[inline]
     pub(super) fn sender(&mut self, id: SessionId) -> Option<Sender<'_>> {
-        let session = &mut self.sessions[id];
-        Some(Sender {
-            outlet: &mut self.connections[session.connection?].outlet,
-            session,
-            output: &mut self.output,
-            budget: &self.budget,
-            qos0_budget: self.settings.qos0_budget,
-            counters: &mut self.counters,
-            fuel: &mut self.fuel,
-            now: self.now,
-        })
+        Sender::to(self, id)
     }
 
-    fn enqueue(&mut self, holder: Holder, parcel: &mut Parcel<'_>, terms: Terms<'_>) {
-        let lane = Lane::from(terms.qos);
-        let waits = lane == Lane::Reliable || self.settings.queue_qos0_messages;
-        let ended = matches!(holder, Holder::Session(id) if self.sessions[id].has_ended());
-        if ended || !waits && !self.is_online(holder) {
-            return;
-        }
-        self.fuel.spend(2);
-        let meter = match lane {
-            Lane::Reliable => &self.budget.queued,
-            Lane::Lossy if self.make_qos0_room(holder, parcel.view.size()) => &self.budget.qos0,
-            Lane::Lossy => return,
+    fn enqueue(&mut self, holder: Holder, parcel: &mut Parcel<'_>, mut terms: Terms<'_>) {
+        let (online, size) = (self.is_online(holder), parcel.view.size());
+        // A message that came through a group is on that group's account.
+        let account = self.account_of(holder).filter(|_| terms.group.is_none());
+        let lane = match terms.qos.into() {
+            _ if matches!(holder, Holder::Session(id) if self.sessions[id].has_ended()) => return,
+            Lane::Lossy if !online && !self.settings.queue_qos0_messages => return,
+            Lane::Lossy if !online && account.is_some() && self.can_store_qos0(holder) => {
+                Lane::Reliable
+            }
+            Lane::Lossy if !self.make_qos0_room(holder, size) => return,
+            lane => lane,
         };
-        let entry = Entry::new(parcel.stored(lane, meter, self.now), terms);
+        self.fuel.spend(2);
         if let Holder::Session(id) = holder
             && let Some(connection) = self.sessions[id].connection
         {
             let outlet = &mut self.connections[connection].outlet;
-            outlet.inflow += if outlet.is_blocked() { 0 } else { entry.size() };
+            outlet.inflow += if outlet.is_blocked() { 0 } else { size_of::<Entry>() + size };
             self.output.schedule(outlet);
         }
+
         let backlog = self.open_backlog(holder);
+        if let Some(account) = account.filter(|_| lane == Lane::Reliable) {
+            let item = self.journal.book(account, None, parcel, terms.manner(None), self.now);
+            terms.account = Some(account);
+            if self.backlogs[backlog].reliable.bytes() >= self.budget.spills_from(online) {
+                return self.backlogs.push_cold(backlog, &item, terms, &mut self.timers);
+            }
+        }
+        let meter = if lane == Lane::Reliable { &self.budget.queued } else { &self.budget.qos0 };
+        let entry = Entry::new(parcel.stored(lane, meter, self.now), terms);
         self.backlogs.push(backlog, lane, entry, &mut self.timers);
+    }
+
+    /// Whether a QoS 0 message for an offline holder can wait on disk, among the others.
+    fn can_store_qos0(&self, holder: Holder) -> bool {
+        let backlog = self.backlog_of(holder).map(|id| &self.backlogs[id]);
+        let has_room = |backlog: &Backlog| {
+            backlog.lossy.is_empty()
+                && backlog.bytes() < self.settings.max_qos0_bytes
+                && self.settings.max_queued_messages.is_none_or(|cap| backlog.promised() < cap)
+        };
+        let idle = self.journal.room() == Room::Ample && !self.journal.is_congested();
+        idle && !self.budget.is_full_for(0) && backlog.is_none_or(has_room)
+    }
+
+    /// The key under which a holder's queue is kept on disk, if it is.
+    #[inline]
+    pub(super) fn account_of(&self, holder: Holder) -> Option<Key> {
+        match holder {
+            Holder::Session(id) => self.sessions[id].account(),
+            Holder::Group(id) => self.groups[id].key,
+        }
     }
 
     /// Drops the oldest QoS 0 messages as needed for a new one. False if it must go itself.
@@ -210,8 +258,8 @@ impl Hub {
         let mut fits = self.budget.qos0.used() < budget;
         if let Some(backlog) = self.backlog_of(holder) {
             let offline_cap = self.settings.max_queued_messages.filter(|_| !self.is_online(holder));
-            let lossy = &mut self.backlogs[backlog].lossy;
-            fits &= offline_cap.is_none_or(|cap| lossy.len() < cap);
+            let Backlog { lossy, reliable, .. } = &mut self.backlogs[backlog];
+            fits &= offline_cap.is_none_or(|cap| lossy.len() + reliable.len() < cap);
             dropped += lossy.trim_to(cap.saturating_sub(size));
         }
         dropped += u64::from(!fits);
@@ -275,8 +323,11 @@ impl Hub {
 
     /// Drops a backlog's expired messages, for as long as the fuel lasts.
     pub(super) fn expire_messages(&mut self, id: BacklogId) {
+        let (holder, before) = (self.backlogs[id].holder, self.backlogs[id].bytes());
         let expired = self.backlogs.expire(id, self.now, &mut self.fuel, &mut self.timers);
-        let holder = self.backlogs[id].holder;
+        // The store sees for itself what has expired.
+        self.journal
+            .free(self.account_of(holder).map_or(0, |_| before - self.backlogs[id].bytes()));
         self.count_expired(holder, expired);
         self.close_backlog_if_empty(holder);
         if let Holder::Session(session) = holder {
@@ -298,127 +349,6 @@ impl Hub {
         let session = &self.sessions[id];
         if let Some(connection) = session.connection.filter(|_| session.is_behind()) {
             self.output.schedule(&mut self.connections[connection].outlet);
-        }
-    }
-}
-
-/// A connected session, and what sending to it needs.
-pub(super) struct Sender<'a> {
-    pub(super) session: &'a mut Session,
-    pub(super) outlet: &'a mut Outlet,
-    output: &'a mut Output,
-    budget: &'a Budget,
-    qos0_budget: usize,
-    counters: &'a mut Counters,
-    fuel: &'a mut Fuel,
-    now: Time,
-}
-
-impl Sender<'_> {
-    /// Whether a new message can go at once, with nothing to overtake.
-    #[inline]
-    pub(super) fn is_ready_for(&self, qos: QoS) -> bool {
-        self.session.backlog.is_none()
-            && self.outlet.has_room()
-            && (qos == QoS::AtMostOnce || self.session.in_flight.has_room())
-    }
-
-    /// Commits a whole run to the connection, if none of it would have to be changed or kept.
-    #[inline]
-    pub(super) fn forward(&mut self, run: &mut Run<'_>, qos: QoS) -> bool {
-        let reliable = qos > QoS::AtMostOnce;
-        if !self.is_ready_for(qos)
-            || self.outlet.has_aliases()
-            || self.session.mount().is_some()
-            || reliable && self.session.is_lasting()
-        {
-            return false;
-        }
-        let (bytes, shape) = run.layout(self.outlet.version, qos);
-        let in_flight = &mut self.session.in_flight;
-        if !self.outlet.takes(shape.longest)
-            || reliable && !in_flight.reserve(shape.count, shape.payload_bytes)
-        {
-            return false;
-        }
-        if reliable && in_flight.len() == 0 {
-            self.outlet.last_progress = self.now;
-        }
-        self.output.append(self.outlet, |chunk| {
-            let start = chunk.len();
-            chunk.extend_from_slice(bytes);
-            for slot in &shape.slots {
-                let id = in_flight.free_id();
-                chunk[start + slot.id_at as usize..][..2].copy_from_slice(&id.get().to_be_bytes());
-                in_flight.sent(id, qos, slot.payload_len as usize, None);
-            }
-        });
-        self.counters.sent += shape.count as u64;
-        self.counters.payload_sent += shape.payload_bytes as u64;
-        self.fuel.spend_bytes(bytes.len());
-        true
-    }
-
-    /// Gives up on a message, as if it had been sent and acknowledged.
-    #[cold]
-    pub(super) fn pass_over(&mut self, why: DropReason, qos: QoS, earlier: Option<PacketId>) {
-        self.counters.dropped[why] += 1;
-        match (qos, earlier) {
-            // The client may have it, and would take the id's next message for a repeat.
-            (QoS::ExactlyOnce, Some(id)) => {
-                self.session.in_flight.await_completion(id);
-                self.output.ack(self.outlet, Ack::new(AckKind::PubRel, id));
-            }
-            (QoS::AtMostOnce, _) | (_, Some(_)) => {}
-            (_, None) => self.session.in_flight.skip_ids(1),
-        }
-    }
-
-    /// Commits a message to the connection, under `earlier` if it has been sent before.
-    #[inline]
-    pub(super) fn send(
-        &mut self,
-        parcel: &mut Parcel<'_>,
-        terms: Terms<'_>,
-        earlier: Option<PacketId>,
-    ) {
-        let Self { session, outlet, budget, now, .. } = self;
-        let View { topic, properties, payload, expires, .. } = parcel.view;
-        let lane = Lane::from(terms.qos);
-        let (delivery, meter) = match (lane, earlier) {
-            (Lane::Lossy, _) => (Delivery::AT_MOST_ONCE, &budget.qos0),
-            (_, Some(id)) => (Delivery::new(terms.qos, id).repeated(), &budget.queued),
-            (_, None) => (Delivery::new(terms.qos, session.in_flight.free_id()), &budget.queued),
-        };
-        self.fuel.spend_bytes(payload.len().min(HIGH_WATER));
-        // A chain can hold one message of any size, which only the budget bounds.
-        if lane == Lane::Lossy
-            && parcel.view.size() > HIGH_WATER
-            && !parcel.is_kept(lane)
-            && meter.used() >= self.qos0_budget
-        {
-            self.counters.dropped[DropReason::Qos0] += 1;
-            return;
-        }
-
-        let unmounted = session.access.as_ref().and_then(|access| access.unmounted(topic));
-        let topic = unmounted.unwrap_or(topic.as_bytes());
-        let publish = Publish { delivery, retain: terms.retain, topic, properties, payload };
-        let seconds_left = (expires != Time::NEVER).then(|| expires.seconds_left(*now));
-        let extras = Extras { subscription_ids: terms.subscription_ids, seconds_left };
-        if !self.output.publish(outlet, publish, extras, || parcel.stored(lane, meter, *now)) {
-            return self.pass_over(DropReason::TooLarge, terms.qos, earlier);
-        }
-        self.counters.sent += 1;
-        self.counters.payload_sent += payload.len() as u64;
-
-        if let Some(id) = delivery.id() {
-            if session.in_flight.len() == 0 {
-                outlet.last_progress = *now;
-            }
-            let may_go_again = session.is_lasting() || terms.returns_to().is_some();
-            let copy = may_go_again.then(|| Entry::new(parcel.stored(lane, meter, *now), terms));
-            session.in_flight.sent(id, terms.qos, payload.len(), copy);
         }
     }
 }

@@ -14,6 +14,8 @@ pub(super) struct Inlet {
     pub(super) last_heard: Time,
     /// Whether any byte has come. A port probe sends none.
     pub(super) has_spoken: bool,
+    /// Whether its input was paused, and the store may be what ends that.
+    pub(super) paused: bool,
     /// The QoS 2 publishes on this connection that await PUBREL.
     pub(super) unreleased: usize,
     /// The start of a packet, or all that was left when the connection's turn ended.
@@ -42,7 +44,15 @@ pub(super) struct Parked {
 impl Inlet {
     pub(super) fn new(meter: &Meter, now: Time) -> Self {
         let (unread, charge) = (Vec::new(), meter.charge(0));
-        Self { last_heard: now, has_spoken: false, unreleased: 0, unread, rare: None, charge }
+        Self {
+            last_heard: now,
+            has_spoken: false,
+            paused: false,
+            unreleased: 0,
+            unread,
+            rare: None,
+            charge,
+        }
     }
 
     #[inline]

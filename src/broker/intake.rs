@@ -1,7 +1,8 @@
 //! Cutting a connection's byte stream into packets, in place wherever a packet arrived whole.
 
 use super::close::Close;
-use super::connection::ConnectionId;
+use super::connection::{Connection, ConnectionId};
+use super::journal::Room;
 use super::protocol::{self, Client};
 use super::{Broker, Links, Reading, flush};
 use crate::codec::{Header, Kind};
@@ -78,8 +79,13 @@ fn packets(
         }
         protocol::screen_size(&hub.settings, header)?;
         let Some(frame) = header.frame(stream) else { break };
-        let outlet = &hub.connections[id].outlet;
-        if outlet.is_swamped() {
+        let Connection { outlet, inlet, .. } = &mut hub.connections[id];
+        // When writes fail, its publishes are parked instead, so that its pings are still read.
+        let outruns_disk = || hub.journal.is_congested() && hub.journal.room() < Room::Reserve;
+        if outlet.is_gated() && (outlet.is_swamped() || outruns_disk()) {
+            inlet.paused = true;
+            return Ok(Reading::Pause);
+        } else if outlet.is_swamped() {
             // A link that is not blocked may take it all, and would then never report room.
             return Ok(if outlet.is_blocked() { Reading::Pause } else { Reading::Yield });
         } else if hub.fuel.is_spent() {
@@ -97,6 +103,7 @@ fn packets(
                 client = Client::of(&broker.hub, id);
             }
         }
+        broker.hub.journal.seal_if_large();
         if broker.hub.output.is_pressing() {
             flush::relieve(broker, links);
         }

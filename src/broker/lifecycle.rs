@@ -1,11 +1,14 @@
 //! How connections and sessions end, and the wills that follow.
 
+use std::time::Duration;
+
 use log::{Level, info, log};
 
 use super::close::Close;
 use super::connection::{ConnectionId, Phase};
 use super::fuel::Fuel;
 use super::hub::Hub;
+use super::journal::{Room, sessions};
 use super::message::Parcel;
 use super::protocol::reply;
 use super::routing::Standing;
@@ -14,6 +17,9 @@ use super::stats::DropReason;
 use super::subscriptions::Holder;
 use super::time::Timer;
 use super::{Broker, Peer, Time, reaper};
+
+/// How long a closed connection's last output waits for the store.
+const LAST_WAIT: Duration = Duration::from_secs(2);
 
 /// The log target of the lines that `connection_messages` turns off.
 pub(super) const CONNECTION_LOG: &str = "culex::connection";
@@ -38,7 +44,8 @@ pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
     broker.held.forget(id);
     let connection = &mut hub.connections[id];
     connection.inlet.clear();
-    hub.timers.set(Timer::Connection(id), &mut connection.alarm, Time::NEVER);
+    let last_wait = if connection.outlet.is_gated() { hub.now + LAST_WAIT } else { Time::NEVER };
+    hub.timers.set(Timer::Connection(id), &mut connection.alarm, last_wait);
     hub.output.mark_dirty(&mut connection.outlet);
     if let Phase::Open(session) = phase {
         reply::disconnect(hub, id, reason);
@@ -110,10 +117,17 @@ fn go_offline(broker: &mut Broker, id: SessionId) {
         broker.reaper.discard(lossy, DropReason::Qos0, &mut hub.counters);
         hub.close_backlog_if_empty(Holder::Session(id));
     }
-    match hub.sessions[id].is_lasting() {
-        true => session_timer(broker, id),
-        false => end_session(broker, id),
+    if !hub.sessions[id].is_lasting() {
+        return end_session(broker, id);
     }
+    // What it had read back, or never had to spill, would take room from those who are here.
+    if let (Some(account), Some(backlog)) = (hub.sessions[id].key, hub.sessions[id].backlog)
+        && hub.budget.is_half_used()
+    {
+        hub.backlogs[backlog].reliable.evict_to_disk(account, &mut hub.fuel);
+    }
+    sessions::save(hub, id);
+    session_timer(broker, id);
 }
 
 /// Does what is due for an offline session, and sets its timer for what is not.
@@ -126,6 +140,7 @@ pub(super) fn session_timer(broker: &mut Broker, id: SessionId) {
     }
     if session.will_due() <= now {
         publish_will(broker, id);
+        sessions::save(&mut broker.hub, id);
     }
     let Hub { sessions, timers, .. } = &mut broker.hub;
     let session = &mut sessions[id];
@@ -139,7 +154,15 @@ pub(super) fn session_timer(broker: &mut Broker, id: SessionId) {
 pub(super) fn connection_timer(broker: &mut Broker, id: ConnectionId) {
     let hub = &mut broker.hub;
     let connection = &mut hub.connections[id];
+    // It is not being read while it waits for the store.
+    if connection.inlet.paused && hub.journal.room() < Room::Failing {
+        connection.inlet.last_heard = hub.now;
+    }
     match (connection.phase, connection.silence_ends()) {
+        (Phase::Closed, _) => {
+            hub.timers.set(Timer::Connection(id), &mut connection.alarm, Time::NEVER);
+            hub.output.mark_dirty(&mut connection.outlet);
+        }
         (Phase::Open(session), deadline) if deadline > hub.now => {
             let in_flight = &mut hub.sessions[session].in_flight;
             if in_flight.has_slack() {
@@ -174,6 +197,9 @@ pub(super) fn end_session(broker: &mut Broker, id: SessionId) {
     hub.sessions.end(id);
     hub.timers.set(Timer::Session(id), &mut hub.sessions[id].alarm, Time::NEVER);
     publish_will(broker, id);
+    let session = &broker.hub.sessions[id];
+    let (key, bytes) = (session.key, session.bytes());
+    sessions::end(&mut broker.hub, key, bytes);
     reaper::bury(broker, id);
 }
 

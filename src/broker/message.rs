@@ -10,16 +10,20 @@ use crate::codec::{Properties, QoS};
 use crate::topic::TopicName;
 
 /// A message, borrowed.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct View<'a> {
-    pub(super) topic: TopicName<'a>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct View<'a> {
+    /// Its topic.
+    pub topic: TopicName<'a>,
     /// Those that every subscriber gets unchanged: no alias, expiry or subscription identifier.
-    pub(super) properties: Properties<'a>,
-    pub(super) payload: &'a [u8],
-    pub(super) qos: QoS,
-    pub(super) retain: bool,
+    pub properties: Properties<'a>,
+    /// Its payload.
+    pub payload: &'a [u8],
+    /// The QoS that it was published at.
+    pub qos: QoS,
+    /// Whether it was published with RETAIN.
+    pub retain: bool,
     /// The last moment at which it may be sent.
-    pub(super) expires: Time,
+    pub expires: Time,
 }
 
 impl View<'_> {
@@ -37,7 +41,7 @@ impl View<'_> {
 
 /// A message, owned. Clones share the bytes.
 #[derive(Clone, Debug)]
-pub(super) struct Message {
+pub struct Message {
     /// Topic, properties and payload, so that the end of any PUBLISH is the end of this.
     body: Bytes,
     /// Its place in the order in which messages were routed; 0 until then.
@@ -63,8 +67,14 @@ impl Message {
         }
     }
 
+    /// A copy of a message that was routed under this sequence number.
+    pub fn numbered(view: &View<'_>, sequence: u64) -> Self {
+        Self { sequence, ..Self::new(view) }
+    }
+
+    /// Its parts.
     #[inline]
-    pub(super) fn view(&self) -> View<'_> {
+    pub fn view(&self) -> View<'_> {
         let (topic, rest) = self.body.split_at(self.topic_len.into());
         let (properties, payload) = rest.split_at(self.properties_len as usize);
         View {
@@ -141,13 +151,15 @@ pub(super) struct Parcel<'a> {
     sequence: u64,
     /// An owned form that exists already.
     origin: Option<&'a Message>,
+    /// Whether the journal has it under its sequence number.
+    pub(super) on_disk: bool,
     stored: [Option<Rc<Stored>>; 2],
 }
 
 impl<'a> Parcel<'a> {
     #[inline]
     pub(super) fn new(view: View<'a>) -> Self {
-        Self { view, sequence: 0, origin: None, stored: [None, None] }
+        Self { view, sequence: 0, origin: None, on_disk: false, stored: [None, None] }
     }
 
     #[inline]
@@ -162,11 +174,15 @@ impl<'a> Parcel<'a> {
         parcel
     }
 
-    /// Gives it its place in the routing order, before anyone keeps it.
     #[inline]
-    pub(super) fn number(&mut self, next: &mut u64) {
-        self.sequence = *next;
-        *next += 1;
+    pub(super) fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// Whoever keeps it from now on keeps it under this number.
+    #[inline]
+    pub(super) fn number(&mut self, sequence: u64) {
+        (self.sequence, self.stored) = (sequence, [None, None]);
     }
 
     /// The message, sharing its bytes with any copy that has been made.

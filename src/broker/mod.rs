@@ -21,6 +21,7 @@ mod groups;
 mod hub;
 mod inlet;
 mod intake;
+pub mod journal;
 mod lifecycle;
 mod login;
 mod message;
@@ -32,6 +33,7 @@ mod reaper;
 mod retained;
 mod routing;
 mod run;
+mod sender;
 mod session;
 mod settings;
 mod stats;
@@ -46,10 +48,13 @@ pub use self::access::{Introduction, Peer, Realm, RealmId};
 use self::close::Close;
 use self::connection::{ConnectionId, Phase};
 use self::flow::hold::{self, Held};
+use self::flow::load;
 use self::flow::watch::{self, Watch};
 use self::fuel::Fuel;
 use self::hub::Hub;
+use self::journal::{Progress, Request, Room};
 pub use self::login::Challenge;
+pub use self::message::{Message, View};
 use self::reaper::Reaper;
 use self::routing::Router;
 pub use self::settings::{CertificateName, Overflow, Policy, Settings};
@@ -98,6 +103,9 @@ pub trait Links {
     /// Has a password checked elsewhere, and the outcome given to [`Broker::verified`]. It replaces
     /// any earlier challenge of that link.
     fn verify(&mut self, link: LinkId, challenge: Challenge);
+
+    /// Ends a [`Reading::Pause`], as the link's becoming writable would.
+    fn resume(&mut self, link: LinkId);
 }
 
 /// The caller's name for a connection.
@@ -116,7 +124,7 @@ pub enum Reading {
     Continue,
     /// The connection has had its turn. In the next, call [`Broker::receive`] with no bytes.
     Yield,
-    /// The client is not reading its replies. Do the same after [`Broker::writable`].
+    /// Its replies are not getting out. Do the same after [`Broker::writable`] or [`Links::resume`].
     Pause,
     /// Its password is being checked. Do the same after [`Broker::verified`].
     Wait,
@@ -228,6 +236,7 @@ impl Broker {
             return Reading::Stop;
         }
         connection.inlet.heard(self.hub.now);
+        connection.inlet.paused = false;
         self.hub.counters.bytes_received += bytes.len() as u64;
         self.hub.fuel = Fuel::INPUT;
         let outcome = intake::read(self, from.0, bytes, links);
@@ -266,14 +275,44 @@ impl Broker {
                 watch::advance,
                 login::review,
                 sys::update,
+                load::advance,
                 Self::tidy,
             ];
             for chore in chores {
                 self.hub.fuel = Fuel::SLICE;
                 chore(self);
+                self.hub.journal.seal_if_large();
             }
         }
         flush::all(self, links);
+    }
+
+    /// What the turn has asked of the store, in order. Call this after each turn.
+    #[inline]
+    pub fn requests(&mut self) -> impl Iterator<Item = Request> {
+        self.hub.journal.take_requests()
+    }
+
+    /// Notes how far the store has got, and lets out what waited for that.
+    pub fn stored(&mut self, progress: Progress, links: &mut dyn Links) {
+        let hub = &mut self.hub;
+        let has_stalled = progress.room >= Room::Reserve && hub.journal.room() < Room::Reserve;
+        hub.journal.advance(progress);
+        let mut waiting = hub.output.take_opened(progress.durable);
+        waiting.extend(has_stalled.then(|| hub.output.gated()).into_iter().flatten());
+        for id in waiting {
+            let Some(connection) = hub.connections.get_mut(id) else { continue };
+            hub.output.open_gates(&mut connection.outlet);
+            if std::mem::take(&mut connection.inlet.paused) {
+                links.resume(connection.link);
+            }
+            connection.session().into_iter().for_each(|session| hub.wake(session));
+        }
+    }
+
+    /// Takes the answer to a [`Request::Load`]: the messages that were found, in order.
+    pub fn loaded(&mut self, load: u64, messages: &[Message]) {
+        load::finish(&mut self.hub, load, messages);
     }
 
     /// When the next turn is due, if nothing happens before. It may be in the past.
@@ -289,6 +328,7 @@ impl Broker {
         let Self { hub, held, watch, router, .. } = self;
         let tidying =
             router.retained.deadline().min(hub.output.trim_deadline()).min(self.sys.deadline(hub));
+        let tidying = tidying.min(router.gathered.deadline(hub)).min(hub.loads.deadline());
         hub.timers.next().min(held.deadline()).min(watch.deadline(hub)).min(tidying)
     }
 
@@ -306,14 +346,21 @@ impl Broker {
     }
 
     fn tidy(&mut self) {
+        let before = self.router.retained.bytes();
         self.router.retained.sweep(self.hub.now, &mut self.hub.fuel);
+        self.hub.journal.free(before - self.router.retained.bytes());
+        journal::write_gathered(self, false);
         self.hub.output.trim(self.hub.now);
     }
 
     /// Closes every connection, telling MQTT 5 clients why. Their wills are published.
     pub fn shut_down(&mut self, links: &mut dyn Links) {
         let connections: Vec<_> = self.hub.connections.iter().map(|(id, _)| id).collect();
-        connections.into_iter().for_each(|id| lifecycle::close(self, id, Close::Shutdown));
+        connections.into_iter().for_each(|id| {
+            lifecycle::close(self, id, Close::Shutdown);
+            self.hub.journal.seal_if_large();
+        });
+        journal::write_gathered(self, true);
         flush::all(self, links);
     }
 

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 
 use super::Broker;
+use super::backlog::Backlog;
 use super::fuel::Fuel;
 use super::groups::{Fitness, GroupId};
 use super::hub::Hub;
+use super::journal::sessions;
 use super::queue::{Entry, Queue, Terms};
 use super::retained::Replay;
 use super::session::SessionId;
@@ -60,12 +62,20 @@ pub(super) fn bury(broker: &mut Broker, id: SessionId) {
 
 /// Returns an unacknowledged message to the shared group that it came through, if it may go back.
 fn give_back(hub: &mut Hub, entry: Entry) {
-    let (terms, sequence) = (entry.terms(), entry.stored.message.sequence);
+    let (terms, sequence) = (entry.terms(), entry.sequence());
     let Some(group) = terms.returns_to().filter(|&id| hub.groups.still_wants(id, sequence)) else {
         hub.counters.dropped[DropReason::SessionEnded] += 1;
-        return;
+        // The session's own account has ended with it.
+        return match terms.group {
+            Some(_) => hub.journal.unqueue(terms.account, sequence, entry.size()),
+            None => hub.journal.free(terms.account.map_or(0, |_| entry.size())),
+        };
     };
-    let unassigned = Terms { subscription_ids: &[], group: None, ..terms };
+    let account = hub.groups[group].key.filter(|_| terms.account.is_some());
+    let unassigned = Terms { subscription_ids: &[], group: None, account, ..terms };
+    if let Some(account) = account.filter(|_| account != terms.account) {
+        hub.journal.book(account, None, &mut entry.parcel(), unassigned.manner(None), hub.now);
+    }
     let backlog = hub.open_backlog(Holder::Group(group));
     hub.backlogs.give_back(backlog, Entry::new(entry.stored.clone(), unassigned), &mut hub.timers);
     let mut benched = Vec::new();
@@ -100,9 +110,12 @@ fn shrink(broker: &mut Broker, id: SessionId) -> bool {
 pub(super) fn leave_group(broker: &mut Broker, group: GroupId, member: SessionId) {
     let Broker { hub, router, reaper, .. } = broker;
     let online = hub.sessions[member].connection.is_some();
-    if let Some(mut ended) = hub.groups.leave(group, member, online, &mut router.subscriptions)
-        && let Some(backlog) = hub.backlogs.take(&mut ended.backlog, &mut hub.timers)
-    {
+    let Some(mut ended) = hub.groups.leave(group, member, online, &mut router.subscriptions) else {
+        return;
+    };
+    let backlog = hub.backlogs.take(&mut ended.backlog, &mut hub.timers);
+    sessions::end(hub, ended.key, backlog.as_ref().map_or(0, Backlog::bytes));
+    if let Some(backlog) = backlog {
         reaper.discard(backlog.reliable, DropReason::SessionEnded, &mut hub.counters);
         reaper.discard(backlog.lossy, DropReason::Qos0, &mut hub.counters);
     }
@@ -113,9 +126,16 @@ pub(super) fn advance(broker: &mut Broker) {
     while !broker.hub.fuel.is_spent() {
         let Broker { hub, router, reaper, .. } = broker;
         if let Some((queue, counted)) = reaper.queues.last_mut() {
-            let entry = queue.pop_front();
-            hub.fuel.spend_bytes(entry.as_ref().map_or(0, |entry| entry.size() / 16));
-            entry.filter(|_| !*counted).into_iter().for_each(|entry| give_back(hub, entry));
+            let first = queue.pop_front();
+            hub.fuel.spend_bytes(if let Some(Ok(entry)) = &first { entry.size() / 16 } else { 0 });
+            match first.filter(|_| !*counted) {
+                Some(Ok(entry)) => give_back(hub, entry),
+                Some(Err(remnant)) => {
+                    hub.counters.dropped[DropReason::SessionEnded] += 1;
+                    hub.journal.free(remnant.size);
+                }
+                None => {}
+            }
             reaper.queues.pop_if(|(queue, _)| queue.is_empty());
         } else if let Some(replays) = reaper.replays.last_mut() {
             hub.fuel.spend(Fuel::UPDATE);

@@ -80,20 +80,30 @@ impl Retained {
             || self.tree.get(view.topic).is_some_and(|old| old.size() >= size)
     }
 
+    pub(super) fn get(&self, topic: TopicName<'_>) -> Option<(&Message, Option<&Identity>)> {
+        self.tree.get(topic).map(|value| (&value.message, value.source.as_deref()))
+    }
+
+    /// Returns the size of the message that it replaces, or 0.
     pub(super) fn insert(
         &mut self,
         message: Message,
         topic: TopicName<'_>,
         source: Option<&Identity>,
-    ) {
+    ) -> usize {
         self.expires = self.expires.min(message.expires);
         let value = Value { message, source: source.cloned().map(Box::new) };
         self.message_bytes += value.size();
-        self.message_bytes -= self.tree.insert(topic, value).map_or(0, |old| old.size());
+        let old = self.tree.insert(topic, value).map_or(0, |old| old.size());
+        self.message_bytes -= old;
+        old
     }
 
-    pub(super) fn remove(&mut self, topic: TopicName<'_>) {
-        self.message_bytes -= self.tree.remove(topic).map_or(0, |old| old.size());
+    /// Returns the size of the message that was there, or 0.
+    pub(super) fn remove(&mut self, topic: TopicName<'_>) -> usize {
+        let old = self.tree.remove(topic).map_or(0, |old| old.size());
+        self.message_bytes -= old;
+        old
     }
 
     /// Starts a replay, unless a short look shows that nothing matches.
@@ -166,7 +176,7 @@ impl Retained {
                 }
             }
             fuel.spend(expired.len() * Fuel::UPDATE);
-            expired.iter().for_each(|message| self.remove(message.view().topic));
+            expired.iter().for_each(|message| _ = self.remove(message.view().topic));
             self.sweep = Sweep::At { page: page + 1 };
         }
     }

@@ -6,6 +6,7 @@ use super::access::Identity;
 use super::flow::admission::{self, Refusal};
 use super::fuel::Fuel;
 use super::hub::Hub;
+use super::journal::Gathered;
 use super::message::{Lane, Parcel, View};
 use super::queue::Terms;
 use super::retained::Retained;
@@ -21,11 +22,12 @@ use crate::topic::TopicName;
 pub(super) struct Router {
     pub(super) subscriptions: Subscriptions,
     pub(super) retained: Retained,
-    /// The number that the next message will get.
-    pub(super) sequence: u64,
+    pub(super) gathered: Gathered,
     route: Route,
     /// The targets that could not take a run whole.
     stragglers: Vec<Target>,
+    /// Whether each target may read the run. Empty while there are no rules.
+    readers: Vec<bool>,
     retained_warning: Throttle,
 }
 
@@ -55,9 +57,10 @@ impl Router {
         Self {
             subscriptions: Subscriptions::default(),
             retained: Retained::default(),
-            sequence: 1,
+            gathered: Gathered::default(),
             route: Route::new(settings.allow_duplicate_messages),
             stragglers: Vec::new(),
+            readers: Vec::new(),
             retained_warning: Throttle::default(),
         }
     }
@@ -104,10 +107,16 @@ impl Router {
         (!self.route.has_duplicates()).then_some(self.route.targets.len())
     }
 
-    /// Whether every recipient on the current route may read a topic, as those of a run must.
+    /// Whether the same recipients on the current route may read this topic as the one that was
+    /// last [screened](Self::screen). The messages of a run must agree in that.
     #[inline]
-    pub(super) fn all_may_read(&self, hub: &Hub, topic: TopicName<'_>) -> bool {
-        self.route.targets.iter().all(|target| hub.may_read(target.holder, topic))
+    pub(super) fn has_same_readers(&self, hub: &Hub, topic: TopicName<'_>) -> bool {
+        readers(&self.route, hub, topic).eq(self.readers.iter().copied())
+    }
+
+    pub(super) fn screen(&mut self, hub: &Hub, topic: TopicName<'_>) {
+        self.readers.clear();
+        self.readers.extend(readers(&self.route, hub, topic));
     }
 
     /// What a PUBACK says of a message on the current route.
@@ -123,8 +132,9 @@ impl Router {
     /// Hands a run, for which the budget has room, to each recipient on the current route.
     #[inline]
     pub(super) fn deliver_run(&mut self, hub: &mut Hub, run: &mut Run<'_>) {
-        for target in &self.route.targets {
+        for (at, target) in self.route.targets.iter().enumerate() {
             let taken = match target.holder {
+                _ if self.readers.get(at) == Some(&false) => continue,
                 Holder::Session(id) if self.route.subscription_ids(target).is_empty() => {
                     hub.sender(id).is_some_and(|mut to| to.forward(run, run.qos.min(target.qos)))
                 }
@@ -146,7 +156,7 @@ impl Router {
             let view =
                 View { topic, properties, payload, qos, retain: false, expires: Time::NEVER };
             let mut parcel = Parcel::new(view);
-            parcel.number(&mut self.sequence);
+            hub.journal.number(&mut parcel);
             let guard = guarded.then_some(Standing::Promised);
             hand_out(hub, &self.route, &self.stragglers, &mut parcel, guard);
         }
@@ -172,15 +182,31 @@ impl Router {
         false
     }
 
-    fn retain(&mut self, hub: &mut Hub, parcel: &Parcel<'_>, publisher: Option<SessionId>) {
+    fn retain(
+        &mut self,
+        hub: &mut Hub,
+        parcel: &mut Parcel<'_>,
+        publisher: SessionId,
+        standing: Standing,
+    ) {
         hub.fuel.spend(Fuel::UPDATE);
-        let view = &parcel.view;
+        let (topic, from_client) = (parcel.view.topic, standing != Standing::Broker);
         // The old value goes even if the new one does not fit: it is no longer true.
-        if view.payload.is_empty() || publisher.is_some_and(|id| !self.can_retain(hub, view, id)) {
-            return self.retained.remove(view.topic);
+        let kept = !parcel.view.payload.is_empty()
+            && (!from_client || self.can_retain(hub, &parcel.view, publisher));
+        let source = from_client.then(|| source(hub, publisher).cloned()).flatten();
+        let old = match kept {
+            true => self.retained.insert(parcel.to_message(), topic, source.as_ref()),
+            false => self.retained.remove(topic),
+        };
+        if !hub.journal.is_enabled() || topic.as_bytes().starts_with(b"$SYS") {
+            return;
         }
-        let source = publisher.and_then(|id| source(hub, id));
-        self.retained.insert(parcel.to_message(), view.topic, source);
+        hub.journal.free(if self.gathered.contains(topic) { 0 } else { old });
+        match standing {
+            Standing::Unpromised => self.gathered.note(topic, old > 0, kept, hub.now),
+            _ => self.gathered.write(hub, topic, kept.then_some((parcel, source.as_ref()))),
+        }
     }
 }
 
@@ -209,15 +235,19 @@ impl Plan<'_> {
     #[inline]
     pub(super) fn deliver(self, hub: &mut Hub, parcel: &mut Parcel<'_>, standing: Standing) {
         let Self { router, guarded, publisher } = self;
-        parcel.number(&mut router.sequence);
+        hub.journal.number(parcel);
         if guarded && standing == Standing::Will && hub.budget.admits_will() {
             parcel.stored(Lane::Reliable, &hub.budget.wills, hub.now);
         }
         hand_out(hub, &router.route, &router.route.targets, parcel, guarded.then_some(standing));
         if parcel.view.retain {
-            router.retain(hub, parcel, (standing != Standing::Broker).then_some(publisher));
+            router.retain(hub, parcel, publisher, standing);
         }
     }
+}
+
+fn readers(route: &Route, hub: &Hub, topic: TopicName<'_>) -> impl Iterator<Item = bool> {
+    route.targets.iter().map(move |target| hub.may_read(target.holder, topic))
 }
 
 /// With a `guard`, some of the targets may be out of room.
@@ -239,6 +269,7 @@ fn hand_out(
             retain: parcel.view.retain && target.retain_as_published,
             subscription_ids: route.subscription_ids(target),
             group: None,
+            account: None,
         };
         if guard.is_none_or(|standing| {
             admission::make_room(hub, target.holder, terms.qos, parcel, standing)

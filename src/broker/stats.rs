@@ -19,11 +19,13 @@ pub enum DropReason {
     Will,
     /// It was queued, and the session may no longer read its topic.
     Denied,
+    /// The store had lost it to damage.
+    Damaged,
 }
 
 impl DropReason {
     /// Every reason.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Expired,
         Self::SessionEnded,
         Self::TooLarge,
@@ -31,6 +33,7 @@ impl DropReason {
         Self::Qos0,
         Self::Will,
         Self::Denied,
+        Self::Damaged,
     ];
 }
 

@@ -104,8 +104,9 @@ pub(super) fn update(broker: &mut Broker) {
     let Broker { hub, router, sys, .. } = broker;
     if hub.settings.sys_interval.is_none() {
         let topics = std::mem::take(sys).published.into_keys();
-        return topics
-            .for_each(|topic| router.retained.remove(TopicName::from_checked(topic.as_bytes())));
+        return topics.for_each(|topic| {
+            _ = router.retained.remove(TopicName::from_checked(topic.as_bytes()))
+        });
     }
     for (topic, value) in sys.figures(hub.now, counters, usage) {
         if sys.published.get(&topic) != Some(&value) {

@@ -18,6 +18,18 @@ impl Time {
     /// Later than every other time.
     pub const NEVER: Self = Self(u64::MAX);
 
+    /// The time this long after [`ZERO`](Self::ZERO).
+    #[inline]
+    pub const fn from_millis(millis: u64) -> Self {
+        Self(millis)
+    }
+
+    /// How long after [`ZERO`](Self::ZERO) it is.
+    #[inline]
+    pub const fn as_millis(self) -> u64 {
+        self.0
+    }
+
     /// How long after `earlier` this is, or zero.
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {

@@ -83,6 +83,12 @@ properties! {
 }
 
 impl Property<'_> {
+    /// Whether a broker acts on this property of a PUBLISH, and does not pass it on as it is.
+    #[inline]
+    pub fn is_per_hop(self) -> bool {
+        matches!(self, Self::TopicAlias(_) | Self::MessageExpiry(_) | Self::SubscriptionId(_))
+    }
+
     fn has_valid_value(self) -> bool {
         match self {
             Self::PayloadFormat(flag)
@@ -119,6 +125,16 @@ impl<'a> Properties<'a> {
     #[inline]
     pub(crate) fn from_checked(bytes: &'a [u8]) -> Self {
         Self { bytes }
+    }
+
+    /// Checks properties that every subscriber to a message could be sent as they are.
+    pub fn of_message(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+        let properties = Self { bytes };
+        properties.check(Place::Publish)?;
+        match properties.iter_encoded().find(|(property, _)| property.is_per_hop()) {
+            Some((_, encoded)) => Err(DecodeError::PropertyMisplaced(encoded.bytes[0])),
+            None => Ok(properties),
+        }
     }
 
     /// The encoded properties.

@@ -17,7 +17,6 @@ use super::{Process, Setup};
 use crate::broker::{Overflow, Settings};
 use crate::logging::{LogSettings, LogTypes};
 use crate::server::Config;
-use crate::store::Persistence;
 
 pub(super) struct Draft {
     pub(super) settings: Settings,
@@ -123,19 +122,18 @@ impl Draft {
             .into_iter()
             .partition(|(_, draft)| draft.protocol == Protocol::HttpApi);
         let bridges = self.finish_bridges();
-        let (persistence, store_place): (Option<Persistence>, _) = self.finish_store().unzip();
+        let persistence = self.finish_store().map(|(persistence, _)| persistence);
         ConfigError::check(mem::take(&mut self.remarks.faults))?;
 
         // What is understood, and cannot be run.
         let lacks = |place: &Place, what| place.remark(format!("this version of culex {what}"));
-        let unavailable = (store_place.iter().map(|at| lacks(at, "cannot keep state on disk")))
-            .chain(self.bridges.iter().map(|it| lacks(&it.place, "has no bridges")))
+        let unavailable = (self.bridges.iter().map(|it| lacks(&it.place, "has no bridges")))
             .chain(admin.iter().map(|(_, it)| lacks(&it.places["protocol"], "has no HTTP API")))
             .collect();
 
         let listeners = mqtt.into_iter().map(|(listener, _)| listener).collect();
         Ok(Setup {
-            config: Config { listeners, settings: self.settings },
+            config: Config { listeners, settings: self.settings, persistence: persistence.clone() },
             local_only,
             process: self.process,
             log: self.log,

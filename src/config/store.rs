@@ -57,11 +57,7 @@ impl Draft {
                 self.remarks.fault(&plugin.place, cause);
             }
         }
-        let persistence = Persistence {
-            database: store.locate(&store.file),
-            autosave_interval: store.autosave_interval,
-            autosave_on_changes: store.autosave_on_changes,
-        };
+        let persistence = Persistence::beside(store.locate(&store.file));
         Some((persistence, asked?))
     }
 }

@@ -152,7 +152,8 @@ fn a_password_stays_out_of_messages() {
 
 #[test]
 fn the_database_is_the_file_in_the_location() {
-    let database = |text, variables| setup(text, variables).unwrap().persistence.unwrap().database;
+    let database =
+        |text, variables| setup(text, variables).unwrap().persistence.unwrap().import.unwrap();
     assert_eq!(database("persistence true", &[]), Path::new("mosquitto.db"));
     let text = "retained_persistence 1\npersistence_location data/\npersistence_file /a b.db";
     assert_eq!(database(text, &[]), Path::new("data/a b.db"));

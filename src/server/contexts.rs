@@ -165,6 +165,13 @@ impl Links for Contexts {
         })
     }
 
+    fn resume(&mut self, link: LinkId) {
+        if let Some(context) = self.get_mut(Token(link.0)).filter(|it| it.input == Input::Paused) {
+            context.input = Input::Unfinished;
+            self.schedule(Token(link.0));
+        }
+    }
+
     fn verify(&mut self, link: LinkId, challenge: Challenge) {
         let challenge = Arc::new(challenge);
         if let Some(context) = self.get_mut(Token(link.0)).filter(|it| it.connection.is_some()) {

@@ -83,6 +83,14 @@ pub enum StartError {
         /// Each with its file and line.
         faults: Vec<String>,
     },
+    /// The store cannot be opened.
+    #[error("cannot keep state in {}: {source}", .path.display())]
+    Store {
+        /// Its folder.
+        path: PathBuf,
+        /// Why not.
+        source: crate::store::StoreError,
+    },
     /// The system refused a thread or a descriptor.
     #[error("cannot start: {0}")]
     Io(#[from] io::Error),

@@ -1,11 +1,12 @@
 //! The loop: poll, give each ready socket a bounded turn, flush.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
-use mio::{Events, Poll, Token};
+use mio::{Events, Poll, Token, Waker};
 
 use super::acceptors::Acceptors;
 use super::context::{Buffers, Input, Received};
@@ -14,7 +15,9 @@ use super::handle::{Command, Handle};
 use super::listener::Bound;
 use super::logins::{Answer, Logins};
 use super::settle::Settler;
+use super::storage::Recovered;
 use crate::broker::{Broker, Reading, Settings, Time};
+use crate::store::{self, Clock, Store};
 use crate::topic::TopicName;
 
 pub(super) const WAKER: Token = Token(usize::MAX - 1);
@@ -34,7 +37,8 @@ pub(super) struct EventLoop {
     broker: Broker,
     commands: Receiver<Command>,
     buffers: Buffers,
-    epoch: Instant,
+    clock: Clock,
+    store: Option<Store>,
     settler: Settler,
 }
 
@@ -56,9 +60,18 @@ impl EventLoop {
             broker,
             commands,
             buffers: Buffers::new(),
-            epoch: Instant::now(),
+            clock: Clock::starting_at(Time::ZERO),
+            store: None,
             settler: Settler::IDLE,
         })
+    }
+
+    /// Takes on a store's state and its clock. It must come before the first turn.
+    pub(super) fn attach(&mut self, recovered: Recovered, waker: Arc<Waker>) -> io::Result<()> {
+        self.clock = recovered.clock;
+        self.store = Some(recovered.attach(&mut self.broker, waker)?);
+        // The broker's deadlines would otherwise be measured from zero.
+        self.turn(&mut Events::with_capacity(EVENTS), Time::ZERO)
     }
 
     pub(super) fn run(mut self, handle: &Handle) -> io::Result<()> {
@@ -68,11 +81,12 @@ impl EventLoop {
         }
         self.acceptors.close();
         self.broker.shut_down(&mut self.contexts);
+        self.submit();
         let end = self.contexts.now + FAREWELL;
         while !self.contexts.is_empty() && self.contexts.now < end {
             self.turn(&mut events, end)?;
         }
-        Ok(())
+        self.store.as_mut().map_or(Ok(()), Store::close)
     }
 
     fn turn(&mut self, events: &mut Events, latest: Time) -> io::Result<()> {
@@ -83,11 +97,12 @@ impl EventLoop {
             _ => {}
         }
         let start = Instant::now();
-        let now = Time::ZERO + (start - self.epoch);
+        let now = self.clock.at(start);
         self.contexts.now = now;
         self.broker.set_time(now);
 
         events.iter().for_each(|event| self.note(event));
+        self.hear_store()?;
         for left in (0..self.contexts.ready()).rev() {
             self.contexts.next_ready().into_iter().for_each(|token| self.read(token));
             if left > 0 && start.elapsed() >= TURN {
@@ -98,6 +113,7 @@ impl EventLoop {
             self.shake_hands();
         }
         self.broker.finish_turn(&mut self.contexts);
+        self.submit();
         self.contexts.expire(now);
         // After the flush, which frees the places of the clients that have just left.
         self.acceptors.accept(self.poll.registry(), &mut self.contexts, &mut self.broker);
@@ -141,6 +157,27 @@ impl EventLoop {
             }
         }
         self.contexts.schedule(token);
+    }
+
+    fn submit(&mut self) {
+        if let Some(store) = &self.store {
+            self.broker.requests().for_each(|request| store.submit(request));
+        }
+    }
+
+    fn hear_store(&mut self) -> io::Result<()> {
+        while let Some(event) = self.store.as_ref().and_then(Store::next_event) {
+            match event {
+                store::Event::Progress(progress) => {
+                    self.broker.stored(progress, &mut self.contexts)
+                }
+                store::Event::Loaded(load, messages) => self.broker.loaded(load, &messages),
+                store::Event::Broken => {
+                    return Err(io::Error::other("the store's thread panicked"));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn hear_other_threads(&mut self) {

@@ -23,6 +23,7 @@ mod prepare;
 mod renewal;
 mod settings;
 mod settle;
+mod storage;
 mod unix;
 
 use std::net::SocketAddr;
@@ -41,7 +42,9 @@ pub use self::handle::Handle;
 use self::listener::Bound;
 use self::logins::Logins;
 pub use self::settings::{Address, Config, Family, Listener};
+use self::storage::Recovered;
 use crate::broker::Settings;
+use crate::store::Persistence;
 pub use crate::transport::{Proxy, Tls, WebSocket};
 
 /// A broker whose ports are bound, ready to [`run`](Self::run).
@@ -55,6 +58,9 @@ pub struct Server {
     addresses: Vec<SocketAddr>,
     settings: Settings,
     handle: Handle,
+    waker: Arc<Waker>,
+    persistence: Option<Persistence>,
+    recovered: Option<Recovered>,
 }
 
 impl Server {
@@ -67,7 +73,8 @@ impl Server {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn start(config: Config) -> Result<Running, StartError> {
-        let server = Self::bind(config)?;
+        let mut server = Self::bind(config)?;
+        server.open_store()?;
         let (addresses, handle) = (server.addresses.clone(), server.handle());
         let thread = thread::Builder::new().name("culex".into()).spawn(|| server.run())?;
         Ok(Running { addresses, handle, thread: Some(thread) })
@@ -90,8 +97,30 @@ impl Server {
         let poll = Poll::new()?;
         let waker = Arc::new(Waker::new(poll.registry(), event_loop::WAKER)?);
         let logins = Logins::new(Arc::clone(&waker));
-        let (handle, commands) = Handle::new(waker, config.listeners);
-        Ok(Self { commands, logins, poll, listeners, addresses, settings: config.settings, handle })
+        let (handle, commands) = Handle::new(Arc::clone(&waker), config.listeners);
+        Ok(Self {
+            commands,
+            logins,
+            poll,
+            listeners,
+            addresses,
+            settings: config.settings,
+            handle,
+            waker,
+            persistence: config.persistence,
+            recovered: None,
+        })
+    }
+
+    /// Locks and reads the store, if there is one. [`run`](Self::run) does so otherwise.
+    ///
+    /// This is a step of its own so that a process can give up root after binding, and still own
+    /// the store's files.
+    pub fn open_store(&mut self) -> Result<(), StartError> {
+        if let Some(persistence) = self.persistence.as_ref().filter(|_| self.recovered.is_none()) {
+            self.recovered = Some(Recovered::open(persistence)?);
+        }
+        Ok(())
     }
 
     /// Every address that is bound, in the order of the listeners.
@@ -105,9 +134,15 @@ impl Server {
     }
 
     /// Serves clients on this thread until [`Handle::stop`].
-    pub fn run(self) -> io::Result<()> {
-        let Self { poll, listeners, settings, commands, logins, handle, .. } = self;
-        EventLoop::new(poll, listeners, settings, commands, logins)?.run(&handle)
+    pub fn run(mut self) -> io::Result<()> {
+        self.open_store().map_err(io::Error::other)?;
+        let Self { poll, listeners, settings, commands, logins, handle, waker, recovered, .. } =
+            self;
+        let mut event_loop = EventLoop::new(poll, listeners, settings, commands, logins)?;
+        if let Some(recovered) = recovered {
+            event_loop.attach(recovered, waker)?;
+        }
+        event_loop.run(&handle)
     }
 }
 

@@ -1,9 +1,11 @@
 //! What a server is started with.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::memory;
 use crate::broker::{Policy, Settings};
+use crate::store::Persistence;
 use crate::transport::{Proxy, Tls, WebSocket};
 
 /// Where to listen, and how the broker behaves.
@@ -14,6 +16,8 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     /// The broker's limits and choices.
     pub settings: Settings,
+    /// Where to keep sessions and messages. Without it they end with the broker.
+    pub persistence: Option<Persistence>,
 }
 
 impl Config {
@@ -21,12 +25,23 @@ impl Config {
     pub fn local(port: u16) -> Self {
         Self { listeners: vec![Listener::local(port)], ..Self::default() }
     }
+
+    /// The same broker with a store, and with the longer `abandon_after` that a store affords.
+    #[must_use]
+    pub fn with_persistence(mut self, persistence: Persistence) -> Self {
+        self.settings.abandon_after = Some(Duration::from_secs(14 * 24 * 3600));
+        Self { persistence: Some(persistence), ..self }
+    }
 }
 
 /// No listeners, and budgets sized for the memory that this process may use.
 impl Default for Config {
     fn default() -> Self {
-        Self { listeners: Vec::new(), settings: Settings::for_memory(memory::available()) }
+        Self {
+            listeners: Vec::new(),
+            settings: Settings::for_memory(memory::available()),
+            persistence: None,
+        }
     }
 }
 

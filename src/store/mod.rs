@@ -1,5 +1,50 @@
-//! What outlives a restart.
+//! The journal on disk. `docs/persistence.md` has the guarantee and the format.
+//!
+//! A store is a folder with at most one *base*, which holds a whole state, and the *logs* of the
+//! changes since. [`Log`] appends to it, a [`Compaction`] folds logs into a new base, and a
+//! [`Snapshot`] reads it. All three work on any [`Disk`] and take the time as an argument, so a
+//! test can run them step by step. `threads` runs them for a server.
 
+mod base;
+mod clock;
+mod compaction;
+mod disk;
+mod folder;
+mod frame;
+mod image;
+mod log;
+mod segment;
 mod settings;
+mod shelf;
+mod snapshot;
+mod space;
+mod threads;
 
-pub(crate) use settings::Persistence;
+use std::io;
+
+pub use self::base::BaseWriter;
+pub use self::clock::{Clock, Stamp, unix_millis};
+pub use self::compaction::{Compacted, Compaction};
+pub use self::disk::{Disk, File};
+pub use self::folder::Folder;
+pub use self::log::Log;
+pub use self::segment::FORMAT;
+pub use self::settings::{Durability, Persistence};
+pub use self::shelf::Shelf;
+pub use self::snapshot::{Damage, Snapshot};
+pub(crate) use self::threads::{Event, Store};
+
+/// Why a store cannot be opened.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// Another process holds the folder.
+    #[error("another broker is using it")]
+    InUse,
+    /// It was written by a later release. Nothing was changed.
+    #[error("it has format {0}, and this release of culex reads only up to format {FORMAT}")]
+    NewerFormat(u32),
+    /// The system refused something.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}

@@ -1,13 +1,42 @@
-//! Where state is kept.
+//! Where state is kept, and how safely.
 
 use std::path::PathBuf;
 
-/// What `persistence true`, or Mosquitto's SQLite plugin, asks for.
+/// Where a broker keeps what must outlive it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Persistence {
-    /// Mosquitto's own file: `persistence_file` in `persistence_location`.
-    pub(crate) database: PathBuf,
-    /// The seconds between saves, or the changes if `autosave_on_changes`. Unset, only at exit.
-    pub(crate) autosave_interval: Option<usize>,
-    pub(crate) autosave_on_changes: bool,
+#[non_exhaustive]
+pub struct Persistence {
+    /// The store's own folder. It is made if it is missing.
+    pub folder: PathBuf,
+    /// A `mosquitto.db` to import, if it exists and the store is new. It is never changed.
+    pub import: Option<PathBuf>,
+    /// What must have happened to a change before a client is told of it.
+    pub sync: Durability,
+}
+
+impl Persistence {
+    /// A store in this folder, synced before each acknowledgement.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), import: None, sync: Durability::default() }
+    }
+
+    /// The store that takes the place of Mosquitto's `database`.
+    pub fn beside(database: impl Into<PathBuf>) -> Self {
+        let database = database.into();
+        Self {
+            folder: database.with_added_extension("culex"),
+            import: Some(database),
+            sync: Durability::default(),
+        }
+    }
+}
+
+/// The setting `persistence_sync`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    /// A change is synced first, and so survives a power cut.
+    #[default]
+    Always,
+    /// A change is written first, and so survives `kill -9`. It is synced within a second.
+    Periodic,
 }

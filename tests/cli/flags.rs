@@ -134,7 +134,6 @@ fn test_config_binds_and_writes_nothing() {
     assert_eq!(
         site.start(&["--test-config", "--tls-keylog", "keys"]).exits_with(0),
         "FILE:5: `http_dir` is ignored. The files in that folder are not served.\n\
-         FILE:4: this version of culex cannot keep state on disk, and will refuse to start\n\
          Configuration file is OK.\n"
     );
     assert_eq!(fs::read_dir(site.path("")).unwrap().count(), 1);

@@ -21,7 +21,7 @@ fn sighup_applies_everything_or_nothing() {
     let mut culex = site.start(&[]).running();
 
     site.set_user("bob");
-    for broken in ["acl_file absent", "max_qos 9", "persistence true"] {
+    for broken in ["acl_file absent", "max_qos 9"] {
         site.write("FILE", &format!("{WITH_PASSWORDS}\nallow_anonymous true\n{broken}"));
         culex.signal(Signal::HUP);
         culex.await_line("nothing has changed");

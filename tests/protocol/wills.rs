@@ -72,7 +72,7 @@ fn a_will_keeps_its_qos_retain_flag_and_properties_and_ages_from_publication() {
     net.wait(10);
     let got = heir(&net).message();
     assert_eq!((got.qos, got.retain), (1, true));
-    assert_eq!(got.properties(), [MessageExpiry(50), User(("k", "v"))]);
+    assert_eq!(got.properties(), [User(("k", "v")), MessageExpiry(50)]);
 }
 
 #[test]

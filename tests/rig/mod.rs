@@ -35,6 +35,8 @@ impl Links for Sink {
 
     fn close(&mut self, _: LinkId) {}
 
+    fn resume(&mut self, _: LinkId) {}
+
     fn verify(&mut self, _: LinkId, _: Challenge) {
         unreachable!("there are no passwords")
     }

@@ -33,6 +33,13 @@ impl Links for Wires {
         taken
     }
 
+    fn resume(&mut self, link: LinkId) {
+        let reading = &mut self.0[link.0].reading;
+        if *reading == Reading::Pause {
+            *reading = Reading::Yield;
+        }
+    }
+
     fn verify(&mut self, link: LinkId, challenge: Challenge) {
         self.0[link.0].challenge = Some(challenge);
     }

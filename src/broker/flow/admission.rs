@@ -3,12 +3,17 @@
 use crate::broker::budget::Claim;
 use crate::broker::groups::GroupId;
 use crate::broker::hub::Hub;
+use crate::broker::journal::Room;
 use crate::broker::message::{Lane, Parcel};
+use crate::broker::queue::Remnant;
 use crate::broker::routing::Standing;
 use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::Holder;
 use crate::broker::{Overflow, Settings};
 use crate::codec::QoS;
+
+/// When disk space is scarce, a backlog above this does not grow.
+const LARGE_ON_DISK: usize = 256 * 1024;
 
 /// Why a recipient has no room, and what the operator wants done about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +27,15 @@ pub(crate) enum Limit {
     Messages,
     Bytes,
     Budget,
+    /// Backlogs have used the store's share of the disk.
+    Disk,
+    /// The store can take no message at all.
+    Store,
+}
+
+impl Refusal {
+    /// No drop would make room for this.
+    pub(crate) const STORE: Self = Self { limit: Limit::Store, policy: Overflow::Hold };
 }
 
 impl Limit {
@@ -30,6 +44,8 @@ impl Limit {
             Self::Messages => "max_queued_messages",
             Self::Bytes => "max_queued_bytes",
             Self::Budget => "queue_budget",
+            Self::Disk => "the free space on the store's disk",
+            Self::Store => "a full or failing disk",
         }
     }
 }
@@ -37,7 +53,7 @@ impl Limit {
 /// False if [`check`] would pass any recipient, which spares asking for each.
 #[inline]
 pub(crate) fn may_refuse(hub: &Hub, size: usize) -> bool {
-    has_caps(&hub.settings) || hub.budget.is_full_for(size)
+    has_caps(&hub.settings) || hub.budget.is_full_for(size) || hub.journal.room() > Room::Ample
 }
 
 /// Whether a publisher can be held while the budget has room.
@@ -72,6 +88,14 @@ pub(crate) fn check(hub: &Hub, holder: Holder, qos: QoS, size: usize) -> Option<
         }
         claim.bytes += backlog.bytes();
     }
+    match hub.journal.room() {
+        _ if hub.account_of(holder).is_none() => {}
+        Room::Reserve | Room::Failing => return Some(Refusal::STORE),
+        Room::Scarce if claim.bytes > LARGE_ON_DISK => {
+            return Some(refusal(Limit::Disk, Overflow::Hold));
+        }
+        Room::Scarce | Room::Ample => {}
+    }
     let fits = !hub.budget.is_full_for(size) || hub.budget.reserve_admits(claim, size);
     (!fits).then(|| refusal(Limit::Budget, Overflow::Hold))
 }
@@ -96,6 +120,10 @@ pub(crate) fn make_room(
     let (reason, evicted, admitted) = match (policy, standing) {
         // The recipients before this one may have used the room that it was found to have.
         (Overflow::Hold, Standing::Promised) => return true,
+        // It waits in the journal's own memory, which is bounded at CONNECT.
+        (Overflow::Hold, Standing::Will) if matches!(limit, Limit::Disk | Limit::Store) => {
+            return true;
+        }
         (Overflow::Hold, Standing::Will)
             if parcel.is_stored(Lane::Reliable) && hub.budget.has_room_for_will_entries() =>
         {
@@ -125,9 +153,12 @@ fn evict(hub: &mut Hub, holder: Holder, limit: Limit, size: usize) -> u64 {
     while match limit {
         Limit::Messages => Some(queue.len()) >= hub.settings.max_queued_messages,
         Limit::Bytes => Some(queue.payload_bytes()) >= hub.settings.max_queued_bytes,
-        Limit::Budget => queue.bytes() > keep,
-    } && queue.pop_front().is_some()
+        Limit::Budget | Limit::Disk | Limit::Store => queue.bytes() > keep,
+    } && let Some(oldest) = queue.pop_front()
     {
+        let Remnant { account, sequence, size } =
+            oldest.map_or_else(|remnant| remnant, Remnant::from);
+        hub.journal.unqueue(account, sequence, size);
         evicted += 1;
     }
     evicted

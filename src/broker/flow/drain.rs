@@ -12,7 +12,12 @@ use crate::broker::queue::{Entry, Terms};
 use crate::broker::routing::Router;
 use crate::broker::session::SessionId;
 
+use smallvec::SmallVec;
+
+use super::load;
+
 use crate::broker::access::Identity;
+use crate::broker::journal::record::Record;
 use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::Holder;
 use crate::codec::{PacketId, QoS};
@@ -68,37 +73,48 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
         }
     };
     hub.close_backlog_if_empty(Holder::Session(session));
+    read_ahead(hub, session);
     rejoin(hub, session);
     more && hub.sessions[session].is_behind()
 }
 
+fn read_ahead(hub: &mut Hub, session: SessionId) {
+    if !hub.journal.is_enabled() {
+        return;
+    }
+    let groups = hub.sessions[session].benched.then(|| hub.groups.of(session));
+    let shared = groups.into_iter().flatten().filter_map(|group| hub.groups[group].backlog);
+    let backlogs: SmallVec<[_; 4]> =
+        hub.sessions[session].backlog.into_iter().chain(shared).collect();
+    backlogs.into_iter().for_each(|backlog| load::want(hub, backlog));
+}
+
 fn pop_live(hub: &mut Hub, backlog: BacklogId, lane: Lane) -> Option<Entry> {
-    let entry = hub.backlogs[backlog].queue_mut(lane).pop_front()?;
+    let entry = hub.backlogs[backlog].queue_mut(lane).pop_front()?.ok()?;
     if !entry.stored.message.has_expired(hub.now) {
         return Some(entry);
     }
+    hub.journal.free(entry.terms().account.map_or(0, |_| entry.size()));
     let counts = [Lane::Lossy, Lane::Reliable].map(|each| u64::from(each == lane));
     hub.count_expired(hub.backlogs[backlog].holder, counts);
     None
 }
 
 fn send(hub: &mut Hub, to: SessionId, entry: &Entry, terms: Terms<'_>, earlier: Option<PacketId>) {
-    let mut parcel = Parcel::of_stored(&entry.stored, entry.terms().qos.into());
+    let mut parcel = entry.parcel();
     let Some(mut sender) = hub.sender(to) else { return };
     // The rules, or the session's user, may have changed since it was queued.
     if sender.session.may_read(parcel.view.topic) {
         return sender.send(&mut parcel, terms, earlier);
     }
     let unseen = earlier.is_none() || terms.returns_to().is_some();
-    match terms
-        .group
-        .filter(|&id| unseen && hub.groups.still_wants(id, entry.stored.message.sequence))
-    {
-        Some(group) => hub.divert(group, &mut parcel),
-        None => hub
-            .sender(to)
-            .into_iter()
-            .for_each(|mut sender| sender.pass_over(DropReason::Denied, terms.qos, earlier)),
+    let group = terms.group.filter(|&id| unseen && sender.groups.still_wants(id, entry.sequence()));
+    match group {
+        Some(group) => {
+            sender.settle(&parcel, terms, earlier);
+            hub.divert(group, &mut parcel);
+        }
+        None => sender.pass_over(DropReason::Denied, &parcel, terms, earlier),
     }
 }
 
@@ -122,7 +138,7 @@ fn take_shared(hub: &mut Hub, session: SessionId, group: GroupId) {
         && let Some(entry) = pop_live(hub, backlog, lane)
     {
         let terms = hub.member_terms(group, &grant, &entry.stored.message.view());
-        send(hub, session, &entry, terms, None);
+        send(hub, session, &entry, Terms { account: entry.terms().account, ..terms }, None);
     }
     hub.close_backlog_if_empty(Holder::Group(group));
 }
@@ -162,6 +178,10 @@ fn replay(hub: &mut Hub, router: &mut Router, session: SessionId, backlog: Backl
             Step::Found(message) if subscribed => message,
             Step::Paused if subscribed => break true,
             _ => {
+                if let Some(session) = hub.sessions[session].account() {
+                    let (filter, replay) = (replay.filter(), replay.sequence);
+                    hub.journal.note(&Record::Replayed { session, filter, replay });
+                }
                 router.retained.close(replay);
                 return true;
             }
@@ -172,13 +192,19 @@ fn replay(hub: &mut Hub, router: &mut Router, session: SessionId, backlog: Backl
         let Some(mut sender) = hub.sender(session) else { break false };
         let in_flight = &sender.session.in_flight;
         // Under a full budget it still gets every message, one at a time.
-        if qos > QoS::AtMostOnce && (!in_flight.has_room() || scarce && in_flight.copy_bytes() > 0)
-        {
+        let no_room = !in_flight.has_room() || scarce && in_flight.copy_bytes() > 0;
+        if qos > QoS::AtMostOnce && (no_room || sender.awaits_disk()) {
             break false;
         } else if !sender.outlet.wants_backlog() {
             break true;
         }
-        let terms = Terms { qos, retain: true, subscription_ids: grant.id.as_slice(), group: None };
+        let terms = Terms {
+            qos,
+            retain: true,
+            subscription_ids: grant.id.as_slice(),
+            group: None,
+            account: None,
+        };
         sender.send(&mut parcel, terms, None);
         replay.pass();
     };

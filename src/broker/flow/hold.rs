@@ -54,8 +54,10 @@ impl Held {
 
     /// Notes why a publish has to wait.
     pub(crate) fn turned_away(&mut self, hub: &mut Hub, size: usize, by: Holder, why: Refusal) {
-        if why.limit == Limit::Budget {
-            hub.budget.turned_away(size, hub.now);
+        match why.limit {
+            Limit::Budget => hub.budget.turned_away(size, hub.now),
+            Limit::Disk => hub.budget.turned_away_from_disk(hub.now),
+            _ => {}
         }
         if self.warning.allows(hub.now) {
             let (limit, name) = (why.limit.setting(), hub.name(by));
@@ -112,6 +114,7 @@ pub(crate) fn retry(broker: &mut Broker) {
     while broker.held.deadline() <= broker.hub.now && !broker.hub.fuel.is_spent() {
         let Some(connection) = broker.held.next_turn() else { return };
         let released = release_first(broker, connection);
+        broker.hub.journal.seal_if_large();
         let held = &mut broker.held;
         if released {
             (held.failures, held.pause) = (0, SHORTEST_PAUSE);

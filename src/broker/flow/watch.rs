@@ -163,7 +163,9 @@ fn clogs(hub: &Hub, connection: &Connection) -> Option<&'static str> {
     let queued = session.backlog.is_some_and(|id| hub.backlogs[id].promised() > 0);
     // With an open window and a moving link, what waits is waiting for the broker.
     let owes = session.in_flight.len() > 0 || (queued || session.benched) && outlet.is_blocked();
-    if hub.now.since(outlet.last_progress) < hub.settings.stall_timeout {
+    if hub.now.since(outlet.last_progress) < hub.settings.stall_timeout
+        || outlet.is_gated() && !outlet.is_blocked()
+    {
         None
     } else if owes && hub.budget.is_contended(hub.now) {
         Some("queue_budget")

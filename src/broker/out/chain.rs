@@ -52,11 +52,27 @@ impl Chain {
         self.chunk.len()
     }
 
-    /// Offers everything to `write`, and keeps what that did not take.
-    pub(super) fn write(&mut self, pool: &mut Pool, write: impl FnOnce(&[IoSlice<'_>]) -> usize) {
+    /// Puts a packet in between two others, `at` bytes from the start.
+    pub(super) fn insert(&mut self, mut at: usize, packet: &[u8]) {
+        for splice in &mut self.splices {
+            match splice.at < at {
+                true => at -= splice.len,
+                false => splice.at += if splice.at > at { packet.len() } else { 0 },
+            }
+        }
+        self.chunk.splice(at..at, packet.iter().copied());
+    }
+
+    /// Offers the first `limit` bytes to `write`, and keeps what that did not take.
+    pub(super) fn write(
+        &mut self,
+        limit: usize,
+        pool: &mut Pool,
+        write: impl FnOnce(&[IoSlice<'_>]) -> usize,
+    ) {
         let taken = match self.splices.is_empty() {
-            true => write(&[IoSlice::new(&self.chunk)]),
-            false => write(&self.slices()),
+            true => write(&[IoSlice::new(&self.chunk[..limit])]),
+            false => write(&self.slices(limit)),
         };
         if taken == self.len() {
             return pool.give(std::mem::take(self).chunk);
@@ -68,13 +84,17 @@ impl Chain {
         self.splices.iter_mut().for_each(|splice| splice.at -= copied);
     }
 
-    fn slices(&self) -> SmallVec<[IoSlice<'_>; 32]> {
+    /// `limit` is at the end of a packet.
+    fn slices(&self, mut limit: usize) -> SmallVec<[IoSlice<'_>; 32]> {
         let (mut slices, mut from) = (SmallVec::new(), 0);
         for &Splice { at, len, ref stored } in &self.splices {
+            if at >= limit {
+                break;
+            }
             slices.extend([&self.chunk[from..at], stored.message.tail(len)].map(IoSlice::new));
-            from = at;
+            (from, limit) = (at, limit - len);
         }
-        slices.push(IoSlice::new(&self.chunk[from..]));
+        slices.push(IoSlice::new(&self.chunk[from..limit]));
         slices
     }
 

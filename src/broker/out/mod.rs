@@ -6,15 +6,18 @@
 
 mod aliases;
 mod chain;
+mod gates;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::IoSlice;
 use std::rc::Rc;
 
 use self::aliases::{Alias, Aliases};
 use self::chain::{Chain, Pool};
+use self::gates::Gates;
 use super::Time;
 use super::connection::ConnectionId;
+use super::journal::Ticket;
 use super::message::Stored;
 use crate::codec::{Ack, MAX_PACKET_SIZE, Packet, Property, PropertyList, Publish, Version};
 
@@ -34,6 +37,9 @@ const _: () = assert!(4 * HIGH_WATER / SHARE_FROM < 1000);
 /// The sending half of one connection.
 pub(super) struct Outlet {
     chain: Chain,
+    gates: Gates,
+    /// Whether anything has been written, and so a CONNACK.
+    greeted: bool,
     pub(super) version: Version,
     /// Whether the link took less than it was offered, and has not asked for more.
     blocked: bool,
@@ -54,6 +60,8 @@ impl Outlet {
     pub(super) fn new(id: ConnectionId, now: Time) -> Self {
         Self {
             chain: Chain::default(),
+            gates: Gates::default(),
+            greeted: false,
             version: Version::V311,
             blocked: false,
             dirty: false,
@@ -100,6 +108,12 @@ impl Outlet {
         self.blocked
     }
 
+    /// Whether some of its output waits for the store.
+    #[inline]
+    pub(super) fn is_gated(&self) -> bool {
+        self.gates.first().is_some()
+    }
+
     /// Whether the client has stopped reading its own replies.
     #[inline]
     pub(super) fn is_swamped(&self) -> bool {
@@ -130,6 +144,9 @@ pub(super) struct Output {
     /// The connections that may have room for their backlog, in turn.
     runnable: VecDeque<ConnectionId>,
     unflushed: usize,
+    /// The connections that wait for each batch. Some may have gone.
+    gated: BTreeMap<Ticket, Vec<ConnectionId>>,
+    durable: Ticket,
     leading: PropertyList,
     /// How many packets other than PUBLISH have been appended.
     pub(super) control_sent: u64,
@@ -157,6 +174,10 @@ impl Output {
                 .iter()
                 .for_each(|&id| self.leading.push(Property::SubscriptionId(id)));
             if let Some(seconds) = extras.seconds_left {
+                // Last, as Mosquitto has it, unless that would mean copying a large block.
+                if publish.properties.as_bytes().len() < SHARE_FROM {
+                    self.leading.append(std::mem::take(&mut publish.properties));
+                }
                 self.leading.push(Property::MessageExpiry(seconds));
             }
         }
@@ -241,13 +262,57 @@ impl Output {
         }
     }
 
-    /// Asks for the connection's backlog to be served, unless its link is blocked.
+    /// Asks for the connection's backlog to be served, unless it waits for its link or the store.
     #[inline]
     pub(super) fn schedule(&mut self, outlet: &mut Outlet) {
-        if !outlet.runnable && !outlet.blocked {
+        if !outlet.runnable && (outlet.wants_backlog() || !outlet.blocked && !outlet.is_gated()) {
             outlet.runnable = true;
             self.runnable.push_back(outlet.id);
         }
+    }
+
+    /// Holds back what lies or comes past `at` in the chain, until a batch is durable.
+    #[inline]
+    pub(super) fn gate(&mut self, outlet: &mut Outlet, ticket: Ticket, at: usize) {
+        if ticket > self.durable
+            && let Some(ticket) = outlet.gates.add(at, ticket)
+        {
+            self.gated.entry(ticket).or_default().push(outlet.id);
+        }
+    }
+
+    /// Notes how far the store has got, and returns the connections that waited for that.
+    pub(super) fn take_opened(&mut self, durable: Ticket) -> Vec<ConnectionId> {
+        self.durable = durable;
+        let mut opened = Vec::new();
+        while let Some(batch) = self.gated.first_entry().filter(|batch| *batch.key() <= durable) {
+            opened.append(&mut batch.remove());
+        }
+        opened
+    }
+
+    /// The connections that may still be waiting for the store.
+    pub(super) fn gated(&self) -> impl Iterator<Item = ConnectionId> {
+        self.gated.values().flatten().copied()
+    }
+
+    pub(super) fn open_gates(&mut self, outlet: &mut Outlet) {
+        outlet.gates.open(self.durable);
+        self.mark_dirty(outlet);
+    }
+
+    /// Answers a ping, ahead of whatever waits for the store.
+    pub(super) fn pong(&mut self, outlet: &mut Outlet) {
+        let Some(at) = outlet.gates.first().filter(|_| outlet.greeted) else {
+            self.control(outlet, &Packet::PingResp);
+            return;
+        };
+        let mut packet = Vec::new();
+        Packet::PingResp.encode(outlet.version, &mut packet);
+        outlet.chain.insert(at, &packet);
+        outlet.gates.shift(packet.len() as isize);
+        self.control_sent += 1;
+        self.mark_dirty(outlet);
     }
 
     /// Notes that the link has room again.
@@ -256,7 +321,7 @@ impl Output {
         self.mark_dirty(outlet);
     }
 
-    /// Offers the chain to `write`, unless it is empty or its link is blocked.
+    /// Offers the chain to `write` as far as its first gate, unless its link is blocked.
     #[inline]
     pub(super) fn write(
         &mut self,
@@ -264,14 +329,18 @@ impl Output {
         now: Time,
         write: impl FnOnce(&[IoSlice<'_>]) -> usize,
     ) {
-        if outlet.blocked || outlet.chain.len() == 0 {
+        let before = outlet.chain.len();
+        let offered = outlet.gates.first().unwrap_or(before);
+        if outlet.blocked || offered == 0 {
             return;
         }
-        let offered = outlet.chain.len();
         self.unflushed = self.unflushed.saturating_sub(offered);
-        outlet.chain.write(&mut self.pool, write);
-        self.bytes_sent += (offered - outlet.chain.len()) as u64;
-        if outlet.chain.len() > 0 {
+        outlet.chain.write(offered, &mut self.pool, write);
+        let taken = before - outlet.chain.len();
+        outlet.gates.shift(-(taken as isize));
+        outlet.greeted = true;
+        self.bytes_sent += taken as u64;
+        if taken < offered {
             (outlet.blocked, outlet.last_progress) = (true, now);
         }
     }

@@ -9,6 +9,9 @@ use crate::broker::backlog::Backlogs;
 use crate::broker::close::Close;
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
+use crate::broker::journal::record::Record;
+use crate::broker::out::Outlet;
+use crate::broker::queue::Entry;
 use crate::broker::session::{Receipt, Session};
 use crate::broker::time::Timer;
 use crate::codec::{Ack, AckKind, Kind, PacketId};
@@ -25,10 +28,13 @@ pub(super) fn handle(
     first: Ack<'_>,
     stream: &mut &[u8],
 ) -> Result<(), Close> {
-    let Hub { sessions, connections, backlogs, output, fuel, .. } = hub;
+    let Hub { sessions, connections, backlogs, output, journal, fuel, .. } = hub;
     let (session, connection) =
         (&mut sessions[client.session], &mut connections[client.connection]);
-    let mut reply = |outlet: &mut _, kind, id| output.ack(outlet, Ack::new(kind, id));
+    let mut reply = |session: &Session, outlet: &mut Outlet, kind, id| {
+        output.gate(outlet, session.commit, outlet.unsent());
+        output.ack(outlet, Ack::new(kind, id));
+    };
     let (mut kind, mut id, mut failed) = (first.kind, first.id, first.verdict.code.is_error());
     for left in (0..BATCH).rev() {
         debug!("Received {} from {} (Mid: {id})", Kind::from(kind), session.identity.client_id);
@@ -36,16 +42,35 @@ pub(super) fn handle(
             // An id that is not known was released before the connection was lost.
             if session.unreleased.remove(id) {
                 connection.inlet.unreleased = connection.inlet.unreleased.saturating_sub(1);
+                session.promise(journal, |session| Record::Forget { session, id });
             }
-            reply(&mut connection.outlet, AckKind::PubComp, id);
+            reply(session, &mut connection.outlet, AckKind::PubComp, id);
         } else {
-            match session.in_flight.acknowledge(kind, id, failed, fuel) {
+            let releases = kind == AckKind::PubRec && !failed;
+            let copy = match session.in_flight.acknowledge(kind, id, failed, fuel) {
                 Receipt::Wrong => return Err(Close::Unexpected(kind.into())),
-                Receipt::Taken => connection.outlet.last_progress = hub.now,
-                Receipt::Unknown => early(session, backlogs, fuel, kind, id, failed),
+                Receipt::Taken(copy) => {
+                    connection.outlet.last_progress = hub.now;
+                    if let Some(session) = session.account().filter(|_| kind == AckKind::PubComp) {
+                        journal.note(&Record::Finish { session, id });
+                    }
+                    copy
+                }
+                Receipt::Unknown => early(session, backlogs, fuel, kind, id, releases),
+            };
+            match copy {
+                Some(copy) if releases => {
+                    journal.free(copy.terms().account.map_or(0, |_| copy.size()));
+                    session.promise(journal, |session| Record::Release { session, id });
+                }
+                Some(copy) => {
+                    let sent = session.key.map(|session| (session, id));
+                    journal.settle(copy.terms().account, sent, copy.sequence(), copy.size());
+                }
+                None => {}
             }
-            if kind == AckKind::PubRec && !failed {
-                reply(&mut connection.outlet, AckKind::PubRel, id);
+            if releases {
+                reply(session, &mut connection.outlet, AckKind::PubRel, id);
             }
         }
         fuel.spend(1);
@@ -75,14 +100,12 @@ fn early(
     fuel: &mut Fuel,
     kind: AckKind,
     id: PacketId,
-    failed: bool,
-) {
-    if kind != AckKind::PubComp
-        && let Some(backlog) = session.backlog
-        && backlogs[backlog].unconfirmed.remove(id, fuel).is_some()
-        && kind == AckKind::PubRec
-        && !failed
-    {
+    releases: bool,
+) -> Option<Entry> {
+    let backlog = session.backlog.filter(|_| kind != AckKind::PubComp)?;
+    let copy = backlogs[backlog].unconfirmed.remove(id, fuel)?;
+    if releases {
         session.in_flight.await_completion(id);
     }
+    Some(copy)
 }

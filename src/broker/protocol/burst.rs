@@ -6,7 +6,7 @@
 use log::{Level, log_enabled};
 
 use super::Client;
-use crate::broker::Broker;
+use super::publish::Receipt;
 use crate::broker::flow::admission;
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
@@ -14,6 +14,7 @@ use crate::broker::message::Stored;
 use crate::broker::out::{HIGH_WATER, MAX_UNFLUSHED, SHARE_FROM};
 use crate::broker::queue::Entry;
 use crate::broker::run::Run;
+use crate::broker::{Broker, journal};
 use crate::codec::{Ack, AckKind, Frame, Property, Publish, QoS, ReasonCode, Verdict, Version};
 use crate::topic::TopicName;
 
@@ -48,7 +49,15 @@ pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize 
         if topic != Some(publish.topic) {
             let Broker { hub, router, .. } = broker;
             let Some(name) = ordinary_name(hub, publish.topic) else { break };
-            let same = router.look_up(name, client.session, &mut hub.fuel);
+            let restricted = hub.realms.are_restricted();
+            if restricted {
+                hub.fuel.spend(router.fan_out().unwrap_or(0));
+                if !hub.sessions[client.session].may_write(name) {
+                    break;
+                }
+            }
+            let same = router.look_up(name, client.session, &mut hub.fuel)
+                && (!restricted || router.has_same_readers(hub, name));
             if !same {
                 deliver(broker, client, &mould, &stream[start..end]);
                 start = end;
@@ -56,10 +65,11 @@ pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize 
                     break;
                 }
                 broker.router.reroute(client.session, &mut broker.hub.fuel);
+                if restricted {
+                    broker.router.screen(&broker.hub, name);
+                }
             }
-            if broker.hub.realms.are_restricted() && !is_allowed(broker, client, name) {
-                break;
-            }
+
             if start == end {
                 room = Room::new(broker, mould.qos);
             }
@@ -87,6 +97,8 @@ impl Mould {
             connection.inlet.parked() > 0
                 || connection.inlet.unreleased >= connection.receive_maximum.into()
                 || admission::caps_hold(settings)
+                || hub.journal.room() > journal::Room::Ample
+                || qos == QoS::ExactlyOnce && hub.sessions[client.session].account().is_some()
         };
         let unusual = qos > hub.realms[connection.realm].policy.max_qos
             || hub.sessions[client.session].mount().is_some()
@@ -107,12 +119,9 @@ impl Mould {
         let frame =
             Frame::parse(stream).ok()?.filter(|frame| frame.bytes().len() <= self.longest)?;
         let publish = Publish::decode(frame, self.version).ok()?;
-        let is_for_broker = |property| {
-            use Property::{MessageExpiry, SubscriptionId, TopicAlias};
-            matches!(property, TopicAlias(_) | MessageExpiry(_) | SubscriptionId(_))
-        };
         let verbatim = frame.is_shortest()
-            && (publish.properties.is_empty() || !publish.properties.iter().any(is_for_broker));
+            && (publish.properties.is_empty()
+                || !publish.properties.iter().any(Property::is_per_hop));
         verbatim.then_some((publish, frame.bytes().len()))
     }
 }
@@ -121,15 +130,6 @@ impl Mould {
 fn ordinary_name<'a>(hub: &Hub, topic: &'a [u8]) -> Option<TopicName<'a>> {
     let name = TopicName::new(topic).ok()?;
     (!name.is_reserved() && !name.is_deeper_than(hub.settings.max_topic_depth)).then_some(name)
-}
-
-fn is_allowed(
-    Broker { hub, router, .. }: &mut Broker,
-    client: Client,
-    topic: TopicName<'_>,
-) -> bool {
-    hub.fuel.spend(router.fan_out().unwrap_or(0));
-    hub.sessions[client.session].may_write(topic) && router.all_may_read(hub, topic)
 }
 
 impl Room {
@@ -185,12 +185,17 @@ fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
     hub.counters.payload_received += scratch.shape.payload_bytes as u64;
     hub.fuel.spend(scratch.shape.count);
     let mut run = Run { bytes, version: mould.version, qos: mould.qos, scratch };
+    let mut receipt = Receipt::begin(hub, client);
     if run.qos == QoS::ExactlyOnce {
         acknowledge(hub, client, &run, AckKind::PubRec, ReasonCode::Success);
     }
     router.deliver_run(hub, &mut run);
     if run.qos == QoS::AtLeastOnce {
+        receipt.follows(hub);
         acknowledge(hub, client, &run, AckKind::PubAck, router.outcome());
+    }
+    if run.qos > QoS::AtMostOnce {
+        receipt.await_disk(hub);
     }
     run.scratch.clear();
 }

@@ -11,6 +11,7 @@ use crate::broker::connection::{ConnectionId, Phase};
 use crate::broker::flow::drain;
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
+use crate::broker::journal::{Room, sessions};
 use crate::broker::lifecycle::{self, CONNECTION_LOG};
 use crate::broker::login::{self, Judgement};
 use crate::broker::message::{Message, View};
@@ -76,6 +77,7 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
     let existing = hub.sessions.find(&request.client_id);
     let resumed = existing.filter(|&old| !connect.clean_start && hub.sessions[old].is_lasting());
     check_capacity(hub, &request, existing, resumed.is_some())?;
+    let waits = check_store(hub, &request, existing, resumed.is_some())?;
 
     // The last step that can fail comes before the old connection is touched.
     let (code, properties) = (ReasonCode::Success, request.answer.as_properties());
@@ -103,6 +105,11 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
         request.username.as_ref().map(|name| format!(", u'{name}'")).unwrap_or_default(),
     );
     attach(hub, id, session, request);
+    sessions::save(hub, session);
+    if waits {
+        sessions::promise(hub, session);
+    }
+    hub.output.gate(&mut hub.connections[id].outlet, hub.sessions[session].commit, 0);
     drain::serve_now(hub, &mut broker.router, session);
     Ok(true)
 }
@@ -279,6 +286,28 @@ fn check_capacity(
     match hub.budget.admits_session_state(bytes, request.expiry != Expiry::AT_ONCE && !resumed) {
         true => Ok(()),
         false => Err(Close::Quota("session_budget", settings.session_budget)),
+    }
+}
+
+/// Whether the CONNACK must wait for the disk.
+///
+/// While nothing can be written, a session can still be resumed or given a will, so that consumers
+/// and devices get in. Both are written once the store is back.
+fn check_store(
+    hub: &Hub,
+    request: &Request<'_>,
+    existing: Option<SessionId>,
+    resumed: bool,
+) -> Result<bool, Close> {
+    let (room, lasting) = (hub.journal.room(), request.expiry != Expiry::AT_ONCE);
+    let replaces = !resumed && existing.is_some_and(|old| hub.sessions[old].is_lasting());
+    let writes = lasting || replaces || resumed || request.will.is_some();
+    match writes && hub.journal.is_overrun()
+        || lasting && !resumed && room >= Room::Reserve
+        || replaces && room == Room::Failing
+    {
+        true => Err(Close::Store),
+        false => Ok(writes && room < Room::Failing),
     }
 }
 

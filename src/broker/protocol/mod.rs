@@ -5,7 +5,7 @@ mod burst;
 mod connect;
 pub(super) mod publish;
 pub(super) mod reply;
-mod subscribe;
+pub(super) mod subscribe;
 
 use log::debug;
 
@@ -104,7 +104,13 @@ fn handle_rare(broker: &mut Broker, client: Client, frame: Frame<'_>) -> Result<
     match Packet::decode(frame, client.version)? {
         Packet::Subscribe(request) => subscribe::subscribe(broker, client, request),
         Packet::Unsubscribe(request) => subscribe::unsubscribe(broker, client, request),
-        Packet::PingReq => reply::send(&mut broker.hub, client.connection, &Packet::PingResp),
+        Packet::PingReq => {
+            let Hub { connections, output, fuel, .. } = &mut broker.hub;
+            let outlet = &mut connections[client.connection].outlet;
+            fuel.spend_bytes(if outlet.is_gated() { outlet.unsent() / 4 } else { 0 });
+            output.pong(outlet);
+            Ok(())
+        }
         Packet::Disconnect(verdict) => Err(disconnect(&mut broker.hub, client.session, verdict)),
         packet => Err(Close::Unexpected(packet.kind())),
     }

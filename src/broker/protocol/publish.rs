@@ -6,11 +6,15 @@ use log::debug;
 
 use super::{Client, reply};
 use crate::broker::close::Close;
-use crate::broker::flow::admission::Limit;
+use crate::broker::connection::ConnectionId;
+use crate::broker::flow::admission::{Limit, Refusal};
 use crate::broker::flow::hold;
 use crate::broker::hub::Hub;
+use crate::broker::journal::record::Record;
+use crate::broker::journal::{Room, sessions};
 use crate::broker::message::{Parcel, View};
 use crate::broker::routing::Standing;
+use crate::broker::subscriptions::Holder;
 use crate::broker::{Broker, Policy, Settings, Time};
 use crate::codec::{
     Ack, AckKind, Packet, PacketId, Property, PropertyList, Publish, QoS, ReasonCode, Verdict,
@@ -168,6 +172,7 @@ pub(crate) fn attempt(
     let view = parcel.view;
     let exactly_once = view.qos == QoS::ExactlyOnce;
     if exactly_once && hub.sessions[client.session].unreleased.contains(id) {
+        sessions::gate(hub, client.connection, client.session);
         acknowledge(hub, client, Ack::new(AckKind::PubRec, id));
         return Ok(Outcome::Settled);
     }
@@ -184,6 +189,12 @@ pub(crate) fn attempt(
         return Ok(Outcome::Settled);
     }
 
+    let remembered = exactly_once && hub.sessions[client.session].account().is_some();
+    if (view.retain || remembered) && hub.journal.room() >= Room::Reserve {
+        held.turned_away(hub, view.size(), Holder::Session(client.session), Refusal::STORE);
+        return Ok(Outcome::MustWait(Limit::Store));
+    }
+
     let plan = router.plan(hub, client.session, &view);
     if let Some((holder, refusal)) = plan.obstacle(hub, &view) {
         held.turned_away(hub, view.size(), holder, refusal);
@@ -191,17 +202,63 @@ pub(crate) fn attempt(
     }
     // A client that is its own subscriber sees the order that Mosquitto gives it: PUBREC before
     // the message, and PUBACK after.
+    let mut receipt = Receipt::begin(hub, client);
     if exactly_once {
-        hub.sessions[client.session].unreleased.insert(id);
+        let session = &mut hub.sessions[client.session];
+        session.unreleased.insert(id);
+        session.promise(&mut hub.journal, |session| Record::Receive { session, id });
+        if remembered {
+            hub.journal.last_receive = session.commit;
+            sessions::gate(hub, client.connection, client.session);
+        }
         hub.connections[client.connection].inlet.unreleased += 1;
         acknowledge(hub, client, Ack::new(AckKind::PubRec, id));
     }
     plan.deliver(hub, parcel, Standing::Promised);
     if !exactly_once {
+        receipt.follows(hub);
         let verdict = Verdict::of(router.outcome());
         acknowledge(hub, client, Ack { kind: AckKind::PubAck, id, verdict });
     }
+    receipt.await_disk(hub);
     Ok(Outcome::Settled)
+}
+
+/// Where a publisher's acknowledgements are in its chain, so that they can be held back if routing
+/// gave the store anything to keep.
+pub(super) struct Receipt {
+    connection: ConnectionId,
+    at: usize,
+    promises: u64,
+}
+
+impl Receipt {
+    /// Before routing. The acknowledgements come next, unless they [follow](Self::follows).
+    #[inline]
+    pub(super) fn begin(hub: &Hub, Client { connection, .. }: Client) -> Self {
+        Self {
+            connection,
+            at: hub.connections[connection].outlet.unsent(),
+            promises: hub.journal.promises(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn follows(&mut self, hub: &Hub) {
+        self.at = hub.connections[self.connection].outlet.unsent();
+    }
+
+    /// After routing.
+    #[inline]
+    pub(super) fn await_disk(self, hub: &mut Hub) {
+        if hub.journal.promises() != self.promises {
+            hub.output.gate(
+                &mut hub.connections[self.connection].outlet,
+                hub.journal.demand(),
+                self.at,
+            );
+        }
+    }
 }
 
 #[inline]

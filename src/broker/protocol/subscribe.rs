@@ -6,6 +6,10 @@ use super::{Client, publish, reply};
 use crate::broker::close::Close;
 use crate::broker::flow::drain;
 use crate::broker::fuel::Fuel;
+use crate::broker::groups::GroupId;
+use crate::broker::journal::record::Record;
+use crate::broker::journal::{Room, sessions};
+use crate::broker::session::SessionId;
 use crate::broker::subscriptions::{Grant, Holder};
 use crate::broker::{Broker, reaper};
 use crate::codec::{
@@ -51,6 +55,7 @@ pub(super) fn subscribe(
     let Broker { hub, router, subscribe_warning, .. } = broker;
     let suback =
         Packet::SubAck(SubAck { id: request.id, properties: Properties::NONE, codes: &codes });
+    sessions::gate(hub, client.connection, client.session);
     match refusal {
         None => reply::send(hub, client.connection, &suback)?,
         Some(why) => {
@@ -77,7 +82,9 @@ fn checked<T>(
     let Subscription { group, filter } = Subscription::new(entry)?;
     let mount_point = broker.hub.sessions[client.session].mount();
     let mounted = publish::mount(mount_point.map(|it| &**it), filter.as_bytes());
-    let filter = if mount_point.is_some() { TopicFilter::new(&mounted)? } else { filter };
+    let unfit = |_| Close::Protocol("the filter cannot follow this listener's mount_point");
+    let filter =
+        if mount_point.is_some() { TopicFilter::new(&mounted).map_err(unfit)? } else { filter };
     let depth = broker.hub.settings.max_topic_depth;
     if filter.depth() > depth {
         return Err(Close::TooDeep(depth));
@@ -101,8 +108,8 @@ fn add(
 ) -> Result<(), Close> {
     let Broker { hub, router, .. } = broker;
     let (Subscription { group, filter }, size) = (subscription, footprint(subscription));
-    let (holder, session) = (Holder::Session(client.session), &mut hub.sessions[client.session]);
-    let subscriptions = &mut router.subscriptions;
+    let (holder, session) = (Holder::Session(client.session), &hub.sessions[client.session]);
+    let subscriptions = &router.subscriptions;
     hub.fuel.spend(Fuel::UPDATE + size / 64);
 
     let existing_group = group.and_then(|name| hub.groups.find(name, filter, subscriptions));
@@ -122,34 +129,85 @@ fn add(
         return Err(Close::Quota("session_budget", budget));
     }
 
-    let new = match group {
-        None => subscriptions.insert(holder, filter, grant).1,
-        Some(name) => {
-            let form = || hub.groups.form(name, filter, router.sequence, subscriptions);
-            let id = existing_group.unwrap_or_else(form);
-            session.benched = true;
-            hub.groups.join(id, client.session, grant)
-        }
-    };
-    if new {
-        session.subscriptions += 1;
-        session.subscription_bytes += size;
-        session.recount();
+    let durable = session.account().is_some();
+    let failing = hub.journal.room() == Room::Failing;
+    if durable && (hub.journal.is_overrun() || failing && !exists()) {
+        return Err(Close::Store);
     }
-    debug!(target: "culex::subscribe", "{} {} {subscription}", session.identity.client_id, grant.qos);
 
+    let Inserted { new, group } = insert(broker, client.session, subscription, grant);
+    let client_id = &broker.hub.sessions[client.session].identity.client_id;
+    debug!(target: "culex::subscribe", "{client_id} {} {subscription}", grant.qos);
     let wanted = match retain_handling {
         _ if group.is_some() => false,
         RetainHandling::Always => true,
         RetainHandling::IfNew => new,
         RetainHandling::Never => false,
     };
-    let meter = &hub.budget.sessions;
-    if wanted && let Some(replay) = router.retained.open(filter, grant, router.sequence, meter) {
-        let backlog = hub.open_backlog(holder);
-        hub.backlogs[backlog].replays.push_back(replay);
+    let sequence = broker.hub.journal.next_sequence();
+    let replays = wanted && start_replay(broker, client.session, filter, grant, sequence);
+    sessions::subscribe(
+        &mut broker.hub,
+        client.session,
+        (group, filter),
+        grant,
+        replays.then_some(sequence),
+    );
+    // A consumer that subscribes again, as most do, must be able to drain while the disk fails.
+    if durable && !failing {
+        sessions::promise(&mut broker.hub, client.session);
     }
     Ok(())
+}
+
+pub(crate) struct Inserted {
+    /// Whether it replaced none.
+    new: bool,
+    pub(crate) group: Option<GroupId>,
+}
+
+/// Adds or replaces a subscription, whatever the limits.
+pub(crate) fn insert(
+    Broker { hub, router, .. }: &mut Broker,
+    id: SessionId,
+    subscription: Subscription<'_>,
+    grant: Grant,
+) -> Inserted {
+    let (session, subscriptions, filter) =
+        (&mut hub.sessions[id], &mut router.subscriptions, subscription.filter);
+    let group = subscription.group.map(|name| {
+        let existing = hub.groups.find(name, filter, subscriptions);
+        existing.unwrap_or_else(|| {
+            hub.groups.form(name, filter, hub.journal.next_sequence(), subscriptions)
+        })
+    });
+    let new = match group {
+        None => subscriptions.insert(Holder::Session(id), filter, grant).1,
+        Some(group) => hub.groups.join(group, id, session.connection.is_some(), grant),
+    };
+    session.benched |= group.is_some();
+    if new {
+        session.subscriptions += 1;
+        session.subscription_bytes += footprint(subscription);
+        session.recount();
+    }
+    Inserted { new, group }
+}
+
+/// Owes a session the retained messages older than `sequence`. Returns whether there may be any.
+pub(crate) fn start_replay(
+    Broker { hub, router, .. }: &mut Broker,
+    id: SessionId,
+    filter: TopicFilter<'_>,
+    grant: Grant,
+    sequence: u64,
+) -> bool {
+    let Some(replay) = router.retained.open(filter, grant, sequence, &hub.budget.sessions) else {
+        return false;
+    };
+    let backlog = hub.open_backlog(Holder::Session(id));
+    hub.backlogs[backlog].replays.push_back(replay);
+    true
 }
 
 pub(super) fn unsubscribe(
@@ -169,6 +227,7 @@ pub(super) fn unsubscribe(
     }
     // What waited behind a replay that has just been called off can now go.
     broker.hub.wake(client.session);
+    sessions::gate(&mut broker.hub, client.connection, client.session);
     let unsuback = SubAck { id: request.id, properties: Properties::NONE, codes: &codes };
     reply::send(&mut broker.hub, client.connection, &Packet::UnsubAck(unsuback))
 }
@@ -194,6 +253,11 @@ fn remove(broker: &mut Broker, client: Client, subscription: Subscription<'_>) -
         session.subscriptions -= 1;
         session.subscription_bytes -= size;
         session.recount();
+        session.promise(&mut broker.hub.journal, |session| Record::Unsubscribe {
+            session,
+            group,
+            filter,
+        });
     }
     debug!(target: "culex::unsubscribe", "{} {subscription}", session.identity.client_id);
     existed

@@ -45,10 +45,9 @@ struct Exchange {
 }
 
 /// What an acknowledgement meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Receipt {
-    /// It moved an exchange on, or ended it.
-    Taken,
+    /// It moved an exchange on, or ended it. The copy is no longer needed.
+    Taken(Option<Entry>),
     /// It names no exchange, or repeats a step.
     Unknown,
     /// It is the wrong packet for that exchange.
@@ -90,9 +89,9 @@ impl InFlight {
 
     /// Uses up ids for messages that were discarded, which leaves a gap that the client can see.
     pub(crate) fn skip_ids(&mut self, count: u64) {
-        let count = count.min(self.free_run.into()) as u16;
+        let count = (count % u64::from(u16::MAX)) as u16;
         self.next_id = self.next_id.after(count);
-        self.free_run -= count;
+        self.free_run = self.free_run.saturating_sub(count);
     }
 
     #[cold]
@@ -144,16 +143,20 @@ impl InFlight {
             return Receipt::Wrong;
         }
         remove(line, at);
-        if kind != AckKind::PubComp && !self.copies.is_empty() {
-            self.copies.remove(id, fuel);
-        }
+        let has_copy = kind != AckKind::PubComp && !self.copies.is_empty();
+        let copy = if has_copy { self.copies.remove(id, fuel) } else { None };
         if kind == AckKind::PubRec && !failed {
             self.released.push_back(exchange);
         } else {
             self.payload_bytes -= exchange.payload_len as usize;
             self.window.messages += u16::from(self.window.messages < self.window.ceiling);
         }
-        Receipt::Taken
+        Receipt::Taken(copy)
+    }
+
+    /// Goes on counting from an id that was stored.
+    pub(crate) fn resume_at(&mut self, id: PacketId) {
+        (self.next_id, self.free_run) = (id, 0);
     }
 
     /// Records a PUBREL for a message that was not sent on this connection.

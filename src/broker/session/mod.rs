@@ -13,6 +13,8 @@ pub(super) use self::in_flight::{Copies, InFlight, Receipt, Window};
 use super::access::{self, Access, Identity, RealmId};
 use super::backlog::BacklogId;
 use super::connection::ConnectionId;
+use super::journal::record::{Key, Record};
+use super::journal::{Journal, Ticket};
 use super::message::Message;
 use super::meter::{Charge, Meter};
 use super::time::Alarm;
@@ -29,6 +31,10 @@ pub(super) struct Session {
     pub(super) connection: Option<ConnectionId>,
     pub(super) backlog: Option<BacklogId>,
     pub(super) expiry: Expiry,
+    /// Its name in the journal, if it lasts or has a will.
+    pub(super) key: Option<Key>,
+    /// The batch with the last change to it that its client is told of.
+    pub(super) commit: Ticket,
     /// `None` if it may read and write every topic.
     pub(super) access: Option<Box<Access>>,
     /// Whether a shared group has passed it over, and waits to hear that it has room again.
@@ -78,6 +84,25 @@ impl Session {
     #[inline]
     pub(super) fn is_lasting(&self) -> bool {
         self.expiry != Expiry::AT_ONCE
+    }
+
+    /// Its key, if its subscriptions, messages and exchanges are kept on disk.
+    #[inline]
+    pub(super) fn account(&self) -> Option<Key> {
+        self.key.filter(|_| self.is_lasting())
+    }
+
+    /// Writes a change that its client will be told of, if it is kept on disk.
+    #[inline]
+    pub(super) fn promise<'a>(
+        &mut self,
+        journal: &mut Journal,
+        change: impl FnOnce(Key) -> Record<'a>,
+    ) {
+        if let Some(key) = self.account() {
+            journal.note(&change(key));
+            self.commit = journal.demand();
+        }
     }
 
     #[inline]
@@ -166,6 +191,8 @@ impl Sessions {
                 realm: RealmId::default(),
             },
             access: None,
+            key: None,
+            commit: Ticket::default(),
             will: None,
             offline_since: Time::ZERO,
             alarm: Alarm::OFF,

@@ -132,7 +132,8 @@ fn serve(
         })?;
     }
 
-    let server = bind(&setup.config, account)?;
+    let mut server = bind(&setup.config, account)?;
+    server.open_store()?;
     if setup.local_only {
         let file = if args.config_file.is_some() { "the file" } else { "a file named with -c" };
         info!(

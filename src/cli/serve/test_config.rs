@@ -22,7 +22,7 @@ pub(super) fn run(setup: &Setup) -> Result<(), Error> {
         check_readable(tls)?;
     }
     if let Some(store) = &setup.persistence {
-        check_writable("persistence_location", folder_of(&store.database))?;
+        check_writable("persistence_location", folder_of(&store.folder))?;
     }
 
     // A service manager often makes these folders just before the start.

@@ -1,0 +1,308 @@
+//! The broker's side of durability: what it asks a store to keep, and what it has been told.
+//!
+//! Changes are appended to an open batch as [`Record`]s. A store applies each batch whole or not
+//! at all, so one is sealed only between operations. Output that a crash could take back waits
+//! behind a *gate* in its connection until the batch's [`Ticket`] is durable.
+//!
+//! Each queued message that is on disk is on one *account*: its lasting session's or, while no
+//! such session has taken it, its shared group's.
+
+mod gather;
+pub mod record;
+mod restore;
+pub(super) mod sessions;
+mod wire;
+
+use std::collections::VecDeque;
+use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
+
+pub(super) use self::gather::{Gathered, write_gathered};
+use self::record::{Item, Key, Manner, Record};
+pub use self::restore::Restorer;
+use super::Time;
+use super::message::Parcel;
+use crate::codec::PacketId;
+
+/// A batch this large is sealed at the next chance, which keeps reading one message back cheap.
+const BATCH: usize = 64 * 1024;
+/// With this much unsynced, whatever else would add to it is refused.
+const OVERRUN: usize = 64 * 1024 * 1024;
+/// So much garbage is worth telling the store of, even with nothing to write.
+const NOTABLE: u64 = 256 * 1024;
+
+/// The number of a batch. They count up from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// What a broker asks of its store.
+#[derive(Debug)]
+pub enum Request {
+    /// Write this, and report [`Progress`].
+    Commit(Batch),
+    /// Read these messages, and give them to [`Broker::loaded`](super::Broker::loaded).
+    Load(Load),
+}
+
+/// Records that must be kept or lost together.
+#[derive(Debug)]
+pub struct Batch {
+    /// Its number.
+    pub ticket: Ticket,
+    /// The encoded records. There may be none.
+    pub records: Vec<u8>,
+    /// The sequence numbers of the first and last message among them.
+    pub sequences: Option<RangeInclusive<u64>>,
+    /// Whether a peer is waiting for it. If not, it may go unsynced for a second.
+    pub urgent: bool,
+    /// No less than the bytes of earlier records that are no longer needed.
+    pub freed: u64,
+}
+
+/// Messages to read back.
+#[derive(Clone, Debug)]
+pub struct Load {
+    /// What to name it by in the answer.
+    pub id: u64,
+    /// Their sequence numbers, rising. All are durable.
+    pub sequences: Vec<u64>,
+}
+
+/// How far a store has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// This batch and all before it are safe.
+    pub durable: Ticket,
+    /// What more it can take.
+    pub room: Room,
+    /// How many bytes may be on their way to it before publishers should wait.
+    pub window: usize,
+}
+
+/// What more a store can take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Room {
+    /// Anything.
+    #[default]
+    Ample,
+    /// It has used its share of the disk, and large backlogs must not grow.
+    Scarce,
+    /// The disk is full. What lets consumers drain can still be written, and no more messages.
+    Reserve,
+    /// Nothing can be written.
+    Failing,
+}
+
+#[derive(Default)]
+pub(super) struct Journal {
+    /// Without a store nothing is given a key, and so nothing is written.
+    enabled: bool,
+    records: Vec<u8>,
+    sequences: Option<RangeInclusive<u64>>,
+    urgent: bool,
+    freed: u64,
+    /// The last batch that was sealed, and the last that is durable.
+    sealed: Ticket,
+    durable: Ticket,
+    /// Of each batch between them: its size, and the last message written by its end.
+    unsynced: VecDeque<(usize, u64)>,
+    unsynced_bytes: usize,
+    room: Room,
+    window: usize,
+    last_key: u64,
+    /// The last message that was routed, that was written, and that is durable.
+    routed_sequence: u64,
+    written_sequence: u64,
+    durable_sequence: u64,
+    /// Counts the records that a publisher's acknowledgement must wait for.
+    promises: u64,
+    /// The batch with the latest [`Record::Receive`]. Until it is durable, a crash would have that
+    /// message routed again, so no QoS 2 message may be shown.
+    pub(super) last_receive: Ticket,
+    requests: Vec<Request>,
+}
+
+impl Journal {
+    #[inline]
+    pub(super) fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    pub(super) fn new_key(&mut self) -> Option<Key> {
+        self.last_key += u64::from(self.enabled);
+        NonZeroU64::new(self.last_key).map(Key)
+    }
+
+    /// The number that the next message will get.
+    #[inline]
+    pub(super) fn next_sequence(&self) -> u64 {
+        self.routed_sequence + 1
+    }
+
+    /// Gives a message its place in the routing order, before anyone keeps it.
+    #[inline]
+    pub(super) fn number(&mut self, parcel: &mut Parcel<'_>) {
+        self.routed_sequence += 1;
+        parcel.number(self.routed_sequence);
+    }
+
+    /// Appends a record that a later one will outdate.
+    #[inline(always)]
+    pub(super) fn note(&mut self, record: &Record<'_>) {
+        let before = self.records.len();
+        record.encode(&mut self.records);
+        self.free(self.records.len() - before);
+    }
+
+    /// Appends a record that a publisher is promised.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, record: &Record<'_>) {
+        record.encode(&mut self.records);
+        self.promises += 1;
+    }
+
+    /// Writes a message, unless it is on disk already. Returns its sequence number there.
+    #[inline]
+    pub(super) fn write(&mut self, parcel: &mut Parcel<'_>) -> u64 {
+        if !parcel.on_disk {
+            if parcel.sequence() <= self.written_sequence {
+                self.number(parcel);
+            }
+            let sequence = parcel.sequence();
+            self.keep(&Record::Message { sequence, message: parcel.view });
+            let first = self.sequences.as_ref().map_or(sequence, |range| *range.start());
+            (self.sequences, self.written_sequence) = (Some(first..=sequence), sequence);
+            parcel.on_disk = true;
+        }
+        parcel.sequence()
+    }
+
+    /// Puts a message on an account: waiting or, with `id`, in flight.
+    #[inline]
+    pub(super) fn book<'a>(
+        &mut self,
+        holder: Key,
+        id: Option<PacketId>,
+        parcel: &mut Parcel<'_>,
+        manner: Manner<'a>,
+        now: Time,
+    ) -> Item<'a> {
+        let item = Item::new(self.write(parcel), &parcel.view, manner, now);
+        self.keep(&Record::Queue { holder, id, item: item.clone() });
+        item
+    }
+
+    /// Takes a waiting message of this size off the account that it is on, if any.
+    #[inline]
+    pub(super) fn unqueue(&mut self, account: Option<Key>, sequence: u64, size: usize) {
+        if let Some(holder) = account {
+            self.note(&Record::Unqueue { holder, sequence });
+            self.free(size);
+        }
+    }
+
+    /// Like [`unqueue`](Self::unqueue), for a message that may have been `sent` to a session.
+    #[inline]
+    pub(super) fn settle(
+        &mut self,
+        account: Option<Key>,
+        sent: Option<(Key, PacketId)>,
+        sequence: u64,
+        size: usize,
+    ) {
+        match sent {
+            Some((session, id)) if account == Some(session) => {
+                self.note(&Record::Finish { session, id });
+                self.free(size);
+            }
+            _ => self.unqueue(account, sequence, size),
+        }
+    }
+
+    /// Notes that this many bytes on disk may no longer be needed.
+    #[inline]
+    pub(super) fn free(&mut self, bytes: usize) {
+        self.freed += bytes as u64;
+    }
+
+    #[inline]
+    pub(super) fn promises(&self) -> u64 {
+        self.promises
+    }
+
+    /// The ticket that covers all records so far. Someone will wait for it.
+    #[inline]
+    pub(super) fn demand(&mut self) -> Ticket {
+        self.urgent = true;
+        Ticket(self.sealed.0 + 1)
+    }
+
+    /// Whether a message can be read back.
+    pub(super) fn has_stored(&self, sequence: u64) -> bool {
+        sequence <= self.durable_sequence
+    }
+
+    #[inline]
+    pub(super) fn room(&self) -> Room {
+        self.room
+    }
+
+    /// Whether the disk is behind, so that those who give it work should wait for it.
+    #[inline]
+    pub(super) fn is_congested(&self) -> bool {
+        self.unsynced_bytes > self.window
+    }
+
+    pub(super) fn is_overrun(&self) -> bool {
+        self.unsynced_bytes > OVERRUN
+    }
+
+    /// Must be called only between operations.
+    #[inline]
+    pub(super) fn seal_if_large(&mut self) {
+        if self.records.len() >= BATCH {
+            self.seal();
+        }
+    }
+
+    /// Must be called only between operations.
+    pub(super) fn seal(&mut self) {
+        if !self.enabled || self.records.is_empty() && !self.urgent && self.freed < NOTABLE {
+            return;
+        }
+        // Copied, so that the buffer stays warm and a batch that waits takes no more than it must.
+        let records = self.records.to_vec();
+        self.records.clear();
+        self.records.shrink_to(4 * BATCH);
+        self.sealed.0 += 1;
+        self.unsynced.push_back((records.len(), self.written_sequence));
+        self.unsynced_bytes += records.len();
+        self.requests.push(Request::Commit(Batch {
+            ticket: self.sealed,
+            records,
+            sequences: self.sequences.take(),
+            urgent: std::mem::take(&mut self.urgent),
+            freed: std::mem::take(&mut self.freed),
+        }));
+    }
+
+    pub(super) fn ask_for(&mut self, load: Load) {
+        self.requests.push(Request::Load(load));
+    }
+
+    #[inline]
+    pub(super) fn take_requests(&mut self) -> impl Iterator<Item = Request> {
+        self.requests.drain(..)
+    }
+
+    pub(super) fn advance(&mut self, Progress { durable, room, window }: Progress) {
+        while self.durable < durable
+            && let Some((bytes, sequence)) = self.unsynced.pop_front()
+        {
+            self.durable.0 += 1;
+            self.unsynced_bytes -= bytes;
+            self.durable_sequence = sequence;
+        }
+        (self.room, self.window) = (room, window);
+    }
+}

@@ -1,0 +1,191 @@
+//! Giving a new broker the state that a store has kept.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use super::record::{self, Client, Item, Key, Record};
+use super::{Progress, sessions};
+use crate::broker::access::{Identity, Realms};
+use crate::broker::groups::GroupId;
+use crate::broker::message::{Lane, Message, Parcel};
+use crate::broker::protocol::subscribe;
+use crate::broker::queue::{Entry, Terms};
+use crate::broker::session::{Copies, Expiry, SessionId, Will};
+use crate::broker::subscriptions::{Grant, Holder};
+use crate::broker::{Broker, Time, lifecycle};
+use crate::codec::PacketId;
+use crate::topic::{self, TopicName};
+
+/// Fills a broker that has its realms and no client yet.
+///
+/// It takes records that only add: all sessions and subscriptions first, then the rest. A message
+/// comes just before it is retained, or at any time before it is in flight. One that only waits
+/// is not given at all: it is [loaded](super::Load) when its turn nears.
+pub struct Restorer<'a> {
+    broker: &'a mut Broker,
+    holders: BTreeMap<Key, Holder>,
+    messages: HashMap<u64, Message>,
+    in_flight: BTreeMap<SessionId, Copies>,
+    /// The sessions that went down with the broker.
+    interrupted: Vec<SessionId>,
+}
+
+impl Broker {
+    /// Turns the journal on. `last_key` and `last_sequence` are the highest that the store holds.
+    pub fn restore(&mut self, last_key: u64, last_sequence: u64, now: Time) -> Restorer<'_> {
+        self.set_time(now);
+        let journal = &mut self.hub.journal;
+        (journal.enabled, journal.last_key) = (true, last_key);
+        journal.routed_sequence = last_sequence;
+        (journal.written_sequence, journal.durable_sequence) = (last_sequence, last_sequence);
+        let (holders, messages, in_flight, interrupted) = Default::default();
+        Restorer { broker: self, holders, messages, in_flight, interrupted }
+    }
+}
+
+impl Restorer<'_> {
+    /// Applies one record. One that names what is not there, as after damage, is passed over.
+    pub fn apply(&mut self, record: Record<'_>) -> Option<()> {
+        match record {
+            Record::Message { sequence, message } => {
+                self.messages.insert(sequence, Message::numbered(&message, sequence));
+            }
+            Record::Retain { sequence, source, .. } => {
+                let Broker { hub, router, .. } = &mut *self.broker;
+                let message = self.messages.remove(&sequence)?;
+                let topic = message.view().topic.as_bytes().to_vec();
+                let source = source.map(|client| identity(client, &mut hub.realms));
+                router.retained.insert(message, TopicName::from_checked(&topic), source.as_ref());
+            }
+            Record::Session { key, client, expiry, offline_since, will } => {
+                self.add_session(key, client, Expiry(expiry), offline_since, will);
+            }
+            Record::Subscribe { session, subscription, replay } => {
+                self.subscribe(self.session(session)?, subscription, replay);
+            }
+            Record::Queue { holder, id: None, item } => self.queue(holder, &item)?,
+            Record::Queue { holder, id: Some(id), item } => self.send(holder, id, &item)?,
+            Record::Release { session, id } => {
+                let session = self.session(session)?;
+                self.broker.hub.sessions[session].in_flight.await_completion(id);
+            }
+            Record::Receive { session, id } => {
+                let session = self.session(session)?;
+                self.broker.hub.sessions[session].unreleased.insert(id);
+            }
+            Record::NextId { session, id } => {
+                let session = self.session(session)?;
+                self.broker.hub.sessions[session].in_flight.resume_at(id);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Starts the clocks. Wills that are due are published, and sessions that are over end.
+    pub fn finish(self, progress: Progress) {
+        let Self { broker, holders, in_flight, interrupted, .. } = self;
+        broker.hub.journal.advance(progress);
+        for (session, copies) in in_flight {
+            let backlog = broker.hub.open_backlog(Holder::Session(session));
+            broker.hub.backlogs[backlog].keep_unconfirmed(copies);
+        }
+        // Or each restart would start their expiry afresh.
+        interrupted.into_iter().for_each(|id| sessions::save(&mut broker.hub, id));
+        for holder in holders.into_values() {
+            if let Holder::Session(id) = holder {
+                lifecycle::session_timer(broker, id);
+                broker.hub.journal.seal_if_large();
+            }
+        }
+    }
+
+    fn session(&self, key: Key) -> Option<SessionId> {
+        match self.holders.get(&key)? {
+            Holder::Session(id) => Some(*id),
+            Holder::Group(_) => None,
+        }
+    }
+
+    fn group(&self, key: Option<Key>) -> Option<GroupId> {
+        match self.holders.get(&key?)? {
+            Holder::Group(id) => Some(*id),
+            Holder::Session(_) => None,
+        }
+    }
+
+    fn add_session(
+        &mut self,
+        key: Key,
+        client: Client<'_>,
+        expiry: Expiry,
+        offline_since: Option<Time>,
+        will: Option<record::Will<'_>>,
+    ) {
+        let hub = &mut self.broker.hub;
+        // The end of an older session of that id can be missing after damage.
+        if hub.sessions.find(client.id).is_some() || self.holders.contains_key(&key) {
+            return sessions::end(hub, Some(key), 0);
+        }
+        let id = hub.sessions.create(client.id, &hub.budget.sessions);
+        let session = &mut hub.sessions[id];
+        let Identity { username, realm, .. } = identity(client, &mut hub.realms);
+        (session.identity.username, session.identity.realm) = (username, realm);
+        let mount = hub.realms[realm].policy.mount_point.as_deref().map(Rc::from);
+        session.access = hub.realms.access(&session.identity, mount);
+        (session.key, session.expiry) = (Some(key), expiry.capped(&hub.settings));
+        // Nobody knows when the broker went down, so the client gets all its time.
+        session.offline_since = offline_since.unwrap_or(hub.now).min(hub.now);
+        session.will = will.map(|record::Will { message, delay, lifetime }| {
+            Box::new(Will { message: Message::new(&message), delay, lifetime })
+        });
+        self.interrupted.extend(offline_since.is_none().then_some(id));
+        self.holders.insert(key, Holder::Session(id));
+    }
+
+    fn subscribe(&mut self, id: SessionId, kept: record::Subscription<'_>, replay: Option<u64>) {
+        let record::Subscription { group, filter, qos, no_local, retain_as_published, .. } = kept;
+        let subscription_id = kept.id.filter(|id| (1..1 << 28).contains(id));
+        let grant = Grant { qos, no_local, retain_as_published, id: subscription_id };
+        let subscription = topic::Subscription { group: group.map(|group| group.name), filter };
+        let joined = subscribe::insert(self.broker, id, subscription, grant).group;
+        if let (Some(joined), Some(group)) = (joined, group) {
+            self.broker.hub.groups[joined].restore(group.key);
+            self.holders.entry(group.key).or_insert(Holder::Group(joined));
+        } else if let Some(sequence) = replay {
+            subscribe::start_replay(self.broker, id, filter, grant, sequence);
+        }
+    }
+
+    fn terms<'i>(&self, account: Key, Item { manner, .. }: &'i Item<'_>) -> Terms<'i> {
+        Terms {
+            qos: manner.qos,
+            retain: manner.retain,
+            subscription_ids: &manner.subscription_ids,
+            group: self.group(manner.group),
+            account: Some(account),
+        }
+    }
+
+    fn queue(&mut self, key: Key, item: &Item<'_>) -> Option<()> {
+        let (holder, terms) = (*self.holders.get(&key)?, self.terms(key, item));
+        let hub = &mut self.broker.hub;
+        let backlog = hub.open_backlog(holder);
+        hub.backlogs.push_cold(backlog, item, terms, &mut hub.timers);
+        Some(())
+    }
+
+    fn send(&mut self, key: Key, id: PacketId, item: &Item<'_>) -> Option<()> {
+        let (session, terms) = (self.session(key)?, self.terms(key, item));
+        let (meter, since) = (&self.broker.hub.budget.queued, Time::ZERO.plus_seconds(item.since));
+        let stored =
+            Parcel::of(self.messages.get(&item.sequence)?).stored(Lane::Reliable, meter, since);
+        self.in_flight.entry(session).or_default().push_back(id, Entry::new(stored, terms));
+        Some(())
+    }
+}
+
+fn identity(client: Client<'_>, realms: &mut Realms) -> Identity {
+    let (client_id, username) = (client.id.into(), client.username.map(Rc::from));
+    Identity { client_id, username, realm: realms.on_port(client.port) }
+}

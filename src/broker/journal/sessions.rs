@@ -1,0 +1,78 @@
+//! Keeping the journal's picture of sessions and subscriptions up to date.
+
+use super::record::{Client, Group, Key, Record, Subscription, Will};
+use crate::broker::access::{Identity, Realms};
+use crate::broker::connection::ConnectionId;
+use crate::broker::groups::GroupId;
+use crate::broker::hub::Hub;
+use crate::broker::session::SessionId;
+use crate::broker::subscriptions::Grant;
+use crate::topic::TopicFilter;
+
+pub(crate) fn client<'a>(who: &'a Identity, realms: &Realms) -> Client<'a> {
+    Client {
+        id: &who.client_id,
+        username: who.username.as_deref(),
+        port: realms.port_of(who.realm),
+    }
+}
+
+/// Writes a session as it is now, if it outlives its connection or has a will.
+pub(crate) fn save(hub: &mut Hub, id: SessionId) {
+    let session = &mut hub.sessions[id];
+    if session.key.is_none() && (session.is_lasting() || session.will.is_some()) {
+        session.key = hub.journal.new_key();
+    }
+    let Some(key) = session.key else { return };
+    hub.journal.note(&Record::Session {
+        key,
+        client: client(&session.identity, &hub.realms),
+        expiry: session.expiry.0,
+        offline_since: session.connection.is_none().then_some(session.offline_since),
+        will: session.will.as_ref().map(|will| Will {
+            message: will.message.view(),
+            delay: will.delay,
+            lifetime: will.lifetime,
+        }),
+    });
+}
+
+/// Writes the end of a session or a group that held about this many bytes.
+pub(crate) fn end(hub: &mut Hub, key: Option<Key>, bytes: usize) {
+    if let Some(key) = key {
+        hub.journal.note(&Record::End { key });
+        hub.journal.free(bytes);
+    }
+}
+
+/// Writes a subscription, if its session is one that lasts.
+pub(crate) fn subscribe(
+    hub: &mut Hub,
+    id: SessionId,
+    (group, filter): (Option<GroupId>, TopicFilter<'_>),
+    Grant { qos, no_local, retain_as_published, id: subscription_id }: Grant,
+    replay: Option<u64>,
+) {
+    let Some(session) = hub.sessions[id].account() else { return };
+    let group = group.map(|id| &mut hub.groups[id]).and_then(|group| {
+        group.key = group.key.or_else(|| hub.journal.new_key());
+        Some(Group { name: &group.name, key: group.key? })
+    });
+    let subscription =
+        Subscription { group, filter, qos, no_local, retain_as_published, id: subscription_id };
+    hub.journal.note(&Record::Subscribe { session, subscription, replay });
+}
+
+/// Has the session's client wait for all that has been written of it so far.
+pub(crate) fn promise(hub: &mut Hub, id: SessionId) {
+    if hub.journal.is_enabled() {
+        hub.sessions[id].commit = hub.journal.demand();
+    }
+}
+
+/// Holds back a connection's further output until all that its session was promised is durable.
+#[inline]
+pub(crate) fn gate(hub: &mut Hub, connection: ConnectionId, id: SessionId) {
+    let (ticket, outlet) = (hub.sessions[id].commit, &mut hub.connections[connection].outlet);
+    hub.output.gate(outlet, ticket, outlet.unsent());
+}

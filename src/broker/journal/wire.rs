@@ -1,0 +1,139 @@
+//! The field encodings of journal records: LEB128 numbers, and bytes behind their length.
+
+use std::borrow::Cow;
+use std::num::NonZeroU64;
+
+use super::record::Key;
+use crate::broker::Time;
+use crate::codec::{PacketId, Properties, QoS};
+use crate::text;
+use crate::topic::{TopicFilter, TopicName};
+
+/// A value that can stand in a record. Reading checks all that the type promises.
+pub(super) trait Field<'a>: Sized {
+    fn put(&self, out: &mut Vec<u8>);
+    fn take(from: &mut &'a [u8]) -> Option<Self>;
+}
+
+impl Field<'_> for u64 {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        let mut rest = *self;
+        while rest >= 0x80 {
+            out.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        out.push(rest as u8);
+    }
+
+    #[inline]
+    fn take(from: &mut &[u8]) -> Option<Self> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = *from.split_off_first()?;
+            value |= Self::from(byte & 0x7F) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+}
+
+impl<'a> Field<'a> for &'a [u8] {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).put(out);
+        out.extend_from_slice(self);
+    }
+
+    #[inline]
+    fn take(from: &mut &'a [u8]) -> Option<Self> {
+        let len: usize = u64::take(from)?.try_into().ok()?;
+        from.split_off(..len)
+    }
+}
+
+/// Defines fields that are written as another.
+macro_rules! written_as {
+    ($($name:ty => $base:ty, |$value:ident| $put:expr, |$raw:ident| $take:expr;)+) => {$(
+        impl<'a> Field<'a> for $name {
+            #[inline]
+            fn put(&self, out: &mut Vec<u8>) {
+                let $value = *self;
+                <$base>::put(&$put, out);
+            }
+
+            #[inline]
+            fn take(from: &mut &'a [u8]) -> Option<Self> {
+                let $raw = <$base>::take(from)?;
+                $take
+            }
+        }
+    )+};
+}
+
+written_as! {
+    u32 => u64, |number| number.into(), |number| number.try_into().ok();
+    u16 => u64, |number| number.into(), |number| number.try_into().ok();
+    bool => u64, |flag| flag.into(), |number| (number <= 1).then_some(number == 1);
+    QoS => u64, |qos| qos as u64, |number| u8::try_from(number).ok()?.try_into().ok();
+    PacketId => u16, |id| id.get(), |number| PacketId::new(number);
+    Key => u64, |key| key.0.get(), |number| NonZeroU64::new(number).map(Key);
+    // "Never" is the usual value, so it wraps round to the shortest.
+    Time => u64, |time| time.as_millis().wrapping_add(1), |number| Some(Time::from_millis(number.wrapping_sub(1)));
+    &'a str => &'a [u8], |text| text.as_bytes(), |bytes| text::check(bytes).filter(|text| text.len() <= 0xFFFF);
+    TopicName<'a> => &'a [u8], |name| name.as_bytes(), |bytes| TopicName::new(bytes).ok();
+    TopicFilter<'a> => &'a [u8], |filter| filter.as_bytes(), |bytes| TopicFilter::new(bytes).ok();
+    Properties<'a> => &'a [u8], |properties| properties.as_bytes(), |bytes| Properties::of_message(bytes).ok();
+}
+
+impl<'a, T: Field<'a>> Field<'a> for Option<T> {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        self.is_some().put(out);
+        self.iter().for_each(|value| value.put(out));
+    }
+
+    #[inline]
+    fn take(from: &mut &'a [u8]) -> Option<Self> {
+        if bool::take(from)? { T::take(from).map(Some) } else { Some(None) }
+    }
+}
+
+/// Subscription identifiers.
+impl<'a> Field<'a> for Cow<'a, [u32]> {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).put(out);
+        self.iter().for_each(|id| id.put(out));
+    }
+
+    #[inline]
+    fn take(from: &mut &'a [u8]) -> Option<Self> {
+        match u64::take(from)? {
+            0 => Some(Cow::Borrowed(&[])),
+            count => {
+                (0..count).map(|_| u32::take(from).filter(|id| (1..1 << 28).contains(id))).collect()
+            }
+        }
+    }
+}
+
+/// Defines a struct's encoding: these fields, in this order.
+macro_rules! fields {
+    ($($name:ident { $($field:ident),+ })+) => {$(
+        impl<'a> Field<'a> for $name<'a> {
+            #[inline]
+            fn put(&self, out: &mut Vec<u8>) {
+                $(self.$field.put(out);)+
+            }
+
+            #[inline]
+            fn take(from: &mut &'a [u8]) -> Option<Self> {
+                Some(Self { $($field: Field::take(from)?),+ })
+            }
+        }
+    )+};
+}
+pub(super) use fields;

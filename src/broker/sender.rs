@@ -1,0 +1,230 @@
+//! Committing messages to one connected session.
+
+use super::Time;
+use super::budget::Budget;
+use super::fuel::Fuel;
+use super::groups::Groups;
+use super::hub::Hub;
+use super::journal::record::{Key, Record};
+use super::journal::{Journal, Room};
+use super::message::{Lane, Parcel, View};
+use super::out::{Extras, HIGH_WATER, Outlet, Output};
+use super::queue::{Entry, Terms};
+use super::run::Run;
+use super::session::{Session, SessionId};
+use super::stats::{Counters, DropReason};
+use crate::codec::{Ack, AckKind, Delivery, PacketId, Publish, QoS};
+
+/// A connected session, and what sending to it needs.
+pub(super) struct Sender<'a> {
+    pub(super) session: &'a mut Session,
+    pub(super) outlet: &'a mut Outlet,
+    output: &'a mut Output,
+    pub(super) groups: &'a Groups,
+    journal: &'a mut Journal,
+    budget: &'a Budget,
+    qos0_budget: usize,
+    counters: &'a mut Counters,
+    fuel: &'a mut Fuel,
+    now: Time,
+}
+
+impl<'a> Sender<'a> {
+    #[inline]
+    pub(super) fn to(hub: &'a mut Hub, id: SessionId) -> Option<Self> {
+        let session = &mut hub.sessions[id];
+        Some(Self {
+            outlet: &mut hub.connections[session.connection?].outlet,
+            session,
+            output: &mut hub.output,
+            groups: &hub.groups,
+            journal: &mut hub.journal,
+            budget: &hub.budget,
+            qos0_budget: hub.settings.qos0_budget,
+            counters: &mut hub.counters,
+            fuel: &mut hub.fuel,
+            now: hub.now,
+        })
+    }
+
+    /// Whether the store is too far behind to be given more for this session. If so, the session
+    /// is woken when it has caught up.
+    pub(super) fn awaits_disk(&mut self) -> bool {
+        let behind = self.session.account().is_some() && self.journal.is_congested();
+        if behind {
+            self.output.gate(self.outlet, self.journal.demand(), self.outlet.unsent());
+        }
+        behind
+    }
+
+    /// Whether a new message can go at once, with nothing to overtake.
+    #[inline]
+    pub(super) fn is_ready_for(&self, qos: QoS) -> bool {
+        self.session.backlog.is_none()
+            && self.outlet.has_room()
+            && (qos == QoS::AtMostOnce || self.session.in_flight.has_room())
+    }
+
+    /// Commits a whole run to the connection, if none of it would have to be changed or kept.
+    #[inline]
+    pub(super) fn forward(&mut self, run: &mut Run<'_>, qos: QoS) -> bool {
+        let reliable = qos > QoS::AtMostOnce;
+        if !self.is_ready_for(qos)
+            || self.outlet.has_aliases()
+            || self.session.mount().is_some()
+            || reliable && self.session.is_lasting()
+        {
+            return false;
+        }
+        let (bytes, shape) = run.layout(self.outlet.version, qos);
+        let in_flight = &mut self.session.in_flight;
+        if !self.outlet.takes(shape.longest)
+            || reliable && !in_flight.reserve(shape.count, shape.payload_bytes)
+        {
+            return false;
+        }
+        if reliable && in_flight.len() == 0 {
+            self.outlet.last_progress = self.now;
+        }
+        self.output.append(self.outlet, |chunk| {
+            let start = chunk.len();
+            chunk.extend_from_slice(bytes);
+            for slot in &shape.slots {
+                let id = in_flight.free_id();
+                chunk[start + slot.id_at as usize..][..2].copy_from_slice(&id.get().to_be_bytes());
+                in_flight.sent(id, qos, slot.payload_len as usize, None);
+            }
+        });
+        self.counters.sent += shape.count as u64;
+        self.counters.payload_sent += shape.payload_bytes as u64;
+        self.fuel.spend_bytes(bytes.len());
+        true
+    }
+
+    /// Takes a message off the account that it is on, waiting or sent as `earlier`.
+    #[inline]
+    pub(super) fn settle(
+        &mut self,
+        parcel: &Parcel<'_>,
+        terms: Terms<'_>,
+        earlier: Option<PacketId>,
+    ) {
+        let sent = self.session.key.zip(earlier);
+        self.journal.settle(terms.account, sent, parcel.sequence(), parcel.view.size());
+    }
+
+    /// Gives up on a message, as if it had been sent and acknowledged.
+    #[cold]
+    pub(super) fn pass_over(
+        &mut self,
+        why: DropReason,
+        parcel: &Parcel<'_>,
+        terms: Terms<'_>,
+        earlier: Option<PacketId>,
+    ) {
+        self.counters.dropped[why] += 1;
+        self.settle(parcel, terms, earlier);
+        match (terms.qos, earlier) {
+            // The client may have it, and would take the id's next message for a repeat.
+            (QoS::ExactlyOnce, Some(id)) => {
+                self.session.in_flight.await_completion(id);
+                self.session.promise(self.journal, |session| Record::Release { session, id });
+                self.output.gate(self.outlet, self.session.commit, self.outlet.unsent());
+                self.output.ack(self.outlet, Ack::new(AckKind::PubRel, id));
+            }
+            (QoS::AtMostOnce, _) | (_, Some(_)) => {}
+            (_, None) => self.session.in_flight.skip_ids(1),
+        }
+    }
+
+    /// Commits a message to the connection, under `earlier` if it has been sent before.
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        terms: Terms<'_>,
+        earlier: Option<PacketId>,
+    ) {
+        let Self { session, outlet, budget, now, .. } = self;
+        let View { topic, properties, payload, expires, .. } = parcel.view;
+        let lane = Lane::from(terms.qos);
+        let (delivery, meter) = match (lane, earlier) {
+            (Lane::Lossy, _) => (Delivery::AT_MOST_ONCE, &budget.qos0),
+            (_, Some(id)) => (Delivery::new(terms.qos, id).repeated(), &budget.queued),
+            (_, None) => (Delivery::new(terms.qos, session.in_flight.free_id()), &budget.queued),
+        };
+        self.fuel.spend_bytes(payload.len().min(HIGH_WATER));
+        // A chain can hold one message of any size, which only the budget bounds.
+        if lane == Lane::Lossy
+            && parcel.view.size() > HIGH_WATER
+            && !parcel.is_kept(lane)
+            && meter.used() >= self.qos0_budget
+        {
+            self.counters.dropped[DropReason::Qos0] += 1;
+            return;
+        }
+
+        let start = outlet.unsent();
+        let unmounted = session.access.as_ref().and_then(|access| access.unmounted(topic));
+        let topic = unmounted.unwrap_or(topic.as_bytes());
+        let publish = Publish { delivery, retain: terms.retain, topic, properties, payload };
+        let seconds_left = (expires != Time::NEVER).then(|| expires.seconds_left(*now));
+        let extras = Extras { subscription_ids: terms.subscription_ids, seconds_left };
+        if !self.output.publish(outlet, publish, extras, || parcel.stored(lane, meter, *now)) {
+            return self.pass_over(DropReason::TooLarge, parcel, terms, earlier);
+        }
+        self.counters.sent += 1;
+        self.counters.payload_sent += payload.len() as u64;
+
+        let mut terms = terms;
+        if self.journal.is_enabled() {
+            terms.account = self.record(parcel, terms, delivery, start);
+        }
+        if let Some(id) = delivery.id() {
+            let Self { session, outlet, budget, now, .. } = self;
+            if session.in_flight.len() == 0 {
+                outlet.last_progress = *now;
+            }
+            let may_go_again = session.is_lasting() || terms.returns_to().is_some();
+            let copy =
+                may_go_again.then(|| Entry::new(parcel.stored(lane, &budget.queued, *now), terms));
+            session.in_flight.sent(id, terms.qos, payload.len(), copy);
+        }
+    }
+
+    /// Tells the journal of a PUBLISH that begins at `start` in the chain. Returns the account that
+    /// the message is on from now.
+    ///
+    /// QoS 1 may be repeated after a crash, so only QoS 2 waits for the disk.
+    #[inline]
+    fn record(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        terms: Terms<'_>,
+        delivery: Delivery,
+        start: usize,
+    ) -> Option<Key> {
+        let own = self.session.account().filter(|_| delivery.id().is_some());
+        let stays = delivery.is_repeat() || own.is_none() && terms.returns_to().is_some();
+        if !stays {
+            self.settle(parcel, terms, None);
+        }
+        if let Some(own) = own.filter(|_| !stays) {
+            let group = terms.group.and_then(|id| self.groups.key_of(id, parcel.sequence()));
+            self.journal.book(own, delivery.id(), parcel, terms.manner(group), self.now);
+        }
+        if terms.qos == QoS::ExactlyOnce {
+            if !stays && own.or(terms.account).is_some() {
+                self.session.commit = self.journal.demand();
+            }
+            let routed =
+                Some(self.journal.last_receive).filter(|_| self.journal.room() < Room::Failing);
+            self.output.gate(
+                self.outlet,
+                self.session.commit.max(routed.unwrap_or_default()),
+                start,
+            );
+        }
+        if stays { terms.account } else { own }
+    }
+}

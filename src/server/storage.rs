@@ -1,0 +1,40 @@
+//! Opening the store, and joining it to a broker.
+
+use std::io;
+use std::sync::Arc;
+
+use log::info;
+use mio::Waker;
+
+use super::StartError;
+use crate::broker::Broker;
+use crate::store::{self, Clock, Folder, Log, Persistence, Snapshot, Store, StoreError};
+
+/// A store that has been read, and has no broker yet.
+pub(super) struct Recovered {
+    log: Log,
+    snapshot: Snapshot,
+    pub(super) clock: Clock,
+}
+
+impl Recovered {
+    pub(super) fn open(persistence: &Persistence) -> Result<Self, StartError> {
+        let path = &persistence.folder;
+        let open = || -> Result<_, StoreError> {
+            Log::open(Arc::new(Folder::lock(path)?), persistence.sync, store::unix_millis())
+        };
+        let (log, snapshot) =
+            open().map_err(|source| StartError::Store { path: path.clone(), source })?;
+        info!("Keeping state in {}.", path.display());
+        // Time has passed while it was read.
+        let clock = Clock::starting_at(snapshot.now.later(store::unix_millis()));
+        Ok(Self { log, snapshot, clock })
+    }
+
+    /// Gives a broker that has its realms the stored state, and starts the store's threads.
+    pub(super) fn attach(self, broker: &mut Broker, waker: Arc<Waker>) -> io::Result<Store> {
+        self.snapshot.restore(broker, self.log.progress())?;
+        // This fails only if the loop is gone.
+        Store::spawn(self.log, self.clock, move || _ = waker.wake())
+    }
+}

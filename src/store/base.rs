@@ -1,0 +1,119 @@
+//! Writing a base: a whole state in one file, which appears complete or not at all.
+
+use std::io;
+use std::ops::RangeInclusive;
+
+use super::clock::Stamp;
+use super::disk::Disk;
+use super::frame::Frame;
+use super::segment::{Name, Segment};
+use crate::broker::journal::record::Record;
+
+/// The name of a base until it is complete.
+pub(super) const UNFINISHED: &str = "base.unfinished";
+const FRAME: usize = 32 * 1024;
+const WRITE: usize = 1024 * 1024;
+/// Syncing as it goes keeps one large flush from holding up the log's own syncs.
+const SYNC: u64 = 8 * 1024 * 1024;
+
+/// What a base that does not fit leaves free when it gives up.
+const LEFT_FOR_LOG: u64 = 32 * 1024;
+
+/// Takes the messages in rising order, then the records that name them, sessions first.
+/// Dropping it unfinished leaves nothing behind.
+pub struct BaseWriter<'a> {
+    disk: &'a dyn Disk,
+    segment: Option<Segment>,
+    /// The last frame of the log that it replaces.
+    covers: u64,
+    now: Stamp,
+    frames: u64,
+    records: Vec<u8>,
+    sequences: Option<RangeInclusive<u64>>,
+    unwritten: Vec<u8>,
+    synced: u64,
+}
+
+impl<'a> BaseWriter<'a> {
+    /// Begins the first file of an empty store. The records' times are as of `now`.
+    pub fn new(disk: &'a dyn Disk, now: Stamp) -> io::Result<Self> {
+        Self::replacing(disk, 1, 0, now)
+    }
+
+    /// Begins a base in place of the files up to `number` and the frames up to `covers`.
+    pub(super) fn replacing(
+        disk: &'a dyn Disk,
+        number: u64,
+        covers: u64,
+        now: Stamp,
+    ) -> io::Result<Self> {
+        let segment = Some(Segment::create(disk, Name::new(number, true), UNFINISHED)?);
+        let (records, sequences, unwritten) = Default::default();
+        Ok(Self { disk, segment, covers, now, frames: 0, records, sequences, unwritten, synced: 0 })
+    }
+
+    /// Adds a record.
+    pub fn push(&mut self, record: &Record<'_>) -> io::Result<()> {
+        record.encode(&mut self.records);
+        if let Record::Message { sequence, .. } = *record {
+            self.sequences =
+                Some(self.sequences.take().map_or(sequence, |it| *it.start())..=sequence);
+        }
+        if self.records.len() >= FRAME { self.seal(WRITE) } else { Ok(()) }
+    }
+
+    /// Makes the base durable, under its name.
+    pub fn finish(self) -> io::Result<()> {
+        self.into_segment().map(drop)
+    }
+
+    pub(super) fn into_segment(mut self) -> io::Result<Segment> {
+        if !self.records.is_empty() {
+            self.seal(WRITE)?;
+        }
+        self.seal(0)?;
+        let segment = self.segment.as_ref().expect("only this takes it");
+        segment.file.sync()?;
+        self.disk.rename(UNFINISHED, &segment.name.text())?;
+        let segment = self.segment.take().expect("it was there just now");
+        self.disk.sync().map(|()| segment)
+    }
+
+    /// Ends a frame, and writes if at least `enough` has gathered.
+    fn seal(&mut self, enough: usize) -> io::Result<()> {
+        let segment = self.segment.as_ref().expect("only finishing takes it");
+        if let Some(sequences) = self.sequences.take() {
+            segment.note(segment.size() + self.unwritten.len() as u64, &sequences);
+        }
+        self.frames += 1;
+        let frame = Frame {
+            number: self.frames,
+            synced: self.covers,
+            stamp: self.now,
+            records: &self.records,
+        };
+        frame.encode(segment.name.marker, &mut self.unwritten);
+        self.records.clear();
+        if self.unwritten.len() >= enough {
+            if self.disk.free_space()? < self.unwritten.len() as u64 + LEFT_FOR_LOG {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            segment.append(&self.unwritten)?;
+            self.unwritten.clear();
+        }
+        if segment.size() >= self.synced + SYNC {
+            self.synced = segment.size();
+            segment.file.sync()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for BaseWriter<'_> {
+    fn drop(&mut self) {
+        if self.segment.is_some() {
+            // What is left is removed at the next start.
+            _ = self.disk.remove(UNFINISHED);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Replacing the files that are no longer written by one base, and deciding when to.
+//!
+//! It replays those files itself, so the broker takes no part and never pauses.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use log::error;
+
+use super::StoreError;
+use super::base::BaseWriter;
+use super::clock::Stamp;
+use super::disk::Disk;
+use super::segment::{Name, Segment};
+use super::shelf::Shelf;
+use super::snapshot::{Damage, Snapshot};
+use crate::broker::Time;
+
+/// A store smaller than this is left alone while it is being written, and this once it is quiet.
+const SMALL: u64 = 32 * 1024 * 1024;
+const SMALL_WHEN_QUIET: u64 = 256 * 1024;
+const QUIET: Duration = Duration::from_secs(2);
+/// Each start and each failure adds a file.
+const MANY_FILES: usize = 32;
+
+/// One compaction, which can run on any thread.
+pub struct Compaction {
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) shelf: Shelf,
+    /// The files to replace, of which there is at least one. They are synced.
+    pub(super) sealed: Vec<Arc<Segment>>,
+    pub(super) last_frame: u64,
+    pub(super) now: Stamp,
+}
+
+/// The sizes of the files that went and of the base that came.
+#[derive(Clone, Copy, Debug)]
+pub struct Compacted {
+    before: u64,
+    after: u64,
+}
+
+impl Compaction {
+    /// Does it. If it fails, is `cancelled` or is cut short, the store still holds the same state.
+    pub fn run(self, cancelled: &AtomicBool) -> Result<Compacted, StoreError> {
+        let mut snapshot = Snapshot::of(self.sealed.clone(), |_| self.now)?;
+        if let Some(last) = self.sealed.last().filter(|_| snapshot.last_frame < self.last_frame) {
+            let (file, bytes) = (last.name.text(), snapshot.torn_bytes);
+            let batches = Some(self.last_frame - snapshot.last_frame);
+            snapshot.damage.push(Damage { file, offset: last.size() - bytes, bytes, batches });
+        }
+        report(&snapshot.damage);
+        Ok(self.replace(&snapshot, cancelled)?)
+    }
+
+    pub(super) fn replace(
+        self,
+        snapshot: &Snapshot,
+        cancelled: &AtomicBool,
+    ) -> io::Result<Compacted> {
+        let (disk, number) = (&*self.disk, self.sealed.last().map_or(0, |it| it.name.number));
+        // Two bases of one number could not be told apart, so a lone one is followed by the next.
+        let number = number + u64::from(self.sealed.last().is_some_and(|it| it.name.is_base));
+        let base = BaseWriter::replacing(disk, number, self.last_frame, self.now)?;
+        let base = Arc::new(snapshot.write_base(base, &|| cancelled.load(Ordering::Relaxed))?);
+        self.shelf.segments().splice(..self.sealed.len(), [Arc::clone(&base)]);
+        // A gap shows where the next file starts, but may be the end of the one before it.
+        remove_replaced(disk, base.name, !snapshot.damage.is_empty())?;
+        Ok(Compacted { before: snapshot.size(), after: base.size() })
+    }
+}
+
+pub(super) fn report(damage: &[Damage]) {
+    for damage in damage.iter().take(20) {
+        error!("The store is damaged: {damage}.");
+    }
+    if !damage.is_empty() {
+        error!("What is intact is kept. The old files stay in the store's folder, as *.damaged.");
+    }
+}
+
+/// Removes the files that a base has replaced, or sets them aside.
+pub(super) fn remove_replaced(disk: &dyn Disk, base: Name, damaged: bool) -> io::Result<()> {
+    for name in disk.list()?.iter().filter(|it| Name::parse(it).is_some_and(|it| it < base)) {
+        if damaged { disk.rename(name, &format!("{name}.damaged"))? } else { disk.remove(name)? }
+    }
+    Ok(())
+}
+
+/// Compacts once half of the store may be garbage, so that it stays within twice its live size.
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// No less than the garbage that the last compaction did not see.
+    pub(super) freed: u64,
+    pub(super) last_write: Time,
+    /// When the one under way began, and the garbage that it was begun for.
+    running: Option<(Time, u64)>,
+    not_before: Time,
+}
+
+impl Schedule {
+    /// When a store of this size should next be compacted, if nothing more is written.
+    pub(super) fn due(&self, size: u64, files: usize, short_of_space: bool) -> Time {
+        let share = if short_of_space { size / 8 } else { size / 2 };
+        let wanted = match size {
+            _ if self.running.is_some() || files == 0 => Time::NEVER,
+            _ if files > MANY_FILES => Time::ZERO,
+            _ if self.freed <= share => Time::NEVER,
+            SMALL.. => Time::ZERO,
+            _ if short_of_space => Time::ZERO,
+            SMALL_WHEN_QUIET.. => self.last_write + QUIET,
+            _ => Time::NEVER,
+        };
+        wanted.max(self.not_before)
+    }
+
+    pub(super) fn begin(&mut self, now: Time) {
+        self.running = Some((now, std::mem::take(&mut self.freed)));
+    }
+
+    pub(super) fn end(&mut self, outcome: Option<Compacted>, now: Time) {
+        let Some((began, freed)) = self.running.take() else { return };
+        // A message that many sessions held looks freed each time that one of them is done with it.
+        if outcome.is_none_or(|it| it.after > it.before - it.before / 16) {
+            self.not_before = now + (20 * now.since(began)).max(QUIET);
+        }
+        self.freed += if outcome.is_none() { freed } else { 0 };
+    }
+}

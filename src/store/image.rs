@@ -1,0 +1,278 @@
+//! The state that a journal's records add up to, without the messages themselves.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use foldhash::fast::RandomState;
+
+use crate::broker::Time;
+use crate::broker::journal::record::{Item, Key, Manner, Record};
+use crate::codec::PacketId;
+
+/// Records that name what is not here are passed over: the rest of the journal is still good.
+#[derive(Default)]
+pub(super) struct Image {
+    sessions: HashMap<Key, Session, RandomState>,
+    /// What waits for each session and group.
+    queues: HashMap<Key, Queue, RandomState>,
+    retained: HashMap<Box<[u8]>, Retained, RandomState>,
+    manners: Manners,
+    pub(super) last_key: u64,
+    pub(super) last_sequence: u64,
+}
+
+/// A record that is kept until another replaces it.
+struct Encoded(Box<[u8]>);
+
+#[derive(Default)]
+struct Session {
+    header: Option<Encoded>,
+    /// By group and filter.
+    subscriptions: BTreeMap<(Box<str>, Box<[u8]>), Encoded>,
+    in_flight: VecDeque<(PacketId, Place)>,
+    released: VecDeque<PacketId>,
+    received: BTreeSet<PacketId>,
+    next_id: Option<PacketId>,
+}
+
+struct Retained {
+    sequence: u64,
+    expires: Time,
+    record: Encoded,
+}
+
+/// In rising order. A place that is taken from the middle stays, vacant, until it is at the front.
+#[derive(Default)]
+struct Queue(VecDeque<Place>);
+
+/// An [`Item`] in 32 bytes.
+#[derive(Clone, Copy)]
+struct Place {
+    sequence: u64,
+    expires: Time,
+    payload_len: u32,
+    since: u32,
+    manner: u32,
+    head_len: u16,
+    vacant: bool,
+}
+
+/// The few different manners that all places share.
+#[derive(Default)]
+struct Manners {
+    all: Vec<Manner<'static>>,
+    numbers: HashMap<Manner<'static>, u32, RandomState>,
+    last: usize,
+}
+
+impl Image {
+    #[inline]
+    pub(super) fn apply(&mut self, record: &Record<'_>) -> Option<()> {
+        match *record {
+            Record::Message { sequence, .. } => self.saw_sequence(sequence),
+            Record::Retain { sequence, topic, expires, .. } => {
+                self.saw_sequence(sequence);
+                let retained = Retained { sequence, expires, record: Encoded::new(record) };
+                self.retained.insert(topic.as_bytes().into(), retained);
+            }
+            Record::Unretain { topic } => _ = self.retained.remove(topic.as_bytes()),
+            Record::Session { key, .. } => {
+                self.saw_key(key);
+                self.sessions.entry(key).or_default().header = Some(Encoded::new(record));
+            }
+            Record::End { key } => {
+                self.sessions.remove(&key);
+                self.queues.remove(&key);
+            }
+            Record::Subscribe { session, subscription, .. } => {
+                subscription.group.into_iter().for_each(|group| self.saw_key(group.key));
+                let group = subscription.group.map_or("", |group| group.name);
+                let name = (group.into(), subscription.filter.as_bytes().into());
+                self.session(session)?.subscriptions.insert(name, Encoded::new(record));
+            }
+            Record::Replayed { session, filter, replay: done } => {
+                let name = (Box::default(), filter.as_bytes().into());
+                let kept = self.session(session)?.subscriptions.get_mut(&name)?;
+                if let Record::Subscribe { subscription, replay, .. } = kept.decode()
+                    && replay == Some(done)
+                {
+                    *kept =
+                        Encoded::new(&Record::Subscribe { session, subscription, replay: None });
+                }
+            }
+            Record::Unsubscribe { session, group, filter } => {
+                let name = (group.unwrap_or("").into(), filter.as_bytes().into());
+                self.session(session)?.subscriptions.remove(&name);
+            }
+            Record::Queue { holder, id, ref item } => self.queue(holder, id, item)?,
+            Record::Unqueue { holder, sequence } => self.queues.get_mut(&holder)?.vacate(sequence),
+            Record::Release { session, id } => {
+                let session = self.session(session)?;
+                remove_first(&mut session.in_flight, |&(other, _)| other == id);
+                session.released.push_back(id);
+            }
+            Record::Finish { session, id } => {
+                let Session { in_flight, released, .. } = self.session(session)?;
+                if released.front() == Some(&id) || !remove_first(in_flight, |&(it, _)| it == id) {
+                    remove_first(released, |&it| it == id);
+                }
+            }
+            Record::Receive { session, id } => _ = self.session(session)?.received.insert(id),
+            Record::Forget { session, id } => _ = self.session(session)?.received.remove(&id),
+            Record::NextId { session, id } => self.session(session)?.next_id = Some(id),
+        }
+        Some(())
+    }
+
+    fn queue(&mut self, holder: Key, id: Option<PacketId>, item: &Item<'_>) -> Option<()> {
+        let Item { sequence, head_len, payload_len, expires, since, ref manner } = *item;
+        self.saw_key(holder);
+        self.saw_sequence(sequence);
+        let manner = self.manners.number(manner);
+        let place =
+            Place { sequence, expires, payload_len, since, manner, head_len, vacant: false };
+        match id {
+            Some(id) => {
+                let session = self.session(holder)?;
+                session.in_flight.push_back((id, place));
+                session.next_id = Some(id.next());
+            }
+            None => self.queues.entry(holder).or_default().insert(place),
+        }
+        Some(())
+    }
+
+    fn session(&mut self, key: Key) -> Option<&mut Session> {
+        self.sessions.get_mut(&key)
+    }
+
+    fn saw_key(&mut self, key: Key) {
+        self.last_key = self.last_key.max(key.0.get());
+    }
+
+    fn saw_sequence(&mut self, sequence: u64) {
+        self.last_sequence = self.last_sequence.max(sequence);
+    }
+
+    /// Drops what has expired, and the queues of groups that no session here is in.
+    pub(super) fn prune(&mut self, now: Time) {
+        let group_of = |record: &Encoded| match record.decode() {
+            Record::Subscribe { subscription, .. } => subscription.group.map(|group| group.key),
+            _ => None,
+        };
+        let subscriptions = self.sessions.values().flat_map(|it| it.subscriptions.values());
+        let groups: BTreeSet<_> = subscriptions.filter_map(group_of).collect();
+        self.queues.retain(|key, Queue(places)| {
+            places.retain(|place| !place.vacant && now <= place.expires);
+            self.sessions.contains_key(key) || groups.contains(key)
+        });
+        self.retained.retain(|_, retained| now <= retained.expires);
+    }
+
+    /// The messages that are in flight, rising.
+    pub(super) fn in_flight(&self) -> Vec<u64> {
+        sorted(self.sessions.values().flat_map(|it| &it.in_flight).map(|(_, place)| place.sequence))
+    }
+
+    /// All the messages that are needed, rising.
+    pub(super) fn messages(&self) -> Vec<u64> {
+        let queued = self.queues.values().flat_map(|queue| &queue.0).map(|place| place.sequence);
+        sorted(queued.chain(self.retained.values().map(|it| it.sequence)).chain(self.in_flight()))
+    }
+
+    /// Each retained message's sequence number, rising, with a way to get its record.
+    pub(super) fn retained<'a>(&'a self) -> Vec<(u64, impl Fn() -> Record<'a>)> {
+        let mut all: Vec<_> =
+            self.retained.values().map(|it| (it.sequence, || it.record.decode())).collect();
+        all.sort_unstable_by_key(|&(sequence, _)| sequence);
+        all
+    }
+
+    /// The records that would build all but the retained messages anew, once pruned.
+    pub(super) fn holders(&self) -> impl Iterator<Item = Record<'_>> {
+        // The newest first, in case damage has left two sessions with one id.
+        let sessions: BTreeMap<_, _> = self.sessions.iter().map(|(&key, it)| (key, it)).collect();
+        let queues: BTreeMap<_, _> = self.queues.iter().map(|(&key, it)| (key, it)).collect();
+        let kept = sessions.clone().into_values().rev();
+        let kept = kept.flat_map(|it| it.header.iter().chain(it.subscriptions.values()));
+        let exchanges = sessions.into_iter().flat_map(move |(session, it)| {
+            let sent =
+                it.in_flight.iter().map(move |(id, place)| self.record(session, Some(*id), place));
+            sent.chain(it.released.iter().map(move |&id| Record::Release { session, id }))
+                .chain(it.received.iter().map(move |&id| Record::Receive { session, id }))
+                .chain(it.next_id.map(|id| Record::NextId { session, id }))
+        });
+        let waiting = queues.into_iter().flat_map(move |(holder, queue)| {
+            queue.0.iter().map(move |place| self.record(holder, None, place))
+        });
+        kept.map(Encoded::decode).chain(exchanges).chain(waiting)
+    }
+
+    fn record(&self, holder: Key, id: Option<PacketId>, place: &Place) -> Record<'_> {
+        let Place { sequence, expires, payload_len, since, manner, head_len, .. } = *place;
+        let manner = &self.manners.all[manner as usize];
+        let manner =
+            Manner { subscription_ids: Cow::Borrowed(&manner.subscription_ids), ..*manner };
+        Record::Queue {
+            holder,
+            id,
+            item: Item { sequence, head_len, payload_len, expires, since, manner },
+        }
+    }
+}
+
+impl Encoded {
+    fn new(record: &Record<'_>) -> Self {
+        let mut bytes = Vec::new();
+        record.encode(&mut bytes);
+        Self(bytes.into())
+    }
+
+    fn decode(&self) -> Record<'_> {
+        Record::decode(&mut &*self.0).expect("it was encoded from a valid record")
+    }
+}
+
+impl Queue {
+    fn insert(&mut self, place: Place) {
+        match self.0.back() {
+            Some(last) if last.sequence > place.sequence => {
+                self.0.insert(self.0.partition_point(|it| it.sequence <= place.sequence), place);
+            }
+            _ => self.0.push_back(place),
+        }
+    }
+
+    fn vacate(&mut self, sequence: u64) {
+        let is_first = self.0.front().is_some_and(|first| first.sequence == sequence);
+        let from = if is_first { 0 } else { self.0.partition_point(|it| it.sequence < sequence) };
+        let mut same = self.0.range_mut(from..).take_while(|it| it.sequence == sequence);
+        same.find(|it| !it.vacant).into_iter().for_each(|place| place.vacant = true);
+        while self.0.pop_front_if(|first| first.vacant).is_some() {}
+    }
+}
+
+impl Manners {
+    fn number(&mut self, manner: &Manner<'_>) -> u32 {
+        if self.all.get(self.last) != Some(manner) {
+            let manner =
+                Manner { subscription_ids: manner.subscription_ids.to_vec().into(), ..*manner };
+            self.last = *self.numbers.entry(manner).or_insert_with_key(|manner| {
+                self.all.push(manner.clone());
+                self.all.len() as u32 - 1
+            }) as usize;
+        }
+        self.last as u32
+    }
+}
+
+fn remove_first<T>(line: &mut VecDeque<T>, is_it: impl Fn(&T) -> bool) -> bool {
+    line.iter().position(is_it).and_then(|at| line.remove(at)).is_some()
+}
+
+fn sorted(sequences: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut all: Vec<_> = sequences.collect();
+    all.sort_unstable();
+    all.dedup();
+    all
+}

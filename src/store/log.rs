@@ -1,0 +1,366 @@
+//! Appending to the journal: group commit, and starting afresh after a failure.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use log::{error, info, warn};
+
+use super::base::UNFINISHED;
+use super::clock::Stamp;
+use super::compaction::{self, Compacted, Compaction, Schedule};
+use super::disk::Disk;
+use super::frame::Frame;
+use super::segment::{Name, Segment};
+use super::shelf::Shelf;
+use super::snapshot::{Snapshot, Unproven};
+use super::space::{self, Space};
+use super::{Durability, StoreError};
+use crate::broker::journal::{Batch, Progress, Room, Ticket};
+use crate::broker::{Throttle, Time};
+
+/// How long what nobody waits for may stay unsynced.
+const LAZY: Duration = Duration::from_secs(1);
+/// How long to wait after a second failure in a row.
+const RETRY: Duration = Duration::from_millis(500);
+/// How often to see whether the wall clock has been set.
+const CLOCK_CHECK: Duration = Duration::from_secs(10);
+const WRITE: usize = 1024 * 1024;
+
+/// The writing end of a store. It has no thread or clock of its own.
+///
+/// [`append`](Self::append) the batches that have come, then [`commit`](Self::commit). Commit again
+/// at the [`deadline`](Self::deadline), and after each time ask for a
+/// [`compaction`](Self::compaction).
+pub struct Log {
+    disk: Arc<dyn Disk>,
+    durability: Durability,
+    shelf: Shelf,
+    /// The file being written. One is made when there is something to write.
+    active: Option<Active>,
+    last_file: u64,
+    /// The frames that are not known to be synced, which a fresh file would have to repeat.
+    pending: VecDeque<Pending>,
+    pending_bytes: usize,
+    last_frame: u64,
+    /// When the pending frames must be synced.
+    sync_due: Time,
+    /// Whether a peer waits for any of them.
+    urgent: bool,
+    durable: Ticket,
+    /// After two failures in a row: when to try again.
+    failing: Option<Time>,
+    /// The moment in the last frame, and when it was last compared with the clocks.
+    last_stamp: Option<(Stamp, Time)>,
+    /// Whether the last frame holds changes, and so no later one vouches for it.
+    unvouched: bool,
+    space: Space,
+    schedule: Schedule,
+    warning: Throttle,
+    buffer: Vec<u8>,
+}
+
+struct Active {
+    segment: Arc<Segment>,
+    /// How many of the pending frames it has.
+    written: usize,
+    /// Whether anyone has been told of what is in it.
+    relied_on: bool,
+}
+
+struct Pending {
+    records: Vec<u8>,
+    sequences: Option<RangeInclusive<u64>>,
+    ticket: Ticket,
+}
+
+impl Log {
+    /// Recovers a store, for a broker that starts at `unix_millis`. The caller holds its lock.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        durability: Durability,
+        unix_millis: u64,
+    ) -> Result<(Self, Snapshot), StoreError> {
+        let mut snapshot = Snapshot::read(&*disk, unix_millis)?;
+        _ = disk.remove(UNFINISHED);
+        let (now, size) = (snapshot.now, snapshot.size());
+        let space = Space::claim(&*disk, size, now.time)?;
+        // After `kill -9` they may be in the page cache only, where a failed sync leaves them too.
+        let unproven = std::mem::take(&mut snapshot.unproven);
+        let unproven =
+            if unproven.iter().all(|it| it.records.is_empty()) { Vec::new() } else { unproven };
+        let pending: VecDeque<_> = unproven
+            .into_iter()
+            .map(|Unproven { records, sequences, .. }| Pending {
+                records,
+                sequences,
+                ticket: Ticket::default(),
+            })
+            .collect();
+        let mut log = Self {
+            durability,
+            shelf: Shelf::new(snapshot.segments.clone()),
+            active: None,
+            last_file: snapshot
+                .segments
+                .last()
+                .map_or(0, |last| last.name.number + u64::from(last.name.is_base)),
+            pending_bytes: pending.iter().map(|frame| frame.records.len()).sum(),
+            sync_due: if pending.is_empty() { Time::NEVER } else { Time::ZERO },
+            pending,
+            last_frame: snapshot.last_frame.min(u64::MAX / 2),
+            urgent: false,
+            durable: Ticket::default(),
+            failing: None,
+            last_stamp: snapshot.last_stamp.map(|_| (now, now.time)),
+            unvouched: false,
+            space,
+            schedule: Schedule::default(),
+            warning: Throttle::default(),
+            buffer: Vec::new(),
+            disk,
+        };
+        log.tidy(&snapshot);
+        log.commit(now);
+        Ok((log, snapshot))
+    }
+
+    /// Clears up after a crash, and after damage.
+    fn tidy(&mut self, snapshot: &Snapshot) {
+        if snapshot.torn_bytes > 0 {
+            info!(
+                "The store ends in {} bytes that a crash cut short. They are left out.",
+                snapshot.torn_bytes
+            );
+        }
+        // How much is garbage is not known, only that something has been undone.
+        self.schedule.freed =
+            if snapshot.churn > snapshot.size() / 256 { snapshot.size() } else { 0 };
+        self.schedule.last_write = snapshot.now.time;
+        let base = snapshot.segments.first().map(|first| first.name).filter(|name| name.is_base);
+        // A crash may have come between the base's rename and its sync.
+        let mut outcome = self.disk.sync();
+        if !snapshot.damage.is_empty() {
+            compaction::report(&snapshot.damage);
+            outcome = self
+                .sealed(snapshot.now)
+                .replace(snapshot, &AtomicBool::new(false))
+                .map(|_| self.synced());
+        } else if let Some(base) = base {
+            outcome = outcome.and_then(|()| compaction::remove_replaced(&*self.disk, base, false));
+        }
+        if let Err(cause) = outcome {
+            warn!("Cannot tidy the store: {cause}.");
+        }
+    }
+
+    /// A way to read messages back.
+    pub fn shelf(&self) -> Shelf {
+        self.shelf.clone()
+    }
+
+    /// Takes a batch. Nothing is written until the next [`commit`](Self::commit).
+    pub fn append(
+        &mut self,
+        Batch { ticket, records, sequences, urgent, freed }: Batch,
+        now: Time,
+    ) {
+        self.schedule.freed += freed;
+        self.urgent |= urgent;
+        match self.pending.back_mut() {
+            _ if !records.is_empty() => self.push(Pending { records, sequences, ticket }, now),
+            Some(last) => last.ticket = ticket,
+            None => self.durable = ticket,
+        }
+    }
+
+    fn push(&mut self, frame: Pending, now: Time) {
+        self.unvouched = !frame.records.is_empty();
+        self.pending_bytes += frame.records.len();
+        self.pending.push_back(frame);
+        self.last_frame += 1;
+        self.sync_due = self.sync_due.min(now + LAZY);
+        self.schedule.last_write = now;
+        self.schedule.freed += Frame::OVERHEAD;
+    }
+
+    /// Adds a frame that says only what time it is, and that those before it are synced.
+    fn push_mark(&mut self, now: Time) {
+        let ticket = self.pending.back().map_or(self.durable, |last| last.ticket);
+        self.push(Pending { records: Vec::new(), sequences: None, ticket }, now);
+    }
+
+    /// Writes what has been appended, and syncs it once if that is due.
+    pub fn commit(&mut self, now: Stamp) -> Progress {
+        if let Some((last, checked)) = &mut self.last_stamp {
+            *checked = now.time;
+            // Or the next start would take the jump for downtime.
+            if now.has_jumped_since(*last) && self.pending.is_empty() {
+                self.push_mark(now.time);
+            }
+        }
+        if self.failing.is_none_or(|retry| now.time >= retry) {
+            let failure = self.attempt(now).or_else(|_| self.attempt(now)).err();
+            if failure.is_none() && self.failing.is_some() {
+                info!("The store can be written again.");
+            }
+            self.failing = failure.map(|_| now.time + RETRY);
+        }
+        self.space.update(&*self.disk, self.shelf.size(), now.time);
+        self.progress()
+    }
+
+    /// How far it has got.
+    pub fn progress(&self) -> Progress {
+        let room = if self.failing.is_some() { Room::Failing } else { self.space.room };
+        Progress { durable: self.durable, room, window: self.space.window() }
+    }
+
+    /// When to commit next, if no batch comes before.
+    pub fn deadline(&self) -> Time {
+        let writing = self.failing.unwrap_or_else(|| self.sync_due.min(self.compaction_due()));
+        let clock = self.last_stamp.map_or(Time::NEVER, |(_, checked)| checked + CLOCK_CHECK);
+        writing.min(self.space.deadline()).min(clock)
+    }
+
+    fn attempt(&mut self, now: Stamp) -> io::Result<()> {
+        self.write(now).inspect_err(|cause| {
+            if space::is_full(cause) {
+                self.space.exhausted(&*self.disk);
+            } else if self.warning.allows(now.time) {
+                error!("Cannot write to the store: {cause}. Nothing that needs it is acknowledged until that works.");
+            }
+            // The kernel may have dropped what it could not write, and would not say so again.
+            if let Some(failed) = self.active.take().filter(|active| !active.relied_on) {
+                self.shelf.segments().pop();
+                _ = self.disk.remove(&failed.segment.name.text());
+            }
+        })
+    }
+
+    fn write(&mut self, now: Stamp) -> io::Result<()> {
+        let Some(last) = self.pending.back().map(|last| last.ticket) else { return Ok(()) };
+        let active = match self.active.take() {
+            Some(active) => active,
+            None => self.start_file()?,
+        };
+        let Active { segment, written, relied_on } = self.active.insert(active);
+        let synced = self.last_frame - self.pending.len() as u64;
+        while *written < self.pending.len() {
+            let (mut notes, start) = (Vec::new(), segment.size());
+            self.buffer.clear();
+            while let Some(frame) = self.pending.get(*written).filter(|_| self.buffer.len() < WRITE)
+            {
+                *written += 1;
+                notes.extend(
+                    frame.sequences.as_ref().map(|it| (start + self.buffer.len() as u64, it)),
+                );
+                let frame = Frame {
+                    number: synced + *written as u64,
+                    synced,
+                    stamp: now,
+                    records: &frame.records,
+                };
+                frame.encode(segment.name.marker, &mut self.buffer);
+            }
+            segment.append(&self.buffer)?;
+            notes.into_iter().for_each(|(offset, sequences)| segment.note(offset, sequences));
+            self.last_stamp = Some((now, now.time));
+        }
+        self.buffer.shrink_to(2 * WRITE);
+
+        let always = self.durability == Durability::Always;
+        let due = now.time >= self.sync_due || self.pending_bytes > self.space.window() / 2;
+        // A file that replaces a failed one is not trusted until it has been synced once.
+        if due || always && self.urgent || self.failing.is_some() {
+            segment.file.sync()?;
+            *relied_on = true;
+            self.synced();
+        } else if !always {
+            (*relied_on, self.durable) = (true, last);
+        }
+        Ok(())
+    }
+
+    fn synced(&mut self) {
+        self.durable = self.pending.back().map_or(self.durable, |last| last.ticket);
+        self.pending.clear();
+        (self.pending_bytes, self.sync_due, self.urgent) = (0, Time::NEVER, false);
+        self.active.iter_mut().for_each(|active| active.written = 0);
+    }
+
+    fn start_file(&mut self) -> io::Result<Active> {
+        self.last_file += 1;
+        let name = Name::new(self.last_file, false);
+        let started = Segment::create(&*self.disk, name, &name.text()).and_then(|segment| {
+            segment.file.sync()?;
+            self.disk.sync().map(|()| Arc::new(segment))
+        });
+        let segment = started.inspect_err(|_| _ = self.disk.remove(&name.text()))?;
+        self.shelf.segments().push(Arc::clone(&segment));
+        Ok(Active { segment, written: 0, relied_on: false })
+    }
+
+    fn compaction_due(&self) -> Time {
+        let files = self.shelf.segments().len();
+        self.schedule.due(self.shelf.size(), files, self.space.room > Room::Ample)
+    }
+
+    /// A compaction, if one is due. Its outcome must be given to [`compacted`](Self::compacted).
+    pub fn compaction(&mut self, now: Stamp) -> Option<Compaction> {
+        (self.compaction_due() <= now.time).then(|| self.compact_now(now))?
+    }
+
+    /// A compaction, due or not, if there is anything on disk and all of it could be synced.
+    /// None may be under way.
+    pub fn compact_now(&mut self, now: Stamp) -> Option<Compaction> {
+        self.sync(now);
+        if !self.pending.is_empty() || self.shelf.segments().is_empty() {
+            return None;
+        }
+        self.active = None;
+        self.schedule.begin(now.time);
+        let compaction = self.sealed(now);
+        self.last_file += u64::from(compaction.sealed.last().is_some_and(|it| it.name.is_base));
+        Some(compaction)
+    }
+
+    fn sealed(&self, now: Stamp) -> Compaction {
+        let (disk, shelf, sealed) =
+            (Arc::clone(&self.disk), self.shelf(), self.shelf.segments().clone());
+        Compaction { disk, shelf, sealed, last_frame: self.last_frame, now }
+    }
+
+    /// Takes the outcome of [`Compaction::run`].
+    pub fn compacted(&mut self, outcome: Result<Compacted, StoreError>, now: Time) {
+        if let Err(cause) = &outcome
+            && self.warning.allows(now)
+        {
+            warn!("Cannot compact the store: {cause}. It will be tried again.");
+        }
+        self.schedule.end(outcome.ok(), now);
+    }
+
+    fn sync(&mut self, now: Stamp) {
+        if !self.pending.is_empty() {
+            self.sync_due = Time::ZERO;
+            self.commit(now);
+        }
+    }
+
+    /// Syncs everything, and writes that it has, so that later damage to the end of the file is
+    /// not taken for a crash. Returns whether all is on disk.
+    pub fn close(mut self, now: Stamp) -> bool {
+        self.failing = self.failing.map(|_| Time::ZERO);
+        self.sync(now);
+        let complete = self.pending.is_empty();
+        if complete && self.unvouched {
+            self.push_mark(now.time);
+            self.sync(now);
+        }
+        complete
+    }
+}

@@ -1,0 +1,104 @@
+//! The store's share of its disk, and the reserve that lets consumers drain a full one.
+
+use std::io;
+use std::time::Duration;
+
+use log::{info, warn};
+
+use super::disk::Disk;
+use crate::broker::Time;
+use crate::broker::journal::Room;
+
+const RESERVE: &str = "reserve";
+const MAX_RESERVE: u64 = 32 * 1024 * 1024;
+const MIN_RESERVE: u64 = 64 * 1024;
+/// How often to look again while there is too little.
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Space {
+    /// The size of the reserve, whether or not it is there.
+    reserve: u64,
+    pub(super) room: Room,
+    /// The size of the store when the disk was last looked at, and when that was.
+    seen: (u64, Time),
+}
+
+impl Space {
+    /// Sets the reserve aside. Fails if the folder cannot be written, unless for lack of space.
+    pub(super) fn claim(disk: &dyn Disk, size: u64, now: Time) -> io::Result<Self> {
+        let earlier = disk.open(RESERVE).and_then(|file| file.size()).unwrap_or(0);
+        match disk.create(RESERVE) {
+            Err(error) if !is_full(&error) => return Err(error),
+            _ => {}
+        }
+        let reserve = (disk.free_space()?.saturating_add(size) / 8).max(earlier);
+        let mut space = Self {
+            reserve: reserve.clamp(MIN_RESERVE, MAX_RESERVE),
+            room: Room::Ample,
+            seen: (size, now),
+        };
+        if !space.set_aside(disk) {
+            space.exhausted(disk);
+        }
+        space.look(disk, size, now);
+        Ok(space)
+    }
+
+    /// How much may be unsynced: little enough that the reserve can take it and have room left.
+    pub(super) fn window(&self) -> usize {
+        (self.reserve / 4) as usize
+    }
+
+    /// Gives up the reserve, because a write has found the disk full.
+    pub(super) fn exhausted(&mut self, disk: &dyn Disk) {
+        if std::mem::replace(&mut self.room, Room::Reserve) != Room::Reserve {
+            warn!(
+                "The store's disk is full. Publishes that need it are held back until there is \
+                 room. Clients can still connect and take their messages."
+            );
+        }
+        _ = disk.remove(RESERVE);
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        if self.room == Room::Ample { Time::NEVER } else { self.seen.1 + RETRY }
+    }
+
+    /// Looks at the disk again, if the store has changed by enough or is waiting for room.
+    pub(super) fn update(&mut self, disk: &dyn Disk, size: u64, now: Time) {
+        if size.abs_diff(self.seen.0) >= self.reserve / 16 || now >= self.deadline() {
+            self.look(disk, size, now);
+        }
+    }
+
+    fn look(&mut self, disk: &dyn Disk, size: u64, now: Time) {
+        self.seen = (size, now);
+        let Ok(mut free) = disk.free_space() else { return };
+        if self.room == Room::Reserve {
+            if free < self.reserve + self.reserve / 2 || !self.set_aside(disk) {
+                return;
+            }
+            free -= self.reserve;
+        }
+        // Compaction needs as much room again as the store has.
+        let room = if size > free - free / 16 { Room::Scarce } else { Room::Ample };
+        match (std::mem::replace(&mut self.room, room), room) {
+            (Room::Reserve, _) | (Room::Scarce, Room::Ample) => info!("The store has room again."),
+            (Room::Ample, Room::Scarce) => warn!(
+                "The store takes {size} bytes, and only {free} are left on its disk. Publishes \
+                 that would grow a large backlog are held back."
+            ),
+            _ => {}
+        }
+    }
+
+    fn set_aside(&self, disk: &dyn Disk) -> bool {
+        let made = disk.create(RESERVE).and_then(|file| file.allocate(self.reserve));
+        // A file system may refuse for other reasons, such as a limit on the size of a file.
+        made.inspect_err(|_| _ = disk.remove(RESERVE)).err().is_none_or(|error| !is_full(&error))
+    }
+}
+
+pub(super) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}

@@ -1,0 +1,192 @@
+//! The store's threads: one writes, one reads messages back, and now and then one compacts.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use log::error;
+
+use super::StoreError;
+use super::clock::Clock;
+use super::compaction::Compacted;
+use super::log::Log;
+use super::shelf::Shelf;
+use crate::broker::journal::{Batch, Load, Progress, Request};
+use crate::broker::{Message, Throttle, Time};
+
+const READ_RETRY: Duration = Duration::from_secs(1);
+
+/// A store at work. The broker bounds what it asks for, so the channels need no bound.
+pub(crate) struct Store {
+    writer: Sender<Order>,
+    reader: Sender<Load>,
+    events: Receiver<Event>,
+    thread: Option<JoinHandle<bool>>,
+}
+
+/// What the broker is to be told.
+pub(crate) enum Event {
+    Progress(Progress),
+    Loaded(u64, Vec<Message>),
+    /// The writer has panicked.
+    Broken,
+}
+
+enum Order {
+    Commit(Batch),
+    Compacted(Result<Compacted, StoreError>),
+    Close,
+}
+
+/// Sends an event, and wakes whoever takes it.
+#[derive(Clone)]
+struct Reporter {
+    events: Sender<Event>,
+    wake: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Store {
+    /// `wake` is called after each new event.
+    pub(crate) fn spawn(
+        log: Log,
+        clock: Clock,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let (sender, events) = mpsc::channel();
+        let reporter = Reporter { events: sender, wake: Arc::new(wake) };
+        let ((writer, orders), (reader, loads)) = (mpsc::channel(), mpsc::channel());
+        let (shelf, for_reader, for_compactions) = (log.shelf(), reporter.clone(), writer.clone());
+        spawn("culex-read", move || read(&shelf, &loads, clock, &for_reader))?;
+        let thread = spawn("culex-store", move || {
+            let work = std::panic::AssertUnwindSafe(|| {
+                write(log, clock, &orders, &for_compactions, &reporter)
+            });
+            std::panic::catch_unwind(work)
+                .inspect_err(|_| _ = reporter.tell(Event::Broken))
+                .unwrap_or(false)
+        })?;
+        Ok(Self { writer, reader, events, thread: Some(thread) })
+    }
+
+    #[inline]
+    pub(crate) fn submit(&self, request: Request) {
+        // These fail only after a panic, which is an event.
+        match request {
+            Request::Commit(batch) => _ = self.writer.send(Order::Commit(batch)),
+            Request::Load(load) => _ = self.reader.send(load),
+        }
+    }
+
+    pub(crate) fn next_event(&self) -> Option<Event> {
+        self.events.try_recv().ok()
+    }
+
+    /// Waits until all that was submitted is synced, and the folder is free.
+    pub(crate) fn close(&mut self) -> io::Result<()> {
+        _ = self.writer.send(Order::Close);
+        match self.thread.take().is_none_or(|thread| thread.join().unwrap_or(false)) {
+            true => Ok(()),
+            false => Err(io::Error::other("the last changes could not be written to the store")),
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        _ = self.close();
+    }
+}
+
+impl Reporter {
+    /// Returns whether anyone is listening.
+    fn tell(&self, event: Event) -> bool {
+        self.events.send(event).inspect(|()| (self.wake)()).is_ok()
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().name(name.into()).spawn(work)
+}
+
+/// Whatever arrives during one sync is the next group.
+fn write(
+    mut log: Log,
+    clock: Clock,
+    orders: &Receiver<Order>,
+    to_self: &Sender<Order>,
+    reporter: &Reporter,
+) -> bool {
+    let cancelled = Arc::new(AtomicBool::new(false));
+    let (mut told, mut compactor) = (log.progress(), None::<JoinHandle<()>>);
+    loop {
+        let first = match log.deadline() {
+            Time::NEVER => orders.recv().map_err(RecvTimeoutError::from),
+            deadline => orders.recv_timeout(deadline.since(clock.at(Instant::now()))),
+        };
+        let now = clock.at(Instant::now());
+        for order in first.into_iter().chain(orders.try_iter()) {
+            match order {
+                Order::Commit(batch) => log.append(batch, now),
+                Order::Compacted(outcome) => log.compacted(outcome, now),
+                Order::Close => {
+                    cancelled.store(true, Ordering::Relaxed);
+                    let complete = log.close(clock.stamp());
+                    compactor.into_iter().for_each(|thread| _ = thread.join());
+                    return complete;
+                }
+            }
+        }
+        let mut report = |progress| {
+            if std::mem::replace(&mut told, progress) != progress {
+                reporter.tell(Event::Progress(progress));
+            }
+        };
+        report(log.commit(clock.stamp()));
+        if let Some(compaction) = log.compaction(clock.stamp()) {
+            let (cancelled, to_self) = (Arc::clone(&cancelled), to_self.clone());
+            let work = move || _ = to_self.send(Order::Compacted(compaction.run(&cancelled)));
+            match spawn("culex-compact", work) {
+                Ok(thread) => compactor = Some(thread),
+                Err(cause) => log.compacted(Err(cause.into()), now),
+            }
+        }
+        report(log.progress());
+    }
+}
+
+/// A load that fails goes to the back, so that one bad block does not stop every backlog.
+fn read(shelf: &Shelf, loads: &Receiver<Load>, clock: Clock, reporter: &Reporter) {
+    let (mut failed, mut warning) = (Vec::new(), Throttle::default());
+    let mut retry = Instant::now();
+    loop {
+        let next = match failed.is_empty() {
+            true => loads.recv().map_err(RecvTimeoutError::from),
+            false => loads.recv_timeout(retry.saturating_duration_since(Instant::now())),
+        };
+        let round = match next {
+            Ok(load) => vec![load],
+            Err(RecvTimeoutError::Timeout) => std::mem::take(&mut failed),
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        for load in round {
+            match shelf.load(&load) {
+                Ok(messages) => _ = reporter.tell(Event::Loaded(load.id, messages)),
+                Err(cause) => {
+                    if warning.allows(clock.at(Instant::now())) {
+                        error!(
+                            "Cannot read queued messages from the store: {cause}. They wait until that works."
+                        );
+                    }
+                    failed.push(load);
+                    retry = Instant::now() + READ_RETRY;
+                }
+            }
+        }
+    }
+}
