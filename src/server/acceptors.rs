@@ -22,10 +22,13 @@ const PAUSE: Duration = Duration::from_millis(2);
 /// While this many TLS handshakes wait, further TLS clients stay in the kernel's queue. There they
 /// take no memory of ours, their `connect_timeout` has not begun, and they crowd nobody out.
 const MAX_WAITING_HANDSHAKES: usize = 256;
+/// The longest that new connections wait for a reload.
+const RELOAD_WAIT: Duration = Duration::from_secs(1);
 
 /// Every listening socket.
 pub(super) struct Acceptors {
     sockets: Vec<Acceptor>,
+    reloading_since: Option<Time>,
     listeners: Vec<Terms>,
 }
 
@@ -51,7 +54,7 @@ impl Acceptors {
         registry: &Registry,
         broker: &mut Broker,
     ) -> io::Result<Self> {
-        let mut all = Self { sockets: Vec::new(), listeners: Vec::new() };
+        let mut all = Self { sockets: Vec::new(), listeners: Vec::new(), reloading_since: None };
         for (listener, Bound { prepared, sockets }) in bound.into_iter().enumerate() {
             let Prepared { realm, max_connections, mut transport } = prepared;
             transport.watch_files();
@@ -104,16 +107,23 @@ impl Acceptors {
         self.sockets.iter().map(|acceptor| acceptor.due).fold(Time::NEVER, Time::min)
     }
 
-    /// Gives each socket that is due its turn.
+    /// Gives each socket that is due its turn, unless new rules are about to come.
     #[inline]
     pub(super) fn accept(
         &mut self,
         registry: &Registry,
         contexts: &mut Contexts,
         broker: &mut Broker,
+        reloading: bool,
     ) {
         let now = contexts.now;
+        self.reloading_since = reloading.then(|| self.reloading_since.unwrap_or(now));
+        let waits = self.reloading_since.is_some_and(|since| now < since + RELOAD_WAIT);
         for acceptor in self.sockets.iter_mut().filter(|acceptor| acceptor.due <= now) {
+            if waits {
+                acceptor.due = now + PAUSE;
+                continue;
+            }
             let terms = &self.listeners[acceptor.listener];
             acceptor.due = acceptor.take_turn(terms, registry, contexts, broker);
         }

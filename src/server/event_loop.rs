@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -40,6 +41,7 @@ pub(super) struct EventLoop {
     clock: Clock,
     store: Option<Store>,
     settler: Settler,
+    reload_coming: Arc<AtomicBool>,
 }
 
 impl EventLoop {
@@ -49,6 +51,7 @@ impl EventLoop {
         settings: Settings,
         commands: Receiver<Command>,
         logins: Logins,
+        handle: &Handle,
     ) -> io::Result<Self> {
         let (contexts, mut broker) =
             (Contexts::new(listeners.len(), logins), Broker::new(settings));
@@ -63,6 +66,7 @@ impl EventLoop {
             clock: Clock::starting_at(Time::ZERO),
             store: None,
             settler: Settler::IDLE,
+            reload_coming: Arc::clone(handle.reload_coming()),
         })
     }
 
@@ -116,7 +120,12 @@ impl EventLoop {
         self.submit();
         self.contexts.expire(now);
         // After the flush, which frees the places of the clients that have just left.
-        self.acceptors.accept(self.poll.registry(), &mut self.contexts, &mut self.broker);
+        self.acceptors.accept(
+            self.poll.registry(),
+            &mut self.contexts,
+            &mut self.broker,
+            self.reload_coming.load(Ordering::SeqCst),
+        );
         self.settler.after_turn(now, !events.is_empty());
         Ok(())
     }

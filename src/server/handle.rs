@@ -9,7 +9,7 @@ use log::warn;
 use mio::Waker;
 
 use super::prepare::{Prepared, prepare};
-use super::{Config, Listener, StartError};
+use super::{Address, Config, Listener, StartError};
 use crate::broker::Settings;
 
 /// How many commands may wait for the loop.
@@ -23,6 +23,7 @@ pub struct Handle(Arc<Shared>);
 struct Shared {
     waker: Arc<Waker>,
     stop: AtomicBool,
+    reload_coming: Arc<AtomicBool>,
     commands: SyncSender<Command>,
     /// The listeners that are bound, as they were last configured.
     listeners: Mutex<Vec<Listener>>,
@@ -42,7 +43,16 @@ impl Handle {
     pub(super) fn new(waker: Arc<Waker>, listeners: Vec<Listener>) -> (Self, Receiver<Command>) {
         let (commands, receiver) = mpsc::sync_channel(BACKLOG);
         let (stop, listeners) = (AtomicBool::new(false), Mutex::new(listeners));
-        (Self(Arc::new(Shared { waker, stop, commands, listeners })), receiver)
+        (
+            Self(Arc::new(Shared {
+                waker,
+                stop,
+                reload_coming: Arc::default(),
+                commands,
+                listeners,
+            })),
+            receiver,
+        )
     }
 
     /// Asks the broker to disconnect its clients and return from [`Server::run`](super::Server::run).
@@ -58,19 +68,23 @@ impl Handle {
     pub fn reload(&self, config: Config) -> Result<(), StartError> {
         let mut bound = self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner);
         let mut offered = config.listeners;
+        let mut missing = Vec::new();
         let successor = |old: &Listener| match offered.iter().position(|new| new.binds_as(old)) {
             Some(at) => offered.remove(at),
             None => {
-                warn!("The listener on port {} stays as it was until a restart.", old.port);
+                missing.push(place(old));
                 old.clone()
             }
         };
         let listeners: Vec<_> = bound.iter().map(successor).collect();
-        for listener in &offered {
-            warn!("The new listener on port {} opens only after a restart.", listener.port);
-        }
         // This fails only if the loop has ended.
         _ = self.0.commands.send(Command::Reload(Box::new(config.settings), prepare(&listeners)?));
+        for place in missing {
+            warn!("The listener on {place} stays as it was until a restart.");
+        }
+        for listener in &offered {
+            warn!("The new listener on {} opens only after a restart.", place(listener));
+        }
         *bound = listeners;
         self.wake();
         Ok(())
@@ -89,9 +103,21 @@ impl Handle {
     /// Whether the loop answers within `timeout`. It has then applied all that was asked before.
     pub fn ping(&self, timeout: Duration) -> bool {
         let (answer, answered) = mpsc::sync_channel(1);
-        let sent = self.0.commands.send(Command::Ping(answer)).is_ok();
+        let sent = self.0.commands.try_send(Command::Ping(answer)).is_ok();
         self.wake();
         sent && answered.recv_timeout(timeout).is_ok()
+    }
+
+    /// A flag for a signal handler. While it is set, new connections wait for a moment, so that a
+    /// client that is started right after SIGHUP meets the new rules.
+    pub(crate) fn reload_coming(&self) -> &Arc<AtomicBool> {
+        &self.0.reload_coming
+    }
+
+    /// Clears that flag.
+    pub(crate) fn reload_over(&self) {
+        self.0.reload_coming.store(false, Ordering::SeqCst);
+        self.wake();
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -101,5 +127,12 @@ impl Handle {
     fn wake(&self) {
         // This fails only if the loop is gone already.
         _ = self.0.waker.wake();
+    }
+}
+
+fn place(listener: &Listener) -> String {
+    match &listener.address {
+        Address::Unix(path) => path.display().to_string(),
+        _ => format!("port {}", listener.port),
     }
 }

@@ -138,7 +138,7 @@ impl Server {
         self.open_store().map_err(io::Error::other)?;
         let Self { poll, listeners, settings, commands, logins, handle, waker, recovered, .. } =
             self;
-        let mut event_loop = EventLoop::new(poll, listeners, settings, commands, logins)?;
+        let mut event_loop = EventLoop::new(poll, listeners, settings, commands, logins, &handle)?;
         if let Some(recovered) = recovered {
             event_loop.attach(recovered, waker)?;
         }

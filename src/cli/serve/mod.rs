@@ -7,6 +7,7 @@ mod privileges;
 mod reload;
 mod signals;
 mod systemd;
+mod tcp_wrappers;
 mod test_config;
 
 use std::env;
@@ -194,4 +195,7 @@ fn log_start(args: &Args, program: Program, setup: &Setup, account: Option<&Acco
         info!(target: INFORMATION, "Running as {account}.");
     }
     setup.log_remarks();
+    if !setup.local_only {
+        tcp_wrappers::warn_if_used();
+    }
 }

@@ -28,6 +28,8 @@ impl Caught {
 
     pub(super) fn serve(self, broker: Handle, mut reloader: Reloader) -> io::Result<()> {
         let Self { mut stop, mut others } = self;
+        signal_hook::flag::register(SIGHUP, broker.reload_coming().clone())?;
+        let reloaded = broker.clone();
         thread::Builder::new().name("culex-stop".into()).spawn(move || {
             for _ in &mut stop {
                 systemd::stopping();
@@ -37,7 +39,10 @@ impl Caught {
         thread::Builder::new().name("culex-reload".into()).spawn(move || {
             for signal in &mut others {
                 match signal {
-                    SIGHUP => reloader.reload(),
+                    SIGHUP => {
+                        reloader.reload();
+                        reloaded.reload_over();
+                    }
                     SIGUSR1 => info!("SIGUSR1 is ignored: there is nothing to save."),
                     SIGUSR2 => info!("SIGUSR2 is ignored: culex does not print its subscriptions."),
                     _ => reloader.reopen_log(),
