@@ -112,14 +112,22 @@ impl Property<'_> {
 }
 
 /// A well-formed sequence of properties, without its length prefix. Always empty for MQTT 3.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Properties<'a> {
     bytes: &'a [u8],
 }
 
+impl Default for Properties<'_> {
+    #[inline]
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
 impl<'a> Properties<'a> {
     /// No properties.
-    pub const NONE: Self = Self { bytes: &[] };
+    // Not `&[]`, which dangles: an AVX-512 `memcpy` of no bytes from there takes over 100 ns.
+    pub const NONE: Self = Self { bytes: [0].split_at(0).0 };
 
     /// Takes back what [`as_bytes`](Self::as_bytes) gave.
     #[inline]

@@ -254,7 +254,7 @@ impl Queue {
 
 impl Manners {
     fn number(&mut self, manner: &Manner<'_>) -> u32 {
-        if self.all.get(self.last) != Some(manner) {
+        if !self.all.get(self.last).is_some_and(|last| last.is(manner)) {
             let manner =
                 Manner { subscription_ids: manner.subscription_ids.to_vec().into(), ..*manner };
             self.last = *self.numbers.entry(manner).or_insert_with_key(|manner| {

@@ -168,6 +168,16 @@ fields! {
     Manner { qos, retain, subscription_ids, group }
 }
 
+impl Manner<'_> {
+    /// `==` without a call to `memcmp`, which is slow for the dangling pointer of an empty slice.
+    #[inline]
+    pub(crate) fn is(&self, other: &Manner<'_>) -> bool {
+        let Self { qos, retain, subscription_ids, group } = self;
+        (*qos, *retain, *group) == (other.qos, other.retain, other.group)
+            && subscription_ids.iter().eq(&*other.subscription_ids)
+    }
+}
+
 impl<'a> Item<'a> {
     /// The item for a message that begins to wait at `now`.
     #[inline]

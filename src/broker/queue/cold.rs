@@ -63,7 +63,7 @@ impl Cold {
         if !in_order || self.bytes >= MAX_BYTES || self.load.is_some() {
             return None;
         }
-        let known = self.terms.iter().position(|kept| kept.get() == terms);
+        let known = self.terms.iter().position(|kept| kept.are(terms));
         if known.is_none() {
             (self.terms.len() < MAX_TERMS).then(|| self.terms.push(KeptTerms::new(terms)))?;
         }

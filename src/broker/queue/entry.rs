@@ -64,6 +64,13 @@ impl KeptTerms {
     }
 
     #[inline]
+    pub(super) fn are(&self, terms: Terms<'_>) -> bool {
+        let own = self.get();
+        (own.group, own.account) == (terms.group, terms.account)
+            && own.manner(None).is(&terms.manner(None))
+    }
+
+    #[inline]
     pub(super) fn get(&self) -> Terms<'_> {
         let Self { account, group, qos, retain, .. } = *self;
         let subscription_ids = match &self.subscription_ids {
