@@ -1,5 +1,7 @@
 //! Which client certificates pass, and whose they are.
 
+use std::io::Read;
+
 use culex::{CertificateName, Tls};
 use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DnType, ExtendedKeyUsagePurpose,
@@ -169,6 +171,26 @@ fn revocation_needs_a_current_list_from_the_clients_own_ca() {
     gate(pki.root.revoke(&[], 2001)).refuses(&[&ann], "in crlfile has expired");
     gate(site.revoke(&[], 2999)).refuses(&[&ann], r#"no list signed by "CN=root""#);
     gate(Party::self_signed("root", ca).revoke(&[], 2999)).refuses(&[&ann], "no list signed by");
+}
+
+#[test]
+fn the_alert_tells_a_client_why_it_is_refused() {
+    let pki = Pki::new();
+    let (revoked, old) = (pki.root.issue("bob", plain), pki.root.issue("ann", expired));
+    let crlfile = Some(pki.write("crl.pem", pki.root.revoke(&[&revoked], 2999)));
+    let gate = Gate::new(&pki, &[&pki.root], |tls| tls.crlfile = crlfile);
+    for (chain, alert) in [
+        (&[][..], "CertificateRequired"),
+        (&[&revoked], "CertificateRevoked"),
+        (&[&old], "CertificateExpired"),
+        (&[&Party::self_signed("other", plain)], "UnknownCA"),
+    ] {
+        let identity = chain.first().map(|leaf| (chain, &leaf.key));
+        let mut client = pki.client_with(gate.1.dial(), TLS13, identity);
+        client.say(CONNECT);
+        let error = client.read(&mut [0]).unwrap_err().to_string();
+        assert!(error.contains(alert), "{error}");
+    }
 }
 
 #[test]

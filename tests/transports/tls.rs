@@ -43,18 +43,6 @@ fn a_port_probe_is_not_logged_and_a_failure_is_logged_once() {
 }
 
 #[test]
-fn a_refused_client_is_sent_an_alert() {
-    let pki = Pki::new();
-    let cafile = Some(pki.write("ca.crt", pki.root.pem()));
-    let broker =
-        Broker::start(pki.listener(|it| (it.cafile, it.require_certificate) = (cafile, true)));
-    let mut client = pki.client(broker.dial(), TLS13);
-    client.say(CONNECT);
-    let error = client.read(&mut [0]).unwrap_err().to_string();
-    assert!(error.contains("CertificateRequired"), "{error}");
-}
-
-#[test]
 fn records_may_come_a_byte_at_a_time_and_both_ends_say_close_notify() {
     let pki = Pki::new();
     let broker = Broker::start(pki.listener(|_| {}));

@@ -73,9 +73,6 @@ pub fn load(settings: &Tls) -> Result<Arc<ServerConfig>, LoadError> {
         config.send_tls13_tickets = 1;
     }
     if let Some(path) = &settings.keylog {
-        warn!(
-            "TLS key logging to {path:?} is on. Whoever reads that file can decrypt the traffic."
-        );
         config.key_log = Arc::new(KeyLog::new(path.clone()));
     }
     Ok(Arc::new(config))

@@ -2,7 +2,7 @@
 
 use rustls::{AlertDescription as Alert, CertificateError, Error, PeerIncompatible as Lacks};
 
-use super::verifier::Refusal;
+use super::refusal::Refusal;
 use crate::transport::MAX_HELD;
 
 /// Why a TLS connection fails.
@@ -25,12 +25,7 @@ pub enum Fault {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        if let Error::InvalidCertificate(CertificateError::Other(other)) = &error
-            && let Some(refusal) = other.0.downcast_ref::<Refusal>()
-        {
-            return Self::Refused(refusal.clone());
-        }
-        Self::Protocol(error)
+        Refusal::take_raised().map_or(Self::Protocol(error), Self::Refused)
     }
 }
 

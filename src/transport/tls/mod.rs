@@ -11,6 +11,7 @@ mod fault;
 mod keylog;
 mod name;
 mod pem;
+mod refusal;
 mod revocation;
 mod session;
 mod verifier;

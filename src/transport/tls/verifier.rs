@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, RootCertStore,
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
 };
 use x509_parser::extensions::ParsedExtension as Extension;
@@ -16,50 +16,16 @@ use x509_parser::x509::X509Version;
 
 use super::certificate::{BadSignature, Certificate};
 use super::name::quoted;
+use super::refusal::Refusal;
 use super::revocation::RevocationList;
 
 /// The most certificates that a client may send, and the most signatures checked for it. They
 /// bound the time that one handshake can take.
-const MAX_CHAIN: usize = 8;
-const MAX_SIGNATURES: usize = 16;
+pub(super) const MAX_CHAIN: usize = 8;
+pub(super) const MAX_SIGNATURES: usize = 16;
 /// Clients are told which CAs are trusted, so that they can choose a certificate. A longer list
 /// than this would overflow a small device's buffer.
 const MAX_HINTS: usize = 16;
-
-/// Why a client's certificate is refused. Each name is a subject, quoted.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("it is not well formed")]
-    Malformed,
-    #[error(
-        "its chain is longer than {MAX_CHAIN}, or needs over {MAX_SIGNATURES} signature checks"
-    )]
-    TooLong,
-    #[error("the CA {0} is not in cafile or capath")]
-    UnknownIssuer(String),
-    #[error("{0} was not signed by the trusted CA of that name, or by RSA of under 2048 bits")]
-    WrongSignature(String),
-    #[error("{0} is signed with an algorithm that is not supported, such as SHA-1 or P-521")]
-    UnsupportedSignature(String),
-    #[error("{0} has expired")]
-    Expired(String),
-    #[error("{0} is not valid yet")]
-    NotYetValid(String),
-    #[error("{0} is not a CA, or may not have further CAs below it")]
-    NotAuthority(String),
-    #[error("the key usage of {0} does not allow TLS clients")]
-    Purpose(String),
-    #[error("{0} has an extension that is malformed, repeated, or critical and unknown")]
-    Extension(String),
-    #[error("it does not meet the name constraints of its CA")]
-    NameConstraints,
-    #[error("{0} is revoked")]
-    Revoked(String),
-    #[error("crlfile has no list signed by {0}")]
-    NoRevocationList(String),
-    #[error("the list of {0} in crlfile has expired")]
-    RevocationListExpired(String),
-}
 
 /// Requires a certificate of every client.
 #[derive(Debug)]
@@ -273,7 +239,7 @@ impl ClientCertVerifier for Verifier {
     ) -> Result<ClientCertVerified, Error> {
         match self.verify(leaf, &mut Search { sent, now, signatures_left: MAX_SIGNATURES }) {
             Ok(()) => Ok(ClientCertVerified::assertion()),
-            Err(refusal) => Err(CertificateError::Other(OtherError(Arc::new(refusal))).into()),
+            Err(refusal) => Err(refusal.raise()),
         }
     }
 
