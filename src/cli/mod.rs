@@ -4,6 +4,7 @@ mod bench;
 mod passwd;
 mod program;
 mod serve;
+mod state_folder;
 
 use std::env;
 use std::io::{self, Write};

@@ -6,8 +6,9 @@ pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The release of Mosquitto whose flags and keywords culex takes.
 pub(super) const MOSQUITTO_VERSION: &str = "2.1.2";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Program {
+    #[default]
     Culex,
     /// Started through a link of that name, by scripts that wait for Mosquitto's own lines.
     Mosquitto,

@@ -11,7 +11,7 @@ use super::listener::{DEFAULT, ListenerDraft, Protocol};
 use super::plugin::Plugin;
 use super::script::{Line, Script};
 use super::security::Security;
-use super::store::StoreDraft;
+use super::store::{State, StoreDraft};
 use super::syntax::Extent;
 use super::{Process, Setup};
 use crate::broker::{Overflow, Settings};
@@ -113,7 +113,7 @@ impl Draft {
         draft
     }
 
-    pub(super) fn finish(mut self, ports: &[u16]) -> Result<Setup, ConfigError> {
+    pub(super) fn finish(mut self, ports: &[u16], state: &State) -> Result<Setup, ConfigError> {
         self.check_plugins();
         self.warn_of_drops();
         let local_only = self.is_local_only();
@@ -122,7 +122,7 @@ impl Draft {
             .into_iter()
             .partition(|(_, draft)| draft.protocol == Protocol::HttpApi);
         let bridges = self.finish_bridges();
-        let persistence = self.finish_store().map(|(persistence, _)| persistence);
+        let persistence = self.finish_store(state, local_only);
         ConfigError::check(mem::take(&mut self.remarks.faults))?;
 
         // What is understood, and cannot be run.
@@ -132,12 +132,19 @@ impl Draft {
             .collect();
 
         let listeners = mqtt.into_iter().map(|(listener, _)| listener).collect();
+        let abandon_after = self.settings.abandon_after;
+        let mut config = Config { listeners, settings: self.settings, persistence: None };
+        if let Some(persistence) = persistence {
+            config = config.with_persistence(persistence);
+        }
+        if self.places.contains_key("abandon_after") {
+            config.settings.abandon_after = abandon_after;
+        }
         Ok(Setup {
-            config: Config { listeners, settings: self.settings, persistence: persistence.clone() },
+            config,
             local_only,
             process: self.process,
             log: self.log,
-            persistence,
             bridges,
             unavailable,
             remarks: self.remarks,

@@ -13,6 +13,7 @@ use crate::broker::Overflow;
 use crate::codec::{MAX_PACKET_SIZE, QoS, Version};
 use crate::logging::{Destination, LogTypes};
 use crate::server::{Address, Family, Listener};
+use crate::store::Durability;
 use crate::topic::TopicName;
 
 /// A way to write a `T`.
@@ -143,6 +144,10 @@ pub(super) const PROTOCOL: Form<Protocol> =
         ];
         lookup(word, &choices)
     });
+
+pub(super) const DURABILITY: Form<Durability> = Form::word("`always` or `periodic`", |word| {
+    lookup(word, &[("always", Durability::Always), ("periodic", Durability::Periodic)])
+});
 
 pub(super) const FAMILY: Form<Family> = Form::word("`ipv4` or `ipv6`", |word| {
     lookup(word, &[("ipv4", Family::V4), ("ipv6", Family::V6)])

@@ -32,14 +32,14 @@ use draft::Draft;
 pub use error::ConfigError;
 use error::{Remark, Remarks};
 use script::{Depth, Script};
+pub(crate) use store::State;
 
 use crate::bridge::Bridge;
 use crate::logging::LogSettings;
 use crate::server::{Config, memory};
-use crate::store::Persistence;
 
 /// MQTT's registered port.
-const DEFAULT_PORT: u16 = 1883;
+pub(crate) const DEFAULT_PORT: u16 = 1883;
 
 impl Config {
     /// Reads a `mosquitto.conf` file, and logs a warning for whatever in it may surprise.
@@ -52,7 +52,7 @@ impl Config {
     /// # Ok::<(), culex::ConfigError>(())
     /// ```
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        Setup::load(Some(path.as_ref()), &[], [])?.into_config()
+        Setup::load(Some(path.as_ref()), &[], [], &State::AsConfigured)?.into_config()
     }
 }
 
@@ -79,7 +79,6 @@ pub(crate) struct Setup {
     pub(crate) local_only: bool,
     pub(crate) process: Process,
     pub(crate) log: LogSettings,
-    pub(crate) persistence: Option<Persistence>,
     pub(crate) bridges: Vec<Bridge>,
     /// The lines that are valid, and ask for what this version cannot run.
     unavailable: Vec<Remark>,
@@ -99,13 +98,14 @@ impl Setup {
         path: Option<&Path>,
         ports: &[u16],
         environment: impl IntoIterator<Item = (OsString, OsString)>,
+        state: &State,
     ) -> Result<Self, ConfigError> {
         let mut script = Script::default();
         if let Some(path) = path {
             script.add_file(path, Depth::Main);
         }
         script.add_environment(environment);
-        Self::from_script(&script, ports)
+        Self::from_script(&script, ports, state)
     }
 
     /// Refuses a setup that could only be run by leaving a part of it out.
@@ -129,17 +129,17 @@ impl Setup {
     fn parse(text: &str) -> Result<Self, ConfigError> {
         let mut script = Script::default();
         script.add_text("text".as_ref(), text, Depth::Main);
-        Self::from_script(&script, &[])
+        Self::from_script(&script, &[], &State::AsConfigured)
     }
 
-    fn from_script(script: &Script, ports: &[u16]) -> Result<Self, ConfigError> {
+    fn from_script(script: &Script, ports: &[u16], state: &State) -> Result<Self, ConfigError> {
         let available = memory::available();
         let mut draft = Draft::read(script, available);
         // `memory_limit` changes the defaults that the other lines override, wherever it stands.
         if let Some(limit) = draft.memory_limit {
             draft = Draft::read(script, limit.min(available));
         }
-        draft.finish(ports)
+        draft.finish(ports, state)
     }
 
     fn into_config(self) -> Result<Config, ConfigError> {

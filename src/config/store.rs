@@ -3,16 +3,24 @@
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
-use super::error::Place;
 use super::plugin::Kind;
-use crate::store::Persistence;
+use crate::store::{Durability, Persistence};
+
+/// What the command line says about keeping state.
+pub(crate) enum State {
+    /// Nothing.
+    AsConfigured,
+    /// Keep it in this folder, unless the environment has a configuration of its own.
+    ByDefault(PathBuf),
+    /// Keep none, whatever is configured.
+    InMemory,
+}
 
 pub(super) struct StoreDraft {
     pub(super) persistence: bool,
     pub(super) location: Option<PathBuf>,
     pub(super) file: PathBuf,
-    pub(super) autosave_interval: Option<usize>,
-    pub(super) autosave_on_changes: bool,
+    pub(super) sync: Durability,
 }
 
 impl Default for StoreDraft {
@@ -21,8 +29,7 @@ impl Default for StoreDraft {
             persistence: false,
             location: None,
             file: "mosquitto.db".into(),
-            autosave_interval: Some(1800),
-            autosave_on_changes: false,
+            sync: Durability::default(),
         }
     }
 }
@@ -38,8 +45,24 @@ impl StoreDraft {
 }
 
 impl Draft {
-    /// The store, if there is one, with the line that asks for it.
-    pub(super) fn finish_store(&mut self) -> Option<(Persistence, Place)> {
+    /// The store, if there is one.
+    pub(super) fn finish_store(&mut self, state: &State, local_only: bool) -> Option<Persistence> {
+        let store = &self.store;
+        let beside = Persistence::beside(store.locate(&store.file));
+        let persistence =
+            match state {
+                State::InMemory => return None,
+                State::ByDefault(folder)
+                    if local_only && !self.places.contains_key("persistence") =>
+                {
+                    if store.location.is_some() { beside } else { Persistence::new(folder) }
+                }
+                _ => self.asks_for_store().then_some(beside)?,
+            };
+        Some(Persistence { sync: self.store.sync, ..persistence })
+    }
+
+    fn asks_for_store(&mut self) -> bool {
         let store = &self.store;
         let mut asked = store.persistence.then(|| self.places["persistence"].clone());
         for plugin in self.plugins.iter().filter(|plugin| plugin.kind == Kind::Sqlite) {
@@ -47,17 +70,16 @@ impl Draft {
                 let cause = format!("persistence is turned on both here and at {other}");
                 self.remarks.fault(&plugin.place, cause);
             }
-            let default = || store.locate("mosquitto.sqlite3".as_ref());
-            let file = plugin.file.clone().unwrap_or_else(default);
-            if file.exists() {
+            // The plugin ignores its own option if there is a location, so either may hold data.
+            let files = [plugin.file.clone(), Some(store.locate("mosquitto.sqlite3".as_ref()))];
+            if let Some(file) = files.iter().flatten().find(|file| file.exists()) {
                 let cause = format!(
-                    "culex cannot read the sessions and messages in the SQLite database {file:?}; \
-                     move it away to start without them"
+                    "culex cannot read the SQLite database {file:?}; convert it with \
+                     sqlite-to-mosquitto-db.py, which comes with culex, and then move it away"
                 );
                 self.remarks.fault(&plugin.place, cause);
             }
         }
-        let persistence = Persistence::beside(store.locate(&store.file));
-        Some((persistence, asked?))
+        asked.is_some()
     }
 }

@@ -13,7 +13,7 @@ fn setup(text: &str, variables: &[(&str, &str)]) -> Result<Setup, String> {
     let mut script = Script::default();
     script.add_text("text".as_ref(), text, Depth::Main);
     script.add_environment(variables.iter().map(|&(name, value)| (name.into(), value.into())));
-    Setup::from_script(&script, &[]).map_err(|error| error.to_string())
+    Setup::from_script(&script, &[], &super::State::AsConfigured).map_err(|error| error.to_string())
 }
 
 fn fault(text: &str) -> String {
@@ -152,12 +152,30 @@ fn a_password_stays_out_of_messages() {
 
 #[test]
 fn the_database_is_the_file_in_the_location() {
-    let database =
-        |text, variables| setup(text, variables).unwrap().persistence.unwrap().import.unwrap();
+    let database = |text, variables| {
+        setup(text, variables).unwrap().config.persistence.unwrap().import.unwrap()
+    };
     assert_eq!(database("persistence true", &[]), Path::new("mosquitto.db"));
     let text = "retained_persistence 1\npersistence_location data/\npersistence_file /a b.db";
     assert_eq!(database(text, &[]), Path::new("data/a b.db"));
     assert_eq!(database(text, &[("MOSQUITTO_PERSISTENCE_LOCATION", "/x")]), Path::new("/x/a b.db"));
+}
+
+#[test]
+fn a_store_lengthens_abandon_after_unless_that_is_set() {
+    let hours =
+        |text| setup(text, &[]).unwrap().config.settings.abandon_after.unwrap().as_secs() / 3600;
+    assert_eq!(hours(""), 1);
+    assert_eq!(hours("persistence true"), 14 * 24);
+    assert_eq!(hours("abandon_after 1h\npersistence true"), 1);
+}
+
+#[test]
+fn only_persistence_sync_weakens_the_store() {
+    let sync = |text| setup(text, &[]).unwrap().config.persistence.unwrap().sync;
+    let autosave = "persistence true\nautosave_interval 0\nautosave_on_changes true";
+    assert_eq!(sync(autosave), crate::Durability::Always);
+    assert_eq!(sync("persistence true\npersistence_sync periodic"), crate::Durability::Periodic);
 }
 
 #[test]
@@ -166,12 +184,13 @@ fn the_sqlite_plugin_means_persistence_unless_it_has_data() {
     let location = format!("persistence_location {}", folder.path().display());
     let text =
         format!("{location}\nglobal_plugin mosquitto_persist_sqlite.so\nplugin_opt_sync off");
-    let store = |text: &str| setup(text, &[]).unwrap().persistence;
+    let store = |text: &str| setup(text, &[]).unwrap().config.persistence;
     assert_eq!(store(&text), store(&format!("{location}\npersistence true")));
     assert!(fault(&format!("{text}\npersistence true")).contains("both here and at text:4"));
 
     std::fs::write(folder.path().join("mosquitto.sqlite3"), "").unwrap();
     assert!(fault(&text).contains("SQLite database"));
+    assert!(fault(&format!("{text}\nplugin_opt_db_file absent")).contains("SQLite database"));
 }
 
 #[test]

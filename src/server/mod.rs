@@ -134,7 +134,15 @@ impl Server {
     }
 
     /// Serves clients on this thread until [`Handle::stop`].
-    pub fn run(mut self) -> io::Result<()> {
+    pub fn run(self) -> io::Result<()> {
+        self.run_announced(|| Ok(()))
+    }
+
+    /// As [`run`](Self::run), calling `ready` once the stored state is restored.
+    pub(crate) fn run_announced(
+        mut self,
+        ready: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         self.open_store().map_err(io::Error::other)?;
         let Self { poll, listeners, settings, commands, logins, handle, waker, recovered, .. } =
             self;
@@ -142,6 +150,7 @@ impl Server {
         if let Some(recovered) = recovered {
             event_loop.attach(recovered, waker)?;
         }
+        ready()?;
         event_loop.run(&handle)
     }
 }

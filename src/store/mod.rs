@@ -39,10 +39,12 @@ pub(crate) use self::threads::{Event, Store};
 #[non_exhaustive]
 pub enum StoreError {
     /// Another process holds the folder.
-    #[error("another broker is using it")]
+    #[error("another broker is using it; stop that one, or give this one a folder of its own")]
     InUse,
     /// It was written by a later release. Nothing was changed.
-    #[error("it has format {0}, and this release of culex reads only up to format {FORMAT}")]
+    #[error(
+        "it has format {0}, and this release of culex reads only up to format {FORMAT}; run the release that wrote it"
+    )]
     NewerFormat(u32),
     /// The system refused something.
     #[error(transparent)]

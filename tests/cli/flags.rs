@@ -137,7 +137,6 @@ fn test_config_binds_and_writes_nothing() {
          Configuration file is OK.\n"
     );
     assert_eq!(fs::read_dir(site.path("")).unwrap().count(), 1);
-    assert!(site.start(&[]).exits_with(3).contains("FILE:4: this version"));
     assert!(Culex::spawn(&["--test-config"]).exits_with(3).contains("-c"));
 }
 

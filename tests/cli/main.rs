@@ -5,5 +5,6 @@ mod flags;
 mod harness;
 mod log;
 mod service;
+mod state;
 #[cfg(target_os = "linux")]
 mod user;

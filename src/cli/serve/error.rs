@@ -16,6 +16,8 @@ pub(in crate::cli) enum Error {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Start(#[from] StartError),
+    #[error("{0}; with --memory, culex runs without keeping any")]
+    StateFolder(StartError),
     #[error("--test-config needs a file, named with -c")]
     NothingToTest,
     #[error("{0:?} is not a regular file, so it can be read only once")]

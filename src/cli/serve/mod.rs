@@ -24,9 +24,10 @@ use self::pid_file::PidFile;
 use self::privileges::Account;
 use self::reload::Reloader;
 use super::program::{Program, VERSION};
-use crate::config::Setup;
+use super::state_folder;
+use crate::config::{DEFAULT_PORT, Setup, State};
 use crate::logging::{self, Destination, INFORMATION, LogTypes};
-use crate::{Address, Config, Listener, Server};
+use crate::{Address, Config, Listener, Server, StartError};
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Args {
@@ -41,6 +42,10 @@ pub(super) struct Args {
     /// Listen on this loopback port, not 1883 (repeatable; 0 takes a free one)
     #[arg(short, long = "port", value_name = "PORT")]
     ports: Vec<u16>,
+
+    /// Keep nothing on disk: sessions and messages end with the broker
+    #[arg(long)]
+    memory: bool,
 
     /// Log nothing
     #[arg(short, long)]
@@ -57,12 +62,16 @@ pub(super) struct Args {
     /// Write TLS session secrets to this file, for a packet analyser
     #[arg(long, value_name = "FILE")]
     tls_keylog: Option<PathBuf>,
+
+    #[arg(skip)]
+    program: Program,
 }
 
 impl Args {
     /// The file, then the environment, then the flags.
     fn load(&self) -> Result<Setup, Error> {
-        let mut setup = Setup::load(self.config_file.as_deref(), &self.ports, env::vars_os())?;
+        let file = self.config_file.as_deref();
+        let mut setup = Setup::load(file, &self.ports, env::vars_os(), &self.state())?;
         if self.quiet {
             setup.log.filter.types = LogTypes::NONE;
         } else if self.verbose {
@@ -73,9 +82,25 @@ impl Args {
         }
         Ok(setup)
     }
+
+    fn state(&self) -> State {
+        // Nobody could come back to a port that was picked at random.
+        let port = match self.ports[..] {
+            [] => Some(DEFAULT_PORT),
+            _ => self.ports.iter().copied().find(|&port| port != 0),
+        };
+        match port {
+            _ if self.memory => State::InMemory,
+            Some(port) if self.config_file.is_none() && self.program == Program::Culex => {
+                State::ByDefault(state_folder::of_port(port))
+            }
+            _ => State::AsConfigured,
+        }
+    }
 }
 
 pub(super) fn run(args: &Args, program: Program) -> Result<ExitCode, Error> {
+    let args = &Args { program, ..args.clone() };
     let setup = args.load()?;
     let configured = args.config_file.is_some() || !setup.local_only;
     let as_service = configured || program == Program::Mosquitto;
@@ -134,7 +159,7 @@ fn serve(
     }
 
     let mut server = bind(&setup.config, account)?;
-    server.open_store()?;
+    open_store(&mut server, &setup.config)?;
     if setup.local_only {
         let file = if args.config_file.is_some() { "the file" } else { "a file named with -c" };
         info!(
@@ -149,15 +174,25 @@ fn serve(
     let broker = server.handle();
     logging::publish_with(move |topic, line| broker.announce(topic, line));
     let reloader = Reloader::new(server.handle(), args, setup);
-    info!(target: INFORMATION, "{program} running");
-    daemon.map(Daemon::detach).transpose()?;
-    systemd::ready();
-    systemd::start_watchdog(server.handle())?;
-    signals.serve(server.handle(), reloader)?;
-
-    server.run()?;
+    let broker = server.handle();
+    server.run_announced(|| {
+        info!(target: INFORMATION, "{program} running");
+        daemon.map(Daemon::detach).transpose()?;
+        systemd::ready();
+        systemd::start_watchdog(broker.clone())?;
+        signals.serve(broker.clone(), reloader)
+    })?;
     info!(target: INFORMATION, "{program} terminating");
     Ok(())
+}
+
+fn open_store(server: &mut Server, config: &Config) -> Result<(), Error> {
+    let Some(persistence) = &config.persistence else { return Ok(()) };
+    test_config::check_store(persistence)?;
+    server.open_store().map_err(|error| match error {
+        StartError::Store { .. } if persistence.import.is_none() => Error::StateFolder(error),
+        _ => error.into(),
+    })
 }
 
 /// Opens the ports, as root only if one of them may need it, and then gives up root for good.

@@ -8,10 +8,10 @@ use log::warn;
 use nix::unistd::{AccessFlags, access};
 
 use super::Error;
-use crate::StartError;
 use crate::bridge::BridgeTls;
 use crate::config::Setup;
 use crate::logging::{self, Destination, LogSettings};
+use crate::{Persistence, StartError};
 
 /// To be called as the final user.
 pub(super) fn run(setup: &Setup) -> Result<(), Error> {
@@ -21,9 +21,7 @@ pub(super) fn run(setup: &Setup) -> Result<(), Error> {
     for tls in setup.bridges.iter().flat_map(|bridge| &bridge.tls) {
         check_readable(tls)?;
     }
-    if let Some(store) = &setup.persistence {
-        check_writable("persistence_location", folder_of(&store.folder))?;
-    }
+    setup.config.persistence.iter().try_for_each(check_store)?;
 
     // A service manager often makes these folders just before the start.
     let logs = setup.log.destinations.iter().filter_map(|destination| match destination {
@@ -44,6 +42,16 @@ pub(super) fn run(setup: &Setup) -> Result<(), Error> {
     }
     drop(log);
     Ok(writeln!(io::stderr(), "Configuration file is OK.")?)
+}
+
+/// Mosquitto does not make `persistence_location` either. One that is missing is a typo or a volume
+/// that is not mounted, and an empty store there would hide that.
+pub(super) fn check_store(Persistence { folder, import, .. }: &Persistence) -> Result<(), Error> {
+    match import {
+        None => Ok(()),
+        Some(_) if folder.exists() => check_writable("the store", folder),
+        Some(_) => check_writable("persistence_location", folder_of(folder)),
+    }
 }
 
 fn check_readable(tls: &BridgeTls) -> Result<(), StartError> {

@@ -63,7 +63,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
         Plugin plugin_opt_acl_file | auth_opt_acl_file: PATH = "none",
             |plugin, path| plugin.file = Some(path);
         /// The SQLite plugin's database. That plugin means `persistence true`. culex cannot read
-        /// the database, and does not start while it exists.
+        /// the database, and does not start until it is [converted](persistence.md#from-sqlite).
         Plugin plugin_opt_db_file | auth_opt_db_file: PATH =
             "mosquitto.sqlite3 in `persistence_location`",
             |plugin, path| plugin.file = Some(path);

@@ -87,7 +87,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
         Global stall_timeout: DURATION = "`30s`",
             |file, time| file.settings.stall_timeout = time;
         /// How long a session's oldest message may wait before a full budget expires the session.
-        Global abandon_after: DURATION_OR_NEVER = "`1h`",
+        Global abandon_after: DURATION_OR_NEVER = "1h, or 14d with persistence",
             |file, time| file.settings.abandon_after = time;
         /// The most held publishes for one connection. Past it, the client is disconnected.
         Global max_parked_bytes: SIZE = "`32M`",
@@ -126,17 +126,22 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// Whether sessions and retained messages are kept on disk.
         Global persistence | retained_persistence: BOOLEAN = "`false`",
             |file, on| file.store.persistence = on;
-        /// The folder to keep them in.
+        /// The folder to keep them in, which must exist.
         Global persistence_location: PATH = "the working directory",
             |file, path| file.store.location = Some(path);
-        /// The name of Mosquitto's database in that folder.
+        /// The name of Mosquitto's database in that folder. It is imported once, into a folder of
+        /// the same name with `.culex` added.
         Global persistence_file: PATH = "`mosquitto.db`",
             |file, name| file.store.file = name;
-        /// The seconds between saves.
+        /// With `always`, what is acknowledged survives a power cut. With `periodic` it survives
+        /// `kill -9`, and a power cut can take the last second.
+        Global persistence_sync: DURABILITY = "`always`",
+            |file, sync| file.store.sync = sync;
+        /// Has no effect: each change is saved as it happens.
         Global autosave_interval: COUNT_LIMIT = "`1800`",
-            |file, interval| file.store.autosave_interval = interval;
-        /// Whether `autosave_interval` counts changes in place of seconds.
+            |_file, _interval| ();
+        /// Likewise.
         Global autosave_on_changes: BOOLEAN = "`false`",
-            |file, on| file.store.autosave_on_changes = on;
+            |_file, _on| ();
     }
 };
