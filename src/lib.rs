@@ -31,4 +31,5 @@ pub use config::ConfigError;
 pub use server::{
     Address, Config, Family, Handle, Listener, Proxy, Running, Server, StartError, Tls, WebSocket,
 };
+pub use store::mosquitto::ImportError;
 pub use store::{Durability, Persistence, StoreError};

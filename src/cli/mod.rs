@@ -5,6 +5,7 @@ mod passwd;
 mod program;
 mod serve;
 mod state_folder;
+mod store;
 
 use std::env;
 use std::io::{self, Write};
@@ -41,6 +42,9 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Add, change or delete a user in a password file
     Passwd(passwd::Args),
+    /// Check, print, export or back up the state on disk, also of a running broker
+    #[command(subcommand)]
+    Store(store::Command),
 }
 
 /// Runs the program with the process's arguments.
@@ -66,6 +70,7 @@ pub fn main() -> ExitCode {
     let outcome = match &cli.command {
         None => serve::run(&cli.serve, program).map_err(Failure::from),
         Some(Command::Bench(args)) => bench::run(args).map_err(Failure::from),
+        Some(Command::Store(command)) => store::run(command).map_err(Failure::from),
         Some(Command::Passwd(args)) => passwd::run(args).map_err(Failure::from),
     };
     let failure = match outcome {
@@ -99,6 +104,8 @@ enum Failure {
     Passwd(#[from] passwd::Error),
     #[error(transparent)]
     Serve(#[from] serve::Error),
+    #[error(transparent)]
+    Store(#[from] store::Error),
 }
 
 impl Failure {
@@ -106,7 +113,8 @@ impl Failure {
         match self {
             Self::Passwd(error) => error.exit_code(),
             Self::Bench(error) if error.is_usage() => EXIT_INVALID.into(),
-            Self::Bench(_) => ExitCode::FAILURE,
+            Self::Store(store::Error::Config(_)) => EXIT_INVALID.into(),
+            Self::Bench(_) | Self::Store(_) => ExitCode::FAILURE,
             Self::Serve(error) => error.exit_code(),
         }
     }

@@ -91,6 +91,18 @@ pub enum StartError {
         /// Why not.
         source: crate::store::StoreError,
     },
+    /// A `mosquitto.db` cannot be imported. Nothing was changed.
+    #[error(
+        "cannot import {}: {source}. Nothing was imported. Put a readable database in its place, \
+         or move it away to start with no state",
+        .path.display()
+    )]
+    Import {
+        /// The file.
+        path: PathBuf,
+        /// Why not.
+        source: crate::ImportError,
+    },
     /// The system refused a thread or a descriptor.
     #[error("cannot start: {0}")]
     Io(#[from] io::Error),

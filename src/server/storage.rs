@@ -8,7 +8,7 @@ use mio::Waker;
 
 use super::StartError;
 use crate::broker::Broker;
-use crate::store::{self, Clock, Folder, Log, Persistence, Snapshot, Store, StoreError};
+use crate::store::{self, Clock, Folder, Log, Persistence, Snapshot, Store, mosquitto};
 
 /// A store that has been read, and has no broker yet.
 pub(super) struct Recovered {
@@ -20,11 +20,14 @@ pub(super) struct Recovered {
 impl Recovered {
     pub(super) fn open(persistence: &Persistence) -> Result<Self, StartError> {
         let path = &persistence.folder;
-        let open = || -> Result<_, StoreError> {
-            Log::open(Arc::new(Folder::lock(path)?), persistence.sync, store::unix_millis())
-        };
+        let refused = |source| StartError::Store { path: path.clone(), source };
+        let folder = Folder::lock(path).map_err(refused)?;
+        if let Some(database) = &persistence.import {
+            mosquitto::move_in(database, path, &folder, store::unix_millis())
+                .map_err(|source| StartError::Import { path: database.clone(), source })?;
+        }
         let (log, snapshot) =
-            open().map_err(|source| StartError::Store { path: path.clone(), source })?;
+            Log::open(Arc::new(folder), persistence.sync, store::unix_millis()).map_err(refused)?;
         info!("Keeping state in {}.", path.display());
         // Time has passed while it was read.
         let clock = Clock::starting_at(snapshot.now.later(store::unix_millis()));

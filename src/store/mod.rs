@@ -13,6 +13,7 @@ mod folder;
 mod frame;
 mod image;
 mod log;
+pub mod mosquitto;
 mod segment;
 mod settings;
 mod shelf;

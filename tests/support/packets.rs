@@ -272,7 +272,7 @@ impl Got {
     }
 
     /// The packet, and its properties unless it is a PUBLISH.
-    pub(super) fn of(packet: Packet<'_>) -> (Self, Option<Properties<'_>>) {
+    pub(crate) fn of(packet: Packet<'_>) -> (Self, Option<Properties<'_>>) {
         let (got, properties) = match packet {
             Packet::Publish(Publish { delivery, retain, topic, properties, payload }) => {
                 let message = Message {

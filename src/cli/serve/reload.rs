@@ -5,12 +5,13 @@ use log::{error, info, warn};
 use super::{Args, Error, systemd};
 use crate::config::{Process, Setup};
 use crate::logging::{self, INFORMATION, LogSettings};
-use crate::{Config, Handle};
+use crate::{Config, Handle, Persistence};
 
 pub(super) struct Reloader {
     broker: Handle,
     args: Args,
     process: Process,
+    persistence: Option<Persistence>,
     log: LogSettings,
     /// The configuration from the start, if its file cannot be read again. The files that it names
     /// still can, and renewed certificates and new passwords depend on that.
@@ -28,7 +29,8 @@ impl Reloader {
             setup.config.clone()
         });
         let (process, log) = (setup.process.clone(), setup.log.clone());
-        Self { broker, args: args.clone(), process, log, frozen }
+        let persistence = setup.config.persistence.clone();
+        Self { broker, args: args.clone(), process, persistence, log, frozen }
     }
 
     pub(super) fn reload(&mut self) {
@@ -64,6 +66,9 @@ impl Reloader {
             self.reopen_log();
         }
         setup.log_remarks();
+        if setup.config.persistence != self.persistence {
+            warn!("A change of persistence applies only after a restart.");
+        }
         if setup.process != self.process {
             warn!("A change of `user` or `pid_file` applies only after a restart.");
         }

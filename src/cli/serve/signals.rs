@@ -3,7 +3,7 @@
 use std::{io, thread};
 
 use log::info;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::reload::Reloader;
@@ -20,7 +20,7 @@ pub(super) struct Caught {
 
 impl Caught {
     pub(super) fn new() -> io::Result<Self> {
-        let others = Signals::new([SIGHUP, SIGUSR1, SIGUSR2])?;
+        let others = Signals::new([SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ])?;
         #[cfg(target_os = "linux")]
         others.add_signal(libc::SIGRTMIN())?;
         Ok(Self { stop: Signals::new([SIGINT, SIGTERM])?, others })
@@ -43,7 +43,9 @@ impl Caught {
                         reloader.reload();
                         reloaded.reload_over();
                     }
-                    SIGUSR1 => info!("SIGUSR1 is ignored: there is nothing to save."),
+                    SIGUSR1 => info!("SIGUSR1 is ignored: a store is always up to date."),
+                    // Caught, it leaves a write past `ulimit -f` to fail like one to a full disk.
+                    SIGXFSZ => {}
                     SIGUSR2 => info!("SIGUSR2 is ignored: culex does not print its subscriptions."),
                     _ => reloader.reopen_log(),
                 }

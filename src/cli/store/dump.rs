@@ -1,0 +1,108 @@
+//! A store's state as JSON lines. `docs/persistence.md` lists the types.
+
+use std::io::{self, Write};
+
+use base64ct::{Base64, Encoding};
+use serde_json::{Value, json};
+
+use crate::broker::journal::record::{Client, Record, Will};
+use crate::broker::{Time, View};
+use crate::codec::Property;
+use crate::store::{Snapshot, Stamp};
+use crate::text;
+
+pub(super) fn write(snapshot: &Snapshot, mut out: impl Write) -> io::Result<()> {
+    let mut print = |record| match line(record, snapshot.now) {
+        Some(line) => writeln!(out, "{line}"),
+        None => Ok(()),
+    };
+    snapshot.records().try_for_each(&mut print)?;
+    snapshot.read_messages(&snapshot.sequences(), |sequence, view| {
+        let mut line = message(&view, snapshot.now);
+        (line["type"], line["message"]) = ("message".into(), sequence.into());
+        writeln!(out, "{line}")
+    })?;
+    out.flush()
+}
+
+fn line(record: Record<'_>, now: Stamp) -> Option<Value> {
+    Some(match record {
+        Record::Session { key, client: who, expiry, offline_since, will } => json!({
+            "type": "session",
+            "session": key.0,
+            "client": client(who),
+            "expiry_interval": (expiry != u32::MAX).then_some(expiry),
+            "offline_since": offline_since.map(|time| now.unix_seconds_at(time)),
+            "will": will.map(|Will { message: view, delay, lifetime }| json!({
+                "message": message(&view, now), "delay": delay, "expiry_interval": lifetime,
+            })),
+        }),
+        Record::Subscribe { session, subscription, replay } => json!({
+            "type": "subscription",
+            "session": session.0,
+            "group": subscription.group.map(|it| json!({ "name": it.name, "holder": it.key.0 })),
+            "filter": subscription.filter.to_string(),
+            "qos": subscription.qos as u8,
+            "no_local": subscription.no_local,
+            "retain_as_published": subscription.retain_as_published,
+            "subscription_id": subscription.id,
+            "owed_retained": replay.is_some(),
+        }),
+        Record::Queue { holder, id, item } => json!({
+            "type": "queued",
+            "holder": holder.0,
+            "message": item.sequence,
+            "packet_id": id.map(|id| id.get()),
+            "qos": item.manner.qos as u8,
+            "retain": item.manner.retain,
+            "subscription_ids": item.manner.subscription_ids,
+        }),
+        Record::Release { session, id } => {
+            json!({ "type": "awaits_pubcomp", "session": session.0, "packet_id": id.get() })
+        }
+        Record::Receive { session, id } => {
+            json!({ "type": "awaits_pubrel", "session": session.0, "packet_id": id.get() })
+        }
+        Record::Retain { sequence, topic, source, .. } => json!({
+            "type": "retained",
+            "topic": topic.to_string(),
+            "message": sequence,
+            "source": source.map(client),
+        }),
+        _ => return None,
+    })
+}
+
+fn client(Client { id, username, port }: Client<'_>) -> Value {
+    json!({ "id": id, "username": username, "port": port })
+}
+
+fn message(view: &View<'_>, now: Stamp) -> Value {
+    let mut line = json!({
+        "topic": view.topic.to_string(),
+        "qos": view.qos as u8,
+        "retain": view.retain,
+        "expires": (view.expires != Time::NEVER).then(|| now.unix_seconds_at(view.expires)),
+    });
+    match text::check(view.payload) {
+        Some(text) => line["payload"] = text.into(),
+        None => line["payload_base64"] = Base64::encode_string(view.payload).into(),
+    }
+    let mut user_properties = Vec::new();
+    for property in view.properties.iter() {
+        match property {
+            Property::PayloadFormat(format) => line["payload_format"] = format.into(),
+            Property::ContentType(name) => line["content_type"] = name.into(),
+            Property::ResponseTopic(topic) => line["response_topic"] = topic.into(),
+            Property::CorrelationData(data) => {
+                line["correlation_data_base64"] = Base64::encode_string(data).into();
+            }
+            Property::User(pair) => user_properties.push(pair),
+            _ => {}
+        }
+    }
+    if !user_properties.is_empty() {
+        line["user_properties"] = json!(user_properties);
+    }
+    line
+}

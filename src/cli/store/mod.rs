@@ -1,0 +1,202 @@
+//! `culex store`: reading a store, which a broker may be using. Nothing here changes it.
+
+mod dump;
+
+use std::env;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use tempfile::NamedTempFile;
+
+use super::state_folder;
+use crate::broker::journal::record::Record;
+use crate::config::{DEFAULT_PORT, Setup, State};
+use crate::store::mosquitto::{self, Exported};
+use crate::store::{self, Folder, Snapshot};
+use crate::{ConfigError, Persistence, StoreError};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Read all of a store, and report what it holds and any damage
+    Check(Source),
+    /// Print the messages, sessions and queues as JSON lines
+    Dump(Source),
+    /// Write a mosquitto.db that Mosquitto 2.0 and 2.1 load
+    Export(Transfer),
+    /// Copy the state, as of one moment, to a new store
+    Backup(Transfer),
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub(super) struct Source {
+    /// The store's folder. With none, that of plain `culex`
+    store: Option<PathBuf>,
+
+    /// The store that this mosquitto.conf names
+    #[arg(short, long, value_name = "FILE")]
+    config_file: Option<PathBuf>,
+
+    /// The store of `culex -p PORT`
+    #[arg(short, long)]
+    port: Option<u16>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Transfer {
+    #[command(flatten)]
+    source: Source,
+
+    /// Where to write. It must not exist yet
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("that configuration does not turn persistence on")]
+    NoPersistence,
+    #[error("cannot read the store {0:?}: {1}")]
+    Unreadable(PathBuf, StoreError),
+    #[error("{0:?} is not a store, or nothing has been written to it yet")]
+    Empty(PathBuf),
+    #[error("cannot write {0:?}: {1}")]
+    Unwritable(PathBuf, StoreError),
+    #[error("{}", .0.join("\n"))]
+    Damaged(Vec<String>),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A damaged store fails, after the command has been carried out on what is intact.
+pub(super) fn run(command: &Command) -> Result<ExitCode, Error> {
+    let (Command::Check(source)
+    | Command::Dump(source)
+    | Command::Export(Transfer { source, .. })
+    | Command::Backup(Transfer { source, .. })) = command;
+    let snapshot = source.read()?;
+    let unwritable = |path: &Path, cause| Error::Unwritable(path.into(), cause);
+    match command {
+        Command::Check(_) => check(&snapshot)?,
+        Command::Dump(_) => match dump::write(&snapshot, BufWriter::new(io::stdout().lock())) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            outcome => outcome?,
+        },
+        Command::Export(Transfer { output, .. }) => {
+            export(&snapshot, output).map_err(|cause| unwritable(output, cause.into()))?;
+        }
+        Command::Backup(Transfer { output, .. }) => {
+            backup(&snapshot, output).map_err(|cause| unwritable(output, cause))?;
+        }
+    }
+    match &snapshot.damage[..] {
+        [] => Ok(ExitCode::SUCCESS),
+        damage => Err(Error::Damaged(damage.iter().map(ToString::to_string).collect())),
+    }
+}
+
+impl Source {
+    fn folder(&self) -> Result<PathBuf, Error> {
+        match (&self.store, &self.config_file) {
+            (Some(path), _) if path.is_file() => Ok(Persistence::beside(path).folder),
+            (Some(path), _) => Ok(path.clone()),
+            (_, Some(file)) => {
+                let setup = Setup::load(Some(file), &[], env::vars_os(), &State::AsConfigured)?;
+                Ok(setup.config.persistence.ok_or(Error::NoPersistence)?.folder)
+            }
+            _ => Ok(state_folder::of_port(self.port.unwrap_or(DEFAULT_PORT))),
+        }
+    }
+
+    fn read(&self) -> Result<Snapshot, Error> {
+        let path = self.folder()?;
+        let read = || Snapshot::read(&Folder::open(&path)?, store::unix_millis());
+        match read() {
+            Ok(snapshot) if snapshot.is_new() => Err(Error::Empty(path)),
+            outcome => outcome.map_err(|cause| Error::Unreadable(path, cause)),
+        }
+    }
+}
+
+fn check(snapshot: &Snapshot) -> Result<(), Error> {
+    let [mut sessions, mut subscriptions, mut queued, mut retained] = [0; 4];
+    for record in snapshot.records() {
+        match record {
+            Record::Session { .. } => sessions += 1,
+            Record::Subscribe { .. } => subscriptions += 1,
+            Record::Queue { .. } => queued += 1,
+            Record::Retain { .. } => retained += 1u64,
+            _ => {}
+        }
+    }
+    let sequences = snapshot.sequences();
+    let mut missing = sequences.len();
+    snapshot.read_messages(&sequences, |_, _| {
+        missing -= 1;
+        Ok(())
+    })?;
+
+    let mut out = io::stdout().lock();
+    writeln!(
+        out,
+        "{sessions} sessions, {subscriptions} subscriptions, {queued} queued and {retained} \
+         retained messages, in {} bytes.",
+        snapshot.size()
+    )?;
+    if snapshot.torn_bytes > 0 {
+        let torn = snapshot.torn_bytes;
+        writeln!(out, "The last {torn} bytes are an unfinished write, which nobody was told of.")?;
+    }
+    if missing > 0 {
+        let damage = snapshot.damage.iter().map(ToString::to_string);
+        return Err(Error::Damaged(
+            damage.chain([format!("{missing} messages are lost")]).collect(),
+        ));
+    }
+    if snapshot.damage.is_empty() {
+        writeln!(out, "The store is intact.")?;
+    }
+    Ok(())
+}
+
+/// The file appears whole or not at all, and only its owner can read it.
+fn export(snapshot: &Snapshot, path: &Path) -> io::Result<()> {
+    let folder = parent(path)?;
+    let mut file = NamedTempFile::new_in(&folder)?;
+    let Exported { wills, unreleased, replays } =
+        mosquitto::export(snapshot, BufWriter::new(&mut file))?;
+    file.as_file().sync_all()?;
+    file.persist_noclobber(path)?;
+    File::open(folder)?.sync_all()?;
+    for (count, what) in [
+        (wills, "wills"),
+        (unreleased, "ids of unfinished QoS 2 publishes"),
+        (replays, "unfinished replays of retained messages"),
+    ] {
+        if count > 0 {
+            writeln!(io::stderr(), "Warning: a mosquitto.db has no place for {count} {what}.")?;
+        }
+    }
+    Ok(())
+}
+
+fn backup(snapshot: &Snapshot, path: &Path) -> Result<(), StoreError> {
+    DirBuilder::new().mode(0o700).create(path)?;
+    let copy = || {
+        snapshot.copy_to(&Folder::lock(path)?)?;
+        Ok(File::open(parent(path)?)?.sync_all()?)
+    };
+    // An empty folder would pass for a backup.
+    copy().inspect_err(|_| _ = fs::remove_dir(path))
+}
+
+fn parent(path: &Path) -> io::Result<PathBuf> {
+    let mut folder = std::path::absolute(path)?;
+    folder.pop();
+    Ok(folder)
+}

@@ -1,0 +1,204 @@
+//! All that a database holds, apart from the bodies of its messages.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use super::chunk::{self, Chunk, Delivery, NEVER, state};
+use crate::broker::journal::record::{Item, Key, Manner};
+use crate::broker::{Time, View};
+use crate::codec::{PacketId, Properties, PropertyList, QoS};
+use crate::store::Stamp;
+use crate::text;
+use crate::topic::{self, TopicName};
+
+#[derive(Default)]
+pub(super) struct Contents {
+    /// By store id.
+    pub(super) messages: BTreeMap<u64, Message>,
+    pub(super) sessions: BTreeMap<Box<str>, Session>,
+    /// The shared groups, by name and filter.
+    groups: BTreeMap<Box<[u8]>, Key>,
+    pub(super) retained: Vec<u64>,
+    /// The QoS 2 messages that Mosquitto would have routed at PUBREL, with their senders.
+    pub(super) unrouted: Vec<(u64, Key)>,
+    /// What is on its way to each session and group, in order.
+    pub(super) queues: BTreeMap<Key, Vec<Place>>,
+    pub(super) unknown_chunks: usize,
+    pub(super) dropped_properties: usize,
+}
+
+pub(super) struct Message {
+    pub(super) offset: u64,
+    /// Its sizes and deadline.
+    pub(super) item: Item<'static>,
+    pub(super) used: bool,
+}
+
+pub(super) struct Session {
+    pub(super) key: Key,
+    pub(super) username: Option<Box<str>>,
+    /// The seconds that it has left.
+    pub(super) expiry: u32,
+    pub(super) next_id: PacketId,
+    pub(super) subscriptions: BTreeMap<Box<[u8]>, Grant>,
+    /// The ids in use toward the client, and those of them for which only PUBREL remains.
+    sent: BTreeSet<PacketId>,
+    pub(super) released: Vec<PacketId>,
+    pub(super) received: BTreeSet<PacketId>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Grant {
+    pub(super) group: Option<Key>,
+    pub(super) qos: QoS,
+    pub(super) no_local: bool,
+    pub(super) retain_as_published: bool,
+    pub(super) id: Option<u32>,
+}
+
+pub(super) struct Place {
+    pub(super) store_id: u64,
+    /// Zero until the messages are numbered.
+    pub(super) sequence: u64,
+    pub(super) id: Option<PacketId>,
+    pub(super) manner: Manner<'static>,
+}
+
+impl Contents {
+    /// `None` if the chunk holds what Mosquitto would not have written.
+    pub(super) fn add(&mut self, offset: u64, chunk: Chunk<'_>, now: Stamp) -> Option<()> {
+        match chunk {
+            Chunk::Settings { .. } => {}
+            Chunk::Message(message) => {
+                let mut properties = PropertyList::default();
+                let (view, dropped) = message.view(&mut properties, now)?;
+                let item = Item::new(0, &view, manner(view.qos, false, None), now.time);
+                self.dropped_properties += dropped;
+                let known =
+                    self.messages.insert(message.store_id, Message { offset, item, used: false });
+                known.is_none().then_some(())?;
+            }
+            Chunk::Delivery(delivery) => self.add_delivery(delivery)?,
+            Chunk::Retained { store_id } => self.retained.push(store_id),
+            Chunk::Subscription(subscription) => {
+                let chunk::Subscription {
+                    client_id,
+                    filter,
+                    qos,
+                    no_local,
+                    retain_as_published,
+                    id,
+                } = subscription;
+                self.session(client_id)?;
+                let (shared, key) = (topic::Subscription::new(filter).ok()?.group, self.new_key());
+                let group = shared.map(|_| *self.groups.entry(filter.into()).or_insert(key));
+                let grant = Grant { group, qos, no_local, retain_as_published, id };
+                self.session(client_id)?.subscriptions.insert(filter.into(), grant);
+            }
+            Chunk::Session(chunk::Session { client, deadline, interval, last_packet_id }) => {
+                let session = self.session(client.id)?;
+                session.username = client.username().map(Box::from);
+                session.next_id =
+                    PacketId::new(last_packet_id).map_or(PacketId::FIRST, PacketId::next);
+                session.expiry = match (interval, seconds_left(deadline, now)) {
+                    // 2.0 gives a bridge's session the interval 0, and keeps it.
+                    (0 | NEVER, _) => NEVER,
+                    (_, left) => left.unwrap_or(u64::MAX).min(interval.into()) as u32,
+                };
+            }
+            Chunk::Unknown => self.unknown_chunks += 1,
+        }
+        Some(())
+    }
+
+    fn add_delivery(&mut self, delivery: Delivery<'_>) -> Option<()> {
+        let Delivery { store_id, qos, retain, subscription_id, .. } = delivery;
+        let session = self.session(delivery.client_id)?;
+        let key = session.key;
+        let id = PacketId::new(delivery.packet_id).filter(|_| qos != QoS::AtMostOnce);
+        let may_be_known = match delivery.state {
+            _ if delivery.inbound => {
+                if session.received.insert(id?) {
+                    self.unrouted.push((store_id, key));
+                }
+                return Some(());
+            }
+            state::SEND_PUBREL | state::AWAIT_PUBCOMP => {
+                if session.sent.insert(id?) {
+                    session.released.push(id?);
+                }
+                self.messages.entry(store_id).and_modify(|message| message.used = true);
+                return Some(());
+            }
+            // A reconnection puts what was sent back into the first two.
+            state::SEND_QOS_1 | state::SEND_QOS_2 | state::AWAIT_PUBACK | state::AWAIT_PUBREC => {
+                true
+            }
+            _ => delivery.dup,
+        };
+        let id = id.filter(|&id| may_be_known && session.sent.insert(id));
+        let manner = manner(qos, retain, subscription_id);
+        self.queues.entry(key).or_default().push(Place { store_id, sequence: 0, id, manner });
+        Some(())
+    }
+
+    /// To name a session is enough to make it exist.
+    fn session(&mut self, client_id: &[u8]) -> Option<&mut Session> {
+        let (id, key) = (text::check(client_id).filter(|id| !id.is_empty())?, self.new_key());
+        Some(self.sessions.entry(id.into()).or_insert_with(|| Session {
+            key,
+            username: None,
+            expiry: NEVER,
+            next_id: PacketId::FIRST,
+            subscriptions: BTreeMap::new(),
+            sent: BTreeSet::new(),
+            released: Vec::new(),
+            received: BTreeSet::new(),
+        }))
+    }
+
+    fn new_key(&self) -> Key {
+        Key(NonZeroU64::MIN.saturating_add((self.sessions.len() + self.groups.len()) as u64))
+    }
+}
+
+impl<'a> chunk::Client<'a> {
+    /// 2.0.11 writes raw memory as the name of some anonymous sessions.
+    pub(super) fn username(&self) -> Option<&'a str> {
+        text::check(self.username).filter(|name| !name.is_empty())
+    }
+}
+
+impl<'a> chunk::Message<'a> {
+    /// Also counts the properties that are left out. Mosquitto passes on some that MQTT forbids,
+    /// such as a response topic with a wildcard.
+    pub(super) fn view(&self, kept: &'a mut PropertyList, now: Stamp) -> Option<(View<'a>, usize)> {
+        let (mut unread, mut dropped) = (self.properties.len(), 0);
+        for (_, encoded) in Properties::from_checked(self.properties).iter_encoded() {
+            unread -= encoded.as_bytes().len();
+            match Properties::of_message(encoded.as_bytes()) {
+                Ok(property) => kept.append(property),
+                Err(_) => dropped += 1,
+            }
+        }
+        let left = seconds_left(self.deadline, now);
+        let view = View {
+            topic: TopicName::new(self.topic).ok()?,
+            properties: Properties::of_message(kept.as_properties().as_bytes()).ok()?,
+            payload: self.payload,
+            qos: self.qos,
+            retain: self.retain,
+            expires: left.map_or(Time::NEVER, |left| now.time + Duration::from_secs(left)),
+        };
+        (unread == 0).then_some((view, dropped))
+    }
+}
+
+pub(super) fn manner(qos: QoS, retain: bool, subscription_id: Option<u32>) -> Manner<'static> {
+    Manner { qos, retain, subscription_ids: subscription_id.into_iter().collect(), group: None }
+}
+
+fn seconds_left(deadline: u64, now: Stamp) -> Option<u64> {
+    (deadline != 0).then(|| deadline.saturating_sub(now.unix_millis / 1000))
+}

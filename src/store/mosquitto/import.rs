@@ -1,0 +1,249 @@
+//! A database as the records of a base.
+//!
+//! A first pass checks every chunk and keeps all but the messages. Those are read again one at a
+//! time as they are written, so memory goes by their number and not their size.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read, Seek};
+use std::mem;
+
+use super::ImportError;
+use super::chunk::{self, Chunk};
+use super::contents::{Contents, Grant, Place, manner};
+use super::reader::Reader;
+use crate::broker::View;
+use crate::broker::journal::record::{Client, Group, Item, Key, Record, Subscription};
+use crate::codec::{PropertyList, QoS};
+use crate::store::Stamp;
+use crate::text;
+use crate::topic::{self, FilterTree};
+
+/// A database that has been checked from end to end.
+pub struct Import<R> {
+    reader: Reader<R>,
+    now: Stamp,
+    contents: Contents,
+    /// The store id for each sequence number, from 1.
+    order: Vec<u64>,
+    /// The store id of each topic's retained message.
+    retained: BTreeMap<Box<[u8]>, u64>,
+    expired: usize,
+    absent: usize,
+    unused: usize,
+}
+
+impl<R: Read + Seek> Import<R> {
+    /// Reads a database as of `now`.
+    pub fn read(input: R, now: Stamp) -> Result<Self, ImportError> {
+        let (mut reader, mut contents) = (Reader::new(input)?, Contents::default());
+        while let Some(offset) = reader.next_offset() {
+            let chunk = reader.chunk_at(offset)?;
+            contents.add(offset, chunk, now).ok_or(ImportError::Damaged(offset))?;
+        }
+        let (order, retained) = Default::default();
+        let mut import =
+            Self { reader, now, contents, order, retained, expired: 0, absent: 0, unused: 0 };
+        import.prune();
+        for store_id in mem::take(&mut import.contents.retained) {
+            import.retain(store_id)?;
+        }
+        import.route()?;
+        import.number();
+        Ok(import)
+    }
+
+    /// Drops what has expired, and what names a message that is not there.
+    fn prune(&mut self) {
+        let Contents { messages, sessions, retained, unrouted, queues, .. } = &mut self.contents;
+        let mut is_live = |store_id: u64| {
+            let Some(message) = messages.get_mut(&store_id) else {
+                self.absent += 1;
+                return false;
+            };
+            message.used = true;
+            message.item.expires > self.now.time
+        };
+        retained.retain(|&store_id| is_live(store_id));
+        unrouted.retain(|&(store_id, _)| is_live(store_id));
+        queues.values_mut().for_each(|queue| queue.retain(|place| is_live(place.store_id)));
+        self.unused = messages.extract_if(.., |_, it| !it.used).count();
+        self.expired = messages.extract_if(.., |_, it| it.item.expires <= self.now.time).count();
+        for (_, session) in sessions.extract_if(.., |_, session| session.expiry == 0) {
+            queues.remove(&session.key);
+            self.expired += 1;
+        }
+    }
+
+    fn retain(&mut self, store_id: u64) -> Result<(), ImportError> {
+        let (topic, is_empty) = self.with_message(store_id, |view, _| {
+            (Box::from(view.topic.as_bytes()), view.payload.is_empty())
+        })?;
+        match is_empty {
+            true => self.retained.remove(&topic),
+            false => self.retained.insert(topic, store_id),
+        };
+        Ok(())
+    }
+
+    /// culex routes at PUBLISH, so a PUBREL would no longer pass these messages on.
+    fn route(&mut self) -> Result<(), ImportError> {
+        let mut tree = FilterTree::<usize>::default();
+        let mut subscribers: Vec<BTreeMap<Key, Grant>> = Vec::new();
+        for session in self.contents.sessions.values() {
+            for (filter, grant) in &session.subscriptions {
+                let id = tree.find_or_insert(parsed(filter).filter, || subscribers.len());
+                subscribers.resize_with(subscribers.len().max(tree[id] + 1), BTreeMap::new);
+                subscribers[tree[id]].insert(grant.group.unwrap_or(session.key), *grant);
+            }
+        }
+        for (store_id, sender) in self.contents.unrouted.clone() {
+            let (qos, retain) = self.with_message(store_id, |view, _| {
+                tree.search(view.topic);
+                (view.qos, view.retain)
+            })?;
+            let mut manners = BTreeMap::new();
+            for (&holder, grant) in tree.matches().iter().flat_map(|&id| &subscribers[tree[id]]) {
+                if !(grant.no_local && holder == sender) {
+                    let manner =
+                        manners.entry(holder).or_insert(manner(QoS::AtMostOnce, false, None));
+                    // In a group's queue, the rest depends on the member who takes it.
+                    let is_own = grant.group.is_none();
+                    manner.qos = if is_own { manner.qos.max(grant.qos.min(qos)) } else { qos };
+                    manner.retain |= retain && is_own && grant.retain_as_published;
+                    manner.subscription_ids.to_mut().extend(grant.id.filter(|_| is_own));
+                }
+            }
+            for (holder, manner) in manners {
+                let place = Place { store_id, sequence: 0, id: None, manner };
+                self.contents.queues.entry(holder).or_default().push(place);
+            }
+            if retain {
+                self.retain(store_id)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A queue is in the order of its sequence numbers. Mosquitto's is mostly in that of its store
+    /// ids, and where it is not, the message is written again under a later number.
+    fn number(&mut self) {
+        self.order = self.contents.messages.keys().copied().collect();
+        let mut copies: BTreeSet<_> = self.order.iter().copied().zip(1..).collect();
+        for (message, sequence) in self.contents.messages.values_mut().zip(1..) {
+            message.item.sequence = sequence;
+        }
+        for queue in self.contents.queues.values_mut() {
+            let mut last = 0;
+            for Place { store_id, sequence, .. } in queue {
+                let copy = copies.range((*store_id, last)..=(*store_id, u64::MAX)).next();
+                last = copy.map_or(self.order.len() as u64 + 1, |&(_, sequence)| sequence);
+                if copies.insert((*store_id, last)) {
+                    self.order.push(*store_id);
+                }
+                *sequence = last;
+            }
+        }
+    }
+
+    /// Gives the records, in the order that a base takes them.
+    pub fn write(
+        &mut self,
+        mut push: impl FnMut(&Record<'_>) -> io::Result<()>,
+    ) -> Result<(), ImportError> {
+        for (store_id, sequence) in self.order.clone().into_iter().zip(1..) {
+            self.with_message(store_id, |message, _| {
+                push(&Record::Message { sequence, message })
+            })??;
+        }
+        self.write_sessions(&mut push)?;
+        for (&holder, queue) in &self.contents.queues {
+            for Place { store_id, sequence, id, manner } in queue {
+                let (sequence, manner) = (*sequence, manner.clone());
+                let item = Item { sequence, manner, ..self.contents.messages[store_id].item };
+                push(&Record::Queue { holder, id: *id, item })?;
+            }
+        }
+        for session in self.contents.sessions.values() {
+            push(&Record::NextId { session: session.key, id: session.next_id })?;
+        }
+        for store_id in self.retained.values().copied().collect::<Vec<_>>() {
+            let sequence = self.contents.messages[&store_id].item.sequence;
+            self.with_message(store_id, |View { topic, expires, .. }, source| {
+                // Unlike a session's, a sender's name can be trusted.
+                let (username, port) = (source.username(), Some(source.port).filter(|&it| it != 0));
+                let id = text::check(source.id).filter(|id| !id.is_empty());
+                let source = id.map(|id| Client { id, username, port });
+                push(&Record::Retain { sequence, topic, expires, source })
+            })??;
+        }
+        Ok(())
+    }
+
+    fn write_sessions(
+        &self,
+        mut push: impl FnMut(&Record<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        for (id, kept) in &self.contents.sessions {
+            // 2.0.11 may have written another client's name, so no rules hang on it.
+            let client = Client { id, username: kept.username.as_deref(), port: None };
+            let (session, expiry, offline_since) = (kept.key, kept.expiry, Some(self.now.time));
+            push(&Record::Session { key: session, client, expiry, offline_since, will: None })?;
+            for (filter, &Grant { group, qos, no_local, retain_as_published, id }) in
+                &kept.subscriptions
+            {
+                let topic::Subscription { group: name, filter } = parsed(filter);
+                let group = name.zip(group).map(|(name, key)| Group { name, key });
+                let subscription =
+                    Subscription { group, filter, qos, no_local, retain_as_published, id };
+                push(&Record::Subscribe { session, subscription, replay: None })?;
+            }
+            kept.released.iter().try_for_each(|&id| push(&Record::Release { session, id }))?;
+            kept.received.iter().try_for_each(|&id| push(&Record::Receive { session, id }))?;
+        }
+        Ok(())
+    }
+
+    fn with_message<T>(
+        &mut self,
+        store_id: u64,
+        act: impl FnOnce(View<'_>, chunk::Client<'_>) -> T,
+    ) -> Result<T, ImportError> {
+        let (offset, mut properties) =
+            (self.contents.messages[&store_id].offset, PropertyList::default());
+        let view = match self.reader.chunk_at(offset)? {
+            Chunk::Message(it) => it.view(&mut properties, self.now).zip(Some(it.source)),
+            _ => None,
+        };
+        view.map(|((view, _), source)| act(view, source)).ok_or(ImportError::Damaged(offset))
+    }
+
+    /// What there is, in words.
+    pub fn summary(&self) -> String {
+        let Contents { sessions, queues, unrouted, .. } = &self.contents;
+        format!(
+            "{} sessions, {} subscriptions, {} queued and {} retained messages; {} QoS 2 messages \
+             were routed, and {} sessions and messages had expired",
+            sessions.len(),
+            sessions.values().map(|it| it.subscriptions.len()).sum::<usize>(),
+            queues.values().map(Vec::len).sum::<usize>(),
+            self.retained.len(),
+            unrouted.len(),
+            self.expired,
+        )
+    }
+
+    /// How many of what are left out. The format has no checksum, so these may show damage.
+    pub fn omissions(&self) -> impl Iterator<Item = (usize, &'static str)> + use<R> {
+        let all = [
+            (self.contents.unknown_chunks, "entries of an unknown kind"),
+            (self.contents.dropped_properties, "message properties that MQTT forbids"),
+            (self.absent, "references to messages that are not in the file"),
+            (self.unused, "messages that nothing in the file refers to"),
+        ];
+        all.into_iter().filter(|&(count, _)| count > 0)
+    }
+}
+
+fn parsed(filter: &[u8]) -> topic::Subscription<'_> {
+    topic::Subscription::new(filter).expect("it was checked when it was read")
+}
