@@ -14,20 +14,26 @@
 #![allow(dead_code, unused_imports, reason = "each binary that includes this uses a part of it")]
 
 mod client;
+mod dice;
+mod disk;
 mod door;
 mod logs;
 mod net;
 mod packets;
+mod store;
 mod wire;
 
 use culex::codec::Version;
 
 pub(crate) use self::client::Client;
+pub(crate) use self::dice::Dice;
+pub(crate) use self::disk::FakeDisk;
 pub(crate) use self::door::{Door, Rules, password_file, rules};
 pub(crate) use self::net::Net;
 pub(crate) use self::packets::{
     Filter, Got, Hello, Message, encode, filter, hello, msg, packet_id,
 };
+pub(crate) use self::store::{Chore, FIRST_MILLIS, Stop};
 
 pub(crate) const VERSIONS: [Version; 3] = [Version::V31, Version::V311, Version::V5];
 pub(crate) const KIB: usize = 1024;

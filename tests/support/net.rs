@@ -9,6 +9,7 @@ use culex::Settings;
 use culex::broker::{Broker, Counters, DropReason, LinkId, Reading, Realm, Time, Usage};
 use culex::codec::ReasonCode;
 
+use super::store::Store;
 use super::wire::{Traces, Wire, Wires};
 use super::{Client, Door, Got, Hello, MIB, Rules, hello, logs, msg};
 
@@ -16,7 +17,7 @@ use super::{Client, Door, Got, Hello, MIB, Rules, hello, logs, msg};
 const IDLE_TURNS: usize = 500;
 
 /// A broker with its connections. Dropping it removes every client and checks for leaks.
-pub(crate) struct Net(Rc<RefCell<Driver>>);
+pub(crate) struct Net(pub(super) Rc<RefCell<Driver>>);
 
 impl Net {
     /// A broker with the defaults for a large machine.
@@ -32,6 +33,8 @@ impl Net {
         Self(Rc::new(RefCell::new(Driver {
             broker: Broker::new(settings.clone()),
             settings,
+            store: None,
+            checks_leaks: true,
             doors: Vec::new(),
             wires: Wires::default(),
             now: Time::ZERO,
@@ -137,7 +140,9 @@ impl Net {
         let mut driver = self.0.borrow_mut();
         let end = driver.now + Duration::from_millis(milliseconds);
         while driver.now < end {
-            driver.now = if driver.batching { end } else { driver.broker.deadline().min(end) };
+            let store = driver.store.as_ref().map_or(Time::NEVER, Store::deadline);
+            let next = driver.broker.deadline().min(store).clamp(driver.now, end);
+            driver.now = if driver.batching { end } else { next };
             let now = driver.now;
             driver.broker.set_time(now);
             driver.settle();
@@ -174,8 +179,17 @@ impl Net {
         assert!(!self.log(text).is_empty(), "{text:?} is not in {:#?}", self.log(""));
     }
 
+    /// Drops a broker that holds what no client of this test has given it.
+    pub(crate) fn abandon(self) {
+        self.0.borrow_mut().checks_leaks = false;
+    }
+
     /// Ends every connection and session, and clears every retained message, as clients can.
     fn vacate(&self) {
+        let has_store = self.0.borrow_mut().store.as_mut().map(Store::mend).is_some();
+        if has_store {
+            self.wait(2);
+        }
         self.reconfigure(|settings| {
             (settings.sys_interval, settings.clientid_prefixes) = (None, None)
         });
@@ -202,7 +216,7 @@ impl Net {
 
 impl Drop for Net {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        if !std::thread::panicking() && self.0.borrow().checks_leaks {
             self.vacate();
             assert_eq!(self.usage(), Usage::default(), "the broker leaks");
         }
@@ -211,12 +225,14 @@ impl Drop for Net {
 
 /// Plays the part of the event loop.
 pub(super) struct Driver {
-    broker: Broker,
-    settings: Settings,
+    pub(super) broker: Broker,
+    pub(super) settings: Settings,
+    pub(super) store: Option<Store>,
+    checks_leaks: bool,
     /// The rules that each has had, in order.
-    doors: Vec<(Door, Rules)>,
+    pub(super) doors: Vec<(Door, Rules)>,
     pub(super) wires: Wires,
-    now: Time,
+    pub(super) now: Time,
     batching: bool,
     hashing: bool,
     hashed: Vec<String>,
@@ -228,6 +244,7 @@ impl Driver {
         let mut idle_turns = 0;
         while !self.batching
             && (self.check_passwords()
+                || self.serve_store()
                 || self.broker.deadline() <= self.now
                 || self.wires.0.iter().any(Wire::is_ready))
         {
@@ -236,6 +253,11 @@ impl Driver {
             idle_turns = if moved { 0 } else { idle_turns + 1 };
             assert!(idle_turns < IDLE_TURNS, "the broker spins, holding {:?}", before.0);
         }
+    }
+
+    fn serve_store(&mut self) -> bool {
+        let Self { store, broker, wires, now, .. } = self;
+        store.as_mut().is_some_and(|store| store.serve(broker, wires, *now))
     }
 
     /// Plays the part of the workers. Returns whether they had anything to do.
@@ -278,7 +300,11 @@ impl Driver {
                     moved |= !bytes.is_empty();
                     wires.0[link].reading = broker.receive(connection, &bytes, wires);
                 }
-                None if wire.hung_up => broker.lost(connection),
+                // It is told once, though it may keep the link while output waits for the store.
+                None if wire.hung_up => {
+                    wire.reading = Reading::Wait;
+                    broker.lost(connection);
+                }
                 None => {}
             }
         }
