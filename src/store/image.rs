@@ -154,19 +154,30 @@ impl Image {
         self.last_sequence = self.last_sequence.max(sequence);
     }
 
-    /// Drops what has expired, and the queues of groups that no session here is in.
+    /// Drops what has expired.
     pub(super) fn prune(&mut self, now: Time) {
+        self.queues.retain(|_, Queue(places)| {
+            places.retain(|place| !place.vacant && now <= place.expires);
+            !places.is_empty()
+        });
+        self.retained.retain(|_, retained| now <= retained.expires);
+    }
+
+    /// Removes the queues of groups that no session here is in, and returns their sizes. While the
+    /// broker runs they are still needed, for the members whose sessions are not stored.
+    pub(super) fn take_orphans(&mut self) -> Vec<(Key, usize)> {
         let group_of = |record: &Encoded| match record.decode() {
             Record::Subscribe { subscription, .. } => subscription.group.map(|group| group.key),
             _ => None,
         };
         let subscriptions = self.sessions.values().flat_map(|it| it.subscriptions.values());
         let groups: BTreeSet<_> = subscriptions.filter_map(group_of).collect();
-        self.queues.retain(|key, Queue(places)| {
-            places.retain(|place| !place.vacant && now <= place.expires);
-            self.sessions.contains_key(key) || groups.contains(key)
-        });
-        self.retained.retain(|_, retained| now <= retained.expires);
+        let size =
+            |it: &Place| size_of::<Place>() + usize::from(it.head_len) + it.payload_len as usize;
+        self.queues
+            .extract_if(|key, _| !self.sessions.contains_key(key) && !groups.contains(key))
+            .map(|(key, Queue(places))| (key, places.iter().map(size).sum()))
+            .collect()
     }
 
     /// The messages that are in flight, rising.

@@ -46,6 +46,9 @@ pub struct Log {
     pending: VecDeque<Pending>,
     pending_bytes: usize,
     last_frame: u64,
+    /// How many of the last frames hold no change, and may have been left unsynced by the last
+    /// run. They are repeated only before something else, so that an idle start writes nothing.
+    unproven_marks: usize,
     /// When the pending frames must be synced.
     sync_due: Time,
     /// Whether a peer waits for any of them.
@@ -77,6 +80,12 @@ struct Pending {
     ticket: Ticket,
 }
 
+impl Pending {
+    fn mark(ticket: Ticket) -> Self {
+        Self { records: Vec::new(), sequences: None, ticket }
+    }
+}
+
 impl Log {
     /// Recovers a store, for a broker that starts at `unix_millis`. The caller holds its lock.
     pub fn open(
@@ -89,9 +98,9 @@ impl Log {
         let (now, size) = (snapshot.now, snapshot.size());
         let space = Space::claim(&*disk, size, now.time)?;
         // After `kill -9` they may be in the page cache only, where a failed sync leaves them too.
-        let unproven = std::mem::take(&mut snapshot.unproven);
-        let unproven =
-            if unproven.iter().all(|it| it.records.is_empty()) { Vec::new() } else { unproven };
+        let mut unproven = std::mem::take(&mut snapshot.unproven);
+        let only_marks = unproven.iter().all(|it| it.records.is_empty());
+        let unproven_marks = if only_marks { std::mem::take(&mut unproven).len() } else { 0 };
         let pending: VecDeque<_> = unproven
             .into_iter()
             .map(|Unproven { records, sequences, .. }| Pending {
@@ -112,6 +121,7 @@ impl Log {
             sync_due: if pending.is_empty() { Time::NEVER } else { Time::ZERO },
             pending,
             last_frame: snapshot.last_frame.min(u64::MAX / 2),
+            unproven_marks,
             urgent: false,
             durable: Ticket::default(),
             failing: None,
@@ -178,6 +188,8 @@ impl Log {
     }
 
     fn push(&mut self, frame: Pending, now: Time) {
+        let marks = 0..std::mem::take(&mut self.unproven_marks);
+        self.pending.extend(marks.map(|_| Pending::mark(self.durable)));
         self.unvouched = !frame.records.is_empty();
         self.pending_bytes += frame.records.len();
         self.pending.push_back(frame);
@@ -190,7 +202,7 @@ impl Log {
     /// Adds a frame that says only what time it is, and that those before it are synced.
     fn push_mark(&mut self, now: Time) {
         let ticket = self.pending.back().map_or(self.durable, |last| last.ticket);
-        self.push(Pending { records: Vec::new(), sequences: None, ticket }, now);
+        self.push(Pending::mark(ticket), now);
     }
 
     /// Writes what has been appended, and syncs it once if that is due.
@@ -317,6 +329,9 @@ impl Log {
     /// A compaction, due or not, if there is anything on disk and all of it could be synced.
     /// None may be under way.
     pub fn compact_now(&mut self, now: Stamp) -> Option<Compaction> {
+        if self.unproven_marks > 0 {
+            self.push_mark(now.time);
+        }
         self.sync(now);
         if !self.pending.is_empty() || self.shelf.segments().is_empty() {
             return None;

@@ -139,12 +139,25 @@ impl Segment {
 /// first, and the sequence numbers rising.
 pub(super) fn read_messages(
     segments: &[Arc<Segment>],
-    mut wanted: &[u64],
+    wanted: &[u64],
     mut found: impl FnMut(u64, View<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
+    read_any_copy(&segments.iter().map(|it| &**it).collect::<Vec<_>>(), wanted, &mut found)
+}
+
+/// After a failure a message is in several files. Any of the copies may have been torn, or have
+/// left the page cache unwritten since it was indexed.
+fn read_any_copy(
+    segments: &[&Segment],
+    mut wanted: &[u64],
+    found: &mut impl FnMut(u64, View<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    let elsewhere = |at: usize, missed: &[u64], found: &mut _| match missed {
+        [] => Ok(()),
+        _ => read_any_copy(&[&segments[..at], &segments[at + 1..]].concat(), missed, found),
+    };
     let mut reader: Option<(usize, Frames<'_>)> = None;
     while let Some(&first) = wanted.first() {
-        // The newest first: after a failed sync, an older file's copy cannot be trusted.
         let place = segments
             .iter()
             .enumerate()
@@ -167,13 +180,16 @@ pub(super) fn read_messages(
             while let Some(record) = Record::decode(&mut records).filter(|_| !here.is_empty()) {
                 if let Record::Message { sequence, message } = record {
                     let (passed, later) = here.split_at(here.partition_point(|&it| it <= sequence));
-                    if passed.last() == Some(&sequence) {
+                    let missed = passed.strip_suffix(&[sequence]);
+                    elsewhere(at, missed.unwrap_or(passed), found)?;
+                    if missed.is_some() {
                         found(sequence, message)?;
                     }
                     here = later;
                 }
             }
         }
+        elsewhere(at, here, found)?;
         wanted = rest;
     }
     Ok(())

@@ -12,7 +12,7 @@ use super::disk::Disk;
 use super::frame::{Frame, READ_AHEAD};
 use super::image::Image;
 use super::segment::{self, HEADER, Name, Segment};
-use crate::broker::journal::record::Record;
+use crate::broker::journal::record::{Key, Record};
 use crate::broker::journal::{Progress, Restorer};
 use crate::broker::{Broker, Time, View};
 
@@ -30,6 +30,8 @@ pub struct Snapshot {
     pub(super) last_stamp: Option<Stamp>,
     pub(super) segments: Vec<Arc<Segment>>,
     image: Image,
+    /// The queues that end with the broker that wrote them, and their sizes.
+    orphans: Vec<(Key, usize)>,
     /// The last frame of the log that was applied.
     pub(super) last_frame: u64,
     /// The frames that were applied, and that nothing shows to have been synced.
@@ -86,7 +88,9 @@ impl Snapshot {
         };
         let segments =
             (1..ATTEMPTS).map(|_| open()).find(|it| !vanished(it)).unwrap_or_else(open)?;
-        Self::of(segments, |last| Stamp::resume(last, unix_millis))
+        let mut snapshot = Self::of(segments, |last| Stamp::resume(last, unix_millis))?;
+        snapshot.orphans = snapshot.image.take_orphans();
+        Ok(snapshot)
     }
 
     pub(super) fn of(
@@ -101,6 +105,7 @@ impl Snapshot {
             last_stamp: None,
             segments: Vec::new(),
             image: Image::default(),
+            orphans: Vec::new(),
             last_frame: 0,
             unproven: Vec::new(),
             churn: 0,
@@ -160,6 +165,9 @@ impl Snapshot {
                     records: frame.records.into(),
                     sequences,
                 });
+            } else if let Some(sequences) = messages_in(frame.records) {
+                // The copy that was applied may be one that only the page cache has.
+                segment.note(offset, &sequences);
             }
             self.unproven.drain(..self.unproven.partition_point(|it| it.number <= frame.synced));
             end = offset + frame.len();
@@ -269,6 +277,7 @@ impl Snapshot {
             Ok(())
         })?;
         self.image.holders().for_each(|record| _ = restorer.apply(record));
+        self.orphans.iter().for_each(|&(key, bytes)| restorer.discard(key, bytes));
         restorer.finish(progress);
         Ok(())
     }
@@ -300,6 +309,17 @@ fn is_lost(
         }
     }
     Ok(false)
+}
+
+/// The first and last message among these records.
+fn messages_in(mut records: &[u8]) -> Option<RangeInclusive<u64>> {
+    let records = std::iter::from_fn(|| Record::decode(&mut records).filter(is_plausible));
+    let mut sequences = records.filter_map(|record| match record {
+        Record::Message { sequence, .. } => Some(sequence),
+        _ => None,
+    });
+    let first = sequences.next()?;
+    Some(first..=sequences.last().unwrap_or(first))
 }
 
 /// No broker counts this far, and one that went on from here would overflow.

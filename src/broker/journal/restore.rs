@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::record::{self, Client, Item, Key, Record};
-use super::{Progress, sessions};
+use super::{Progress, Room, sessions};
 use crate::broker::access::{Identity, Realms};
 use crate::broker::groups::GroupId;
 use crate::broker::message::{Lane, Message, Parcel};
@@ -82,10 +82,25 @@ impl Restorer<'_> {
         Some(())
     }
 
+    /// Ends a stored queue of about this size that nobody is left to take.
+    pub fn discard(&mut self, key: Key, bytes: usize) {
+        sessions::end(&mut self.broker.hub, Some(key), bytes);
+    }
+
     /// Starts the clocks. Wills that are due are published, and sessions that are over end.
     pub fn finish(self, progress: Progress) {
         let Self { broker, holders, in_flight, interrupted, .. } = self;
         broker.hub.journal.advance(progress);
+        // The store has not managed to sync what the last run left, so a power cut could still
+        // take it back.
+        if progress.room == Room::Failing {
+            broker.hub.journal.durable_sequence = 0;
+            for holder in holders.values() {
+                if let Holder::Session(id) = *holder {
+                    sessions::promise(&mut broker.hub, id);
+                }
+            }
+        }
         for (session, copies) in in_flight {
             let backlog = broker.hub.open_backlog(Holder::Session(session));
             broker.hub.backlogs[backlog].keep_unconfirmed(copies);
@@ -98,6 +113,7 @@ impl Restorer<'_> {
                 broker.hub.journal.seal_if_large();
             }
         }
+        broker.hub.journal.seal();
     }
 
     fn session(&self, key: Key) -> Option<SessionId> {
