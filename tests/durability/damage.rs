@@ -1,0 +1,122 @@
+//! Files that are not as they were written.
+
+use std::collections::BTreeMap;
+
+use culex::store::{Durability, StoreError};
+
+use crate::support::*;
+use crate::*;
+
+type Files = BTreeMap<String, Vec<u8>>;
+
+const VALUES: usize = 6;
+/// Where a file's header has its format.
+const FORMAT: Range<usize> = 12..16;
+
+#[test]
+fn a_torn_tail_is_cut_and_is_not_damage() {
+    let (disk, net) = fresh();
+    let writer = net.connect("writer");
+    writer.publish(msg("a", "whole").qos(1).retained());
+    let whole = size(&disk);
+    writer.publish(msg("b", "torn").qos(1).retained());
+    let (name, bytes) = disk.files().pop_first().unwrap();
+    for len in whole + 1..bytes.len() {
+        let (_, net) = stopped_with(&[(name.clone(), bytes[..len].into())].into());
+        net.start().unwrap();
+        net.assert_logged("a crash cut short");
+        net.connect("writer").publish(msg("c", "later").qos(1).retained());
+        net.restart(Stop::PowerCut);
+        assert_eq!(retained(&net), ["later", "whole"]);
+        assert_eq!(net.log("damaged"), [""; 0]);
+        net.abandon();
+    }
+}
+
+#[test]
+fn a_flipped_byte_anywhere_costs_one_frame_at_most_and_is_reported() {
+    let files = sample();
+    for (name, bytes) in &files {
+        for at in (0..bytes.len()).filter(|at| !FORMAT.contains(at)) {
+            let mut damaged = bytes.clone();
+            damaged[at] ^= 0xFF;
+            let most = if name.ends_with(".base") { 2 } else { 1 };
+            assert!(lost_with(&files, name, &damaged) <= most, "byte {at} of {name}");
+        }
+    }
+}
+
+#[test]
+fn a_zeroed_file_costs_only_what_it_held() {
+    let files = sample();
+    for (name, bytes) in &files {
+        assert_eq!(lost_with(&files, name, &vec![0; bytes.len()]), 2, "{name}");
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    for at in 0..3 {
+        let mut files = sample();
+        files.values_mut().nth(at).unwrap()[FORMAT].copy_from_slice(&2_u32.to_le_bytes());
+        let (disk, net) = stopped_with(&files);
+        assert!(matches!(net.start(), Err(StoreError::NewerFormat(2))));
+        assert_eq!((disk.files(), disk.wear().steps), (files, 0));
+    }
+}
+
+#[test]
+fn damage_under_a_running_broker_costs_only_the_messages_in_it() {
+    let (disk, net) = fresh();
+    subscribe_and_leave(&net, "reader", "a");
+    let writer = net.connect("writer");
+    bulk("a", 0..3).for_each(|message| writer.publish(message));
+    net.restart(Stop::Orderly);
+    let (name, mut bytes) = disk.files().pop_first().unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    disk.put(&name, &bytes);
+    assert_eq!(resume(&net, "reader").numbers(), [0, 2]);
+    net.assert_logged("1 messages queued for client reader are lost");
+    net.compact();
+    assert_eq!(disk.files()[&format!("{name}.damaged")], bytes);
+}
+
+/// A base and two logs, with two retained messages each.
+fn sample() -> Files {
+    let (disk, net) = fresh();
+    for number in 0..VALUES {
+        net.connect("writer").publish(msg(&number.to_string(), number).qos(1).retained());
+        match number {
+            1 => net.compact(),
+            3 | 5 => net.restart(Stop::Orderly),
+            _ => {}
+        }
+    }
+    assert_eq!(disk.files().len(), 3);
+    disk.files()
+}
+
+fn stopped_with(files: &Files) -> (FakeDisk, Net) {
+    let disk = FakeDisk::new(0);
+    files.iter().for_each(|(name, bytes)| disk.put(name, bytes));
+    let net = Net::stopped_on(&disk, Durability::Always, |_| {});
+    (disk, net)
+}
+
+/// How many values a store loses if one file has these contents. It must start, own up to a loss
+/// and keep the file, and be sound from then on.
+fn lost_with(files: &Files, name: &str, damaged: &[u8]) -> usize {
+    let (disk, net) = stopped_with(files);
+    disk.put(name, damaged);
+    net.start().unwrap();
+    let (values, reports) = (retained(&net), net.log("The store is damaged"));
+    if values.len() < VALUES {
+        assert!(!reports.is_empty(), "a loss in {name} is not reported");
+        assert_eq!(disk.files()[&format!("{name}.damaged")], damaged);
+    }
+    net.restart(Stop::PowerCut);
+    assert_eq!((retained(&net), net.log("The store is damaged")), (values.clone(), reports));
+    net.abandon();
+    VALUES - values.len()
+}

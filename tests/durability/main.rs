@@ -1,0 +1,60 @@
+//! What outlives a crash: the real broker and store on a simulated disk, in virtual time.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod actor;
+mod damage;
+mod faults;
+mod histories;
+mod model;
+mod size;
+mod survival;
+mod writes;
+
+use std::ops::Range;
+
+use self::support::{Client, FakeDisk, KIB, Message, Net, hello, msg};
+
+/// A broker with the default settings, on an empty disk.
+fn fresh() -> (FakeDisk, Net) {
+    with_budget(512 * KIB * KIB)
+}
+
+fn with_budget(queue_budget: usize) -> (FakeDisk, Net) {
+    let disk = FakeDisk::new(0);
+    let net = Net::on(&disk, |settings| settings.queue_budget = queue_budget);
+    (disk, net)
+}
+
+/// Messages of a kibibyte each, whose payloads are these numbers.
+fn bulk(topic: &str, numbers: Range<usize>) -> impl Iterator<Item = Message> {
+    numbers.map(move |number| msg(topic, number).qos(1).sized(KIB))
+}
+
+fn list(numbers: Range<usize>) -> Vec<usize> {
+    numbers.collect()
+}
+
+fn resume(net: &Net, client_id: &str) -> Client {
+    net.connect(hello(client_id).lasting())
+}
+
+/// Leaves a lasting session with one subscription behind.
+fn subscribe_and_leave(net: &Net, client_id: &str, filter: &str) {
+    resume(net, client_id).subscribed(filter, 2).disconnect();
+}
+
+/// The payloads of all retained messages, sorted.
+fn retained(net: &Net) -> Vec<String> {
+    let probe = net.connect("probe").subscribed("#", 0);
+    probe.disconnect();
+    let mut texts = probe.texts();
+    texts.sort();
+    texts
+}
+
+/// The size of the store, without its reserve.
+fn size(disk: &FakeDisk) -> usize {
+    disk.files().values().map(Vec::len).sum()
+}

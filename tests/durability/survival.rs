@@ -1,0 +1,164 @@
+//! What is still there after a power cut.
+
+use culex::codec::AckKind::*;
+use culex::codec::Property::*;
+
+use crate::support::*;
+use crate::*;
+
+const DAY: i64 = 24 * 3600;
+
+#[test]
+fn retained_messages_and_their_deletion() {
+    let (_, net) = fresh();
+    let values = [("a", "old"), ("b", "gone"), ("a", "new"), ("b", "")];
+    net.connect("writer")
+        .publish_all(values.map(|(topic, text)| msg(topic, text).qos(1).retained()));
+    net.restart(Stop::PowerCut);
+    assert_eq!(retained(&net), ["new"]);
+    net.compact();
+    net.restart(Stop::PowerCut);
+    assert_eq!(retained(&net), ["new"]);
+}
+
+#[test]
+fn a_session_with_its_subscriptions_queue_and_messages_in_flight() {
+    let (_, net) = fresh();
+    let reader = net.connect(hello("reader").lasting().manual().with(ReceiveMaximum(1)));
+    reader.subscribe([filter("a", 1).id(7)]);
+    reader.subscribe([filter("b", 1)]);
+    reader.unsubscribe(&["b"]);
+    let first = msg("a", 1).qos(1).with(ContentType("text/plain"));
+    net.connect("writer").publish_all([first, msg("a", 2).qos(1)]);
+    let sent = reader.message();
+    net.restart(Stop::PowerCut);
+
+    net.connect("writer").publish_all([msg("b", 0).qos(1), msg("a", 3).qos(1)]);
+    let reader = resume(&net, "reader");
+    let messages = reader.messages();
+    assert!(reader.session_present);
+    assert_eq!(messages.iter().map(Message::text).collect::<Vec<_>>(), ["1", "2", "3"]);
+    assert_eq!(messages[0], sent.repeated());
+    assert_eq!(messages[2].properties(), [SubscriptionId(7)]);
+}
+
+#[test]
+fn the_end_of_a_session() {
+    let (_, net) = fresh();
+    subscribe_and_leave(&net, "reader", "a");
+    net.connect("reader");
+    net.restart(Stop::PowerCut);
+    assert!(!resume(&net, "reader").session_present);
+}
+
+#[test]
+fn the_queue_of_a_shared_group() {
+    let (_, net) = fresh();
+    ["one", "two"].into_iter().for_each(|id| subscribe_and_leave(&net, id, "$share/g/a"));
+    net.connect("writer").publish_all(bulk("a", 0..5));
+    net.restart(Stop::PowerCut);
+    assert_eq!(resume(&net, "two").numbers(), list(0..5));
+    assert_eq!(resume(&net, "one").numbers(), [0; 0]);
+}
+
+#[test]
+fn qos_2_from_a_client_is_routed_once() {
+    let (_, net) = fresh();
+    subscribe_and_leave(&net, "reader", "a");
+    let (hello, message) = (hello("writer").lasting().manual(), msg("a", 1).qos(2).id(9));
+    net.connect(&hello).publish(message.clone());
+    net.restart(Stop::PowerCut);
+    let writer = net.connect(&hello);
+    writer.publish(message.repeated());
+    writer.ack(PubRel, 9);
+    assert_eq!(writer.inbox(), [Got::ack(PubRec, 9), Got::ack(PubComp, 9)]);
+    net.restart(Stop::PowerCut);
+    net.connect(&hello).publish(msg("a", 2).qos(2).id(9));
+    assert_eq!(resume(&net, "reader").numbers(), [1, 2]);
+}
+
+#[test]
+fn qos_2_to_a_client_resumes_at_the_step_that_it_had_reached() {
+    let (_, net) = fresh();
+    let hello = hello("reader").lasting().manual();
+    let reader = net.connect(&hello).subscribed("a", 2);
+    net.connect("writer").publish_all([1, 2].map(|number| msg("a", number).qos(2)));
+    let [first, second] = reader.messages().try_into().unwrap();
+    reader.ack(PubRec, first.id);
+    net.restart(Stop::PowerCut);
+    let expected = [Got::ack(PubRel, first.id), Got::Publish(second.repeated())];
+    assert_eq!(net.connect(&hello).inbox(), expected);
+}
+
+#[test]
+fn deadlines_count_the_downtime() {
+    let (_, net) = fresh();
+    net.connect(hello("brief").expiry(50)).disconnect();
+    net.connect(hello("patient").expiry(500)).subscribed("a", 1).disconnect();
+    let message = |seconds| msg("a", seconds).qos(1).with(MessageExpiry(seconds));
+    net.connect("writer").publish_all([message(300), message(50).retained()]);
+    net.stop(Stop::PowerCut);
+    net.wait(100);
+    net.start().unwrap();
+    assert!(!resume(&net, "brief").session_present);
+    assert_eq!(resume(&net, "patient").message().properties(), [MessageExpiry(200)]);
+    assert_eq!(retained(&net), [""; 0]);
+}
+
+#[test]
+fn wills_of_those_who_went_down_with_the_broker_are_published_once() {
+    let (_, net) = fresh();
+    subscribe_and_leave(&net, "reader", "wills");
+    let with_will = |id| hello(id).will(msg("wills", id).qos(1));
+    net.connect(with_will("sudden"));
+    net.connect(with_will("polite")).disconnect();
+    net.connect(hello("late").lasting().will(msg("wills", "late").qos(1).with(WillDelay(30))));
+    net.restart(Stop::PowerCut);
+    net.wait(2);
+    net.restart(Stop::PowerCut);
+    let reader = resume(&net, "reader");
+    assert_eq!(reader.texts(), ["sudden"]);
+    net.wait(30);
+    assert_eq!(reader.texts(), ["late"]);
+}
+
+#[test]
+fn a_clock_that_jumps_while_the_broker_is_down_wipes_nothing() {
+    for days in [-20_000, -1, 3650] {
+        let (_, net) = fresh();
+        net.connect(hello("reader").expiry(60)).disconnect();
+        net.wait(2);
+        net.stop(Stop::PowerCut);
+        net.jump_clock(days * DAY);
+        net.start().unwrap();
+        net.assert_logged("The clock has jumped");
+        assert_eq!(net.usage().sessions, 1);
+        net.wait(61);
+        assert_eq!(net.usage().sessions, 0);
+    }
+}
+
+#[test]
+fn nor_does_one_that_is_set_while_it_runs() {
+    for days in [-30, 30] {
+        let (_, net) = fresh();
+        net.connect(hello("reader").expiry(600)).disconnect();
+        net.wait(2);
+        net.jump_clock(days * DAY);
+        net.wait(15);
+        net.restart(Stop::PowerCut);
+        assert!(resume(&net, "reader").session_present);
+    }
+}
+
+#[test]
+fn nor_does_one_that_is_behind_at_one_start_and_right_at_the_next() {
+    let (_, net) = fresh();
+    net.connect(hello("reader").expiry(600)).disconnect();
+    for days in [-30, 30] {
+        net.stop(Stop::Orderly);
+        net.jump_clock(days * DAY);
+        net.start().unwrap();
+    }
+    assert!(resume(&net, "reader").session_present);
+}
