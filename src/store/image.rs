@@ -126,7 +126,8 @@ impl Image {
 
     fn queue(&mut self, holder: Key, id: Option<PacketId>, item: &Item<'_>) -> Option<()> {
         let Item { sequence, head_len, payload_len, expires, since, ref manner } = *item;
-        self.saw_key(holder);
+        // Its group may have ended, and no new one must be taken for it.
+        manner.group.into_iter().chain([holder]).for_each(|key| self.saw_key(key));
         self.saw_sequence(sequence);
         let manner = self.manners.number(manner);
         let place =

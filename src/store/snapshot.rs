@@ -185,7 +185,9 @@ impl Snapshot {
         offset: u64,
         frame: Frame<'_>,
     ) -> Option<RangeInclusive<u64>> {
-        self.last_stamp = Some(frame.stamp);
+        // At the end of time, every deadline would be due for ever.
+        let time = frame.stamp.time.min(Time::from_millis(u64::MAX / 2));
+        self.last_stamp = Some(Stamp { time, ..frame.stamp });
         let (mut rest, mut sequences) = (frame.records, None::<RangeInclusive<u64>>);
         while !rest.is_empty() {
             let left = rest.len() as u64;
@@ -326,7 +328,9 @@ fn messages_in(mut records: &[u8]) -> Option<RangeInclusive<u64>> {
 fn is_plausible(record: &Record<'_>) -> bool {
     let highest = match record {
         Record::Message { sequence, .. } | Record::Retain { sequence, .. } => *sequence,
-        Record::Queue { holder, item, .. } => item.sequence.max(holder.0.get()),
+        Record::Queue { holder, item, .. } => {
+            item.sequence.max(item.manner.group.unwrap_or(*holder).max(*holder).0.get())
+        }
         Record::Session { key, .. } => key.0.get(),
         Record::Subscribe { subscription, .. } => subscription.group.map_or(0, |it| it.key.0.get()),
         _ => 0,

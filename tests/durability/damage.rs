@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use culex::store::{Durability, StoreError};
+use culex::broker::Time;
+use culex::store::{BaseWriter, Durability, Stamp, StoreError};
 
 use crate::support::*;
 use crate::*;
@@ -80,6 +81,17 @@ fn damage_under_a_running_broker_costs_only_the_messages_in_it() {
     net.assert_logged("1 messages queued for client reader are lost");
     net.compact();
     assert_eq!(disk.files()[&format!("{name}.damaged")], bytes);
+}
+
+#[test]
+fn an_impossible_time_does_not_make_every_deadline_due() {
+    let (disk, net) = stopped_with(&Files::new());
+    let now = Stamp { time: Time::NEVER, unix_millis: FIRST_MILLIS };
+    BaseWriter::new(&disk, now).unwrap().finish().unwrap();
+    net.start().unwrap();
+    let client = net.connect(hello("client").keep_alive(10));
+    net.wait(5);
+    assert!(client.ping());
 }
 
 /// A base and two logs, with two retained messages each.

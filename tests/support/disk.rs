@@ -30,14 +30,16 @@ struct State {
     inodes: Vec<Inode>,
     names: BTreeMap<String, usize>,
     durable_names: BTreeMap<String, usize>,
-    /// Each is the name that goes and the name that comes, in one step.
-    unsynced_names: Vec<(Option<String>, Option<(String, usize)>)>,
+    unsynced_names: Vec<Naming>,
     capacity: usize,
     wear: Wear,
     failing: Range<usize>,
     halts_at: Option<usize>,
     unreadable: bool,
 }
+
+/// The name that goes and the name that comes, in one step.
+type Naming = (Option<String>, Option<(String, usize)>);
 
 #[derive(Default)]
 struct Inode {
