@@ -4,6 +4,16 @@
 #[cfg(all(feature = "tls", feature = "websocket"))]
 mod browser;
 mod clients;
+#[allow(dead_code, reason = "each binary that includes this uses a part of it")]
+#[path = "../cli/harness.rs"]
+mod harness;
+#[path = "../store/peer.rs"]
+mod peer;
+#[path = "../store/recorded.rs"]
+mod recorded;
+mod store;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::path::{Path, PathBuf};
 

@@ -1,0 +1,61 @@
+//! Stores that earlier releases wrote. Every release must open them, so they are never made anew.
+
+use std::fs;
+use std::path::Path;
+
+use culex::codec::AckKind;
+use culex::store::{Folder, Snapshot};
+
+use crate::peer::Peer;
+use crate::recorded::brief;
+use crate::support::{Got, hello};
+use crate::{STORE, site, start};
+
+/// A base and a log, which between them have each type of record.
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/store/fixtures/format-1");
+const WRITTEN: u64 = 1_790_000_000_000;
+
+#[test]
+fn format_1_is_read_field_for_field() {
+    let snapshot = Snapshot::read(&Folder::open(Path::new(FORMAT_1)).unwrap(), WRITTEN).unwrap();
+    assert!(snapshot.damage.is_empty() && snapshot.torn_bytes == 0);
+    let mut found: Vec<_> = snapshot.records().map(|record| format!("{record:?}\n")).collect();
+    let note = |sequence, message: culex::broker::View<'_>| {
+        found.push(format!("{sequence}: {message:?}\n"));
+        Ok(())
+    };
+    snapshot.read_messages(&snapshot.sequences(), note).unwrap();
+    assert_eq!(found.concat(), include_str!("fixtures/format-1.txt"));
+}
+
+#[test]
+fn a_broker_starts_from_format_1() {
+    let site = site();
+    fs::create_dir(site.path(STORE)).unwrap();
+    for file in fs::read_dir(FORMAT_1).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), site.path(STORE).join(file.file_name())).unwrap();
+    }
+    let (_culex, address) = start(&site);
+
+    let mut keeper = Peer::resume(address, "keeper");
+    let mut resumed = [(); 4].map(|()| match keeper.next().unwrap() {
+        Got::Publish(message) => brief(&message),
+        other => format!("{other:?}"),
+    });
+    resumed.sort();
+    assert_eq!(
+        resumed,
+        [
+            &format!("{:?}", Got::ack(AckKind::PubRel, 11)),
+            "jobs/flying two 2 dup:12 id:7",
+            "jobs/waiting four 1 retain id:7 id:300",
+            "work/shared five 1",
+        ]
+    );
+    let mut reader = Peer::connect(address, hello("reader")).unwrap();
+    reader.subscribe("state/#", 1);
+    let mut retained = reader.messages().each_ref().map(brief);
+    retained.sort();
+    assert_eq!(retained, [r"state/kept \x00\xff 1 retain", "state/will gone 1 retain"]);
+    assert!(!Peer::connect(address, hello("ended").lasting()).unwrap().resumed);
+}
