@@ -92,6 +92,15 @@ fn junk_usernames_cost_no_session_and_no_message() {
 }
 
 #[test]
+fn an_imported_queue_is_delivered_under_the_rules_for_whoever_resumes_it() {
+    let site = site_with(V2_0);
+    site.write("acl", "topic read jobs/3");
+    site.write("FILE", &(fs::read_to_string(site.path("FILE")).unwrap() + "acl_file acl"));
+    let (_culex, address) = start(&site);
+    assert_eq!(Peer::resume(address, "legacy-v311").messages().map(|it| it.topic), ["jobs/3"]);
+}
+
+#[test]
 fn a_queue_keeps_the_order_of_the_file_and_not_that_of_the_store_ids() {
     let mut pieces = pieces(V2_0);
     let is_queued = |chunk: &&[u8]| chunk[3] == 3 && chunk.ends_with(b"legacy-v311");

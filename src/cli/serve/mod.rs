@@ -129,7 +129,7 @@ pub(super) fn run(args: &Args, program: Program) -> Result<ExitCode, Error> {
     account.as_ref().map(Account::assume).transpose()?;
     let _log = logging::install(&setup.log)?;
 
-    let outcome = serve(args, program, &setup, account.as_ref(), signals, daemon);
+    let outcome = serve(args, &setup, account.as_ref(), signals, daemon);
     // The caller puts the error on standard error.
     if let Err(error) = &outcome
         && !setup.log.destinations.contains(&Destination::Stderr)
@@ -141,13 +141,13 @@ pub(super) fn run(args: &Args, program: Program) -> Result<ExitCode, Error> {
 
 fn serve(
     args: &Args,
-    program: Program,
     setup: &Setup,
     account: Option<&Account>,
     signals: signals::Caught,
     daemon: Option<Daemon>,
 ) -> Result<(), Error> {
-    log_start(args, program, setup, account);
+    let program = args.program;
+    log_start(args, setup, account);
     if let Some(path) = &args.tls_keylog {
         // Made here, so that it is the final user's even if root opens the ports.
         let file = File::options().append(true).create(true).mode(0o600).open(path);
@@ -218,7 +218,8 @@ fn bind(config: &Config, account: Option<&Account>) -> Result<Server, Error> {
     Ok(server)
 }
 
-fn log_start(args: &Args, program: Program, setup: &Setup, account: Option<&Account>) {
+fn log_start(args: &Args, setup: &Setup, account: Option<&Account>) {
+    let program = args.program;
     info!(target: INFORMATION, "{program} starting");
     if program == Program::Mosquitto {
         info!(target: INFORMATION, "This is culex {VERSION}, in place of Mosquitto.");
