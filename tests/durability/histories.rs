@@ -29,7 +29,7 @@ fn nor_do_they_on_a_disk_that_fails_and_fills() {
 
 #[test]
 fn nor_does_a_crash_or_a_failure_at_each_step_in_turn() {
-    for seed in seeds(1..2).take(20) {
+    for seed in seeds(1..2) {
         let world = || World { crashes: false, ..World::new(seed, false) };
         for step in 0..world().play(200).steps {
             let halting = World { label: format!("seed {seed}, halting at {step}"), ..world() };

@@ -62,6 +62,21 @@ fn the_queue_of_a_shared_group() {
 }
 
 #[test]
+fn a_message_of_a_group_that_has_ended_never_goes_to_a_new_one() {
+    let (_, net) = fresh();
+    resume(&net, "other").disconnect();
+    let member = net.connect(hello("member").lasting().manual()).subscribed("$share/old/a", 1);
+    net.connect("writer").publish(msg("a", 1).qos(1));
+    member.unsubscribe(&["$share/old/a"]);
+    net.compact();
+    net.restart(Stop::Orderly);
+    subscribe_and_leave(&net, "other", "$share/new/b");
+    net.restart(Stop::Orderly);
+    net.connect("member");
+    assert_eq!(resume(&net, "other").messages(), []);
+}
+
+#[test]
 fn qos_2_from_a_client_is_routed_once() {
     let (_, net) = fresh();
     subscribe_and_leave(&net, "reader", "a");
