@@ -1,4 +1,6 @@
-//! An MQTT 3.1, 3.1.1 and 5 broker.
+//! An MQTT 3.1, 3.1.1 and 5 [broker](Server) and [client].
+
+pub mod client;
 
 mod arena;
 mod bridge;

@@ -1,0 +1,111 @@
+//! Where a broker is, and the URLs that say so.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use super::{Error, Password};
+
+/// Where a broker listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Endpoint {
+    /// A host name or address, and a port.
+    Tcp(String, u16),
+    /// A Unix socket.
+    Unix(PathBuf),
+}
+
+pub(super) struct Url {
+    pub(super) endpoint: Endpoint,
+    pub(super) username: Option<String>,
+    pub(super) password: Option<Password>,
+}
+
+impl FromStr for Url {
+    type Err = Error;
+
+    /// No message repeats the URL, which may hold a password.
+    fn from_str(url: &str) -> Result<Self, Error> {
+        let invalid = |why| Error::Invalid(format!("the broker's URL {why}"));
+        let text = |part| {
+            percent_decode_str(part).decode_utf8().map(String::from).map_err(|_| invalid("is not UTF-8"))
+        };
+        let (scheme, rest) = url.split_once("://").unwrap_or(("mqtt", url));
+        match &*scheme.to_ascii_lowercase() {
+            "mqtt" | "tcp" => {}
+            "unix" if rest.is_empty() => return Err(invalid("has no path")),
+            "unix" => {
+                let endpoint = Endpoint::Unix(text(rest)?.into());
+                return Ok(Self { endpoint, username: None, password: None });
+            }
+            _ => return Err(invalid("must begin with mqtt:// or unix://")),
+        }
+        let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(a, b)| (Some(a), b));
+        let place = place.strip_suffix('/').unwrap_or(place);
+        let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().map_err(|_| invalid("has no valid port"))?),
+            None => (place, 1883),
+        };
+        let host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+            Some(address) => address,
+            None if host.contains(':') => return Err(invalid("needs [ ] around an IPv6 address")),
+            None => host,
+        };
+        if host.is_empty() || host.contains(['/', '?', '#', ' ']) {
+            return Err(invalid("must end in a host, or a host and a port"));
+        }
+        let (user, password) = match login.and_then(|it| it.split_once(':')) {
+            Some((user, password)) => (Some(user), Some(password)),
+            None => (login, None),
+        };
+        Ok(Self {
+            endpoint: Endpoint::Tcp(host.into(), port),
+            username: user.map(text).transpose()?,
+            password: password.map(|it| Password(percent_decode_str(it).collect())),
+        })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_hosts_ports_and_logins() {
+        for (url, place) in [
+            ("mqtt://broker.example", "broker.example:1883"),
+            ("MQTT://broker.example:1884/", "broker.example:1884"),
+            ("localhost:1", "localhost:1"),
+            ("mqtt://[::1]", "[::1]:1883"),
+            ("tcp://[::1]:2", "[::1]:2"),
+            ("unix:///run/a%20b.sock", "/run/a b.sock"),
+        ] {
+            assert_eq!(url.parse::<Url>().unwrap().endpoint.to_string(), place);
+        }
+        let url: Url = "mqtt://ann%40home:p:a@s%2F@host".parse().unwrap();
+        assert_eq!(url.username.as_deref(), Some("ann@home"));
+        assert_eq!(url.password, Some(Password::new("p:a@s/")));
+    }
+
+    #[test]
+    fn refuses_the_rest_without_repeating_the_password() {
+        for tail in ["", "host:x", "host:70000", "::1", "host/topic"] {
+            let error = format!("mqtt://ann:secret@{tail}").parse::<Url>().err().unwrap();
+            assert!(!error.to_string().contains("secret"));
+        }
+        assert!("http://host".parse::<Url>().is_err());
+    }
+}

@@ -1,0 +1,77 @@
+//! What a client tells its program.
+
+use std::ops::Deref;
+use std::sync::Weak;
+use std::time::Duration;
+
+use super::machine::Claim;
+use super::shared::Shared;
+use super::{Error, Message, Reason};
+use crate::codec::QoS;
+
+/// A message, or news of the connection. They come in the order in which they happened.
+#[derive(Debug)]
+pub enum Event {
+    /// A message has arrived.
+    Message(Received),
+    /// The connection or a subscription has changed.
+    Status(Status),
+}
+
+/// A change in the connection or a subscription.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Status {
+    /// The broker has accepted the client.
+    Connected {
+        /// Whether the broker says that it has kept the session. If not, messages may have been
+        /// missed, and the client subscribes again by itself.
+        resumed: bool,
+    },
+    /// The connection is lost, or an attempt has failed.
+    Disconnected {
+        /// Why.
+        cause: Error,
+        /// When the next attempt comes. With `None`, the client has stopped.
+        retry_in: Option<Duration>,
+    },
+    /// The broker has answered a subscription, or one that was made again after a reconnect.
+    Subscribed {
+        /// Its filter.
+        filter: String,
+        /// The highest QoS that it delivers at, or why it is refused.
+        granted: Result<QoS, Reason>,
+    },
+}
+
+/// A message that has arrived.
+#[derive(Debug)]
+pub struct Received {
+    pub(super) message: Message,
+    pub(super) claim: Option<(Claim, Weak<Shared>)>,
+}
+
+impl Received {
+    /// With [`manual_ack`](super::Options::manual_ack), tells the broker that the message is dealt
+    /// with. Acknowledgements go out in order, so one that is withheld holds back the later ones.
+    pub fn ack(&self) {
+        if let Some((claim, shared)) = &self.claim
+            && let Some(shared) = shared.upgrade()
+        {
+            shared.change(|state| state.machine.acknowledge(*claim));
+        }
+    }
+
+    /// The message alone.
+    pub fn into_message(self) -> Message {
+        self.message
+    }
+}
+
+impl Deref for Received {
+    type Target = Message;
+
+    fn deref(&self) -> &Message {
+        &self.message
+    }
+}

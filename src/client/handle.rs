@@ -1,0 +1,186 @@
+//! The client, as a program holds it.
+
+use std::fmt;
+use std::sync::{Arc, MutexGuard, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::driver::Driver;
+use super::machine::Request;
+use super::shared::{Shared, State};
+use super::{
+    Error, Event, Message, Options, Outcome, Receipt, Received, Status, Subscription, Unsent,
+};
+
+/// A session with a broker, kept up by a thread of its own. Threads may share it.
+///
+/// Dropping it waits for the outstanding requests, until their deadlines and for as long as the
+/// present connection lasts, and then disconnects.
+pub struct Client {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+    deadline: Duration,
+    manual_ack: bool,
+    has_properties: bool,
+}
+
+/// Why a [request](Client::request) has no response.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("no response came, and the request was {0}")]
+pub struct NoResponse(pub Outcome);
+
+impl Client {
+    /// Connects with the default [`Options`]. Fails if the first attempt does.
+    pub fn connect(url: &str) -> Result<Self, Error> {
+        Self::connect_with(Options::new(url)?)
+    }
+
+    /// Connects. Fails if the first attempt does.
+    pub fn connect_with(options: Options) -> Result<Self, Error> {
+        let client = Self::start(options)?;
+        let state = client.shared.lock_when(None, |state| !state.unread.is_empty());
+        let first = state.unread.first_status().cloned();
+        drop(state);
+        match first {
+            Some(Status::Disconnected { cause, .. }) => Err(cause),
+            Some(_) => Ok(client),
+            None => Err(Error::Closed),
+        }
+    }
+
+    /// Returns at once, and connects whenever the broker can be reached.
+    pub fn start(options: Options) -> Result<Self, Error> {
+        let Options { deadline, manual_ack, version, .. } = options;
+        let (shared, thread) = Driver::spawn(options)?;
+        let has_properties = version.is_v5();
+        Ok(Self { shared, thread: Some(thread), deadline, manual_ack, has_properties })
+    }
+
+    /// Queues a message, with the [default deadline](Options::deadline). It never blocks.
+    pub fn publish(&self, message: Message) -> Receipt {
+        self.publish_within(message, self.deadline)
+    }
+
+    /// Queues a message with a deadline of its own.
+    pub fn publish_within(&self, message: Message, deadline: Duration) -> Receipt {
+        self.submit(self.shared.lock(), Request::Publish(message), after(deadline))
+    }
+
+    /// Like [`publish`](Self::publish), but waits for room in the queue until the deadline.
+    pub fn publish_blocking(&self, message: Message) -> Receipt {
+        let (request, deadline) = (Request::Publish(message), after(self.deadline));
+        let state = self.shared.lock_when(deadline, |state| state.machine.has_room(&request));
+        self.submit(state, request, deadline)
+    }
+
+    /// Subscribes, before any later request is sent, and again if the broker loses the session.
+    pub fn subscribe(&self, subscription: impl Into<Subscription>) -> Receipt {
+        let request = Request::Subscribe(subscription.into());
+        self.submit(self.shared.lock(), request, after(self.deadline))
+    }
+
+    /// Ends a subscription.
+    pub fn unsubscribe(&self, filter: impl Into<String>) -> Receipt {
+        let request = Request::Unsubscribe(filter.into());
+        self.submit(self.shared.lock(), request, after(self.deadline))
+    }
+
+    /// Publishes an MQTT 5 request with random correlation data, and waits for its response until
+    /// the deadline. [Subscribe](Self::subscribe) to `response_topic` first.
+    pub fn request(&self, mut message: Message, response_topic: &str) -> Result<Message, NoResponse> {
+        let invalid = |why: &dyn fmt::Display| NoResponse(Outcome::NeverSent(Unsent::invalid(why)));
+        if !self.has_properties {
+            return Err(invalid(&"requests need MQTT 5"));
+        }
+        let mut key = vec![0; 16];
+        getrandom::fill(&mut key).map_err(|error| invalid(&error))?;
+        message.properties.response_topic = Some(response_topic.into());
+        message.properties.correlation_data = Some(key.clone());
+        let (mut state, (sender, response)) = (self.shared.lock(), mpsc::sync_channel(1));
+        state.requests.insert(key.clone(), sender);
+        let (began, deadline) = (Instant::now(), after(self.deadline));
+        let outcome = self.submit(state, Request::Publish(message), deadline).wait();
+        let left = match outcome {
+            Outcome::Rejected(_) | Outcome::NeverSent(_) => Duration::ZERO,
+            _ => self.deadline.saturating_sub(began.elapsed()),
+        };
+        let response = response.recv_timeout(left);
+        self.shared.lock().requests.remove(&key);
+        response.map_err(|_| NoResponse(outcome))
+    }
+
+    fn submit(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        request: Request,
+        deadline: Option<Instant>,
+    ) -> Receipt {
+        let (receipt, pledge) = Receipt::pending();
+        state.machine.submit(request, deadline, pledge, Instant::now());
+        self.shared.release(state);
+        receipt
+    }
+
+    /// The next event, or `None` if the time runs out or the client has stopped.
+    ///
+    /// A message is acknowledged as it is taken, unless [`manual_ack`](Options::manual_ack) is set.
+    pub fn next_event(&self, timeout: Duration) -> Option<Event> {
+        let mut state = self.shared.lock_when(after(timeout), |state| !state.unread.is_empty());
+        if let Some(status) = state.unread.take_status() {
+            return Some(Event::Status(status));
+        }
+        let was_full = state.unread.is_full();
+        let (message, mut claim) = state.unread.take_message()?;
+        if let Some(claim) = claim.take_if(|_| !self.manual_ack) {
+            state.machine.acknowledge(claim);
+            self.shared.release(state);
+        } else if was_full {
+            self.shared.release(state);
+        }
+        let claim = claim.map(|claim| (claim, Arc::downgrade(&self.shared)));
+        Some(Event::Message(Received { message, claim }))
+    }
+
+    /// Each event, until the client stops.
+    pub fn events(&self) -> impl Iterator<Item = Event> {
+        std::iter::from_fn(|| self.next_event(Duration::MAX))
+    }
+
+    /// Each message, until the client stops. The other events are passed over.
+    pub fn messages(&self) -> impl Iterator<Item = Received> {
+        self.events().filter_map(|event| match event {
+            Event::Message(received) => Some(received),
+            Event::Status(_) => None,
+        })
+    }
+
+    /// Whether the broker has accepted the present link, and it has not been found dead.
+    pub fn is_connected(&self) -> bool {
+        self.shared.lock().machine.is_connected()
+    }
+
+    /// Does what dropping does, and so ends the iterators that other threads are in.
+    pub fn disconnect(&self) {
+        self.shared.change(|state| state.machine.close());
+        drop(self.shared.lock_when(None, |_| false));
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.shared.change(|state| state.machine.close());
+        // An executor's waker may drop it on the driver's own thread.
+        let thread = self.thread.take().filter(|it| it.thread().id() != thread::current().id());
+        thread.into_iter().for_each(|thread| _ = thread.join());
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("is_connected", &self.is_connected()).finish_non_exhaustive()
+    }
+}
+
+fn after(wait: Duration) -> Option<Instant> {
+    Instant::now().checked_add(wait)
+}

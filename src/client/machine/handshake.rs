@@ -1,0 +1,124 @@
+//! What the client asks for in CONNECT, and what the broker grants in CONNACK.
+
+use std::time::Duration;
+
+use crate::client::message::{self, check_len, check_text, whole_seconds};
+use crate::client::{Options, Unsent};
+use crate::codec::{
+    Connect, MAX_PACKET_SIZE, Properties, Property, PropertyList, QoS, Version, Will,
+};
+
+/// MQTT 3 cannot say how many it takes, and Mosquitto hangs up on more than this at QoS 2.
+const MQTT3_WINDOW: usize = 20;
+/// Leaves packet ids free for subscribing.
+const MAX_WINDOW: usize = 32 * 1024;
+
+/// The parts of CONNECT that are checked and encoded once.
+pub(super) struct Greeting {
+    properties: PropertyList,
+    will_properties: PropertyList,
+}
+
+/// The terms of one connection.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) version: Version,
+    pub(super) keep_alive: Duration,
+    /// How many messages may be unacknowledged.
+    pub(super) window: usize,
+    pub(super) max_packet_size: usize,
+    pub(super) max_qos: QoS,
+    pub(super) retain: bool,
+    pub(super) wildcards: bool,
+    pub(super) subscription_ids: bool,
+    pub(super) shared: bool,
+}
+
+impl Greeting {
+    pub(super) fn new(options: &Options) -> Result<Self, Unsent> {
+        let Options { client_id, username, password, receive_maximum, max_packet_size, .. } = options;
+        if check_text(client_id, "the client id")?.is_empty() {
+            return Err(Unsent::invalid("the client id is empty, so no session could be resumed"));
+        }
+        username.as_deref().map(|it| check_text(it, "the user name")).transpose()?;
+        password.as_ref().map(|it| check_len(&it.0, "the password")).transpose()?;
+        if password.is_some() && username.is_none() && !options.version.is_v5() {
+            return Err(Unsent::invalid("in MQTT 3, a password needs a user name"));
+        } else if *receive_maximum == 0 || *max_packet_size == 0 || options.patience.is_zero() {
+            return Err(Unsent::invalid("receive_maximum, max_packet_size or patience is 0"));
+        }
+        let mut properties = message::user_properties(&options.user_properties)?;
+        properties.push(Property::SessionExpiry(whole_seconds(options.session_expiry)));
+        properties.push(Property::ReceiveMaximum(*receive_maximum));
+        if *max_packet_size < MAX_PACKET_SIZE {
+            properties.push(Property::MaximumPacketSize(*max_packet_size as u32));
+        }
+        let mut will_properties = PropertyList::default();
+        if let Some(will) = &options.will {
+            check_len(&will.payload, "the will's payload")?;
+            will_properties = will.check()?;
+            will_properties.push(Property::WillDelay(whole_seconds(options.will_delay)));
+            if let Some(expiry) = will.properties.expiry {
+                will_properties.push(message::expiry_property(expiry));
+            }
+        }
+        Ok(Self { properties, will_properties })
+    }
+
+    pub(super) fn encode(&self, options: &Options, clean_start: bool, out: &mut Vec<u8>) {
+        let connect = Connect {
+            version: options.version,
+            bridge: false,
+            clean_start,
+            keep_alive: keep_alive(options),
+            properties: self.properties.as_properties(),
+            client_id: &options.client_id,
+            will: options.will.as_ref().map(|will| Will {
+                qos: will.qos,
+                retain: will.retain,
+                properties: self.will_properties.as_properties(),
+                topic: will.topic.as_bytes(),
+                payload: &will.payload,
+            }),
+            username: options.username.as_deref(),
+            password: options.password.as_ref().map(|it| &*it.0),
+        };
+        connect.encode(out);
+    }
+}
+
+impl Terms {
+    pub(super) fn new(options: &Options, granted: Properties<'_>) -> Self {
+        let mut terms = Self {
+            version: options.version,
+            keep_alive: Duration::from_secs(keep_alive(options).into()),
+            window: if options.version.is_v5() { MAX_WINDOW } else { MQTT3_WINDOW },
+            max_packet_size: MAX_PACKET_SIZE,
+            max_qos: QoS::ExactlyOnce,
+            retain: true,
+            wildcards: true,
+            subscription_ids: true,
+            shared: true,
+        };
+        for property in granted.iter() {
+            match property {
+                Property::ServerKeepAlive(it) => terms.keep_alive = Duration::from_secs(it.into()),
+                Property::ReceiveMaximum(most) => terms.window = MAX_WINDOW.min(most.into()),
+                Property::MaximumPacketSize(most) => {
+                    terms.max_packet_size = MAX_PACKET_SIZE.min(most as usize);
+                }
+                Property::MaximumQoS(most) => terms.max_qos = most.try_into().unwrap_or_default(),
+                Property::RetainAvailable(flag) => terms.retain = flag == 1,
+                Property::WildcardSubscriptionAvailable(flag) => terms.wildcards = flag == 1,
+                Property::SubscriptionIdAvailable(flag) => terms.subscription_ids = flag == 1,
+                Property::SharedSubscriptionAvailable(flag) => terms.shared = flag == 1,
+                _ => {}
+            }
+        }
+        terms
+    }
+}
+
+fn keep_alive(options: &Options) -> u16 {
+    whole_seconds(options.keep_alive).try_into().unwrap_or(u16::MAX)
+}

@@ -1,0 +1,285 @@
+//! The client's state machine. It has no socket, thread or clock.
+//!
+//! Its driver passes in what happens and the time, acts on each [`Notice`], calls
+//! [`transmit`](Machine::transmit) after every change, and [`tick`](Machine::tick) at the
+//! [`deadline`](Machine::deadline).
+
+mod backoff;
+mod handshake;
+mod inbox;
+mod outbox;
+mod pulse;
+mod receive;
+mod request;
+mod transmit;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use self::backoff::Backoff;
+use self::handshake::{Greeting, Terms};
+pub use self::inbox::Claim;
+use self::inbox::Inbox;
+use self::outbox::{Outbox, Serial};
+use self::pulse::{Pulse, Verdict};
+use self::request::Checked;
+pub use self::request::Request;
+use self::transmit::Output;
+use super::{Error, Message, Options, Outcome, Status, Subscription, Unsent};
+use crate::codec::{Packet, PacketId, QoS};
+
+/// A connection that lasts this long starts the back-off afresh. Two clients that fight over one
+/// id never get there, and so slow down.
+const STABLE: Duration = Duration::from_secs(10);
+/// How often the patience is doubled for links that go silent without acknowledging anything.
+const MAX_STRETCH: u32 = 3;
+
+/// One session with one broker, over any number of links. `T` comes back with each outcome.
+pub struct Machine<T> {
+    options: Options,
+    greeting: Greeting,
+    phase: Phase,
+    session: Session<T>,
+    /// The start of a packet.
+    input: Vec<u8>,
+    output: Output,
+    notices: VecDeque<Notice>,
+    backoff: Backoff,
+    /// A buffer on the way can hide a slow link's progress, and a large message must get through.
+    stretch: u32,
+    is_closing: bool,
+}
+
+/// What outlasts a link.
+struct Session<T> {
+    outbox: Outbox<T>,
+    inbox: Inbox,
+    /// Those that the broker has granted, by filter.
+    subscriptions: BTreeMap<String, Subscription>,
+    next_id: PacketId,
+    /// Whether the broker has ever accepted this client.
+    has_begun: bool,
+    /// How many more packet ids an earlier program may have left unreleased in this session.
+    doubtful_ids: u16,
+}
+
+enum Phase {
+    Resting { until: Instant },
+    Dialling { since: Instant },
+    Greeting { since: Instant, sent: Instant, clean: bool },
+    Open(Link),
+    /// DISCONNECT is on its way. Closing at once could reset the link, and lose what went before.
+    Leaving { since: Instant, is_flushed: bool },
+    Stopped,
+}
+
+struct Link {
+    terms: Terms,
+    pulse: Pulse,
+    since: Instant,
+    /// The flights that this link has not carried yet.
+    to_resend: BTreeSet<Serial>,
+}
+
+/// What the driver is to do, or to pass on.
+#[derive(Debug)]
+pub enum Notice {
+    /// Open a link, and call [`link_up`](Machine::link_up) or [`link_down`](Machine::link_down).
+    Dial,
+    /// Close the link's sending half.
+    Finish,
+    /// Close the link, or stop dialling. With `discard`, what it has not sent must never be sent.
+    #[allow(missing_docs)]
+    HangUp { discard: bool },
+    /// A message, with what [acknowledges](Machine::acknowledge) it if it is above QoS 0.
+    Message(Message, Option<Claim>),
+    /// News for the program.
+    Status(Status),
+}
+
+impl<T> Machine<T> {
+    /// A machine that dials at its first tick. `seed` spreads its reconnects.
+    pub fn new(options: Options, seed: u64, now: Instant) -> Result<Self, Error> {
+        Ok(Self {
+            greeting: Greeting::new(&options).map_err(|why| Error::Invalid(why.to_string()))?,
+            phase: Phase::Resting { until: now },
+            session: Session {
+                outbox: Outbox::new(options.keep_latest),
+                inbox: Inbox::default(),
+                subscriptions: BTreeMap::new(),
+                next_id: PacketId::FIRST,
+                has_begun: false,
+                doubtful_ids: 0,
+            },
+            input: Vec::new(),
+            output: Output::default(),
+            notices: VecDeque::new(),
+            backoff: Backoff::new(seed),
+            stretch: 0,
+            is_closing: false,
+            options,
+        })
+    }
+
+    /// Queues a request. Its token comes back from [`settled`](Self::settled) exactly once.
+    pub fn submit(&mut self, request: Request, deadline: Option<Instant>, token: T, now: Instant) {
+        let checked = Checked::new(request, now).and_then(|checked| match checked.qos() {
+            _ if self.is_closing => Err(Unsent::Stopped),
+            Some(QoS::AtMostOnce) if !self.is_connected() => Err(Unsent::Offline),
+            _ if !self.has_room(&checked.request) => Err(Unsent::QueueFull),
+            _ => Ok(checked),
+        });
+        match checked {
+            Ok(checked) => self.session.outbox.push(checked, deadline, token),
+            Err(why) => self.session.outbox.settled.push((token, Outcome::NeverSent(why))),
+        }
+    }
+
+    /// Whether the queue would take this request.
+    pub fn has_room(&self, request: &Request) -> bool {
+        self.session.outbox.has_room(request, self.options.queue_limit)
+    }
+
+    /// The program is done with a message.
+    pub fn acknowledge(&mut self, claim: Claim) {
+        self.session.inbox.acknowledge(claim);
+    }
+
+    /// Takes no more requests, finishes those that it has for as long as the link lasts, and stops.
+    pub fn close(&mut self) {
+        self.is_closing = true;
+        match self.phase {
+            Phase::Open(_) | Phase::Leaving { .. } | Phase::Stopped => {}
+            // A first connection gets its chance.
+            _ if self.session.outbox.is_awaited() && !self.session.has_begun => {}
+            _ => {
+                self.notices.push_back(Notice::HangUp { discard: true });
+                self.stop();
+            }
+        }
+    }
+
+    /// Whether the broker has accepted the present link.
+    pub fn is_connected(&self) -> bool {
+        matches!(self.phase, Phase::Open(_))
+    }
+
+    /// Whether it will do nothing more.
+    pub fn has_stopped(&self) -> bool {
+        matches!(self.phase, Phase::Stopped)
+    }
+
+    /// The next thing to do or to pass on.
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.notices.pop_front()
+    }
+
+    /// The requests that have ended since the last call.
+    pub fn settled(&mut self) -> impl Iterator<Item = (T, Outcome)> {
+        self.session.outbox.settled.drain(..)
+    }
+
+    /// The link that was asked for is ready.
+    pub fn link_up(&mut self, now: Instant) {
+        let Phase::Dialling { since } = self.phase else { return };
+        let Options { clean_start, restart_when_stale, version, .. } = self.options;
+        let clean = clean_start && !(self.session.has_begun && version.is_v5())
+            || restart_when_stale && self.session.outbox.is_stale(now);
+        self.greeting.encode(&self.options, clean, &mut self.output.unsent);
+        self.phase = Phase::Greeting { since, sent: now, clean };
+    }
+
+    /// The link has ended, or could not be opened.
+    pub fn link_down(&mut self, cause: Error, now: Instant) {
+        let is_orderly = match &self.phase {
+            Phase::Resting { .. } | Phase::Stopped => return,
+            Phase::Open(link) if now - link.since >= STABLE => {
+                self.backoff.reset();
+                false
+            }
+            phase => matches!(phase, Phase::Leaving { .. }),
+        };
+        self.notices.push_back(Notice::HangUp { discard: !is_orderly });
+        if let Some(serial) = self.output.cut_short() {
+            self.session.outbox.land(serial, Outcome::NeverSent(Unsent::Offline));
+        }
+        self.session.outbox.link_lost();
+        self.session.inbox.link_lost();
+        self.input = Vec::new();
+        let waits = self.options.reconnect.filter(|_| !self.is_closing);
+        let retry_in = waits.map(|waits| self.backoff.next(waits));
+        if !is_orderly {
+            self.notices.push_back(Notice::Status(Status::Disconnected { cause, retry_in }));
+        }
+        match retry_in.and_then(|wait| now.checked_add(wait)) {
+            _ if is_orderly && !self.is_closing => self.phase = Phase::Resting { until: now },
+            Some(until) => self.phase = Phase::Resting { until },
+            None => self.stop(),
+        }
+    }
+
+    /// The far end has taken bytes since this was last called, so the link may be merely slow.
+    pub fn link_moved(&mut self, now: Instant) {
+        match &mut self.phase {
+            Phase::Open(link) => link.pulse.moved(now),
+            Phase::Leaving { since, .. } => *since = now,
+            _ => {}
+        }
+    }
+
+    /// The driver has chosen not to read, so the silence until now says nothing about the link.
+    pub fn excuse_silence(&mut self, now: Instant) {
+        if let Phase::Open(link) = &mut self.phase {
+            link.pulse.heard(!self.session.outbox.flights.is_empty(), now);
+        }
+    }
+
+    /// Does what is due.
+    pub fn tick(&mut self, now: Instant) {
+        self.session.outbox.expire(now);
+        if self.link_deadline().is_none_or(|at| now < at) {
+            return;
+        }
+        match &mut self.phase {
+            Phase::Resting { .. } => {
+                self.phase = Phase::Dialling { since: now };
+                self.notices.push_back(Notice::Dial);
+            }
+            Phase::Open(link) => match link.pulse.check(now) {
+                Verdict::Fine => {}
+                Verdict::Ping => self.send(Packet::PingReq),
+                Verdict::Dead => {
+                    self.stretch = MAX_STRETCH.min(self.stretch + 1);
+                    self.link_down(Error::Silent, now);
+                }
+            },
+            _ => self.link_down(Error::TimedOut, now),
+        }
+    }
+
+    /// When to tick next.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.link_deadline().into_iter().chain(self.session.outbox.deadline()).min()
+    }
+
+    fn link_deadline(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::Resting { until } => Some(until),
+            Phase::Dialling { since } | Phase::Greeting { since, .. } => {
+                since.checked_add(self.options.connect_timeout)
+            }
+            Phase::Open(ref link) => link.pulse.deadline(),
+            Phase::Leaving { since, .. } => since.checked_add(self.options.patience),
+            Phase::Stopped => None,
+        }
+    }
+
+    fn send(&mut self, packet: Packet<'_>) {
+        packet.encode(self.options.version, &mut self.output.unsent);
+    }
+
+    fn stop(&mut self) {
+        (self.phase, self.is_closing) = (Phase::Stopped, true);
+        self.session.outbox.stop();
+    }
+}

@@ -1,0 +1,208 @@
+//! Requests, from the moment that they are made until the broker is done with them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Instant;
+
+use foldhash::fast::RandomState;
+
+use super::request::{Checked, Request};
+use crate::client::{Outcome, Subscription, Unsent};
+use crate::codec::{PacketId, QoS};
+
+/// A request's place in the order in which they are sent.
+pub(super) type Serial = u64;
+
+/// The serials below this are for subscriptions that are made again, which go first.
+const FIRST: Serial = 1 << 32;
+
+/// Each request's token comes back in [`settled`](Self::settled) exactly once.
+pub(super) struct Outbox<T> {
+    /// No byte of these has been offered to the present session.
+    pub(super) waiting: BTreeMap<Serial, Item<T>>,
+    /// These are sent, and stay until they are answered even if their deadline passes.
+    pub(super) flights: BTreeMap<Serial, Flight<T>>,
+    ids: HashMap<PacketId, Serial, RandomState>,
+    /// One for each item that has a token and a deadline.
+    deadlines: BTreeSet<(Instant, Serial)>,
+    /// The waiting message for each topic, if only the latest is kept.
+    latest: Option<HashMap<String, Serial>>,
+    next: Serial,
+    bytes: usize,
+    /// How many items have a token.
+    open: usize,
+    pub(super) settled: Vec<(T, Outcome)>,
+}
+
+pub(super) struct Item<T> {
+    pub(super) what: Checked,
+    deadline: Option<Instant>,
+    token: Option<T>,
+}
+
+pub(super) struct Flight<T> {
+    pub(super) item: Item<T>,
+    pub(super) id: PacketId,
+    pub(super) stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Sent,
+    /// More than one copy may have reached the broker.
+    Repeated,
+    /// PUBREC has come.
+    Released,
+}
+
+impl<T> Outbox<T> {
+    pub(super) fn new(keep_latest: bool) -> Self {
+        let (waiting, flights, ids, deadlines, settled) = Default::default();
+        let latest = keep_latest.then(HashMap::new);
+        Self { waiting, flights, ids, deadlines, latest, next: FIRST, bytes: 0, open: 0, settled }
+    }
+
+    pub(super) fn has_room(&self, request: &Request, limit: usize) -> bool {
+        let replaced = self.replaced_by(request).map_or(0, |it| self.waiting[&it].what.request.size());
+        let others = self.bytes - replaced;
+        others == 0 || others + request.size() <= limit
+    }
+
+    fn replaced_by(&self, request: &Request) -> Option<Serial> {
+        let Request::Publish(message) = request else { return None };
+        self.latest.as_ref()?.get(&message.topic).copied()
+    }
+
+    pub(super) fn push(&mut self, what: Checked, deadline: Option<Instant>, token: T) {
+        if let Some(earlier) = self.replaced_by(&what.request) {
+            self.withdraw(earlier, Unsent::Superseded);
+        }
+        let (serial, deadline) = (self.next, deadline.into_iter().chain(what.expires).min());
+        if let (Some(latest), Some(message)) = (&mut self.latest, what.message()) {
+            latest.insert(message.topic.clone(), serial);
+        }
+        self.deadlines.extend(deadline.map(|at| (at, serial)));
+        (self.next, self.open) = (serial + 1, self.open + 1);
+        self.bytes += what.request.size();
+        self.waiting.insert(serial, Item { what, deadline, token: Some(token) });
+    }
+
+    /// Takes a request out of the queue. The caller owes it a [`launch`](Self::launch) or an
+    /// [`end`](Self::end).
+    pub(super) fn take(&mut self, serial: Serial) -> Option<Item<T>> {
+        let item = self.waiting.remove(&serial)?;
+        if let (Some(latest), Some(message)) = (&mut self.latest, item.what.message()) {
+            latest.remove(&message.topic);
+        }
+        Some(item)
+    }
+
+    pub(super) fn withdraw(&mut self, serial: Serial, why: Unsent) -> Option<Request> {
+        self.take(serial).map(|item| self.end(serial, item, Outcome::NeverSent(why)))
+    }
+
+    pub(super) fn launch(&mut self, serial: Serial, item: Item<T>, id: PacketId) {
+        self.ids.insert(id, serial);
+        self.flights.insert(serial, Flight { item, id, stage: Stage::Sent });
+    }
+
+    pub(super) fn serial_of(&self, id: PacketId) -> Option<Serial> {
+        self.ids.get(&id).copied()
+    }
+
+    pub(super) fn land(&mut self, serial: Serial, outcome: Outcome) -> Option<Request> {
+        let flight = self.flights.remove(&serial)?;
+        self.ids.remove(&flight.id);
+        Some(self.end(serial, flight.item, outcome))
+    }
+
+    pub(super) fn end(&mut self, serial: Serial, mut item: Item<T>, outcome: Outcome) -> Request {
+        self.settle(serial, item.deadline, item.token.take(), outcome);
+        self.bytes -= item.what.request.size();
+        item.what.request
+    }
+
+    /// Stops waiting for the answer to a request that stays in flight.
+    pub(super) fn give_up_on(&mut self, serial: Serial) {
+        if let Some(Flight { item, .. }) = self.flights.get_mut(&serial) {
+            let (deadline, token) = (item.deadline, item.token.take());
+            self.settle(serial, deadline, token, Outcome::Unknown);
+        }
+    }
+
+    fn settle(&mut self, serial: Serial, at: Option<Instant>, token: Option<T>, outcome: Outcome) {
+        if let Some(token) = token {
+            at.iter().for_each(|&at| _ = self.deadlines.remove(&(at, serial)));
+            self.open -= 1;
+            self.settled.push((token, outcome));
+        }
+    }
+
+    pub(super) fn expire(&mut self, now: Instant) {
+        while let Some(&(_, serial)) = self.deadlines.first().filter(|&&(at, _)| at <= now) {
+            self.deadlines.pop_first();
+            self.withdraw(serial, Unsent::Deadline);
+            self.give_up_on(serial);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.deadlines.first().map(|&(at, _)| at)
+    }
+
+    /// Whether anyone waits for an outcome.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.open > 0
+    }
+
+    /// Whether messages would be resent, and all of them are past their deadline.
+    pub(super) fn is_stale(&self, now: Instant) -> bool {
+        let mut sent = self.flights.values().filter(|it| it.item.what.message().is_some());
+        sent.clone().any(|it| it.stage != Stage::Released)
+            && sent.all(|it| it.item.deadline.is_some_and(|at| at <= now))
+    }
+
+    pub(super) fn link_lost(&mut self) {
+        let lossy = self.waiting.iter().filter(|(_, it)| it.what.qos() == Some(QoS::AtMostOnce));
+        for serial in lossy.map(|(&serial, _)| serial).collect::<Vec<_>>() {
+            self.withdraw(serial, Unsent::Offline);
+        }
+        let sent = self.flights.values_mut().filter(|flight| flight.stage == Stage::Sent);
+        sent.for_each(|flight| flight.stage = Stage::Repeated);
+    }
+
+    /// A message may have been delivered before the session went, so it is not sent again.
+    /// Subscribing twice does no harm.
+    pub(super) fn session_lost(&mut self) {
+        self.ids.clear();
+        for (serial, Flight { item, .. }) in std::mem::take(&mut self.flights) {
+            match item.what.message().is_none() && item.token.is_some() {
+                true => _ = self.waiting.insert(serial, item),
+                false => _ = self.end(serial, item, Outcome::Unknown),
+            }
+        }
+    }
+
+    /// Puts these at the head of the queue, in place of any that were put there before.
+    pub(super) fn resubscribe(&mut self, all: impl Iterator<Item = Subscription>, now: Instant) {
+        while let Some((&serial, _)) = self.waiting.range(..FIRST).next() {
+            self.withdraw(serial, Unsent::Superseded);
+        }
+        while let Some((&serial, _)) = self.flights.range(..FIRST).next() {
+            self.land(serial, Outcome::Unknown);
+        }
+        let checked = all.filter_map(|it| Checked::new(Request::Subscribe(it), now).ok());
+        for (serial, what) in (0..).zip(checked) {
+            self.bytes += what.request.size();
+            self.waiting.insert(serial, Item { what, deadline: None, token: None });
+        }
+    }
+
+    pub(super) fn stop(&mut self) {
+        while let Some(&serial) = self.flights.keys().next() {
+            self.land(serial, Outcome::Unknown);
+        }
+        while let Some(&serial) = self.waiting.keys().next() {
+            self.withdraw(serial, Unsent::Stopped);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Telling a dead link from an idle, slow or busy one.
+//!
+//! A broker that holds messages back still answers a ping, and a slow link still takes bytes. So
+//! silence earns a ping, an unanswered ping stops the writing, and only a link that then neither
+//! answers nor drains is dead.
+
+use std::time::{Duration, Instant};
+
+/// What is known of one link's health.
+pub(super) struct Pulse {
+    keep_alive: Option<Duration>,
+    patience: Duration,
+    round_trip: Duration,
+    heard: Instant,
+    wrote: Instant,
+    /// Since when something has waited for an answer with nothing heard.
+    waiting: Option<Instant>,
+    probe: Option<Probe>,
+    /// The pings that are not answered yet, and when the last was sent.
+    pings: (u32, Instant),
+}
+
+#[derive(Clone, Copy)]
+struct Probe {
+    sent: Instant,
+    /// When the link last took bytes that had been stuck.
+    moved: Instant,
+}
+
+pub(super) enum Verdict {
+    Fine,
+    Ping,
+    Dead,
+}
+
+impl Pulse {
+    pub(super) fn new(
+        keep_alive: Duration,
+        patience: Duration,
+        round_trip: Duration,
+        now: Instant,
+    ) -> Self {
+        let keep_alive = Some(keep_alive).filter(|it| !it.is_zero());
+        let (heard, wrote, pings) = (now, now, (0, now));
+        Self { keep_alive, patience, round_trip, heard, wrote, waiting: None, probe: None, pings }
+    }
+
+    /// Bytes have come. `outstanding` says whether anything still waits for an answer.
+    pub(super) fn heard(&mut self, outstanding: bool, now: Instant) {
+        (self.heard, self.probe, self.waiting) = (now, None, outstanding.then_some(now));
+    }
+
+    pub(super) fn ponged(&mut self, now: Instant) {
+        if self.pings.0 == 1 {
+            self.round_trip = (self.round_trip + (now - self.pings.1)) / 2;
+        }
+        self.pings.0 = self.pings.0.saturating_sub(1);
+    }
+
+    pub(super) fn wrote(&mut self, now: Instant) {
+        self.wrote = now;
+    }
+
+    /// A request has been offered to the link.
+    pub(super) fn expect_answer(&mut self, now: Instant) {
+        self.waiting.get_or_insert(now);
+    }
+
+    /// The far end has taken bytes. That may be a proxy, so it delays the verdict and no more.
+    pub(super) fn moved(&mut self, now: Instant) {
+        self.probe.iter_mut().for_each(|probe| probe.moved = now);
+    }
+
+    pub(super) fn is_suspect(&self, now: Instant) -> bool {
+        self.probe.is_some_and(|probe| now - probe.sent >= self.grace())
+    }
+
+    pub(super) fn check(&mut self, now: Instant) -> Verdict {
+        let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
+        if is_due(self.death()) {
+            Verdict::Dead
+        } else if is_due(self.next_ping()) {
+            self.probe.get_or_insert(Probe { sent: now, moved: now });
+            (self.pings, self.wrote) = ((self.pings.0.saturating_add(1), now), now);
+            Verdict::Ping
+        } else {
+            Verdict::Fine
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.death().or_else(|| self.next_ping())
+    }
+
+    /// A fifth of the patience before the ping, and a fifth more until the link is suspect.
+    fn grace(&self) -> Duration {
+        self.patience / 5 + 2 * self.round_trip
+    }
+
+    fn next_ping(&self) -> Option<Instant> {
+        let idle = self.keep_alive.map(|every| self.heard.min(self.wrote) + every);
+        let unanswered = self.waiting.and_then(|since| since.checked_add(self.grace()));
+        idle.into_iter().chain(unanswered).min().filter(|_| self.probe.is_none())
+    }
+
+    fn death(&self) -> Option<Instant> {
+        self.probe?.moved.checked_add(self.grace().saturating_mul(4))
+    }
+}

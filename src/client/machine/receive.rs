@@ -1,0 +1,194 @@
+//! What comes out of the link.
+
+use std::time::Instant;
+
+use super::handshake::Terms;
+use super::inbox::Arrival;
+use super::outbox::{Serial, Stage};
+use super::pulse::Pulse;
+use super::request::Request;
+use super::{Link, Machine, Notice, Phase};
+use crate::client::{Error, Message, Outcome, Reason, Status};
+use crate::codec::{
+    Ack, AckKind, ConnAck, Header, Kind, Packet, Publish, QoS, ReasonCode, SubAck, Version,
+};
+
+impl<T> Machine<T> {
+    /// Takes bytes from the link.
+    pub fn receive(&mut self, bytes: &[u8], now: Instant) {
+        let mut input = std::mem::take(&mut self.input);
+        let used = if input.is_empty() {
+            self.handle_all(bytes, now).inspect(|&used| input.extend_from_slice(&bytes[used..]))
+        } else {
+            input.extend_from_slice(bytes);
+            self.handle_all(&input, now).inspect(|&used| _ = input.drain(..used))
+        };
+        match used {
+            Ok(used) => {
+                if used > 0 {
+                    input.shrink_to(bytes.len());
+                }
+                self.input = input;
+                self.excuse_silence(now);
+            }
+            Err(cause) => self.link_down(cause, now),
+        }
+    }
+
+    /// Returns the length of the whole packets.
+    fn handle_all(&mut self, bytes: &[u8], now: Instant) -> Result<usize, Error> {
+        let (mut rest, limit) = (bytes, self.options.max_packet_size);
+        while let Some(header) = Header::parse(rest).map_err(Error::protocol)? {
+            match self.phase {
+                Phase::Greeting { .. } if header.kind() != Kind::ConnAck => {
+                    return Err(Error::protocol("the answer is not CONNACK; is that an MQTT port?"));
+                }
+                Phase::Greeting { .. } | Phase::Open(_) => {}
+                _ => return Ok(bytes.len()),
+            }
+            if header.packet_len() > limit {
+                return Err(Error::protocol(format_args!("a packet exceeds max_packet_size {limit}")));
+            }
+            let Some(frame) = header.frame(rest) else { break };
+            rest = &rest[frame.bytes().len()..];
+            // A broker that does not speak MQTT 5 says so in MQTT 3.
+            let is_old = matches!(frame.bytes(), [0x20, 2, _, 1..=5]);
+            let version = if is_old { Version::V311 } else { self.options.version };
+            self.handle(Packet::decode(frame, version).map_err(Error::protocol)?, now)?;
+        }
+        Ok(bytes.len() - rest.len())
+    }
+
+    fn handle(&mut self, packet: Packet<'_>, now: Instant) -> Result<(), Error> {
+        match (packet, &mut self.phase) {
+            (Packet::ConnAck(ConnAck { code, properties, .. }), _) if code.is_error() => {
+                return Err(Error::Refused(Reason::new(code, properties)));
+            }
+            (Packet::ConnAck(connack), &mut Phase::Greeting { sent, clean, .. }) => {
+                self.accepted(&connack, clean, sent, now);
+            }
+            (Packet::Publish(publish), _) => self.arrived(&publish)?,
+            (Packet::Ack(Ack { kind: AckKind::PubRel, id, .. }), _) => {
+                self.session.inbox.release(id);
+                self.send(Packet::Ack(Ack::new(AckKind::PubComp, id)));
+            }
+            (Packet::Ack(ack), _) => self.acknowledged(&ack),
+            (Packet::SubAck(ack) | Packet::UnsubAck(ack), _) => self.answered(packet.kind(), &ack)?,
+            (Packet::PingResp, Phase::Open(link)) => link.pulse.ponged(now),
+            (Packet::Disconnect(verdict), _) => {
+                return Err(Error::Dismissed(Reason::new(verdict.code, verdict.properties)));
+            }
+            _ => return Err(Error::protocol(format_args!("unexpected {}", packet.kind()))),
+        }
+        Ok(())
+    }
+
+    fn accepted(&mut self, connack: &ConnAck<'_>, clean: bool, sent: Instant, now: Instant) {
+        let (session, version) = (&mut self.session, self.options.version);
+        // MQTT 3.1 does not say whether it has kept the session.
+        let may_be_resumed = !clean && (connack.session_present || version == Version::V31);
+        let resumed = may_be_resumed && connack.session_present;
+        if !may_be_resumed {
+            session.outbox.session_lost();
+            session.inbox.session_lost();
+            session.doubtful_ids = 0;
+        } else if !session.has_begun {
+            session.doubtful_ids = u16::MAX;
+        } else if !resumed {
+            // A broker that has lost the message sends PUBCOMP just the same.
+            let released = session.outbox.flights.iter().filter(|it| it.1.stage == Stage::Released);
+            let released: Vec<_> = released.map(|(&serial, _)| serial).collect();
+            released.into_iter().for_each(|serial| session.outbox.give_up_on(serial));
+        }
+        if !resumed {
+            session.outbox.resubscribe(session.subscriptions.values().cloned(), now);
+        }
+        session.has_begun = true;
+        if clean && !self.options.clean_start && !version.is_v5() {
+            // In MQTT 3 a session that starts clean cannot last, so this one only wiped the old.
+            return self.leave(now);
+        }
+        let terms = Terms::new(&self.options, connack.properties);
+        let patience = self.options.patience.saturating_mul(1 << self.stretch);
+        let pulse = Pulse::new(terms.keep_alive, patience, now - sent, now);
+        let to_resend = session.outbox.flights.keys().copied().collect();
+        self.phase = Phase::Open(Link { terms, pulse, since: now, to_resend });
+        self.notices.push_back(Notice::Status(Status::Connected { resumed }));
+    }
+
+    fn arrived(&mut self, publish: &Publish<'_>) -> Result<(), Error> {
+        let message = Message::from_packet(publish).ok_or(Error::protocol("a topic is not valid"))?;
+        if let Arrival::New(claim) = self.session.inbox.arrive(publish.delivery)? {
+            self.notices.push_back(Notice::Message(message, claim));
+        }
+        Ok(())
+    }
+
+    /// An answer that fits no exchange is passed over: brokers repeat them after a reconnect.
+    fn acknowledged(&mut self, &Ack { kind, id, verdict }: &Ack<'_>) {
+        let outbox = &mut self.session.outbox;
+        let found = outbox.serial_of(id).and_then(|it| Some((it, outbox.flights.get_mut(&it)?)));
+        let Some((serial, flight)) = found else {
+            if kind == AckKind::PubRec && !verdict.code.is_error() {
+                self.send(Packet::Ack(Ack::new(AckKind::PubRel, id)));
+            }
+            return;
+        };
+        let outcome = match (kind, flight.item.what.qos(), flight.stage) {
+            (AckKind::PubAck, Some(QoS::AtLeastOnce), stage)
+            | (AckKind::PubRec, Some(QoS::ExactlyOnce), stage)
+                if verdict.code.is_error() =>
+            {
+                match stage {
+                    Stage::Sent => Outcome::Rejected(Reason::new(verdict.code, verdict.properties)),
+                    // An earlier copy may have been taken.
+                    Stage::Repeated | Stage::Released => Outcome::Unknown,
+                }
+            }
+            (AckKind::PubRec, Some(QoS::ExactlyOnce), _) => {
+                flight.stage = Stage::Released;
+                return self.send(Packet::Ack(Ack::new(AckKind::PubRel, id)));
+            }
+            (AckKind::PubAck, Some(QoS::AtLeastOnce), _)
+            | (AckKind::PubComp, _, Stage::Released) => Outcome::Acknowledged,
+            _ => return,
+        };
+        self.land(serial, outcome);
+    }
+
+    fn answered(&mut self, kind: Kind, ack: &SubAck<'_>) -> Result<(), Error> {
+        let outbox = &self.session.outbox;
+        let Some(serial) = outbox.serial_of(ack.id) else { return Ok(()) };
+        match (kind, &outbox.flights[&serial].item.what.request) {
+            (Kind::SubAck, Request::Subscribe(_)) | (Kind::UnsubAck, Request::Unsubscribe(_)) => {}
+            _ => return Err(Error::protocol(format_args!("{kind} answers another kind of packet"))),
+        }
+        let number = ack.codes.first().copied().unwrap_or(0);
+        let code = ReasonCode::decode(number, kind).map_err(Error::protocol)?;
+        let granted = QoS::try_from(number).map_err(|_| Reason::new(code, ack.properties));
+        let outcome = match &granted {
+            Err(reason) if code.is_error() => Outcome::Rejected(reason.clone()),
+            _ => Outcome::Acknowledged,
+        };
+        match self.land(serial, outcome) {
+            Some(Request::Subscribe(subscription)) => {
+                let filter = subscription.filter.clone();
+                if granted.is_ok() {
+                    self.session.subscriptions.insert(filter.clone(), subscription);
+                }
+                self.notices.push_back(Notice::Status(Status::Subscribed { filter, granted }));
+            }
+            Some(Request::Unsubscribe(filter)) => _ = self.session.subscriptions.remove(&filter),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn land(&mut self, serial: Serial, outcome: Outcome) -> Option<Request> {
+        if let Phase::Open(link) = &mut self.phase {
+            link.to_resend.remove(&serial);
+        }
+        self.stretch = 0;
+        self.session.outbox.land(serial, outcome)
+    }
+}

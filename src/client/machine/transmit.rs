@@ -1,0 +1,203 @@
+//! What goes into the link. A request counts as sent only once the link has taken a byte of it.
+
+use std::time::Instant;
+
+use super::outbox::{Outbox, Serial, Stage};
+use super::request::Request;
+use super::{Link, Machine, Notice, Phase, Session};
+use crate::client::{Outcome, Unsent};
+use crate::codec::{
+    Ack, AckKind, Packet, PacketId, Property, PropertyList, QoS, ReasonCode, Verdict,
+};
+
+/// About the most that is offered in one write.
+const BATCH: usize = 64 * 1024;
+/// With this much in replies that the broker does not take, it is no longer read.
+const MAX_REPLIES: usize = 1024 * 1024;
+
+#[derive(Default)]
+pub(super) struct Output {
+    /// What must be written before anything else, from `start` on.
+    pub(super) unsent: Vec<u8>,
+    start: usize,
+    /// Where the requests in it end, and only replies follow.
+    requests_end: usize,
+    /// The QoS 0 message whose end is at `requests_end`.
+    unfinished: Option<Serial>,
+    /// The requests in a batch that is on offer, with their ids and where they end.
+    offered: Vec<(Serial, PacketId, usize)>,
+}
+
+impl Output {
+    /// Forgets it all. Returns the QoS 0 message that the link has only a part of.
+    pub(super) fn cut_short(&mut self) -> Option<Serial> {
+        std::mem::take(self).unfinished
+    }
+
+    /// Returns whether all is written.
+    fn flush<T>(&mut self, outbox: &mut Outbox<T>, wire: &mut impl FnMut(&[u8]) -> usize) -> bool {
+        if self.start < self.unsent.len() {
+            self.start += wire(&self.unsent[self.start..]);
+        }
+        if let Some(serial) = self.unfinished.take_if(|_| self.start >= self.requests_end) {
+            outbox.land(serial, Outcome::Written);
+        }
+        if self.start >= self.unsent.len().div_ceil(2) {
+            self.unsent.drain(..self.start);
+            (self.requests_end, self.start) = (self.requests_end.saturating_sub(self.start), 0);
+        }
+        self.unsent.is_empty()
+    }
+}
+
+impl<T> Machine<T> {
+    /// Writes all that may go now. `wire` returns how much it took; less than all means blocked.
+    pub fn transmit(&mut self, now: Instant, mut wire: impl FnMut(&[u8]) -> usize) {
+        let mut has_written = false;
+        let mut wire = |bytes: &[u8]| {
+            let taken = wire(bytes);
+            has_written |= taken > 0;
+            taken
+        };
+        self.session.outbox.expire(now);
+        while self.output.flush(&mut self.session.outbox, &mut wire) {
+            match &mut self.phase {
+                Phase::Open(link) if !link.pulse.is_suspect(now) => {
+                    let (session, output) = (&mut self.session, &mut self.output);
+                    while let Some(ack) = session.inbox.next_ack() {
+                        ack.encode(link.terms.version, &mut output.unsent);
+                    }
+                    resend(&mut session.outbox, link, output, now);
+                    if !output.unsent.is_empty() {
+                        continue;
+                    } else if self.is_closing && !session.outbox.is_awaited() {
+                        self.leave(now);
+                    } else if !offer(session, link, output, now, &mut wire) {
+                        break;
+                    }
+                }
+                Phase::Leaving { is_flushed: is_flushed @ false, .. } => {
+                    *is_flushed = true;
+                    self.notices.push_back(Notice::Finish);
+                }
+                _ => break,
+            }
+        }
+        if self.output.unsent.is_empty() {
+            self.output.unsent.shrink_to(2 * BATCH);
+        }
+        if let Phase::Open(link) = &mut self.phase
+            && has_written
+        {
+            link.pulse.wrote(now);
+        }
+    }
+
+    /// Whether more input may be passed in. Each packet can call for a reply.
+    pub fn wants_input(&self) -> bool {
+        self.output.unsent.len() - self.output.requests_end < MAX_REPLIES
+    }
+
+    pub(super) fn leave(&mut self, now: Instant) {
+        let mut properties = PropertyList::default();
+        if self.options.clean_start {
+            properties.push(Property::SessionExpiry(0));
+        }
+        let properties = properties.as_properties();
+        self.send(Packet::Disconnect(Verdict { code: ReasonCode::Success, properties }));
+        self.phase = Phase::Leaving { since: now, is_flushed: false };
+    }
+}
+
+/// Repeats what an earlier link left unanswered, with the same ids [MQTT-4.4.0-1].
+fn resend<T>(outbox: &mut Outbox<T>, link: &mut Link, output: &mut Output, now: Instant) {
+    while output.unsent.len() < BATCH
+        && outbox.flights.len() - link.to_resend.len() < link.terms.window
+        && let Some(serial) = link.to_resend.pop_first()
+    {
+        let (flight, out) = (&outbox.flights[&serial], &mut output.unsent);
+        if flight.stage == Stage::Released {
+            Ack::new(AckKind::PubRel, flight.id).encode(link.terms.version, out);
+        } else if flight.item.what.encode(flight.id, true, &link.terms, now, out).is_err() {
+            outbox.land(serial, Outcome::Unknown);
+        }
+        output.requests_end = out.len();
+        link.pulse.expect_answer(now);
+    }
+}
+
+/// Offers the link a batch from the queue, and leaves there what it does not begin to take.
+/// Returns whether there may be more to do.
+fn offer<T>(
+    session: &mut Session<T>,
+    link: &mut Link,
+    output: &mut Output,
+    now: Instant,
+    wire: &mut impl FnMut(&[u8]) -> usize,
+) -> bool {
+    let refused = gather(session, link, output, now);
+    let Some(&(.., len)) = output.offered.last() else {
+        let withdraw = |(serial, code)| session.outbox.withdraw(serial, Unsent::Unsupported(code));
+        return refused.and_then(withdraw).is_some();
+    };
+    link.pulse.expect_answer(now);
+    let (taken, mut start) = (wire(&output.unsent), 0);
+    for (serial, id, end) in output.offered.drain(..) {
+        let Some(item) = (start < taken).then(|| session.outbox.take(serial)).flatten() else {
+            break;
+        };
+        start = end;
+        let is_lossy = item.what.qos() == Some(QoS::AtMostOnce);
+        if is_lossy && end <= taken {
+            session.outbox.end(serial, item, Outcome::Written);
+            continue;
+        } else if is_lossy {
+            output.unfinished = Some(serial);
+        } else if let Request::Unsubscribe(filter) = &item.what.request {
+            session.subscriptions.remove(filter);
+        }
+        session.outbox.launch(serial, item, id);
+        session.next_id = id.next();
+        session.doubtful_ids = session.doubtful_ids.saturating_sub(1);
+    }
+    output.unsent.truncate(start);
+    (output.start, output.requests_end) = (taken, start);
+    if taken == start {
+        output.flush(&mut session.outbox, wire);
+    }
+    taken == len
+}
+
+/// Encodes a batch, as far as the first request that the broker would not take, which it returns.
+fn gather<T>(
+    session: &Session<T>,
+    link: &Link,
+    Output { unsent, offered, .. }: &mut Output,
+    now: Instant,
+) -> Option<(Serial, ReasonCode)> {
+    let (outbox, mut id) = (&session.outbox, session.next_id);
+    let mut room = link.terms.window.saturating_sub(outbox.flights.len());
+    for (&serial, item) in outbox.waiting.iter().take_while(|_| link.to_resend.is_empty()) {
+        let (qos, start) = (item.what.qos(), unsent.len());
+        let needs_id = qos != Some(QoS::AtMostOnce);
+        if start >= BATCH || needs_id && room == 0 {
+            break;
+        }
+        while outbox.serial_of(id).is_some() {
+            id = id.next();
+        }
+        // Or the broker could take the message for a repeat of an earlier program's, and drop it.
+        if qos == Some(QoS::ExactlyOnce) && session.doubtful_ids > 0 {
+            Ack::new(AckKind::PubRel, id).encode(link.terms.version, unsent);
+        }
+        if let Err(code) = item.what.encode(id, false, &link.terms, now, unsent) {
+            unsent.truncate(start);
+            return Some((serial, code));
+        }
+        offered.push((serial, id, unsent.len()));
+        if needs_id {
+            (id, room) = (id.next(), room - 1);
+        }
+    }
+    None
+}

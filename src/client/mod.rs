@@ -1,0 +1,54 @@
+//! An MQTT client that says what became of each message. It needs no async runtime.
+//!
+//! ```
+//! use culex::client::{Client, Message};
+//! # let broker = culex::Server::start(culex::Config::local(0))?;
+//! # let url = &format!("mqtt://{}", broker.address());
+//!
+//! let client = Client::connect(url)?;
+//! client.subscribe("kitchen/#").wait().ok()?;
+//! client.publish(Message::new("kitchen/temperature", "21.5")).wait().ok()?;
+//!
+//! for message in client.messages().take(1) {
+//!     assert_eq!(message.payload, b"21.5");
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Each request returns a [`Receipt`], which ends in one [`Outcome`] by the request's deadline.
+//! A message that has not been sent by then never is, so an outage leaves no stale backlog.
+//!
+//! ```
+//! use std::time::Duration;
+//! use culex::client::{Client, Message, Options, Outcome, Unsent};
+//!
+//! let mut options = Options::new("unix:///no/broker/here")?;
+//! options.deadline = Duration::from_millis(50);
+//! let client = Client::start(options)?;
+//!
+//! let outcome = client.publish(Message::new("door", "open")).wait();
+//! assert_eq!(outcome, Outcome::NeverSent(Unsent::Deadline));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod driver;
+mod endpoint;
+mod event;
+mod handle;
+#[doc(hidden)]
+pub mod machine;
+mod message;
+mod options;
+mod outcome;
+mod receipt;
+mod shared;
+mod socket;
+
+pub use self::endpoint::Endpoint;
+pub use self::event::{Event, Received, Status};
+pub use self::handle::{Client, NoResponse};
+pub use self::message::{Message, Properties, Subscription};
+pub use self::options::{Options, Password};
+pub use self::outcome::{Error, Outcome, Reason, Unsent};
+pub use self::receipt::Receipt;
+pub use crate::codec::{ReasonCode, RetainHandling};

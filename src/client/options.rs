@@ -1,0 +1,109 @@
+//! What a client is told before it starts.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Endpoint, Error, Message, endpoint};
+use crate::codec::{MAX_PACKET_SIZE, Version};
+
+/// Where and how to connect. Start from [`Options::new`], and set the fields that should differ.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The broker.
+    pub endpoint: Endpoint,
+    /// MQTT 5 by default.
+    pub version: Version,
+    /// Random by default. A session that is to outlast the program needs a fixed one.
+    pub client_id: String,
+    /// The user name.
+    pub username: Option<String>,
+    /// The password.
+    pub password: Option<Password>,
+    /// Whether to begin with an empty session, and end it on leaving. True by default.
+    ///
+    /// With MQTT 5, a reconnect resumes the session either way. MQTT 3 resumes only if it is false.
+    pub clean_start: bool,
+    /// How long an MQTT 5 broker keeps the session without a connection. 5 minutes by default.
+    pub session_expiry: Duration,
+    /// How often an idle link is checked; zero for never. 60 s by default.
+    pub keep_alive: Duration,
+    /// What the broker publishes if the connection is lost.
+    pub will: Option<Message>,
+    /// How long an MQTT 5 broker waits for a reconnect before it publishes the will.
+    pub will_delay: Duration,
+    /// The user properties of CONNECT.
+    pub user_properties: Vec<(String, String)>,
+    /// How long a request may take. 30 s by default; [`Duration::MAX`] for no deadline.
+    pub deadline: Duration,
+    /// The bytes that unsent and unacknowledged requests may take. 16 MiB by default. An empty
+    /// queue takes a message of any size.
+    pub queue_limit: usize,
+    /// Keeps only the latest of the unsent messages for each topic.
+    pub keep_latest: bool,
+    /// Gives up the session, with what the broker has queued in it, rather than resend messages
+    /// that have all passed their deadline.
+    pub restart_when_stale: bool,
+    /// How long a link may show no sign of life while something is outstanding. 5 s by default.
+    /// It is stretched for a link that has proved slow.
+    pub patience: Duration,
+    /// How long each attempt to connect may take. 10 s by default.
+    pub connect_timeout: Duration,
+    /// The first and the longest wait between attempts, 250 ms and 30 s by default. With `None`,
+    /// the client stops when its connection ends.
+    pub reconnect: Option<(Duration, Duration)>,
+    /// Acknowledges a message only when the program calls [`ack`](super::Received::ack).
+    pub manual_ack: bool,
+    /// How many QoS 1 and 2 messages an MQTT 5 broker may send ahead. 1,024 by default.
+    pub receive_maximum: u16,
+    /// The largest packet to accept. By default, the largest that MQTT allows.
+    pub max_packet_size: usize,
+}
+
+/// A password, which debug output leaves out.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Password(pub(super) Vec<u8>);
+
+impl Options {
+    /// The defaults, for `mqtt://[USER[:PASSWORD]@]HOST[:PORT]` or `unix:///PATH`.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        let endpoint::Url { endpoint, username, password } = url.parse()?;
+        Ok(Self {
+            endpoint,
+            version: Version::V5,
+            // Within the 23 letters and digits that every broker must accept.
+            client_id: format!("culex{:016x}", getrandom::u64().map_err(std::io::Error::other)?),
+            username,
+            password,
+            clean_start: true,
+            session_expiry: Duration::from_secs(300),
+            keep_alive: Duration::from_secs(60),
+            will: None,
+            will_delay: Duration::ZERO,
+            user_properties: Vec::new(),
+            deadline: Duration::from_secs(30),
+            queue_limit: 16 * 1024 * 1024,
+            keep_latest: false,
+            restart_when_stale: false,
+            patience: Duration::from_secs(5),
+            connect_timeout: Duration::from_secs(10),
+            reconnect: Some((Duration::from_millis(250), Duration::from_secs(30))),
+            manual_ack: false,
+            receive_maximum: 1024,
+            max_packet_size: MAX_PACKET_SIZE,
+        })
+    }
+}
+
+impl Password {
+    /// Wraps text or bytes.
+    pub fn new(password: impl Into<Vec<u8>>) -> Self {
+        Self(password.into())
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password(..)")
+    }
+}

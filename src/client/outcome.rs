@@ -1,0 +1,138 @@
+//! How a request ends, and why a connection does.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::codec::{Properties, Property, ReasonCode};
+
+/// How a publish, subscribe or unsubscribe ended. It claims no more than the client knows.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[must_use = "the request may have failed"]
+pub enum Outcome {
+    /// The broker has acknowledged it; at QoS 2, all the way to PUBCOMP.
+    ///
+    /// MQTT 3 has no way to refuse a message, so its brokers acknowledge those that they deny.
+    #[error("acknowledged")]
+    Acknowledged,
+    /// A QoS 0 message has been handed to a link that seemed to work. It may not arrive.
+    #[error("written, at QoS 0")]
+    Written,
+    /// The broker has refused it, and has no copy.
+    #[error("rejected by the broker: {0}")]
+    Rejected(Reason),
+    /// The broker has not got it and never will, so it is safe to try again.
+    #[error("never sent: {0}")]
+    NeverSent(Unsent),
+    /// It was sent and not answered in time. It may have arrived, or may yet.
+    #[error("sent, but not acknowledged")]
+    Unknown,
+}
+
+impl Outcome {
+    /// `Ok` if it was acknowledged or, at QoS 0, written.
+    pub fn ok(self) -> Result<(), Self> {
+        if matches!(self, Self::Acknowledged | Self::Written) { Ok(()) } else { Err(self) }
+    }
+}
+
+/// Why a request was never sent.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unsent {
+    /// Its deadline or its expiry came first.
+    #[error("its deadline passed")]
+    Deadline,
+    /// It is at QoS 0, which does not wait for a connection.
+    #[error("there is no connection, and QoS 0 is not queued")]
+    Offline,
+    /// The queue has reached its [limit](super::Options::queue_limit).
+    #[error("the queue is at its queue_limit")]
+    QueueFull,
+    /// A [later](super::Options::keep_latest) message for its topic took its place.
+    #[error("a later message for its topic replaced it")]
+    Superseded,
+    /// The client has stopped.
+    #[error("the client has stopped")]
+    Stopped,
+    /// The broker has said that it does not take such a request, for this reason.
+    #[error("the broker does not take it: {0:?}")]
+    Unsupported(ReasonCode),
+    /// MQTT does not allow it.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Unsent {
+    pub(super) fn invalid(why: impl fmt::Display) -> Self {
+        Self::Invalid(why.to_string())
+    }
+}
+
+/// A broker's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reason {
+    /// The code. Those of MQTT 3 are given as their MQTT 5 equals.
+    pub code: ReasonCode,
+    /// The broker's own words, which hold no control character.
+    pub text: Option<String>,
+}
+
+impl Reason {
+    pub(super) fn new(code: ReasonCode, properties: Properties<'_>) -> Self {
+        let text = properties.iter().find_map(|property| match property {
+            Property::ReasonString(text) => Some(text.into()),
+            _ => None,
+        });
+        Self { code, text }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} (0x{:02X})", self.code, self.code as u8)?;
+        self.text.iter().try_for_each(|text| write!(f, ", {text}"))
+    }
+}
+
+/// Why there is no connection.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The URL or an option cannot be used.
+    #[error("{0}")]
+    Invalid(String),
+    /// The network, or the system, reported an error.
+    #[error(transparent)]
+    Io(Arc<io::Error>),
+    /// The other end closed the connection, and gave no reason.
+    #[error("the broker closed the connection")]
+    Closed,
+    /// Connecting took longer than the [limit](super::Options::connect_timeout).
+    #[error("no broker answered within connect_timeout")]
+    TimedOut,
+    /// The link stopped carrying anything.
+    #[error("the broker stopped answering")]
+    Silent,
+    /// The broker refused the connection.
+    #[error("the broker refused the connection: {0}")]
+    Refused(Reason),
+    /// The broker ended the connection.
+    #[error("the broker ended the connection: {0}")]
+    Dismissed(Reason),
+    /// The other end does not follow MQTT, or has passed a limit.
+    #[error("protocol error: {0}")]
+    Protocol(String),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}
+
+impl Error {
+    pub(super) fn protocol(what: impl fmt::Display) -> Self {
+        Self::Protocol(what.to_string())
+    }
+}

@@ -1,0 +1,71 @@
+//! An outcome that is still to come.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use super::Outcome;
+
+/// Tells how a request ends: [wait](Self::wait) for it, [look](Self::outcome) at it, or await it on
+/// any executor. It ends by the request's deadline. Dropping it does not cancel the request.
+#[derive(Debug)]
+#[must_use = "only the receipt tells whether the request arrived"]
+pub struct Receipt(Arc<Slot>);
+
+/// The end that settles a receipt. Dropping it settles the receipt as unknown.
+#[derive(Debug)]
+pub(super) struct Pledge(Arc<Slot>);
+
+#[derive(Debug, Default)]
+struct Slot {
+    outcome: OnceLock<Outcome>,
+    waker: Mutex<Option<Waker>>,
+}
+
+impl Receipt {
+    pub(super) fn pending() -> (Self, Pledge) {
+        let slot = Arc::default();
+        (Self(Arc::clone(&slot)), Pledge(slot))
+    }
+
+    /// Blocks until the request has ended.
+    pub fn wait(&self) -> Outcome {
+        self.0.outcome.wait().clone()
+    }
+
+    /// The outcome, if the request has ended.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.0.outcome.get().cloned()
+    }
+}
+
+impl Future for Receipt {
+    type Output = Outcome;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
+        // The waker is in place before the look, so an outcome that comes after it finds the waker.
+        *self.0.waker() = Some(context.waker().clone());
+        self.outcome().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Pledge {
+    /// Runs an executor's waker, so the caller holds no lock.
+    pub(super) fn settle(self, outcome: Outcome) {
+        _ = self.0.outcome.set(outcome);
+    }
+}
+
+impl Drop for Pledge {
+    fn drop(&mut self) {
+        _ = self.0.outcome.set(Outcome::Unknown);
+        let waker = self.0.waker().take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Slot {
+    fn waker(&self) -> MutexGuard<'_, Option<Waker>> {
+        self.waker.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

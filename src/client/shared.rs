@@ -1,0 +1,139 @@
+//! What a program's threads and the driver's thread have in common.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::mpsc::SyncSender;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use super::machine::{Claim, Machine};
+use super::receipt::Pledge;
+use super::{Message, Status};
+
+/// With this much that the program has not taken, the link is no longer read.
+const MAX_UNREAD: usize = 16 * 1024 * 1024;
+/// A program that only publishes takes no events, so beyond this many the oldest status goes.
+const MAX_STATUSES: usize = 1024;
+
+pub(super) struct Shared {
+    state: Mutex<State>,
+    /// Signalled after each turn of the driver.
+    pub(super) turned: Condvar,
+    pub(super) waker: mio::Waker,
+}
+
+pub(super) struct State {
+    pub(super) machine: Machine<Pledge>,
+    pub(super) unread: Unread,
+    /// Who waits for a response, by correlation data.
+    pub(super) requests: HashMap<Vec<u8>, SyncSender<Message>>,
+    /// Whether the driver will look at the state again without being woken.
+    pub(super) is_awake: bool,
+    /// Whether the driver's thread has ended.
+    pub(super) is_over: bool,
+}
+
+/// The events that the program has not taken.
+#[derive(Default)]
+pub(super) struct Unread {
+    messages: VecDeque<(Message, Option<Claim>)>,
+    bytes: usize,
+    /// Each with the number of messages that came before it.
+    statuses: VecDeque<(u64, Status)>,
+    taken: u64,
+}
+
+impl Shared {
+    pub(super) fn new(machine: Machine<Pledge>, waker: mio::Waker) -> Self {
+        let (unread, requests) = Default::default();
+        let state = State { machine, unread, requests, is_awake: true, is_over: false };
+        Self { state: Mutex::new(state), turned: Condvar::new(), waker }
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until the state is `ready`, the driver has ended, or the deadline has passed.
+    pub(super) fn lock_when(
+        &self,
+        deadline: Option<Instant>,
+        ready: impl Fn(&State) -> bool,
+    ) -> MutexGuard<'_, State> {
+        let waits = |state: &mut State| !state.is_over && !ready(state);
+        match deadline {
+            None => self.turned.wait_while(self.lock(), waits).unwrap_or_else(PoisonError::into_inner),
+            Some(at) => {
+                let outcome = self.turned.wait_timeout_while(self.lock(), at - Instant::now(), waits);
+                outcome.unwrap_or_else(PoisonError::into_inner).0
+            }
+        }
+    }
+
+    /// Makes a change that the driver must see.
+    pub(super) fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        change(&mut state);
+        self.release(state);
+    }
+
+    /// Unlocks after a change, settles what it has ended, and wakes the driver.
+    pub(super) fn release(&self, mut state: MutexGuard<'_, State>) {
+        let settled: Vec<_> = state.machine.settled().collect();
+        let was_awake = std::mem::replace(&mut state.is_awake, true);
+        drop(state);
+        if !was_awake {
+            // It fails only if the driver has gone.
+            _ = self.waker.wake();
+        }
+        settled.into_iter().for_each(|(pledge, outcome)| pledge.settle(outcome));
+    }
+}
+
+impl State {
+    pub(super) fn deliver(&mut self, message: Message, claim: Option<Claim>) {
+        // A request has a response topic, and may come back to a client that also answers it.
+        let properties = Some(&message.properties).filter(|it| it.response_topic.is_none());
+        match properties.and_then(|it| self.requests.remove(it.correlation_data.as_ref()?)) {
+            Some(requester) => {
+                _ = requester.try_send(message);
+                claim.into_iter().for_each(|claim| self.machine.acknowledge(claim));
+            }
+            None => {
+                self.unread.bytes += message.size();
+                self.unread.messages.push_back((message, claim));
+            }
+        }
+    }
+}
+
+impl Unread {
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes >= MAX_UNREAD
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.messages.is_empty() && self.statuses.is_empty()
+    }
+
+    pub(super) fn first_status(&self) -> Option<&Status> {
+        self.statuses.front().map(|(_, status)| status)
+    }
+
+    pub(super) fn push_status(&mut self, status: Status) {
+        if self.statuses.len() >= MAX_STATUSES {
+            self.statuses.pop_front();
+        }
+        self.statuses.push_back((self.taken + self.messages.len() as u64, status));
+    }
+
+    /// The next event, if it is a status.
+    pub(super) fn take_status(&mut self) -> Option<Status> {
+        self.statuses.pop_front_if(|(after, _)| *after <= self.taken).map(|(_, status)| status)
+    }
+
+    pub(super) fn take_message(&mut self) -> Option<(Message, Option<Claim>)> {
+        self.messages.pop_front().inspect(|(message, _)| {
+            (self.bytes, self.taken) = (self.bytes - message.size(), self.taken + 1);
+        })
+    }
+}
