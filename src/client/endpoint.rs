@@ -20,6 +20,8 @@ pub enum Endpoint {
 
 pub(super) struct Url {
     pub(super) endpoint: Endpoint,
+    pub(super) tls: bool,
+    pub(super) websocket_path: Option<String>,
     pub(super) username: Option<String>,
     pub(super) password: Option<Password>,
 }
@@ -31,30 +33,43 @@ impl FromStr for Url {
     fn from_str(url: &str) -> Result<Self, Error> {
         let invalid = |why| Error::Invalid(format!("the broker's URL {why}"));
         let text = |part| {
-            percent_decode_str(part).decode_utf8().map(String::from).map_err(|_| invalid("is not UTF-8"))
+            percent_decode_str(part)
+                .decode_utf8()
+                .map(String::from)
+                .map_err(|_| invalid("is not UTF-8"))
         };
         let (scheme, rest) = url.split_once("://").unwrap_or(("mqtt", url));
-        match &*scheme.to_ascii_lowercase() {
-            "mqtt" | "tcp" => {}
+        let (tls, is_websocket, usual_port) = match &*scheme.to_ascii_lowercase() {
+            "mqtt" | "tcp" => (false, false, 1883),
+            "mqtts" | "ssl" => (true, false, 8883),
+            "ws" => (false, true, 80),
+            "wss" => (true, true, 443),
             "unix" if rest.is_empty() => return Err(invalid("has no path")),
             "unix" => {
+                let (tls, websocket_path, username, password) = Default::default();
                 let endpoint = Endpoint::Unix(text(rest)?.into());
-                return Ok(Self { endpoint, username: None, password: None });
+                return Ok(Self { endpoint, tls, websocket_path, username, password });
             }
-            _ => return Err(invalid("must begin with mqtt:// or unix://")),
+            _ => return Err(invalid("must begin with mqtt, mqtts, ws, wss or unix")),
+        };
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        if path.len() > 1 && !is_websocket {
+            return Err(invalid("may have no path; in a password, write / as %2F"));
         }
-        let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(a, b)| (Some(a), b));
-        let place = place.strip_suffix('/').unwrap_or(place);
+        let (login, place) = match authority.rsplit_once('@') {
+            Some((login, place)) => (Some(login), place),
+            None => (None, authority),
+        };
         let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
             Some((host, port)) => (host, port.parse().map_err(|_| invalid("has no valid port"))?),
-            None => (place, 1883),
+            None => (place, usual_port),
         };
         let host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
             Some(address) => address,
             None if host.contains(':') => return Err(invalid("needs [ ] around an IPv6 address")),
             None => host,
         };
-        if host.is_empty() || host.contains(['/', '?', '#', ' ']) {
+        if host.is_empty() || host.contains(['?', '#', ' ']) {
             return Err(invalid("must end in a host, or a host and a port"));
         }
         let (user, password) = match login.and_then(|it| it.split_once(':')) {
@@ -63,6 +78,9 @@ impl FromStr for Url {
         };
         Ok(Self {
             endpoint: Endpoint::Tcp(host.into(), port),
+            tls,
+            websocket_path: is_websocket
+                .then(|| if path.is_empty() { "/mqtt" } else { path }.into()),
             username: user.map(text).transpose()?,
             password: password.map(|it| Password(percent_decode_str(it).collect())),
         })
@@ -89,6 +107,8 @@ mod tests {
             ("mqtt://broker.example", "broker.example:1883"),
             ("MQTT://broker.example:1884/", "broker.example:1884"),
             ("localhost:1", "localhost:1"),
+            ("mqtts://host", "host:8883"),
+            ("wss://host/a@b", "host:443"),
             ("mqtt://[::1]", "[::1]:1883"),
             ("tcp://[::1]:2", "[::1]:2"),
             ("unix:///run/a%20b.sock", "/run/a b.sock"),

@@ -87,7 +87,11 @@ impl Client {
 
     /// Publishes an MQTT 5 request with random correlation data, and waits for its response until
     /// the deadline. [Subscribe](Self::subscribe) to `response_topic` first.
-    pub fn request(&self, mut message: Message, response_topic: &str) -> Result<Message, NoResponse> {
+    pub fn request(
+        &self,
+        mut message: Message,
+        response_topic: &str,
+    ) -> Result<Message, NoResponse> {
         let invalid = |why: &dyn fmt::Display| NoResponse(Outcome::NeverSent(Unsent::invalid(why)));
         if !self.has_properties {
             return Err(invalid(&"requests need MQTT 5"));

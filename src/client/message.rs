@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::Unsent;
-use crate::codec::{self, Property, PropertyList, Publish, QoS, RetainHandling, SubscriptionOptions};
+use crate::codec::{
+    self, Property, PropertyList, Publish, QoS, RetainHandling, SubscriptionOptions,
+};
 use crate::text;
 use crate::topic::TopicName;
 

@@ -35,6 +35,7 @@ mod driver;
 mod endpoint;
 mod event;
 mod handle;
+pub(crate) mod link;
 #[doc(hidden)]
 pub mod machine;
 mod message;
@@ -42,13 +43,13 @@ mod options;
 mod outcome;
 mod receipt;
 mod shared;
-mod socket;
 
 pub use self::endpoint::Endpoint;
 pub use self::event::{Event, Received, Status};
 pub use self::handle::{Client, NoResponse};
 pub use self::message::{Message, Properties, Subscription};
-pub use self::options::{Options, Password};
+pub use self::options::{Options, Password, Socks5};
 pub use self::outcome::{Error, Outcome, Reason, Unsent};
 pub use self::receipt::Receipt;
 pub use crate::codec::{ReasonCode, RetainHandling};
+pub use crate::transport::ClientTls as Tls;

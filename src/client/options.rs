@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Endpoint, Error, Message, endpoint};
+use super::{Endpoint, Error, Message, Tls, endpoint};
 use crate::codec::{MAX_PACKET_SIZE, Version};
 
 /// Where and how to connect. Start from [`Options::new`], and set the fields that should differ.
@@ -12,6 +12,14 @@ use crate::codec::{MAX_PACKET_SIZE, Version};
 pub struct Options {
     /// The broker.
     pub endpoint: Endpoint,
+    /// How to speak TLS, if at all.
+    pub tls: Option<Tls>,
+    /// The path to ask for, if the broker is reached by WebSocket.
+    pub websocket_path: Option<String>,
+    /// A proxy to connect through.
+    pub socks5: Option<Socks5>,
+    /// The local host name or address to connect from.
+    pub bind_address: Option<String>,
     /// MQTT 5 by default.
     pub version: Version,
     /// Random by default. A session that is to outlast the program needs a fixed one.
@@ -60,16 +68,32 @@ pub struct Options {
     pub max_packet_size: usize,
 }
 
+/// A SOCKS5 proxy. It is given the broker's host name, and looks that up itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Socks5 {
+    /// Its host name or address.
+    pub host: String,
+    /// Its port.
+    pub port: u16,
+    /// A user name and password, which go to it unencrypted.
+    pub login: Option<(String, Password)>,
+}
+
 /// A password, which debug output leaves out.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Password(pub(super) Vec<u8>);
 
 impl Options {
-    /// The defaults, for `mqtt://[USER[:PASSWORD]@]HOST[:PORT]` or `unix:///PATH`.
+    /// The defaults, for `mqtt://[USER[:PASSWORD]@]HOST[:PORT]`, the same with `mqtts://`, with
+    /// `ws://` or `wss://` and a path, or `unix:///PATH`.
     pub fn new(url: &str) -> Result<Self, Error> {
-        let endpoint::Url { endpoint, username, password } = url.parse()?;
+        let endpoint::Url { endpoint, tls, websocket_path, username, password } = url.parse()?;
         Ok(Self {
             endpoint,
+            tls: tls.then(Tls::default),
+            websocket_path,
+            socks5: None,
+            bind_address: None,
             version: Version::V5,
             // Within the 23 letters and digits that every broker must accept.
             client_id: format!("culex{:016x}", getrandom::u64().map_err(std::io::Error::other)?),

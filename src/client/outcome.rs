@@ -105,6 +105,9 @@ pub enum Error {
     /// The network, or the system, reported an error.
     #[error(transparent)]
     Io(Arc<io::Error>),
+    /// The TLS handshake failed, or a record is not valid.
+    #[error("TLS: {0}")]
+    Tls(String),
     /// The other end closed the connection, and gave no reason.
     #[error("the broker closed the connection")]
     Closed,

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::mpsc::SyncSender;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use super::machine::{Claim, Machine};
@@ -18,7 +18,7 @@ pub(super) struct Shared {
     state: Mutex<State>,
     /// Signalled after each turn of the driver.
     pub(super) turned: Condvar,
-    pub(super) waker: mio::Waker,
+    waker: Arc<mio::Waker>,
 }
 
 pub(super) struct State {
@@ -43,7 +43,7 @@ pub(super) struct Unread {
 }
 
 impl Shared {
-    pub(super) fn new(machine: Machine<Pledge>, waker: mio::Waker) -> Self {
+    pub(super) fn new(machine: Machine<Pledge>, waker: Arc<mio::Waker>) -> Self {
         let (unread, requests) = Default::default();
         let state = State { machine, unread, requests, is_awake: true, is_over: false };
         Self { state: Mutex::new(state), turned: Condvar::new(), waker }
@@ -61,9 +61,12 @@ impl Shared {
     ) -> MutexGuard<'_, State> {
         let waits = |state: &mut State| !state.is_over && !ready(state);
         match deadline {
-            None => self.turned.wait_while(self.lock(), waits).unwrap_or_else(PoisonError::into_inner),
+            None => {
+                self.turned.wait_while(self.lock(), waits).unwrap_or_else(PoisonError::into_inner)
+            }
             Some(at) => {
-                let outcome = self.turned.wait_timeout_while(self.lock(), at - Instant::now(), waits);
+                let outcome =
+                    self.turned.wait_timeout_while(self.lock(), at - Instant::now(), waits);
                 outcome.unwrap_or_else(PoisonError::into_inner).0
             }
         }

@@ -7,7 +7,6 @@
 //!
 //! A [`Stack`] is one connection's filters. They work in buffers that all connections share, and
 //! keep only the unfinished end of the input and what the wire did not take: when idle, nothing.
-//! What only a server does (`tls::config`, `websocket::upgrade`) is apart from records and frames.
 
 #![cfg_attr(
     not(all(feature = "tls", feature = "websocket")),
@@ -22,7 +21,7 @@ pub mod tls;
 #[cfg(feature = "websocket")]
 pub mod websocket;
 
-pub use self::settings::{Proxy, Tls, WebSocket};
+pub use self::settings::{ClientTls, Proxy, Tls, WebSocket};
 pub use self::stack::{MAX_HELD, Scratch, Stack};
 
 /// Why a stack takes no more input.

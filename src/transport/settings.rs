@@ -1,4 +1,4 @@
-//! How a listener wants its filters.
+//! How a listener or a client wants its filters.
 
 use std::path::PathBuf;
 
@@ -57,4 +57,30 @@ impl Tls {
     pub fn new(certfile: impl Into<PathBuf>, keyfile: impl Into<PathBuf>) -> Self {
         Self { certfile: certfile.into(), keyfile: keyfile.into(), ..Self::default() }
     }
+}
+
+/// How a client speaks TLS. With neither `cafile` nor `capath`, it trusts the system's CAs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClientTls {
+    /// A PEM file of the CAs to trust.
+    pub cafile: Option<PathBuf>,
+    /// A folder of CAs to trust, prepared with `openssl rehash`.
+    pub capath: Option<PathBuf>,
+    /// Trusts the system's CAs as well as those.
+    pub use_os_certs: bool,
+    /// The PEM files of the client's own certificate and of its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// Takes a trusted certificate that is for another host.
+    pub insecure: bool,
+    /// Refuses TLS 1.2.
+    pub only_tls13: bool,
+    /// The protocol to name by ALPN.
+    pub alpn: Option<String>,
+    /// An OpenSSL cipher list for TLS 1.2.
+    pub ciphers: Option<String>,
+    /// An OpenSSL list of suites for TLS 1.3.
+    pub ciphers_tls13: Option<String>,
+    /// A file to append session keys to, for Wireshark.
+    pub keylog: Option<PathBuf>,
 }

@@ -61,6 +61,16 @@ impl Stack {
         self.tls = Some(Box::new(session));
     }
 
+    /// Speaks TLS as a client of `host`.
+    #[cfg(feature = "tls")]
+    pub fn connect_tls(
+        &mut self,
+        config: std::sync::Arc<rustls::ClientConfig>,
+        host: &str,
+    ) -> Result<(), End> {
+        tls::Session::connect(config, host, &mut self.unsent).map(|session| self.add_tls(session))
+    }
+
     /// Speaks WebSocket, inside TLS if there is that too.
     #[cfg(feature = "websocket")]
     pub fn add_websocket(&mut self, session: websocket::Session) {
@@ -180,6 +190,36 @@ impl Stack {
         self.end.get_or_insert_with(|| Box::new(End::Closed));
     }
 
+    /// Whether the handshakes are over, so that the stream may be sent.
+    pub fn is_open(&self) -> bool {
+        #[cfg(feature = "websocket")]
+        if let Some(websocket) = &self.websocket {
+            return websocket.is_open();
+        }
+        !self.is_handshaking()
+    }
+
+    /// Whether what is sent goes on the wire as it is.
+    pub fn is_plain(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return false;
+        }
+        #[cfg(feature = "websocket")]
+        if self.websocket.is_some() {
+            return false;
+        }
+        true
+    }
+
+    fn is_handshaking(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            return tls.is_handshaking();
+        }
+        false
+    }
+
     /// Why no more input is taken, if that is so.
     pub fn end(&self) -> Option<&End> {
         self.end.as_deref()
@@ -242,7 +282,10 @@ impl Stack {
 
     fn queue_replies(&mut self) {
         #[cfg(feature = "websocket")]
-        if let Some(replies) = self.websocket.as_mut().and_then(websocket::Session::take_replies) {
+        if !self.is_handshaking()
+            && let Some(replies) =
+                self.websocket.as_mut().and_then(websocket::Session::take_replies)
+        {
             let mut space = Vec::new();
             let bytes = self.seal(&replies, &mut space);
             self.unsent.extend_from_slice(bytes);

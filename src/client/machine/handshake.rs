@@ -36,7 +36,8 @@ pub(super) struct Terms {
 
 impl Greeting {
     pub(super) fn new(options: &Options) -> Result<Self, Unsent> {
-        let Options { client_id, username, password, receive_maximum, max_packet_size, .. } = options;
+        let Options { client_id, username, password, receive_maximum, max_packet_size, .. } =
+            options;
         if check_text(client_id, "the client id")?.is_empty() {
             return Err(Unsent::invalid("the client id is empty, so no session could be resumed"));
         }

@@ -1,6 +1,6 @@
 //! The client's state machine. It has no socket, thread or clock.
 //!
-//! Its driver passes in what happens and the time, acts on each [`Notice`], calls
+//! Its driver passes in what happens and the time, obeys each [`Order`], calls
 //! [`transmit`](Machine::transmit) after every change, and [`tick`](Machine::tick) at the
 //! [`deadline`](Machine::deadline).
 
@@ -43,7 +43,8 @@ pub struct Machine<T> {
     /// The start of a packet.
     input: Vec<u8>,
     output: Output,
-    notices: VecDeque<Notice>,
+    orders: VecDeque<Order>,
+    news: VecDeque<News>,
     backoff: Backoff,
     /// A buffer on the way can hide a slow link's progress, and a large message must get through.
     stretch: u32,
@@ -64,12 +65,23 @@ struct Session<T> {
 }
 
 enum Phase {
-    Resting { until: Instant },
-    Dialling { since: Instant },
-    Greeting { since: Instant, sent: Instant, clean: bool },
+    Resting {
+        until: Instant,
+    },
+    Dialling {
+        since: Instant,
+    },
+    Greeting {
+        since: Instant,
+        sent: Instant,
+        clean: bool,
+    },
     Open(Link),
     /// DISCONNECT is on its way. Closing at once could reset the link, and lose what went before.
-    Leaving { since: Instant, is_flushed: bool },
+    Leaving {
+        since: Instant,
+        is_flushed: bool,
+    },
     Stopped,
 }
 
@@ -81,19 +93,26 @@ struct Link {
     to_resend: BTreeSet<Serial>,
 }
 
-/// What the driver is to do, or to pass on.
-#[derive(Debug)]
-pub enum Notice {
+/// What the driver is to do.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Order {
     /// Open a link, and call [`link_up`](Machine::link_up) or [`link_down`](Machine::link_down).
     Dial,
     /// Close the link's sending half.
     Finish,
-    /// Close the link, or stop dialling. With `discard`, what it has not sent must never be sent.
-    #[allow(missing_docs)]
-    HangUp { discard: bool },
+    /// Close the link, or stop dialling.
+    HangUp {
+        /// Whether what the link has not sent must never be sent.
+        discard: bool,
+    },
+}
+
+/// What the program is to be told.
+#[derive(Debug)]
+pub enum News {
     /// A message, with what [acknowledges](Machine::acknowledge) it if it is above QoS 0.
     Message(Message, Option<Claim>),
-    /// News for the program.
+    /// A change in the connection or a subscription.
     Status(Status),
 }
 
@@ -113,7 +132,8 @@ impl<T> Machine<T> {
             },
             input: Vec::new(),
             output: Output::default(),
-            notices: VecDeque::new(),
+            orders: VecDeque::new(),
+            news: VecDeque::new(),
             backoff: Backoff::new(seed),
             stretch: 0,
             is_closing: false,
@@ -153,7 +173,7 @@ impl<T> Machine<T> {
             // A first connection gets its chance.
             _ if self.session.outbox.is_awaited() && !self.session.has_begun => {}
             _ => {
-                self.notices.push_back(Notice::HangUp { discard: true });
+                self.orders.push_back(Order::HangUp { discard: true });
                 self.stop();
             }
         }
@@ -169,9 +189,19 @@ impl<T> Machine<T> {
         matches!(self.phase, Phase::Stopped)
     }
 
-    /// The next thing to do or to pass on.
-    pub fn next_notice(&mut self) -> Option<Notice> {
-        self.notices.pop_front()
+    /// Its options.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The next thing to do.
+    pub fn next_order(&mut self) -> Option<Order> {
+        self.orders.pop_front()
+    }
+
+    /// The next thing to pass on.
+    pub fn next_news(&mut self) -> Option<News> {
+        self.news.pop_front()
     }
 
     /// The requests that have ended since the last call.
@@ -199,7 +229,7 @@ impl<T> Machine<T> {
             }
             phase => matches!(phase, Phase::Leaving { .. }),
         };
-        self.notices.push_back(Notice::HangUp { discard: !is_orderly });
+        self.orders.push_back(Order::HangUp { discard: !is_orderly });
         if let Some(serial) = self.output.cut_short() {
             self.session.outbox.land(serial, Outcome::NeverSent(Unsent::Offline));
         }
@@ -209,7 +239,7 @@ impl<T> Machine<T> {
         let waits = self.options.reconnect.filter(|_| !self.is_closing);
         let retry_in = waits.map(|waits| self.backoff.next(waits));
         if !is_orderly {
-            self.notices.push_back(Notice::Status(Status::Disconnected { cause, retry_in }));
+            self.news.push_back(News::Status(Status::Disconnected { cause, retry_in }));
         }
         match retry_in.and_then(|wait| now.checked_add(wait)) {
             _ if is_orderly && !self.is_closing => self.phase = Phase::Resting { until: now },
@@ -243,7 +273,7 @@ impl<T> Machine<T> {
         match &mut self.phase {
             Phase::Resting { .. } => {
                 self.phase = Phase::Dialling { since: now };
-                self.notices.push_back(Notice::Dial);
+                self.orders.push_back(Order::Dial);
             }
             Phase::Open(link) => match link.pulse.check(now) {
                 Verdict::Fine => {}

@@ -62,7 +62,8 @@ impl<T> Outbox<T> {
     }
 
     pub(super) fn has_room(&self, request: &Request, limit: usize) -> bool {
-        let replaced = self.replaced_by(request).map_or(0, |it| self.waiting[&it].what.request.size());
+        let replaced =
+            self.replaced_by(request).map_or(0, |it| self.waiting[&it].what.request.size());
         let others = self.bytes - replaced;
         others == 0 || others + request.size() <= limit
     }

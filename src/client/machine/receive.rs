@@ -7,7 +7,7 @@ use super::inbox::Arrival;
 use super::outbox::{Serial, Stage};
 use super::pulse::Pulse;
 use super::request::Request;
-use super::{Link, Machine, Notice, Phase};
+use super::{Link, Machine, News, Phase};
 use crate::client::{Error, Message, Outcome, Reason, Status};
 use crate::codec::{
     Ack, AckKind, ConnAck, Header, Kind, Packet, Publish, QoS, ReasonCode, SubAck, Version,
@@ -41,13 +41,17 @@ impl<T> Machine<T> {
         while let Some(header) = Header::parse(rest).map_err(Error::protocol)? {
             match self.phase {
                 Phase::Greeting { .. } if header.kind() != Kind::ConnAck => {
-                    return Err(Error::protocol("the answer is not CONNACK; is that an MQTT port?"));
+                    return Err(Error::protocol(
+                        "the answer is not CONNACK; is that an MQTT port?",
+                    ));
                 }
                 Phase::Greeting { .. } | Phase::Open(_) => {}
                 _ => return Ok(bytes.len()),
             }
             if header.packet_len() > limit {
-                return Err(Error::protocol(format_args!("a packet exceeds max_packet_size {limit}")));
+                return Err(Error::protocol(format_args!(
+                    "a packet exceeds max_packet_size {limit}"
+                )));
             }
             let Some(frame) = header.frame(rest) else { break };
             rest = &rest[frame.bytes().len()..];
@@ -73,7 +77,9 @@ impl<T> Machine<T> {
                 self.send(Packet::Ack(Ack::new(AckKind::PubComp, id)));
             }
             (Packet::Ack(ack), _) => self.acknowledged(&ack),
-            (Packet::SubAck(ack) | Packet::UnsubAck(ack), _) => self.answered(packet.kind(), &ack)?,
+            (Packet::SubAck(ack) | Packet::UnsubAck(ack), _) => {
+                self.answered(packet.kind(), &ack)?
+            }
             (Packet::PingResp, Phase::Open(link)) => link.pulse.ponged(now),
             (Packet::Disconnect(verdict), _) => {
                 return Err(Error::Dismissed(Reason::new(verdict.code, verdict.properties)));
@@ -113,13 +119,14 @@ impl<T> Machine<T> {
         let pulse = Pulse::new(terms.keep_alive, patience, now - sent, now);
         let to_resend = session.outbox.flights.keys().copied().collect();
         self.phase = Phase::Open(Link { terms, pulse, since: now, to_resend });
-        self.notices.push_back(Notice::Status(Status::Connected { resumed }));
+        self.news.push_back(News::Status(Status::Connected { resumed }));
     }
 
     fn arrived(&mut self, publish: &Publish<'_>) -> Result<(), Error> {
-        let message = Message::from_packet(publish).ok_or(Error::protocol("a topic is not valid"))?;
+        let message =
+            Message::from_packet(publish).ok_or(Error::protocol("a topic is not valid"))?;
         if let Arrival::New(claim) = self.session.inbox.arrive(publish.delivery)? {
-            self.notices.push_back(Notice::Message(message, claim));
+            self.news.push_back(News::Message(message, claim));
         }
         Ok(())
     }
@@ -161,7 +168,9 @@ impl<T> Machine<T> {
         let Some(serial) = outbox.serial_of(ack.id) else { return Ok(()) };
         match (kind, &outbox.flights[&serial].item.what.request) {
             (Kind::SubAck, Request::Subscribe(_)) | (Kind::UnsubAck, Request::Unsubscribe(_)) => {}
-            _ => return Err(Error::protocol(format_args!("{kind} answers another kind of packet"))),
+            _ => {
+                return Err(Error::protocol(format_args!("{kind} answers another kind of packet")));
+            }
         }
         let number = ack.codes.first().copied().unwrap_or(0);
         let code = ReasonCode::decode(number, kind).map_err(Error::protocol)?;
@@ -176,7 +185,7 @@ impl<T> Machine<T> {
                 if granted.is_ok() {
                     self.session.subscriptions.insert(filter.clone(), subscription);
                 }
-                self.notices.push_back(Notice::Status(Status::Subscribed { filter, granted }));
+                self.news.push_back(News::Status(Status::Subscribed { filter, granted }));
             }
             Some(Request::Unsubscribe(filter)) => _ = self.session.subscriptions.remove(&filter),
             _ => {}

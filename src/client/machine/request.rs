@@ -70,7 +70,8 @@ impl Checked {
         out: &mut Vec<u8>,
     ) -> Result<(), ReasonCode> {
         self.suits(terms)?;
-        let (version, properties, start) = (terms.version, self.properties.as_properties(), out.len());
+        let (version, properties, start) =
+            (terms.version, self.properties.as_properties(), out.len());
         let mut filters = FilterList::default();
         match &self.request {
             Request::Publish(Message { topic, payload, qos, retain, .. }) => {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::outbox::{Outbox, Serial, Stage};
 use super::request::Request;
-use super::{Link, Machine, Notice, Phase, Session};
+use super::{Link, Machine, Order, Phase, Session};
 use crate::client::{Outcome, Unsent};
 use crate::codec::{
     Ack, AckKind, Packet, PacketId, Property, PropertyList, QoS, ReasonCode, Verdict,
@@ -78,7 +78,7 @@ impl<T> Machine<T> {
                 }
                 Phase::Leaving { is_flushed: is_flushed @ false, .. } => {
                     *is_flushed = true;
-                    self.notices.push_back(Notice::Finish);
+                    self.orders.push_back(Order::Finish);
                 }
                 _ => break,
             }

@@ -33,6 +33,10 @@ impl<'a> Certificate<'a> {
         self.names_as_issuer(self)
     }
 
+    pub(super) fn has_alternative_names(&self) -> bool {
+        !matches!(self.subject_alternative_name(), Ok(None))
+    }
+
     /// Checks that this one's key signed `signed`, a certificate or a revocation list.
     pub(super) fn has_signed(
         &self,

@@ -8,16 +8,16 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::CertificateDer;
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ServerConfig, SupportedCipherSuite};
+use rustls::{ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 
 use super::certificate::Certificate;
 use super::ciphers;
 use super::keylog::KeyLog;
 use super::pem::{self, Problem};
-use super::verifier::Verifier;
+use super::verifier::{Purpose, Verifier};
 use crate::transport::Tls;
 
-/// Why a listener's TLS settings cannot be used.
+/// Why TLS settings cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum LoadError {
@@ -36,9 +36,7 @@ pub enum LoadError {
 
 /// Reads and checks every file that `settings` names.
 pub fn load(settings: &Tls) -> Result<Arc<ServerConfig>, LoadError> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is a small build")]
-    let provider = CryptoProvider { cipher_suites: suites(settings)?, ..ring::default_provider() };
-    let provider = Arc::new(provider);
+    let provider = provider(settings)?;
     let trusted = authorities(settings)?;
     let trusted: Vec<_> = trusted.iter().filter_map(|der| Certificate::parse(der)).collect();
     let identity = identity(settings, &trusted, &provider)?;
@@ -47,17 +45,14 @@ pub fn load(settings: &Tls) -> Result<Arc<ServerConfig>, LoadError> {
         None => Vec::new(),
     };
 
-    let versions = match settings.only_tls13 {
-        true => &[&rustls::version::TLS13],
-        false => rustls::ALL_VERSIONS,
-    };
     let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
-        .with_protocol_versions(versions)?;
+        .with_protocol_versions(versions(settings))?;
     let builder = match settings.require_certificate {
         true if trusted.is_empty() => return Err(LoadError::NoAuthority),
         true => {
             let check_dates = !settings.disable_client_cert_date_checks;
-            let verifier = Verifier::new(&trusted, revocations, check_dates, provider);
+            let verifier =
+                Verifier::new(Purpose::Client, &trusted, revocations, check_dates, provider);
             builder.with_client_cert_verifier(Arc::new(verifier))
         }
         false => builder.with_no_client_auth(),
@@ -78,6 +73,16 @@ pub fn load(settings: &Tls) -> Result<Arc<ServerConfig>, LoadError> {
     Ok(Arc::new(config))
 }
 
+pub(super) fn provider(settings: &Tls) -> Result<Arc<CryptoProvider>, LoadError> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is a small build")]
+    Ok(Arc::new(CryptoProvider { cipher_suites: suites(settings)?, ..ring::default_provider() }))
+}
+
+pub(super) fn versions(settings: &Tls) -> &'static [&'static SupportedProtocolVersion] {
+    static ONLY_TLS13: [&SupportedProtocolVersion; 1] = [&rustls::version::TLS13];
+    if settings.only_tls13 { &ONLY_TLS13 } else { rustls::ALL_VERSIONS }
+}
+
 fn suites(settings: &Tls) -> Result<Vec<SupportedCipherSuite>, LoadError> {
     let lists = [
         ("ciphers_tls1.3", ciphers::TLS13, &settings.ciphers_tls13),
@@ -96,7 +101,7 @@ fn suites(settings: &Tls) -> Result<Vec<SupportedCipherSuite>, LoadError> {
     Ok(suites)
 }
 
-fn authorities(settings: &Tls) -> Result<Vec<CertificateDer<'static>>, LoadError> {
+pub(super) fn authorities(settings: &Tls) -> Result<Vec<CertificateDer<'static>>, LoadError> {
     let mut all = Vec::new();
     if let Some(path) = &settings.cafile {
         all = pem::certificates(path).map_err(blame("cafile", path))?;
@@ -110,8 +115,8 @@ fn authorities(settings: &Tls) -> Result<Vec<CertificateDer<'static>>, LoadError
     Ok(all)
 }
 
-/// The server's chain and key.
-fn identity(
+/// This end's chain and key.
+pub(super) fn identity(
     Tls { certfile, keyfile, .. }: &Tls,
     trusted: &[Certificate<'_>],
     provider: &CryptoProvider,
@@ -127,7 +132,7 @@ fn identity(
     });
     let key = key.map_err(blame("keyfile", keyfile))?;
     if leaf.validity().not_after < x509_parser::time::ASN1Time::now() {
-        warn!("The certificate in {certfile:?} has expired, and clients will refuse it.");
+        warn!("The certificate in {certfile:?} has expired, and peers will refuse it.");
     }
 
     // Like OpenSSL, complete the chain only if the file has none.

@@ -15,6 +15,8 @@ pub enum Fault {
     Unfinished,
     #[error("a message of its TLS handshake is longer than {MAX_HELD} bytes")]
     TooLong,
+    #[error("the host is not a name or an address that a certificate can have")]
+    HostName,
     #[error("its TLS session can send no more")]
     Unwritable,
     #[error("its certificate is refused: {0}")]
@@ -26,6 +28,21 @@ pub enum Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Refusal::take_raised().map_or(Self::Protocol(error), Self::Refused)
+    }
+}
+
+impl Fault {
+    /// In words for the client's end. Those of `Display` are for a listener's log.
+    pub fn for_client(&self) -> String {
+        match self {
+            Self::NotTls => "the server does not speak TLS on that port".into(),
+            Self::Refused(refusal) => format!("the server's certificate is refused: {refusal}"),
+            Self::Protocol(Error::AlertReceived(Alert::CertificateRequired)) => {
+                "the server requires a client certificate".into()
+            }
+            Self::Protocol(error) => error.to_string(),
+            _ => self.to_string(),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Why a client's certificate is refused, as an alert for the client and in words for the log.
+//! Why a peer's certificate is refused, as an alert for the peer and in words for the log.
 
 use std::cell::Cell;
 
@@ -12,7 +12,7 @@ thread_local! {
     static RAISED: Cell<Option<Refusal>> = const { Cell::new(None) };
 }
 
-/// Why a client's certificate is refused. Each name is a subject, quoted.
+/// Why a peer's certificate is refused. Each name is a subject, quoted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("it is not well formed")]
@@ -33,12 +33,14 @@ pub enum Refusal {
     NotYetValid(String),
     #[error("{0} is not a CA, or may not have further CAs below it")]
     NotAuthority(String),
-    #[error("the key usage of {0} does not allow TLS clients")]
+    #[error("the key usage of {0} does not allow this end of a TLS connection")]
     Purpose(String),
     #[error("{0} has an extension that is malformed, repeated, or critical and unknown")]
     Extension(String),
     #[error("it does not meet the name constraints of its CA")]
     NameConstraints,
+    #[error("it is not for the host {0}")]
+    OtherHost(String),
     #[error("{0} is revoked")]
     Revoked(String),
     #[error("crlfile has no list signed by {0}")]
@@ -57,6 +59,7 @@ impl Refusal {
             Self::Expired(_) => CertificateError::Expired,
             Self::NotYetValid(_) => CertificateError::NotValidYet,
             Self::Purpose(_) => CertificateError::InvalidPurpose,
+            Self::OtherHost(_) => CertificateError::NotValidForName,
             Self::Revoked(_) => CertificateError::Revoked,
             Self::NoRevocationList(_) => CertificateError::UnknownRevocationStatus,
             Self::RevocationListExpired(_) => CertificateError::ExpiredRevocationList,

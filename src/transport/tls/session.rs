@@ -3,33 +3,70 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rustls::ServerConfig;
-use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
+use rustls::client::UnbufferedClientConnection;
+use rustls::pki_types::ServerName;
+use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{
-    ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus, WriteTraffic,
+    ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus,
 };
+use rustls::{ClientConfig, CommonState, ServerConfig};
 
 use super::certificate::Certificate;
 use super::{Fault, name};
 use crate::transport::{End, MAX_HELD};
 
-/// The first byte of every TLS connection.
-const HANDSHAKE_RECORD: u8 = 0x16;
+/// What an end can begin with: a handshake, or an alert in answer to one.
+const FIRST_RECORDS: [u8; 2] = [0x16, 0x15];
 
 /// One end of a TLS connection.
 pub struct Session {
-    connection: UnbufferedServerConnection,
+    connection: Connection,
     /// Whether the peer has sent anything.
     begun: bool,
     /// Whether rustls has reported an error, after which it must not be driven further.
     failed: bool,
 }
 
+enum Connection {
+    Server(UnbufferedServerConnection),
+    Client(UnbufferedClientConnection),
+}
+
+/// rustls has the same methods for both ends, and no trait for them.
+macro_rules! either {
+    ($connection:expr, $end:ident => $body:expr) => {
+        match $connection {
+            Connection::Server($end) => $body,
+            Connection::Client($end) => $body,
+        }
+    };
+}
+
+impl std::ops::Deref for Connection {
+    type Target = CommonState;
+
+    fn deref(&self) -> &CommonState {
+        either!(self, end => end)
+    }
+}
+
 impl Session {
     /// The server's end, which waits for a ClientHello.
     pub fn accept(config: Arc<ServerConfig>) -> Result<Self, Fault> {
-        let connection = UnbufferedServerConnection::new(config)?;
+        let connection = Connection::Server(UnbufferedServerConnection::new(config)?);
         Ok(Self { connection, begun: false, failed: false })
+    }
+
+    /// The client's end. Its ClientHello is appended to `wire`.
+    pub(crate) fn connect(
+        config: Arc<ClientConfig>,
+        host: &str,
+        wire: &mut Vec<u8>,
+    ) -> Result<Self, End> {
+        let host = ServerName::try_from(host.to_owned()).map_err(|_| Fault::HostName)?;
+        let end = UnbufferedClientConnection::new(config, host).map_err(Fault::from)?;
+        let mut session = Self { connection: Connection::Client(end), begun: false, failed: false };
+        session.process(&mut [], &mut Vec::new(), wire).map(|_| session)
     }
 
     /// Whether the peer has sent anything.
@@ -72,16 +109,16 @@ impl Session {
     ) -> Result<usize, End> {
         let is_first = !std::mem::replace(&mut self.begun, true);
         let outcome = match input.first() {
-            Some(&byte) if is_first && byte != HANDSHAKE_RECORD => Err(Fault::NotTls.into()),
+            Some(byte) if is_first && !FIRST_RECORDS.contains(byte) => Err(Fault::NotTls.into()),
             _ => self.process(input, plain, wire),
         };
         self.failed = matches!(outcome, Err(End::Tls(_)));
         // The alert that tells the peer why.
         while self.failed && self.connection.wants_write() {
-            match self.connection.process_tls_records(input).state {
+            either!(&mut self.connection, end => match end.process_tls_records(input).state {
                 Ok(ConnectionState::EncodeTlsData(record)) => encode(record, wire),
                 _ => break,
-            }
+            });
         }
         outcome
     }
@@ -93,25 +130,9 @@ impl Session {
         wire: &mut Vec<u8>,
     ) -> Result<usize, End> {
         let mut used = 0;
-        loop {
-            let UnbufferedStatus { discard, state } =
-                self.connection.process_tls_records(&mut input[used..]);
-            used += discard;
-            match state.map_err(Fault::from)? {
-                ConnectionState::ReadTraffic(mut traffic) => {
-                    while let Some(record) = traffic.next_record() {
-                        let record = record.map_err(Fault::from)?;
-                        plain.extend_from_slice(record.payload);
-                        used += record.discard;
-                    }
-                }
-                ConnectionState::EncodeTlsData(record) => encode(record, wire),
-                ConnectionState::TransmitTlsData(records) => records.done(),
-                ConnectionState::BlockedHandshake | ConnectionState::WriteTraffic(_) => break,
-                // Early data is never accepted, so this is close_notify.
-                _ => return Err(End::Closed),
-            }
-        }
+        while either!(&mut self.connection, end => {
+            step(end.process_tls_records(&mut input[used..]), &mut used, plain, wire)?
+        }) {}
         if input.len() - used > MAX_HELD { Err(Fault::TooLong.into()) } else { Ok(used) }
     }
 
@@ -124,7 +145,7 @@ impl Session {
     ) -> Result<(), Fault> {
         // A record adds at most 29 bytes to its 16 KiB.
         let room = plain.len() + plain.len() / 512 + 32;
-        self.write(held, wire, room, |traffic, space| traffic.encrypt(plain, space))
+        self.write(Some(plain), held, wire, room)
     }
 
     /// Appends close_notify, or says that the handshake never came to an end.
@@ -132,46 +153,21 @@ impl Session {
         match (self.connection.is_handshaking(), self.begun) {
             (true, true) => Err(Fault::Unfinished),
             (true, false) => Ok(()),
-            (false, _) => {
-                self.write(held, wire, 32, |traffic, out| traffic.queue_close_notify(out))
-            }
+            (false, _) => self.write(None, held, wire, 32),
         }
     }
 
     fn write(
         &mut self,
+        plain: Option<&[u8]>,
         held: &mut [u8],
         wire: &mut Vec<u8>,
-        mut room: usize,
-        mut write: impl FnMut(
-            &mut WriteTraffic<'_, ServerConnectionData>,
-            &mut [u8],
-        ) -> Result<usize, EncryptError>,
+        room: usize,
     ) -> Result<(), Fault> {
-        if self.failed {
-            return Err(Fault::Unwritable);
-        }
         // `held` has no whole record that is unread, but rustls may have marked places in it.
-        let state = self.connection.process_tls_records(held).state;
-        let Ok(ConnectionState::WriteTraffic(mut traffic)) = state else {
-            self.failed = true;
-            return Err(Fault::Unwritable);
-        };
-        let start = wire.len();
-        loop {
-            wire.resize(start + room, 0);
-            let outcome = write(&mut traffic, &mut wire[start..]);
-            wire.truncate(start + outcome.as_ref().map_or(0, |&len| len));
-            match outcome {
-                Ok(_) => return Ok(()),
-                // A key update goes first.
-                Err(EncryptError::InsufficientSize(error)) => room = error.required_size,
-                Err(EncryptError::EncryptExhausted) => {
-                    self.failed = true;
-                    return Err(Fault::Unwritable);
-                }
-            }
-        }
+        self.failed = self.failed
+            || !either!(&mut self.connection, end => seal(end.process_tls_records(held), plain, wire, room));
+        if self.failed { Err(Fault::Unwritable) } else { Ok(()) }
     }
 }
 
@@ -181,7 +177,56 @@ impl fmt::Debug for Session {
     }
 }
 
-fn encode(mut record: EncodeTlsData<'_, ServerConnectionData>, wire: &mut Vec<u8>) {
+/// Does what one state asks for, and returns whether another follows.
+fn step<D>(
+    UnbufferedStatus { discard, state }: UnbufferedStatus<'_, '_, D>,
+    used: &mut usize,
+    plain: &mut Vec<u8>,
+    wire: &mut Vec<u8>,
+) -> Result<bool, End> {
+    *used += discard;
+    match state.map_err(Fault::from)? {
+        ConnectionState::ReadTraffic(mut traffic) => {
+            while let Some(record) = traffic.next_record() {
+                let record = record.map_err(Fault::from)?;
+                plain.extend_from_slice(record.payload);
+                *used += record.discard;
+            }
+        }
+        ConnectionState::EncodeTlsData(record) => encode(record, wire),
+        ConnectionState::TransmitTlsData(records) => records.done(),
+        ConnectionState::BlockedHandshake | ConnectionState::WriteTraffic(_) => return Ok(false),
+        // Early data is never accepted, so this is close_notify.
+        _ => return Err(End::Closed),
+    }
+    Ok(true)
+}
+
+/// Appends `plain`, or close_notify for `None`. Returns whether the session could.
+fn seal<D>(
+    status: UnbufferedStatus<'_, '_, D>,
+    plain: Option<&[u8]>,
+    wire: &mut Vec<u8>,
+    mut room: usize,
+) -> bool {
+    let Ok(ConnectionState::WriteTraffic(mut traffic)) = status.state else { return false };
+    let start = wire.len();
+    loop {
+        wire.resize(start + room, 0);
+        let outcome = match plain {
+            Some(plain) => traffic.encrypt(plain, &mut wire[start..]),
+            None => traffic.queue_close_notify(&mut wire[start..]),
+        };
+        wire.truncate(start + outcome.as_ref().map_or(0, |&len| len));
+        match outcome {
+            // A key update goes first.
+            Err(EncryptError::InsufficientSize(error)) => room = error.required_size,
+            outcome => return outcome.is_ok(),
+        }
+    }
+}
+
+fn encode<D>(mut record: EncodeTlsData<'_, D>, wire: &mut Vec<u8>) {
     let start = wire.len();
     while let Err(EncodeError::InsufficientSize(error)) = record.encode(&mut wire[start..]) {
         wire.resize(start + error.required_size, 0);

@@ -1,12 +1,13 @@
-//! Whether a client's certificate leads to a trusted root, by the rules that OpenSSL applies.
+//! Whether a peer's certificate leads to a trusted root, by the rules that OpenSSL applies.
 
 use std::sync::Arc;
 
 use rustls::client::danger::HandshakeSignatureValid;
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{CryptoProvider, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
-use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
@@ -27,9 +28,17 @@ pub(super) const MAX_SIGNATURES: usize = 16;
 /// than this would overflow a small device's buffer.
 const MAX_HINTS: usize = 16;
 
-/// Requires a certificate of every client.
+/// Which end the certificates are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Client,
+    Server,
+}
+
+/// Requires a certificate of every peer.
 #[derive(Debug)]
 pub(super) struct Verifier {
+    purpose: Purpose,
     /// Roots and intermediate CAs, each after its subject. Only a root ends a path.
     trusted: Vec<(Vec<u8>, CertificateDer<'static>)>,
     hints: Vec<DistinguishedName>,
@@ -49,6 +58,7 @@ struct Search<'a> {
 
 impl Verifier {
     pub(super) fn new(
+        purpose: Purpose,
         trusted: &[Certificate<'_>],
         revocations: Vec<RevocationList>,
         check_dates: bool,
@@ -60,17 +70,26 @@ impl Verifier {
             .collect();
         let hinted = if trusted.len() <= MAX_HINTS { &trusted[..] } else { &[] };
         let hints = hinted.iter().map(|(subject, _)| subject.clone().into()).collect();
-        Self { trusted, hints, revocations, check_dates, provider }
+        Self { purpose, trusted, hints, revocations, check_dates, provider }
     }
 
-    fn verify(&self, leaf: &[u8], search: &mut Search<'_>) -> Result<(), Refusal> {
+    pub(super) fn verify(
+        &self,
+        leaf: &[u8],
+        sent: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), Refusal> {
+        let search = &mut Search { sent, now, signatures_left: MAX_SIGNATURES };
         if search.sent.len() >= MAX_CHAIN {
             return Err(Refusal::TooLong);
         }
         let leaf = Certificate::parse(leaf).ok_or(Refusal::Malformed)?;
         self.check_alone(&leaf, search)?;
         let usage = leaf.key_usage().ok().flatten().map(|usage| usage.value);
-        if usage.is_some_and(|usage| !usage.digital_signature() && !usage.key_agreement()) {
+        let is_server = self.purpose == Purpose::Server;
+        if usage.is_some_and(|it| {
+            !(it.digital_signature() || it.key_agreement() || is_server && it.key_encipherment())
+        }) {
             return Err(Refusal::Purpose(quoted(leaf.subject())));
         }
         self.complete(&[&leaf], search)
@@ -152,12 +171,15 @@ impl Verifier {
         } else if certificate.extensions_map().is_err() {
             return refuse(Refusal::Extension);
         }
+        let pick = |client, server| if self.purpose == Purpose::Client { client } else { server };
         for extension in certificate.extensions() {
             match extension.parsed_extension() {
-                Extension::ExtendedKeyUsage(usage) if !usage.client_auth => {
+                Extension::ExtendedKeyUsage(it) if !pick(it.client_auth, it.server_auth) => {
                     return refuse(Refusal::Purpose);
                 }
-                Extension::NSCertType(kind) if !kind.ssl_client() && !kind.ssl_ca() => {
+                Extension::NSCertType(it)
+                    if !pick(it.ssl_client(), it.ssl_server()) && !it.ssl_ca() =>
+                {
                     return refuse(Refusal::Purpose);
                 }
                 Extension::BasicConstraints(_)
@@ -192,11 +214,31 @@ impl Verifier {
         let chain: Vec<_> = path.iter().map(|it| CertificateDer::from(it.der)).collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(chain.last().cloned());
-        WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&self.provider))
+        let (leaf, between) = (&chain[0], &chain[1..chain.len() - 1]);
+        let is_met = match self.purpose {
+            Purpose::Client => WebPkiClientVerifier::builder_with_provider(
+                roots.into(),
+                Arc::clone(&self.provider),
+            )
             .build()
-            .ok()
-            .and_then(|it| it.verify_client_cert(&chain[0], &chain[1..chain.len() - 1], now).ok())
-            .map_or(Err(Refusal::NameConstraints), |_| Ok(()))
+            .is_ok_and(|it| it.verify_client_cert(leaf, between, now).is_ok()),
+            // The constraints are not applied to a common name, so that must not name the host.
+            Purpose::Server => {
+                path[0].has_alternative_names()
+                    && ParsedCertificate::try_from(leaf)
+                        .and_then(|it| {
+                            verify_server_cert_signed_by_trust_anchor(
+                                &it,
+                                &roots,
+                                between,
+                                now,
+                                self.algorithms(),
+                            )
+                        })
+                        .is_ok()
+            }
+        };
+        if is_met { Ok(()) } else { Err(Refusal::NameConstraints) }
     }
 
     /// As in Mosquitto, only the client's own certificate is looked up.
@@ -237,7 +279,7 @@ impl ClientCertVerifier for Verifier {
         sent: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        match self.verify(leaf, &mut Search { sent, now, signatures_left: MAX_SIGNATURES }) {
+        match self.verify(leaf, sent, now) {
             Ok(()) => Ok(ClientCertVerified::assertion()),
             Err(refusal) => Err(refusal.raise()),
         }

@@ -1,7 +1,9 @@
 //! Frames, read in place.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::Cursor;
 
+use tungstenite::protocol::Role;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
@@ -34,13 +36,14 @@ impl Decoder {
     /// length, and where an unfinished header or control frame begins.
     pub(super) fn decode(
         &mut self,
+        role: Role,
         input: &mut [u8],
         mut read: usize,
     ) -> (usize, Result<usize, Stop>) {
         let mut len = 0;
         while read < input.len() {
             if self.remaining == 0 {
-                match self.begin_frame(&mut input[read..]) {
+                match self.begin_frame(role, &mut input[read..]) {
                     Ok(Some(used)) => read += used,
                     Ok(None) => break,
                     Err(stop) => return (len, Err(stop)),
@@ -58,13 +61,17 @@ impl Decoder {
     }
 
     /// Takes a data frame's header, or a whole control frame, and returns its length.
-    fn begin_frame(&mut self, input: &mut [u8]) -> Result<Option<usize>, Stop> {
+    fn begin_frame(&mut self, role: Role, input: &mut [u8]) -> Result<Option<usize>, Stop> {
         let broken = |rule| Stop::Fault(Fault::Frame(rule));
         let mut cursor = Cursor::new(&*input);
         let parsed = FrameHeader::parse(&mut cursor).map_err(|_| broken("unknown opcode"))?;
         let Some((header, len)) = parsed else { return Ok(None) };
         let start = cursor.position() as usize;
-        let mask = header.mask.ok_or_else(|| broken("a frame is not masked"))?;
+        let mask = match (role, header.mask) {
+            (Role::Server, None) => return Err(broken("a frame is not masked")),
+            (Role::Client, Some(_)) => return Err(broken("a frame is masked")),
+            (_, mask) => mask.unwrap_or_default(),
+        };
         if header.rsv1 || header.rsv2 || header.rsv3 {
             return Err(broken("a reserved bit is set"));
         }
@@ -92,10 +99,22 @@ impl Decoder {
     }
 }
 
-/// Appends the header of a whole message that is not masked.
-pub(super) fn write_header(opcode: OpCode, len: usize, out: &mut Vec<u8>) {
-    let header = FrameHeader { opcode, ..FrameHeader::default() };
+/// Appends a whole message of `len` bytes, which `payload` appends.
+pub(super) fn write(
+    role: Role,
+    opcode: OpCode,
+    len: usize,
+    out: &mut Vec<u8>,
+    payload: impl FnOnce(&mut Vec<u8>),
+) {
+    // The keys of std's hasher are random, and differ for each that is made.
+    let mask =
+        (role == Role::Client).then(|| (RandomState::new().hash_one(len) as u32).to_ne_bytes());
+    let header = FrameHeader { opcode, mask, ..FrameHeader::default() };
     header.format(len as u64, out).expect("a Vec takes every write");
+    let start = out.len();
+    payload(out);
+    mask.into_iter().for_each(|mask| unmask(&mut out[start..], mask));
 }
 
 fn unmask(payload: &mut [u8], mask: [u8; 4]) {

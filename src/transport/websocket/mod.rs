@@ -4,14 +4,17 @@
 //! is unmasked where it lies and passed on as it comes.
 
 mod frames;
+mod request;
 mod upgrade;
 
 use std::mem;
 use std::sync::Arc;
 
+use tungstenite::protocol::Role;
 use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
 use self::frames::{Decoder, Stop};
+use self::request::Challenge;
 pub use self::upgrade::Rules;
 use super::End;
 
@@ -21,14 +24,16 @@ const MAX_FRAME: usize = u16::MAX as usize;
 /// One end of a WebSocket connection.
 #[derive(Debug)]
 pub struct Session {
+    role: Role,
     state: State,
-    /// The answer to the request, or a Close frame.
+    /// The request, the answer to it, or a Close frame.
     replies: Vec<u8>,
 }
 
 #[derive(Debug)]
 enum State {
     AwaitingRequest(Arc<Rules>),
+    AwaitingAnswer(Challenge),
     Open(Decoder),
     /// The input has ended, and a Close frame with this code is owed.
     Closing(CloseCode),
@@ -53,6 +58,10 @@ pub enum Fault {
     Origin(String),
     #[error("it does not offer the WebSocket subprotocol {0}")]
     Subprotocol(&'static str),
+    #[error("the server answers the WebSocket request with HTTP status {0}; check the path")]
+    Status(u16),
+    #[error("the server does not speak WebSocket on that port")]
+    NotUpgraded,
     #[error("it sent a WebSocket text frame, and only binary ones are allowed")]
     Text,
     #[error("WebSocket protocol error: {0}")]
@@ -62,15 +71,31 @@ pub enum Fault {
 impl Session {
     /// The server's end, which waits for a request that meets `rules`.
     pub fn accept(rules: Arc<Rules>) -> Self {
-        Self { state: State::AwaitingRequest(rules), replies: Vec::new() }
+        Self { role: Role::Server, state: State::AwaitingRequest(rules), replies: Vec::new() }
+    }
+
+    /// The client's end. `host` and `path` hold only visible ASCII.
+    pub fn connect(host: &str, path: &str, subprotocol: &str) -> Self {
+        let mut replies = Vec::new();
+        let state = State::AwaitingAnswer(Challenge::issue(host, path, subprotocol, &mut replies));
+        Self { role: Role::Client, state, replies }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.state, State::Open(_))
     }
 
     /// Moves the stream's bytes to the front of `input`, and returns how many they are. With that
     /// comes how much of `input` was used; the rest is untouched, and must be offered again.
     pub(super) fn decode(&mut self, input: &mut [u8]) -> (usize, Result<usize, End>) {
         let mut start = 0;
-        if let State::AwaitingRequest(rules) = &self.state {
-            match rules.answer(input, &mut self.replies) {
+        let handshake = match &self.state {
+            State::AwaitingRequest(rules) => Some(rules.answer(input, &mut self.replies)),
+            State::AwaitingAnswer(challenge) => Some(challenge.check(input).map_err(End::from)),
+            _ => None,
+        };
+        if let Some(outcome) = handshake {
+            match outcome {
                 Ok(None) => return (0, Ok(0)),
                 Ok(Some(len)) => (start, self.state) = (len, State::Open(Decoder::default())),
                 Err(end) => {
@@ -80,7 +105,7 @@ impl Session {
             }
         }
         let State::Open(decoder) = &mut self.state else { return (0, Err(End::Closed)) };
-        let (len, outcome) = decoder.decode(input, start);
+        let (len, outcome) = decoder.decode(self.role, input, start);
         let (code, end) = match outcome {
             Ok(used) => return (len, Ok(used)),
             Err(Stop::Close) => (CloseCode::Normal, End::Closed),
@@ -100,8 +125,9 @@ impl Session {
     ) {
         while len > 0 && matches!(self.state, State::Open(_) | State::Closing(_)) {
             let share = len.min(MAX_FRAME);
-            frames::write_header(OpCode::Data(Data::Binary), share, out);
-            payload(share, out);
+            frames::write(self.role, OpCode::Data(Data::Binary), share, out, |out| {
+                payload(share, out)
+            });
             len -= share;
         }
     }
@@ -120,13 +146,13 @@ impl Session {
         let code = match mem::replace(&mut self.state, State::Closed) {
             State::Open(_) => CloseCode::Normal,
             State::Closing(code) => code,
-            State::AwaitingRequest(_) | State::Closed => return,
+            State::AwaitingRequest(_) | State::AwaitingAnswer(_) | State::Closed => return,
         };
         self.reply(Control::Close, &u16::from(code).to_be_bytes());
     }
 
     fn reply(&mut self, kind: Control, payload: &[u8]) {
-        frames::write_header(OpCode::Control(kind), payload.len(), &mut self.replies);
-        self.replies.extend_from_slice(payload);
+        let (role, opcode) = (self.role, OpCode::Control(kind));
+        frames::write(role, opcode, payload.len(), &mut self.replies, |out| out.extend(payload));
     }
 }

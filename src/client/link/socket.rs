@@ -1,12 +1,9 @@
-//! Opening a socket to a broker, and what the kernel knows of it.
+//! A socket to a broker, and what the kernel knows of it.
 
 use std::io::{self, Read};
-use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::net::Shutdown;
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
-
-use super::Endpoint;
 
 /// The kernel takes no more while it has this much to send. What it has taken cannot be recalled
 /// at its deadline.
@@ -23,24 +20,13 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    /// Blocks, for the look-up too. Each of a host's addresses gets a share of the time.
-    pub(super) fn open(endpoint: &Endpoint, timeout: Duration) -> io::Result<Self> {
-        let socket = match endpoint {
-            Endpoint::Unix(path) => UnixStream::connect(path)?.into(),
-            Endpoint::Tcp(host, port) => {
-                let addresses: Vec<_> = (&**host, *port).to_socket_addrs()?.collect();
-                let mut outcome = Err(io::ErrorKind::HostUnreachable.into());
-                for address in &addresses {
-                    let share = timeout / addresses.len() as u32;
-                    outcome = outcome.or_else(|_| TcpStream::connect_timeout(address, share));
-                }
-                let socket = socket2::Socket::from(outcome?);
-                socket.set_tcp_nodelay(true)?;
-                #[cfg(target_os = "linux")]
-                socket.set_tcp_notsent_lowat(UNSENT_LIMIT)?;
-                socket
-            }
-        };
+    pub(super) fn tune_tcp(socket: &socket2::Socket) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        socket.set_tcp_notsent_lowat(UNSENT_LIMIT)?;
+        socket.set_tcp_nodelay(true)
+    }
+
+    pub(super) fn new(socket: socket2::Socket) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         Ok(Self { socket, written: 0, delivered: 0, failure: None })
     }

@@ -1,0 +1,119 @@
+//! From options to a link that is ready for CONNECT. All of it blocks, so it has a thread.
+
+use std::io::{self, Read};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use socket2::{Domain, Type};
+
+use super::socket::Socket;
+use super::{Link, Space, socks};
+use crate::client::{Endpoint, Error, Options};
+use crate::transport::Stack;
+
+/// An attempt to open a link. Dropping it abandons the attempt.
+pub(super) struct Dial(Receiver<Result<Link, Error>>);
+
+impl Dial {
+    /// `wake` is called once there is an outcome.
+    pub(super) fn start(
+        options: &Options,
+        wake: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Self> {
+        let (options, (sender, receiver)) = (options.clone(), mpsc::sync_channel(1));
+        thread::Builder::new().name("culex-dial".into()).spawn(move || {
+            _ = sender.send(open(&options));
+            wake();
+        })?;
+        Ok(Self(receiver))
+    }
+
+    /// Finds what is wrong with the options or their files, whatever the network does.
+    pub(super) fn check(options: &Options) -> Result<(), Error> {
+        filters(options).map(drop)
+    }
+
+    pub(super) fn outcome(&self) -> Option<Result<Link, Error>> {
+        self.0.try_recv().ok()
+    }
+}
+
+fn open(options: &Options) -> Result<Link, Error> {
+    let (began, mut stack) = (Instant::now(), filters(options)?);
+    let mut socket = match (&options.endpoint, &options.socks5) {
+        (Endpoint::Unix(path), _) => UnixStream::connect(path)?.into(),
+        (Endpoint::Tcp(host, port), None) => connect(host, *port, options)?,
+        (Endpoint::Tcp(host, port), Some(proxy)) => {
+            let mut socket = connect(&proxy.host, proxy.port, options)?;
+            socks::connect(&mut socket, proxy, host, *port)?;
+            socket
+        }
+    };
+    let mut space = Space::default();
+    loop {
+        stack.flush(|bytes| socket.send_with_flags(bytes, libc::MSG_NOSIGNAL).unwrap_or(0));
+        match (stack.end(), options.connect_timeout.checked_sub(began.elapsed())) {
+            (Some(end), _) => return Err(end.into()),
+            _ if stack.is_open() => break,
+            (_, None) => return Err(Error::TimedOut),
+            (_, Some(left)) => socket.set_read_timeout(Some(left + Duration::from_millis(1)))?,
+        }
+        space.filter(&mut stack, |buffer| socket.read(buffer))?;
+    }
+    Ok(Link::new(Socket::new(socket)?, stack))
+}
+
+/// Each of a host's addresses gets a share of the time.
+fn connect(host: &str, port: u16, options: &Options) -> io::Result<socket2::Socket> {
+    let addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
+    let attempt = |address: SocketAddr| {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if let Some(local) = &options.bind_address {
+            let mut locals = (&**local, 0).to_socket_addrs()?;
+            let local = locals.find(|it| it.is_ipv4() == address.is_ipv4());
+            socket.bind(&local.ok_or(io::ErrorKind::AddrNotAvailable)?.into())?;
+        }
+        socket
+            .connect_timeout(&address.into(), options.connect_timeout / addresses.len() as u32)?;
+        socket.set_read_timeout(Some(options.connect_timeout))?;
+        Socket::tune_tcp(&socket).map(|()| socket)
+    };
+    let none = Err(io::ErrorKind::HostUnreachable.into());
+    addresses.iter().fold(none, |outcome, &address| outcome.or_else(|_| attempt(address)))
+}
+
+/// The files are read for each attempt, so that a renewed certificate is used.
+#[cfg_attr(not(all(feature = "tls", feature = "websocket")), allow(unused))]
+fn filters(options: &Options) -> Result<Stack, Error> {
+    let invalid = |why: &dyn std::fmt::Display| Error::Invalid(why.to_string());
+    let (host, authority) = match &options.endpoint {
+        Endpoint::Tcp(host, _) => (&**host, options.endpoint.to_string()),
+        Endpoint::Unix(_) => ("localhost", "localhost".into()),
+    };
+    let mut stack = Stack::default();
+    if let Some(settings) = &options.tls {
+        #[cfg(not(feature = "tls"))]
+        return Err(invalid(&"this build lacks the tls feature"));
+        #[cfg(feature = "tls")]
+        {
+            let config = crate::transport::tls::load_client(settings).map_err(|it| invalid(&it))?;
+            stack.connect_tls(config, host).map_err(|it| invalid(&it))?;
+        }
+    }
+    if let Some(path) = &options.websocket_path {
+        if !path.starts_with('/')
+            || !path.bytes().chain(host.bytes()).all(|it| it.is_ascii_graphic())
+        {
+            return Err(invalid(&"a WebSocket's host and /path must be ASCII, with no blank"));
+        }
+        #[cfg(not(feature = "websocket"))]
+        return Err(invalid(&"this build lacks the websocket feature"));
+        #[cfg(feature = "websocket")]
+        stack
+            .add_websocket(crate::transport::websocket::Session::connect(&authority, path, "mqtt"));
+    }
+    Ok(stack)
+}

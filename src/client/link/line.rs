@@ -1,0 +1,113 @@
+//! A machine's links, one after another.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use mio::{Registry, Token, Waker};
+
+use super::dial::Dial;
+use super::{Link, Space};
+use crate::client::machine::{Machine, Order};
+use crate::client::{Error, Options};
+
+/// Carries out a machine's orders on some mio loop. Each turn is a pull and then a push.
+pub(crate) struct Line {
+    state: State,
+    token: Token,
+    waker: Arc<Waker>,
+    /// Whether the last pull was allowed to read.
+    is_listening: bool,
+}
+
+enum State {
+    Idle,
+    Dialling(Dial),
+    Open(Box<Link>),
+}
+
+impl Line {
+    pub(crate) fn new(token: Token, waker: Arc<Waker>) -> Self {
+        Self { state: State::Idle, token, waker, is_listening: true }
+    }
+
+    /// Finds what is wrong with the options or their files, whatever the network does.
+    pub(crate) fn check(options: &Options) -> Result<(), Error> {
+        Dial::check(options)
+    }
+
+    /// There has been an event for its token.
+    pub(crate) fn mark_ready(&mut self) {
+        if let State::Open(link) = &mut self.state {
+            link.mark_ready();
+        }
+    }
+
+    /// Gives the machine the time and, if the caller has room for messages, a read's worth of input.
+    pub(crate) fn pull<T>(
+        &mut self,
+        machine: &mut Machine<T>,
+        has_room: bool,
+        registry: &Registry,
+        space: &mut Space,
+        now: Instant,
+    ) {
+        // CONNACK is read either way.
+        let listens = has_room || !machine.is_connected();
+        if !std::mem::replace(&mut self.is_listening, listens) {
+            machine.excuse_silence(now);
+        }
+        self.obey(machine, now);
+        let outcome = match &mut self.state {
+            State::Idle => Ok(()),
+            State::Open(link) => link.pull(machine, listens && machine.wants_input(), space, now),
+            State::Dialling(dial) => dial.outcome().map_or(Ok(()), |link| {
+                let link = link?;
+                link.register(registry, self.token)?;
+                self.state = State::Open(Box::new(link));
+                machine.link_up(now);
+                Ok(())
+            }),
+        };
+        if let Err(cause) = outcome {
+            machine.link_down(cause, now);
+        }
+        machine.tick(now);
+    }
+
+    /// Writes what it can. Returns whether another turn should follow at once.
+    pub(crate) fn push<T>(
+        &mut self,
+        machine: &mut Machine<T>,
+        space: &mut Space,
+        now: Instant,
+    ) -> bool {
+        self.obey(machine, now);
+        let State::Open(link) = &mut self.state else { return false };
+        link.push(machine, space, now);
+        link.has_input(self.is_listening && machine.wants_input()) | self.obey(machine, now)
+    }
+
+    /// Returns whether there was an order.
+    fn obey<T>(&mut self, machine: &mut Machine<T>, now: Instant) -> bool {
+        let mut any = false;
+        while let Some(order) = machine.next_order() {
+            any = true;
+            match (order, std::mem::replace(&mut self.state, State::Idle)) {
+                (Order::Dial, _) => {
+                    let waker = Arc::clone(&self.waker);
+                    match Dial::start(machine.options(), move || _ = waker.wake()) {
+                        Ok(dial) => self.state = State::Dialling(dial),
+                        Err(error) => machine.link_down(error.into(), now),
+                    }
+                }
+                (Order::Finish, State::Open(mut link)) => {
+                    link.finish();
+                    self.state = State::Open(link);
+                }
+                (Order::HangUp { discard }, State::Open(link)) => link.hang_up(discard),
+                _ => {}
+            }
+        }
+        any
+    }
+}
