@@ -26,7 +26,7 @@ pub(crate) struct Bridge {
     pub(crate) local_cleansession: bool,
     /// In seconds, and at least 5.
     pub(crate) keepalive_interval: u16,
-    pub(crate) session_expiry_interval: u32,
+    pub(crate) session_expiry_interval: Option<u32>,
     pub(crate) receive_maximum: Option<u16>,
     pub(crate) max_packet_size: Option<usize>,
     pub(crate) try_private: bool,
@@ -64,7 +64,7 @@ impl Bridge {
             local_clientid: format!("local.{hostname}.{name}"),
             local_cleansession: false,
             keepalive_interval: 60,
-            session_expiry_interval: 0,
+            session_expiry_interval: None,
             receive_maximum: None,
             max_packet_size: None,
             try_private: true,
@@ -122,7 +122,7 @@ pub(crate) enum StartType {
     Once,
 }
 
-/// The wait before a reconnect: between `base` and three times the last wait, at most `cap`.
+/// The wait before a reconnect: random, and doubling from `base` to `cap`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Backoff {
     pub(crate) base: Duration,

@@ -21,6 +21,16 @@ pub struct Realm {
     pub passwords: Option<Arc<Passwords>>,
     /// Who may read and write what.
     pub acl: Option<Arc<Acl>>,
+    /// Whether its clients are this broker's own bridges, whose sessions never expire by its choice.
+    pub is_for_bridges: bool,
+}
+
+impl Realm {
+    /// The rules for the local ends of bridges, which skip logins and ACLs.
+    pub fn for_bridges() -> Self {
+        let policy = Policy { allow_anonymous: true, ..Policy::default() };
+        Self { policy, is_for_bridges: true, ..Self::default() }
+    }
 }
 
 /// Names a [`Realm`] for as long as the broker runs, through any change to its rules.
@@ -50,7 +60,7 @@ impl Realms {
     }
 
     pub(super) fn port_of(&self, id: RealmId) -> Option<u16> {
-        (self.unknown != Some(id)).then(|| self[id].port)
+        (self.unknown != Some(id) && !self[id].is_for_bridges).then(|| self[id].port)
     }
 
     /// The realm for a restored session. Where there is doubt it gets no rules: they are applied
@@ -155,6 +165,8 @@ pub enum Peer {
     Ip(SocketAddr),
     /// A Unix socket, whose other end has no name.
     Unix,
+    /// One of this broker's own bridges.
+    Bridge,
 }
 
 impl From<SocketAddr> for Peer {
@@ -169,6 +181,7 @@ impl fmt::Display for Peer {
         match self {
             Self::Ip(address) => write!(f, "{}:{}", address.ip(), address.port()),
             Self::Unix => f.write_str("unix:0"),
+            Self::Bridge => f.write_str("bridge:0"),
         }
     }
 }

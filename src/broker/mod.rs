@@ -364,6 +364,13 @@ impl Broker {
         flush::all(self, links);
     }
 
+    /// How many messages wait for the session with this client id.
+    pub fn queued_for(&self, client_id: &str) -> usize {
+        let backlog =
+            self.hub.sessions.find(client_id).and_then(|id| self.hub.sessions[id].backlog);
+        backlog.map(|id| &self.hub.backlogs[id]).map_or(0, |it| it.promised() + it.lossy.len())
+    }
+
     /// Totals since the start.
     pub fn counters(&self) -> Counters {
         let (control_sent, bytes_sent) = (self.hub.output.control_sent, self.hub.output.bytes_sent);

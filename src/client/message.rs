@@ -185,7 +185,7 @@ impl Subscription {
         Self { qos, ..self }
     }
 
-    pub(super) fn options(&self) -> SubscriptionOptions {
+    pub(crate) fn options(&self) -> SubscriptionOptions {
         let Self { qos, no_local, retain_as_published, retain_handling, .. } = *self;
         SubscriptionOptions { qos, no_local, retain_as_published, retain_handling }
     }

@@ -88,17 +88,23 @@ impl Options {
     /// `ws://` or `wss://` and a path, or `unix:///PATH`.
     pub fn new(url: &str) -> Result<Self, Error> {
         let endpoint::Url { endpoint, tls, websocket_path, username, password } = url.parse()?;
-        Ok(Self {
+        // Within the 23 letters and digits that every broker must accept.
+        let client_id = format!("culex{:016x}", getrandom::u64().map_err(std::io::Error::other)?);
+        let tls = tls.then(Tls::default);
+        Ok(Self { tls, websocket_path, username, password, ..Self::with(endpoint, client_id) })
+    }
+
+    pub(crate) fn with(endpoint: Endpoint, client_id: String) -> Self {
+        Self {
             endpoint,
-            tls: tls.then(Tls::default),
-            websocket_path,
+            tls: None,
+            websocket_path: None,
             socks5: None,
             bind_address: None,
             version: Version::V5,
-            // Within the 23 letters and digits that every broker must accept.
-            client_id: format!("culex{:016x}", getrandom::u64().map_err(std::io::Error::other)?),
-            username,
-            password,
+            client_id,
+            username: None,
+            password: None,
             clean_start: true,
             session_expiry: Duration::from_secs(300),
             keep_alive: Duration::from_secs(60),
@@ -115,7 +121,7 @@ impl Options {
             manual_ack: false,
             receive_maximum: 1024,
             max_packet_size: MAX_PACKET_SIZE,
-        })
+        }
     }
 }
 

@@ -127,13 +127,12 @@ impl Draft {
 
         // What is understood, and cannot be run.
         let lacks = |place: &Place, what| place.remark(format!("this version of culex {what}"));
-        let unavailable = (self.bridges.iter().map(|it| lacks(&it.place, "has no bridges")))
-            .chain(admin.iter().map(|(_, it)| lacks(&it.places["protocol"], "has no HTTP API")))
-            .collect();
+        let unavailable =
+            admin.iter().map(|(_, it)| lacks(&it.places["protocol"], "has no HTTP API")).collect();
 
         let listeners = mqtt.into_iter().map(|(listener, _)| listener).collect();
         let abandon_after = self.settings.abandon_after;
-        let mut config = Config { listeners, settings: self.settings, persistence: None };
+        let mut config = Config { listeners, settings: self.settings, persistence: None, bridges };
         if let Some(persistence) = persistence {
             config = config.with_persistence(persistence);
         }
@@ -145,7 +144,6 @@ impl Draft {
             local_only,
             process: self.process,
             log: self.log,
-            bridges,
             unavailable,
             remarks: self.remarks,
         })

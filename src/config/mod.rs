@@ -34,7 +34,6 @@ use error::{Remark, Remarks};
 use script::{Depth, Script};
 pub(crate) use store::State;
 
-use crate::bridge::Bridge;
 use crate::logging::LogSettings;
 use crate::server::{Config, memory};
 
@@ -79,7 +78,7 @@ pub(crate) struct Setup {
     pub(crate) local_only: bool,
     pub(crate) process: Process,
     pub(crate) log: LogSettings,
-    pub(crate) bridges: Vec<Bridge>,
+
     /// The lines that are valid, and ask for what this version cannot run.
     unavailable: Vec<Remark>,
     remarks: Remarks,

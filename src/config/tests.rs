@@ -26,7 +26,7 @@ fn warnings(text: &str) -> String {
 }
 
 fn bridge(lines: &str) -> Bridge {
-    setup(&format!("connection a\n{lines}"), &[]).unwrap().bridges.remove(0)
+    setup(&format!("connection a\n{lines}"), &[]).unwrap().config.bridges.remove(0)
 }
 
 #[test]

@@ -14,6 +14,7 @@ use socket2::Socket;
 use super::context::{Context, Input};
 use super::filters::{Filters, Handshake};
 use super::logins::Logins;
+use crate::bridge::{Host, Pipes};
 use crate::broker::{Challenge, Connection, LinkId, Links, Time};
 use crate::transport::Scratch;
 
@@ -43,6 +44,7 @@ pub(super) struct Contexts {
     scratch: Scratch,
     pub(super) now: Time,
     pub(super) logins: Logins,
+    pub(super) pipes: Pipes,
 }
 
 impl Contexts {
@@ -56,6 +58,7 @@ impl Contexts {
             counts: vec![0; listeners],
             scratch: Scratch::default(),
             now: Time::ZERO,
+            pipes: Pipes::default(),
             logins,
         }
     }
@@ -154,11 +157,17 @@ impl Contexts {
     }
 }
 
+impl Host for Contexts {
+    fn pipes(&mut self) -> &mut Pipes {
+        &mut self.pipes
+    }
+}
+
 impl Links for Contexts {
     fn write(&mut self, link: LinkId, bytes: &[IoSlice<'_>]) -> usize {
         let token = Token(link.0);
         let context = self.slab.get_mut(key(token)).filter(|context| context.token == token);
-        let Some(context) = context else { return 0 };
+        let Some(context) = context else { return self.pipes.write(link, bytes) };
         context.write(bytes, &mut self.scratch).unwrap_or_else(|| {
             self.schedule(token);
             bytes.iter().map(|slice| slice.len()).sum()
@@ -166,6 +175,7 @@ impl Links for Contexts {
     }
 
     fn resume(&mut self, link: LinkId) {
+        self.pipes.resume(link);
         if let Some(context) = self.get_mut(Token(link.0)).filter(|it| it.input == Input::Paused) {
             context.input = Input::Unfinished;
             self.schedule(Token(link.0));
@@ -182,7 +192,7 @@ impl Links for Contexts {
 
     fn close(&mut self, link: LinkId) {
         let token = Token(link.0);
-        let Some(context) = self.get_mut(token) else { return };
+        let Some(context) = self.get_mut(token) else { return self.pipes.close(link) };
         let listener = usize::from(context.listener);
         (context.connection, context.challenge, context.input) = (None, None, Input::Wanted);
         if !context.end_output() {

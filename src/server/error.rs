@@ -51,6 +51,14 @@ pub enum StartError {
         /// The setting that leaves none.
         keyword: &'static str,
     },
+    /// A bridge's settings or files cannot be used.
+    #[error("bridge {name}: {source}")]
+    Bridge {
+        /// The name on its `connection` line.
+        name: String,
+        /// What is wrong.
+        source: crate::client::Error,
+    },
     /// A listener's certificates, key or cipher suites cannot be used.
     #[error("the TLS listener on port {port}: {source}")]
     Tls {

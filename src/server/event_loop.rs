@@ -17,6 +17,7 @@ use super::listener::Bound;
 use super::logins::{Answer, Logins};
 use super::settle::Settler;
 use super::storage::Recovered;
+use crate::bridge::{Bridge, Bridges};
 use crate::broker::{Broker, Reading, Settings, Time};
 use crate::store::{self, Clock, Store};
 use crate::topic::TopicName;
@@ -31,11 +32,15 @@ const HANDSHAKE_TURN: Duration = Duration::from_micros(500);
 /// How long clients have to read their last packets when the broker stops.
 const FAREWELL: Duration = Duration::from_millis(200);
 
+/// How long bridges have to finish the messages that are under way.
+const WIND_DOWN: Duration = Duration::from_secs(2);
+
 pub(super) struct EventLoop {
     poll: Poll,
     acceptors: Acceptors,
     contexts: Contexts,
     broker: Broker,
+    bridges: Bridges,
     commands: Receiver<Command>,
     buffers: Buffers,
     clock: Clock,
@@ -52,11 +57,13 @@ impl EventLoop {
         commands: Receiver<Command>,
         logins: Logins,
         handle: &Handle,
+        waker: Arc<Waker>,
     ) -> io::Result<Self> {
         let (contexts, mut broker) =
             (Contexts::new(listeners.len(), logins), Broker::new(settings));
         let acceptors = Acceptors::new(listeners, poll.registry(), &mut broker)?;
         Ok(Self {
+            bridges: Bridges::new(&mut broker, poll.registry(), waker)?,
             poll,
             acceptors,
             contexts,
@@ -78,12 +85,23 @@ impl EventLoop {
         self.turn(&mut Events::with_capacity(EVENTS), Time::ZERO)
     }
 
+    /// They start in the next turn, before its timers could expire a session that is theirs.
+    pub(super) fn set_bridges(&mut self, bridges: Vec<Bridge>) {
+        self.bridges.configure(bridges);
+    }
+
     pub(super) fn run(mut self, handle: &Handle) -> io::Result<()> {
         let mut events = Events::with_capacity(EVENTS);
         while !handle.is_stopped() {
             self.turn(&mut events, Time::NEVER)?;
         }
         self.acceptors.close();
+        self.bridges.wind_down();
+        let end = self.contexts.now + WIND_DOWN;
+        while !self.bridges.is_settled() && self.contexts.now < end {
+            self.turn(&mut events, end)?;
+        }
+        self.bridges.stop(&mut self.broker, &mut self.contexts);
         self.broker.shut_down(&mut self.contexts);
         self.submit();
         let end = self.contexts.now + FAREWELL;
@@ -116,6 +134,9 @@ impl EventLoop {
         if self.contexts.handshakes() > 0 {
             self.shake_hands();
         }
+        if !self.bridges.is_empty() {
+            self.bridges.turn(&mut self.broker, &mut self.contexts, start);
+        }
         self.broker.finish_turn(&mut self.contexts);
         self.submit();
         self.contexts.expire(now);
@@ -134,7 +155,16 @@ impl EventLoop {
         if self.contexts.ready() > 0 || self.contexts.handshakes() > 0 {
             return Time::ZERO;
         }
-        let others = self.contexts.deadline().min(self.settler.deadline());
+        let mut others = self.contexts.deadline().min(self.settler.deadline());
+        if !self.bridges.is_empty() {
+            let now = Instant::now();
+            others = others.min(match self.bridges.deadline(&self.contexts.pipes, now) {
+                None => Time::NEVER,
+                Some(at) if at <= now => Time::ZERO,
+                // Rounded up, or the loop would spin through the last millisecond.
+                Some(at) => self.clock.at(at) + Duration::from_millis(1),
+            });
+        }
         self.broker.deadline().min(self.acceptors.deadline()).min(others)
     }
 
@@ -143,7 +173,7 @@ impl EventLoop {
         if token == WAKER {
             return self.hear_other_threads();
         }
-        if self.acceptors.note(token) {
+        if self.bridges.note(token) || self.acceptors.note(token) {
             return;
         }
         let Some(context) = self.contexts.get_mut(token) else { return };
@@ -190,6 +220,7 @@ impl EventLoop {
     }
 
     fn hear_other_threads(&mut self) {
+        self.bridges.note_wake();
         for Answer { link, hash, matched } in self.contexts.logins.take_answers() {
             let Some(context) = self.contexts.get_mut(Token(link.0)) else { continue };
             let Some(connection) = context.connection else { continue };
@@ -203,7 +234,8 @@ impl EventLoop {
         // Each command comes with a wake-up of its own, so none that is left waits for long.
         for command in self.commands.try_iter().take(4096).collect::<Vec<_>>() {
             match command {
-                Command::Reload(settings, listeners) => {
+                Command::Reload(settings, listeners, bridges) => {
+                    self.set_bridges(bridges);
                     self.broker.reconfigure(*settings, self.acceptors.reload(listeners));
                 }
                 Command::Announce { topic, payload } => {

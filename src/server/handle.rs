@@ -10,6 +10,7 @@ use mio::Waker;
 
 use super::prepare::{Prepared, prepare};
 use super::{Address, Config, Listener, StartError};
+use crate::bridge::Bridge;
 use crate::broker::Settings;
 
 /// How many commands may wait for the loop.
@@ -31,7 +32,7 @@ struct Shared {
 
 pub(super) enum Command {
     /// With one entry for each listener that is bound.
-    Reload(Box<Settings>, Vec<Prepared>),
+    Reload(Box<Settings>, Vec<Prepared>, Vec<Bridge>),
     Announce {
         topic: String,
         payload: Vec<u8>,
@@ -66,6 +67,7 @@ impl Handle {
     /// Only the clients whose login no longer passes are disconnected. Listeners are known by
     /// address and port. Opening or closing one takes a restart, which is logged.
     pub fn reload(&self, config: Config) -> Result<(), StartError> {
+        config.check_bridges()?;
         let mut bound = self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner);
         let mut offered = config.listeners;
         let mut missing = Vec::new();
@@ -78,7 +80,11 @@ impl Handle {
         };
         let listeners: Vec<_> = bound.iter().map(successor).collect();
         // This fails only if the loop has ended.
-        _ = self.0.commands.send(Command::Reload(Box::new(config.settings), prepare(&listeners)?));
+        _ = self.0.commands.send(Command::Reload(
+            Box::new(config.settings),
+            prepare(&listeners)?,
+            config.bridges,
+        ));
         for place in missing {
             warn!("The listener on {place} stays as it was until a restart.");
         }

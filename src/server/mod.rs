@@ -43,6 +43,7 @@ use self::listener::Bound;
 use self::logins::Logins;
 pub use self::settings::{Address, Config, Family, Listener};
 use self::storage::Recovered;
+use crate::bridge::Bridge;
 use crate::broker::Settings;
 use crate::store::Persistence;
 pub use crate::transport::{Proxy, Tls, WebSocket};
@@ -61,6 +62,7 @@ pub struct Server {
     waker: Arc<Waker>,
     persistence: Option<Persistence>,
     recovered: Option<Recovered>,
+    bridges: Vec<Bridge>,
 }
 
 impl Server {
@@ -86,6 +88,7 @@ impl Server {
         if config.listeners.is_empty() {
             return Err(StartError::NoListener);
         }
+        config.check_bridges()?;
         raise_file_limit();
         let listeners: Vec<_> = config
             .listeners
@@ -109,6 +112,7 @@ impl Server {
             waker,
             persistence: config.persistence,
             recovered: None,
+            bridges: config.bridges,
         })
     }
 
@@ -144,12 +148,32 @@ impl Server {
         ready: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
         self.open_store().map_err(io::Error::other)?;
-        let Self { poll, listeners, settings, commands, logins, handle, waker, recovered, .. } =
-            self;
-        let mut event_loop = EventLoop::new(poll, listeners, settings, commands, logins, &handle)?;
+        let Self {
+            poll,
+            listeners,
+            settings,
+            commands,
+            logins,
+            handle,
+            waker,
+            recovered,
+            bridges,
+            ..
+        } = self;
+        let mut event_loop = EventLoop::new(
+            poll,
+            listeners,
+            settings,
+            commands,
+            logins,
+            &handle,
+            Arc::clone(&waker),
+        )?;
+        event_loop.set_bridges(bridges);
         if let Some(recovered) = recovered {
             event_loop.attach(recovered, waker)?;
         }
+
         ready()?;
         event_loop.run(&handle)
     }

@@ -19,9 +19,17 @@ pub(super) struct Prepared {
 }
 
 impl Config {
-    /// Reads every file that the listeners name, as starting would, and binds and writes nothing.
+    /// Reads every file that it names, as starting would, and binds and writes nothing.
     pub fn check(&self) -> Result<(), StartError> {
+        self.check_bridges()?;
         prepare(&self.listeners).map(drop)
+    }
+
+    pub(super) fn check_bridges(&self) -> Result<(), StartError> {
+        self.bridges.iter().try_for_each(|it| {
+            crate::bridge::check(it)
+                .map_err(|source| StartError::Bridge { name: it.name.clone(), source })
+        })
     }
 }
 
@@ -30,6 +38,7 @@ pub(super) fn prepare(listeners: &[Listener]) -> Result<Vec<Prepared>, StartErro
     let mut acls = Files::new("acl_file", Acl::parse);
     let prepare = |listener: &Listener| {
         let realm = Realm {
+            is_for_bridges: false,
             port: listener.port,
             policy: listener.policy.clone(),
             passwords: listener

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::memory;
+use crate::bridge::Bridge;
 use crate::broker::{Policy, Settings};
 use crate::store::Persistence;
 use crate::transport::{Proxy, Tls, WebSocket};
@@ -18,6 +19,7 @@ pub struct Config {
     pub settings: Settings,
     /// Where to keep sessions and messages. Without it they end with the broker.
     pub persistence: Option<Persistence>,
+    pub(crate) bridges: Vec<Bridge>,
 }
 
 impl Config {
@@ -41,6 +43,7 @@ impl Default for Config {
             listeners: Vec::new(),
             settings: Settings::for_memory(memory::available()),
             persistence: None,
+            bridges: Vec::new(),
         }
     }
 }

@@ -176,7 +176,10 @@ fn clogs(hub: &Hub, connection: &Connection) -> Option<&'static str> {
 
 fn is_abandoned(hub: &Hub, backlog: &Backlog) -> bool {
     let waited = hub.now.since(backlog.waiting_since());
-    backlog.promised() > 0 && hub.settings.abandon_after.is_some_and(|limit| waited >= limit)
+    let is_bridge = matches!(backlog.holder, Holder::Session(id) if hub.realms[hub.sessions[id].identity.realm].is_for_bridges);
+    backlog.promised() > 0
+        && !is_bridge
+        && hub.settings.abandon_after.is_some_and(|limit| waited >= limit)
 }
 
 fn abandon_largest(broker: &mut Broker) -> Stage {

@@ -75,6 +75,13 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
         }
     }
     let existing = hub.sessions.find(&request.client_id);
+    let is_bridge = |realm| hub.realms[realm].is_for_bridges;
+    // Or any client could empty a bridge's queue.
+    if existing.is_some_and(|old| is_bridge(hub.sessions[old].identity.realm))
+        && !is_bridge(hub.connections[id].realm)
+    {
+        return Err(Close::NotAuthorized);
+    }
     let resumed = existing.filter(|&old| !connect.clean_start && hub.sessions[old].is_lasting());
     check_capacity(hub, &request, existing, resumed.is_some())?;
     let waits = check_store(hub, &request, existing, resumed.is_some())?;
@@ -152,12 +159,13 @@ fn negotiate<'a>(
     }
 
     let mut answer = advertised(settings, policy);
-    let expiry = asked_expiry.capped(settings);
+    let is_own = hub.realms[connection.realm].is_for_bridges;
+    let expiry = if is_own { asked_expiry } else { asked_expiry.capped(settings) };
     if expiry != asked_expiry {
         answer.push(Property::SessionExpiry(expiry.0));
     }
     let keep_alive = match settings.max_keepalive {
-        Some(most) if (1..=most).contains(&connect.keep_alive) => connect.keep_alive,
+        Some(most) if is_own || (1..=most).contains(&connect.keep_alive) => connect.keep_alive,
         Some(most) if !v5 => return Err(Close::KeepAliveRefused(most)),
         Some(most) => {
             answer.push(Property::ServerKeepAlive(most));
@@ -169,7 +177,10 @@ fn negotiate<'a>(
         Some(_) => connection.credentials.as_ref().and_then(|it| it.certified.as_deref()),
         None => connect.username,
     };
-    let client_id = choose_id(&mut hub.sessions, settings, policy, connect, username)?;
+    let client_id = match is_own {
+        true => connect.client_id.into(),
+        false => choose_id(&mut hub.sessions, settings, policy, connect, username)?,
+    };
     // Only a client that sent no id may be told one [MQTT-3.2.2-16].
     if connect.client_id.is_empty() {
         answer.push(Property::AssignedClientId(&client_id));

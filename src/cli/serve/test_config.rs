@@ -1,6 +1,5 @@
 //! `--test-config`: all the checks of a start, with nothing bound and nothing written.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -8,19 +7,16 @@ use log::warn;
 use nix::unistd::{AccessFlags, access};
 
 use super::Error;
-use crate::bridge::BridgeTls;
+
+use crate::Persistence;
 use crate::config::Setup;
 use crate::logging::{self, Destination, LogSettings};
-use crate::{Persistence, StartError};
 
 /// To be called as the final user.
 pub(super) fn run(setup: &Setup) -> Result<(), Error> {
     let log = logging::install(&LogSettings { timestamp: false, ..LogSettings::default() })?;
     setup.log_remarks();
     setup.config.check()?;
-    for tls in setup.bridges.iter().flat_map(|bridge| &bridge.tls) {
-        check_readable(tls)?;
-    }
     setup.config.persistence.iter().try_for_each(check_store)?;
 
     // A service manager often makes these folders just before the start.
@@ -52,25 +48,6 @@ pub(super) fn check_store(Persistence { folder, import, .. }: &Persistence) -> R
         Some(_) if folder.exists() => check_writable("the store", folder),
         Some(_) => check_writable("persistence_location", folder_of(folder)),
     }
-}
-
-fn check_readable(tls: &BridgeTls) -> Result<(), StartError> {
-    let file: fn(&Path) -> io::Result<()> = |path| File::open(path).map(drop);
-    for (keyword, path, open) in [
-        ("bridge_cafile", &tls.cafile, file),
-        ("bridge_certfile", &tls.certfile, file),
-        ("bridge_keyfile", &tls.keyfile, file),
-        ("bridge_capath", &tls.capath, |path| fs::read_dir(path).map(drop)),
-    ] {
-        if let Some(path) = path {
-            open(path).map_err(|source| StartError::Unreadable {
-                keyword,
-                path: path.clone(),
-                source,
-            })?;
-        }
-    }
-    Ok(())
 }
 
 fn check_writable(keyword: &'static str, path: &Path) -> Result<(), Error> {

@@ -15,11 +15,11 @@ use crate::client::{Endpoint, Error, Options};
 use crate::transport::Stack;
 
 /// An attempt to open a link. Dropping it abandons the attempt.
-pub(super) struct Dial(Receiver<Result<Link, Error>>);
+pub(crate) struct Dial(Receiver<Result<Link, Error>>);
 
 impl Dial {
     /// `wake` is called once there is an outcome.
-    pub(super) fn start(
+    pub(crate) fn start(
         options: &Options,
         wake: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
@@ -32,11 +32,11 @@ impl Dial {
     }
 
     /// Finds what is wrong with the options or their files, whatever the network does.
-    pub(super) fn check(options: &Options) -> Result<(), Error> {
+    pub(crate) fn check(options: &Options) -> Result<(), Error> {
         filters(options).map(drop)
     }
 
-    pub(super) fn outcome(&self) -> Option<Result<Link, Error>> {
+    pub(crate) fn outcome(&self) -> Option<Result<Link, Error>> {
         self.0.try_recv().ok()
     }
 }

@@ -12,6 +12,7 @@ use std::time::Instant;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
+pub(crate) use self::dial::Dial;
 pub(crate) use self::line::Line;
 use self::socket::Socket;
 use super::Error;
@@ -21,7 +22,7 @@ use crate::transport::{End, MAX_HELD, Scratch, Stack};
 const READ: usize = 64 * 1024;
 
 /// A link that does not block.
-struct Link {
+pub(crate) struct Link {
     socket: Socket,
     stack: Stack,
     /// Whether the socket may have input. Its events come only at the edge.

@@ -20,9 +20,11 @@ impl Backoff {
     }
 
     pub(super) fn next(&mut self, (first, longest): (Duration, Duration)) -> Duration {
-        let full = first.saturating_mul(2u32.saturating_pow(self.failures)).min(longest);
+        let full =
+            first.saturating_mul(2u32.saturating_pow(self.failures).saturating_mul(2)).min(longest);
         (self.failures, self.draws) = (self.failures.saturating_add(1), self.draws + 1);
         let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one((self.seed, self.draws));
-        full - full / 2048 * (draw % 1024) as u32
+        let least = first.max(full / 2).min(full);
+        least + (full - least) / 1024 * (draw % 1024) as u32
     }
 }

@@ -66,10 +66,16 @@ impl Greeting {
         Ok(Self { properties, will_properties })
     }
 
-    pub(super) fn encode(&self, options: &Options, clean_start: bool, out: &mut Vec<u8>) {
+    pub(super) fn encode(
+        &self,
+        options: &Options,
+        clean_start: bool,
+        bridge: bool,
+        out: &mut Vec<u8>,
+    ) {
         let connect = Connect {
             version: options.version,
-            bridge: false,
+            bridge,
             clean_start,
             keep_alive: keep_alive(options),
             properties: self.properties.as_properties(),

@@ -63,6 +63,11 @@ impl Inbox {
         self.owed.pop_front_if(|(_, claim)| !self.held.contains(claim)).map(|(ack, _)| ack)
     }
 
+    /// Whether nothing is owed that the program has acknowledged.
+    pub(super) fn is_settled(&self) -> bool {
+        self.owed.front().is_none_or(|(_, claim)| self.held.contains(claim))
+    }
+
     /// What was owed is owed again only once the broker repeats the message.
     pub(super) fn link_lost(&mut self) {
         let owed = self.owed.drain(..).filter(|(ack, _)| ack.kind == AckKind::PubAck);

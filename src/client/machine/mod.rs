@@ -10,6 +10,7 @@ mod inbox;
 mod outbox;
 mod pulse;
 mod receive;
+mod relaying;
 mod request;
 mod transmit;
 
@@ -22,6 +23,7 @@ pub use self::inbox::Claim;
 use self::inbox::Inbox;
 use self::outbox::{Outbox, Serial};
 use self::pulse::{Pulse, Verdict};
+pub(crate) use self::relaying::Relaying;
 use self::request::Checked;
 pub use self::request::Request;
 use self::transmit::Output;
@@ -48,6 +50,8 @@ pub struct Machine<T> {
     backoff: Backoff,
     /// A buffer on the way can hide a slow link's progress, and a large message must get through.
     stretch: u32,
+    relaying: Option<Relaying>,
+    is_paused: bool,
     is_closing: bool,
 }
 
@@ -76,7 +80,7 @@ enum Phase {
         sent: Instant,
         clean: bool,
     },
-    Open(Link),
+    Open(Box<Link>),
     /// DISCONNECT is on its way. Closing at once could reset the link, and lose what went before.
     Leaving {
         since: Instant,
@@ -91,6 +95,8 @@ struct Link {
     since: Instant,
     /// The flights that this link has not carried yet.
     to_resend: BTreeSet<Serial>,
+    /// Until when no request is sent, after the broker has said that it is full.
+    held_until: Option<Instant>,
 }
 
 /// What the driver is to do.
@@ -136,6 +142,8 @@ impl<T> Machine<T> {
             news: VecDeque::new(),
             backoff: Backoff::new(seed),
             stretch: 0,
+            relaying: None,
+            is_paused: false,
             is_closing: false,
             options,
         })
@@ -150,7 +158,12 @@ impl<T> Machine<T> {
             _ => Ok(checked),
         });
         match checked {
-            Ok(checked) => self.session.outbox.push(checked, deadline, token),
+            Ok(mut checked) => {
+                if let (Phase::Open(link), Some(_)) = (&self.phase, self.relaying) {
+                    checked.fit(&link.terms);
+                }
+                self.session.outbox.push(checked, deadline, token);
+            }
             Err(why) => self.session.outbox.settled.push((token, Outcome::NeverSent(why))),
         }
     }
@@ -213,9 +226,11 @@ impl<T> Machine<T> {
     pub fn link_up(&mut self, now: Instant) {
         let Phase::Dialling { since } = self.phase else { return };
         let Options { clean_start, restart_when_stale, version, .. } = self.options;
-        let clean = clean_start && !(self.session.has_begun && version.is_v5())
-            || restart_when_stale && self.session.outbox.is_stale(now);
-        self.greeting.encode(&self.options, clean, &mut self.output.unsent);
+        let resumes = self.session.has_begun && version.is_v5() && self.relaying.is_none();
+        let clean =
+            clean_start && !resumes || restart_when_stale && self.session.outbox.is_stale(now);
+        let is_private = self.relaying.is_some_and(|it| it.is_private);
+        self.greeting.encode(&self.options, clean, is_private, &mut self.output.unsent);
         self.phase = Phase::Greeting { since, sent: now, clean };
     }
 
@@ -223,7 +238,9 @@ impl<T> Machine<T> {
     pub fn link_down(&mut self, cause: Error, now: Instant) {
         let is_orderly = match &self.phase {
             Phase::Resting { .. } | Phase::Stopped => return,
-            Phase::Open(link) if now - link.since >= STABLE => {
+            Phase::Open(link)
+                if now - link.since >= self.relaying.map_or(STABLE, |it| it.stable_after) =>
+            {
                 self.backoff.reset();
                 false
             }
@@ -267,6 +284,9 @@ impl<T> Machine<T> {
     /// Does what is due.
     pub fn tick(&mut self, now: Instant) {
         self.session.outbox.expire(now);
+        if let Phase::Open(link) = &mut self.phase {
+            link.held_until.take_if(|until| *until <= now);
+        }
         if self.link_deadline().is_none_or(|at| now < at) {
             return;
         }
@@ -294,11 +314,11 @@ impl<T> Machine<T> {
 
     fn link_deadline(&self) -> Option<Instant> {
         match self.phase {
-            Phase::Resting { until } => Some(until),
+            Phase::Resting { until } => Some(until).filter(|_| !self.is_paused),
             Phase::Dialling { since } | Phase::Greeting { since, .. } => {
                 since.checked_add(self.options.connect_timeout)
             }
-            Phase::Open(ref link) => link.pulse.deadline(),
+            Phase::Open(ref link) => link.pulse.deadline().into_iter().chain(link.held_until).min(),
             Phase::Leaving { since, .. } => since.checked_add(self.options.patience),
             Phase::Stopped => None,
         }

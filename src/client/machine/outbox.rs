@@ -6,14 +6,14 @@ use std::time::Instant;
 use foldhash::fast::RandomState;
 
 use super::request::{Checked, Request};
-use crate::client::{Outcome, Subscription, Unsent};
+use crate::client::{Outcome, Unsent};
 use crate::codec::{PacketId, QoS};
 
 /// A request's place in the order in which they are sent.
 pub(super) type Serial = u64;
 
-/// The serials below this are for subscriptions that are made again, which go first.
-const FIRST: Serial = 1 << 32;
+/// The serials below this are for what a connection opens with, which goes before all else.
+pub(super) const FIRST: Serial = 1 << 32;
 
 /// Each request's token comes back in [`settled`](Self::settled) exactly once.
 pub(super) struct Outbox<T> {
@@ -116,6 +116,18 @@ impl<T> Outbox<T> {
         Some(self.end(serial, flight.item, outcome))
     }
 
+    /// Puts a request that the broker has refused back in its place in the queue.
+    pub(super) fn requeue(&mut self, serial: Serial) {
+        if let Some(Flight { item, id, .. }) = self.flights.remove(&serial) {
+            self.ids.remove(&id);
+            self.waiting.insert(serial, item);
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn end(&mut self, serial: Serial, mut item: Item<T>, outcome: Outcome) -> Request {
         self.settle(serial, item.deadline, item.token.take(), outcome);
         self.bytes -= item.what.request.size();
@@ -184,14 +196,14 @@ impl<T> Outbox<T> {
     }
 
     /// Puts these at the head of the queue, in place of any that were put there before.
-    pub(super) fn resubscribe(&mut self, all: impl Iterator<Item = Subscription>, now: Instant) {
+    pub(super) fn put_first(&mut self, all: impl Iterator<Item = Request>, now: Instant) {
         while let Some((&serial, _)) = self.waiting.range(..FIRST).next() {
             self.withdraw(serial, Unsent::Superseded);
         }
         while let Some((&serial, _)) = self.flights.range(..FIRST).next() {
             self.land(serial, Outcome::Unknown);
         }
-        let checked = all.filter_map(|it| Checked::new(Request::Subscribe(it), now).ok());
+        let checked = all.filter_map(|it| Checked::new(it, now).ok());
         for (serial, what) in (0..).zip(checked) {
             self.bytes += what.request.size();
             self.waiting.insert(serial, Item { what, deadline: None, token: None });

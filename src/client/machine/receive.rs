@@ -1,17 +1,20 @@
 //! What comes out of the link.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::handshake::Terms;
 use super::inbox::Arrival;
 use super::outbox::{Serial, Stage};
 use super::pulse::Pulse;
 use super::request::Request;
-use super::{Link, Machine, News, Phase};
+use super::{Link, Machine, News, Phase, Relaying};
 use crate::client::{Error, Message, Outcome, Reason, Status};
 use crate::codec::{
     Ack, AckKind, ConnAck, Header, Kind, Packet, Publish, QoS, ReasonCode, SubAck, Version,
 };
+
+/// How long a relay leaves a broker alone that has no room.
+const QUOTA_WAIT: Duration = Duration::from_secs(1);
 
 impl<T> Machine<T> {
     /// Takes bytes from the link.
@@ -76,11 +79,13 @@ impl<T> Machine<T> {
                 self.session.inbox.release(id);
                 self.send(Packet::Ack(Ack::new(AckKind::PubComp, id)));
             }
-            (Packet::Ack(ack), _) => self.acknowledged(&ack),
+            (Packet::Ack(ack), _) => self.acknowledged(&ack, now),
             (Packet::SubAck(ack) | Packet::UnsubAck(ack), _) => {
                 self.answered(packet.kind(), &ack)?
             }
             (Packet::PingResp, Phase::Open(link)) => link.pulse.ponged(now),
+            // Not a broker's to send, but libmosquitto answers it.
+            (Packet::PingReq, _) => self.send(Packet::PingResp),
             (Packet::Disconnect(verdict), _) => {
                 return Err(Error::Dismissed(Reason::new(verdict.code, verdict.properties)));
             }
@@ -95,30 +100,41 @@ impl<T> Machine<T> {
         let may_be_resumed = !clean && (connack.session_present || version == Version::V31);
         let resumed = may_be_resumed && connack.session_present;
         if !may_be_resumed {
-            session.outbox.session_lost();
+            if self.relaying.is_none() {
+                session.outbox.session_lost();
+            }
             session.inbox.session_lost();
             session.doubtful_ids = 0;
         } else if !session.has_begun {
             session.doubtful_ids = u16::MAX;
-        } else if !resumed {
+        } else if !resumed && self.relaying.is_none() {
             // A broker that has lost the message sends PUBCOMP just the same.
             let released = session.outbox.flights.iter().filter(|it| it.1.stage == Stage::Released);
             let released: Vec<_> = released.map(|(&serial, _)| serial).collect();
             released.into_iter().for_each(|serial| session.outbox.give_up_on(serial));
         }
-        if !resumed {
-            session.outbox.resubscribe(session.subscriptions.values().cloned(), now);
+        if self.relaying.is_some() {
+            session.outbox.put_first(std::iter::empty(), now);
+        } else if !resumed {
+            let all = session.subscriptions.values().cloned();
+            session.outbox.put_first(all.map(Request::Subscribe), now);
         }
         session.has_begun = true;
         if clean && !self.options.clean_start && !version.is_v5() {
             // In MQTT 3 a session that starts clean cannot last, so this one only wiped the old.
             return self.leave(now);
         }
-        let terms = Terms::new(&self.options, connack.properties);
+        let mut terms = Terms::new(&self.options, connack.properties);
+        if let Some(Relaying { max_packet_size, .. }) = self.relaying {
+            terms.max_packet_size =
+                terms.max_packet_size.min(max_packet_size.unwrap_or(usize::MAX));
+            session.outbox.waiting.values_mut().for_each(|item| item.what.fit(&terms));
+        }
         let patience = self.options.patience.saturating_mul(1 << self.stretch);
         let pulse = Pulse::new(terms.keep_alive, patience, now - sent, now);
         let to_resend = session.outbox.flights.keys().copied().collect();
-        self.phase = Phase::Open(Link { terms, pulse, since: now, to_resend });
+        self.phase =
+            Phase::Open(Box::new(Link { terms, pulse, since: now, to_resend, held_until: None }));
         self.news.push_back(News::Status(Status::Connected { resumed }));
     }
 
@@ -132,7 +148,7 @@ impl<T> Machine<T> {
     }
 
     /// An answer that fits no exchange is passed over: brokers repeat them after a reconnect.
-    fn acknowledged(&mut self, &Ack { kind, id, verdict }: &Ack<'_>) {
+    fn acknowledged(&mut self, &Ack { kind, id, verdict }: &Ack<'_>, now: Instant) {
         let outbox = &mut self.session.outbox;
         let found = outbox.serial_of(id).and_then(|it| Some((it, outbox.flights.get_mut(&it)?)));
         let Some((serial, flight)) = found else {
@@ -146,6 +162,13 @@ impl<T> Machine<T> {
             | (AckKind::PubRec, Some(QoS::ExactlyOnce), stage)
                 if verdict.code.is_error() =>
             {
+                if let (Phase::Open(link), Some(_)) = (&mut self.phase, self.relaying)
+                    && verdict.code == ReasonCode::QuotaExceeded
+                {
+                    link.to_resend.remove(&serial);
+                    link.held_until = Some(now + QUOTA_WAIT);
+                    return outbox.requeue(serial);
+                }
                 match stage {
                     Stage::Sent => Outcome::Rejected(Reason::new(verdict.code, verdict.properties)),
                     // An earlier copy may have been taken.

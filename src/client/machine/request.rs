@@ -60,6 +60,14 @@ impl Checked {
         self.message().map(|message| message.qos)
     }
 
+    /// Lowers a message's QoS and RETAIN to what the broker takes.
+    pub(super) fn fit(&mut self, terms: &Terms) {
+        if let Request::Publish(message) = &mut self.request {
+            message.qos = message.qos.min(terms.max_qos);
+            message.retain &= terms.retain;
+        }
+    }
+
     /// Appends its packet, unless the broker has said that it would hang up on it.
     pub(super) fn encode(
         &self,

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::outbox::{Outbox, Serial, Stage};
+use super::outbox::{FIRST, Outbox, Serial, Stage};
 use super::request::Request;
 use super::{Link, Machine, Order, Phase, Session};
 use crate::client::{Outcome, Unsent};
@@ -100,7 +100,7 @@ impl<T> Machine<T> {
 
     pub(super) fn leave(&mut self, now: Instant) {
         let mut properties = PropertyList::default();
-        if self.options.clean_start {
+        if self.options.clean_start && self.relaying.is_none() {
             properties.push(Property::SessionExpiry(0));
         }
         let properties = properties.as_properties();
@@ -112,6 +112,8 @@ impl<T> Machine<T> {
 /// Repeats what an earlier link left unanswered, with the same ids [MQTT-4.4.0-1].
 fn resend<T>(outbox: &mut Outbox<T>, link: &mut Link, output: &mut Output, now: Instant) {
     while output.unsent.len() < BATCH
+        && !link.to_resend.is_empty()
+        && outbox.waiting.range(..FIRST).next().is_none()
         && outbox.flights.len() - link.to_resend.len() < link.terms.window
         && let Some(serial) = link.to_resend.pop_first()
     {
@@ -176,8 +178,10 @@ fn gather<T>(
     now: Instant,
 ) -> Option<(Serial, ReasonCode)> {
     let (outbox, mut id) = (&session.outbox, session.next_id);
-    let mut room = link.terms.window.saturating_sub(outbox.flights.len());
-    for (&serial, item) in outbox.waiting.iter().take_while(|_| link.to_resend.is_empty()) {
+    let mut room = link.terms.window.saturating_sub(outbox.flights.len() - link.to_resend.len());
+    let may_go =
+        |serial| link.held_until.is_none() && (serial < FIRST || link.to_resend.is_empty());
+    for (&serial, item) in outbox.waiting.iter().take_while(|it| may_go(*it.0)) {
         let (qos, start) = (item.what.qos(), unsent.len());
         let needs_id = qos != Some(QoS::AtMostOnce);
         if start >= BATCH || needs_id && room == 0 {

@@ -47,8 +47,8 @@ pub(super) const SECTIONS: &[Section] = sections! {
         Bridge keepalive_interval: SHORT = "`60`",
             |it, seconds| it.bridge.keepalive_interval = seconds.max(5);
         /// The Session Expiry Interval of an MQTT 5 bridge.
-        Bridge bridge_session_expiry_interval: SECONDS = "`0`",
-            |it, seconds| it.bridge.session_expiry_interval = seconds;
+        Bridge bridge_session_expiry_interval: SECONDS = "for ever; `0` with `cleansession`",
+            |it, seconds| it.bridge.session_expiry_interval = Some(seconds);
         /// The Receive Maximum of an MQTT 5 bridge.
         Bridge bridge_receive_maximum: RECEIVE_MAXIMUM = "unset",
             |it, most| it.bridge.receive_maximum = Some(most);

@@ -1,0 +1,74 @@
+//! How a bridge reaches the other broker.
+
+use std::time::{Duration, Instant};
+
+use super::{Bridge, BridgeTls, Remote};
+use crate::client::link::Line;
+use crate::client::machine::Machine;
+use crate::client::{Endpoint, Error, Options, Password, Tls};
+
+/// Finds what would keep a bridge from ever connecting, in its settings or their files.
+pub(crate) fn check(bridge: &Bridge) -> Result<(), Error> {
+    for options in [bridge.local_options(), bridge.remote_options(0)] {
+        Line::check(&options)?;
+        Machine::<()>::new(options, 0, Instant::now())?;
+    }
+    Ok(())
+}
+
+impl Bridge {
+    /// What the two ends have in common.
+    pub(super) fn base_options(&self, client_id: String) -> Options {
+        let mut options = Options::with(self.addresses[0].endpoint(), client_id);
+        // Flow control bounds the queues.
+        (options.clean_start, options.queue_limit) = (false, usize::MAX);
+        options
+    }
+
+    /// For the address with this index.
+    pub(super) fn remote_options(&self, address: usize) -> Options {
+        let mut options = self.base_options(self.remote_clientid.clone());
+        options.endpoint = self.addresses[address].endpoint();
+        options.tls = self.tls.clone().map(Tls::from);
+        options.bind_address.clone_from(&self.bind_address);
+        options.version = self.protocol_version;
+        options.username.clone_from(&self.remote_username);
+        // MQTT 3 cannot send a password alone, and Mosquitto leaves it out.
+        let password = self.remote_username.as_ref().and(self.remote_password.as_deref());
+        options.password = password.map(Password::new);
+        options.clean_start = self.cleansession;
+        options.session_expiry = match self.session_expiry_interval {
+            Some(seconds) => Duration::from_secs(seconds.into()),
+            None if self.cleansession => Duration::ZERO,
+            None => Duration::MAX,
+        };
+        options.keep_alive = Duration::from_secs(self.keepalive_interval.into());
+        options.will = self.notice(false).filter(|_| !self.notifications_local_only);
+        options.receive_maximum = self.receive_maximum.unwrap_or(options.receive_maximum);
+        options.reconnect = Some((self.restart_timeout.base, self.restart_timeout.cap));
+        options
+    }
+}
+
+impl Remote {
+    fn endpoint(&self) -> Endpoint {
+        Endpoint::Tcp(self.host.clone(), self.port)
+    }
+}
+
+impl From<BridgeTls> for Tls {
+    fn from(tls: BridgeTls) -> Self {
+        Self {
+            cafile: tls.cafile,
+            capath: tls.capath,
+            use_os_certs: tls.use_os_certs,
+            identity: tls.certfile.zip(tls.keyfile),
+            insecure: tls.insecure,
+            only_tls13: tls.only_tls13,
+            alpn: tls.alpn,
+            ciphers: tls.ciphers,
+            ciphers_tls13: tls.ciphers_tls13,
+            keylog: None,
+        }
+    }
+}

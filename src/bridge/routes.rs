@@ -1,0 +1,109 @@
+//! What a bridge's `topic` lines make of subscriptions and topics.
+
+use super::{Bridge, Direction, Route};
+use crate::client::machine::Request;
+use crate::client::{Message, Subscription};
+use crate::topic::{self, FilterTree, TopicName};
+
+/// The lines for one direction.
+pub(super) struct Renamer {
+    /// For each filter, the first line that has it and a prefix.
+    filters: FilterTree<Option<usize>>,
+    /// Each line's prefix on this side and on the other.
+    prefixes: Vec<(String, String)>,
+}
+
+impl Renamer {
+    pub(super) fn new(routes: &[Route], direction: Direction) -> Self {
+        let (mut filters, mut prefixes) = (FilterTree::default(), Vec::new());
+        for route in routes.iter().filter(|route| route.goes(direction)) {
+            let (from, to) = route.prefixes(direction);
+            let entry = route.filter(direction);
+            let Ok(entry) = topic::Subscription::new(entry.as_bytes()) else { continue };
+            let id = filters.find_or_insert(entry.filter, || None);
+            if !from.is_empty() || !to.is_empty() {
+                filters[id].get_or_insert(prefixes.len());
+                prefixes.push((from.into(), to.into()));
+            }
+        }
+        Self { filters, prefixes }
+    }
+
+    /// Renames by the first line that has a prefix and matches. Returns whether any line matches.
+    pub(super) fn rename(&mut self, topic: &mut String) -> bool {
+        let Ok(name) = TopicName::new(topic.as_bytes()) else { return false };
+        self.filters.search(name);
+        let matches = self.filters.matches();
+        let first = matches.iter().filter_map(|&id| self.filters[id]).min();
+        if let Some((from, to)) = first.map(|at| &self.prefixes[at])
+            && topic.starts_with(from)
+        {
+            topic.replace_range(..from.len(), to);
+        }
+        !matches.is_empty()
+    }
+}
+
+impl Route {
+    fn goes(&self, direction: Direction) -> bool {
+        self.direction == direction || self.direction == Direction::Both
+    }
+
+    /// On the side that messages come from, and on the side that they go to.
+    fn prefixes(&self, direction: Direction) -> (&str, &str) {
+        match direction {
+            Direction::In => (&self.remote_prefix, &self.local_prefix),
+            _ => (&self.local_prefix, &self.remote_prefix),
+        }
+    }
+
+    fn filter(&self, direction: Direction) -> String {
+        format!("{}{}", self.prefixes(direction).0, self.pattern)
+    }
+
+    fn subscription(&self, direction: Direction) -> Subscription {
+        let mut subscription = Subscription::new(self.filter(direction)).qos(self.qos);
+        subscription.no_local = !subscription.filter.starts_with("$share/");
+        subscription.retain_as_published = true;
+        subscription
+    }
+}
+
+impl Bridge {
+    pub(super) fn local_subscriptions(&self) -> impl Iterator<Item = Subscription> {
+        let outward = self.routes.iter().filter(|route| route.goes(Direction::Out));
+        outward.map(|route| route.subscription(Direction::Out))
+    }
+
+    /// What each connection to this broker begins with. Subscribing sends the retained messages.
+    pub(super) fn local_opening(&self) -> impl Iterator<Item = Request> {
+        let notice = self.notice(true).map(Request::Publish);
+        notice.into_iter().chain(self.local_subscriptions().map(Request::Subscribe))
+    }
+
+    /// What each connection to the other broker begins with.
+    pub(super) fn remote_opening(&self) -> impl Iterator<Item = Request> {
+        let notice = self.notice(true).filter(|_| !self.notifications_local_only);
+        let routes = self.routes.iter().filter_map(|route| {
+            // An earlier configuration may have left the subscription in the session.
+            let filter = route.filter(Direction::In);
+            let is_unwanted = !self
+                .routes
+                .iter()
+                .any(|it| it.goes(Direction::In) && it.filter(Direction::In) == filter);
+            match route.goes(Direction::In) {
+                true => Some(Request::Subscribe(route.subscription(Direction::In))),
+                false => (self.attempt_unsubscribe && is_unwanted)
+                    .then_some(Request::Unsubscribe(filter)),
+            }
+        });
+        notice.map(Request::Publish).into_iter().chain(routes)
+    }
+
+    /// The retained message that says whether the bridge is up.
+    pub(super) fn notice(&self, is_up: bool) -> Option<Message> {
+        let usual = || format!("$SYS/broker/connection/{}/state", self.remote_clientid);
+        let topic = self.notification_topic.clone().unwrap_or_else(usual);
+        self.notifications.then(|| Message::new(topic, if is_up { "1" } else { "0" }).retained())
+    }
+}
