@@ -48,6 +48,7 @@ pub enum Status {
 #[derive(Debug)]
 pub struct Received {
     pub(super) message: Message,
+    pub(super) packet_id: Option<u16>,
     pub(super) claim: Option<(Claim, Weak<Shared>)>,
 }
 
@@ -60,6 +61,11 @@ impl Received {
         {
             shared.change(|state| state.machine.acknowledge(*claim));
         }
+    }
+
+    /// The id of the packet that it came in, above QoS 0.
+    pub fn packet_id(&self) -> Option<u16> {
+        self.packet_id
     }
 
     /// The message alone.

@@ -73,6 +73,25 @@ impl Client {
         self.submit(state, request, deadline)
     }
 
+    /// Like [`publish_blocking`](Self::publish_blocking) for each message, and faster.
+    pub fn publish_all(&self, messages: Vec<Message>) -> Vec<Receipt> {
+        let mut receipts = Vec::with_capacity(messages.len());
+        let (mut state, mut now) = (self.shared.lock(), Instant::now());
+        for request in messages.into_iter().map(Request::Publish) {
+            let deadline = now.checked_add(self.deadline);
+            if !state.machine.has_room(&request) {
+                self.shared.release(state);
+                state = self.shared.lock_when(deadline, |state| state.machine.has_room(&request));
+                now = Instant::now();
+            }
+            let (receipt, pledge) = Receipt::pending();
+            state.machine.submit(request, deadline, pledge, now);
+            receipts.push(receipt);
+        }
+        self.shared.release(state);
+        receipts
+    }
+
     /// Subscribes, before any later request is sent, and again if the broker loses the session.
     pub fn subscribe(&self, subscription: impl Into<Subscription>) -> Receipt {
         let request = Request::Subscribe(subscription.into());
@@ -129,20 +148,47 @@ impl Client {
     ///
     /// A message is acknowledged as it is taken, unless [`manual_ack`](Options::manual_ack) is set.
     pub fn next_event(&self, timeout: Duration) -> Option<Event> {
+        let mut next = None;
+        self.take_events(timeout, 1, |event| next = Some(event));
+        next
+    }
+
+    /// Like [`next_event`](Self::next_event), but takes up to `most` events if they are there.
+    pub fn next_events(&self, timeout: Duration, most: usize) -> Vec<Event> {
+        let mut events = Vec::new();
+        self.take_events(timeout, most, |event| events.push(event));
+        events
+    }
+
+    fn take_events(&self, timeout: Duration, most: usize, mut take: impl FnMut(Event)) {
         let mut state = self.shared.lock_when(after(timeout), |state| !state.unread.is_empty());
-        if let Some(status) = state.unread.take_status() {
-            return Some(Event::Status(status));
+        let mut has_changed = state.unread.is_full();
+        for _ in 0..most {
+            if let Some(status) = state.unread.take_status() {
+                take(Event::Status(status));
+                continue;
+            }
+            let Some((message, mut claim)) = state.unread.take_message() else { break };
+            let packet_id = claim.map(|claim| claim.1.get());
+            if let Some(claim) = claim.take_if(|_| !self.manual_ack) {
+                state.machine.acknowledge(claim);
+                has_changed = true;
+            }
+            let claim = claim.map(|claim| (claim, Arc::downgrade(&self.shared)));
+            take(Event::Message(Received { message, packet_id, claim }));
         }
-        let was_full = state.unread.is_full();
-        let (message, mut claim) = state.unread.take_message()?;
-        if let Some(claim) = claim.take_if(|_| !self.manual_ack) {
-            state.machine.acknowledge(claim);
-            self.shared.release(state);
-        } else if was_full {
+        if has_changed {
             self.shared.release(state);
         }
-        let claim = claim.map(|claim| (claim, Arc::downgrade(&self.shared)));
-        Some(Event::Message(Received { message, claim }))
+    }
+
+    /// Like [`Received::ack`] for each message, and faster.
+    pub fn ack_all(&self, messages: &[Received]) {
+        let claims = messages.iter().filter_map(|message| message.claim.as_ref());
+        let mut own = claims.filter(|it| it.1.as_ptr() == Arc::as_ptr(&self.shared)).peekable();
+        if own.peek().is_some() {
+            self.shared.change(|state| own.for_each(|it| state.machine.acknowledge(it.0)));
+        }
     }
 
     /// Each event, until the client stops.
@@ -166,6 +212,14 @@ impl Client {
     /// Does what dropping does, and so ends the iterators that other threads are in.
     pub fn disconnect(&self) {
         self.shared.change(|state| state.machine.close());
+        drop(self.shared.lock_when(None, |_| false));
+    }
+
+    /// Like [`disconnect`](Self::disconnect), but cuts the link if that takes longer than `limit`.
+    pub fn disconnect_within(&self, limit: Duration) {
+        self.shared.change(|state| state.machine.close());
+        drop(self.shared.lock_when(after(limit), |_| false));
+        self.shared.change(|state| state.machine.link_down(Error::Silent, Instant::now()));
         drop(self.shared.lock_when(None, |_| false));
     }
 }

@@ -48,6 +48,7 @@ pub use self::endpoint::Endpoint;
 pub use self::event::{Event, Received, Status};
 pub use self::handle::{Client, NoResponse};
 pub use self::message::{Message, Properties, Subscription};
+pub(crate) use self::options::{Extra, Tap};
 pub use self::options::{Options, Password, Socks5};
 pub use self::outcome::{Error, Outcome, Reason, Unsent};
 pub use self::receipt::Receipt;

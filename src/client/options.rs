@@ -1,10 +1,12 @@
 //! What a client is told before it starts.
 
 use std::fmt;
+use std::num::NonZeroU16;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Endpoint, Error, Message, Tls, endpoint};
-use crate::codec::{MAX_PACKET_SIZE, Version};
+use crate::codec::{MAX_PACKET_SIZE, PropertyList, Version};
 
 /// Where and how to connect. Start from [`Options::new`], and set the fields that should differ.
 #[derive(Clone, Debug)]
@@ -57,6 +59,8 @@ pub struct Options {
     pub patience: Duration,
     /// How long each attempt to connect may take. 10 s by default.
     pub connect_timeout: Duration,
+    pub(crate) extra: Arc<Extra>,
+    pub(crate) tap: Option<Arc<dyn Tap>>,
     /// The first and the longest wait between attempts, 250 ms and 30 s by default. With `None`,
     /// the client stops when its connection ends.
     pub reconnect: Option<(Duration, Duration)>,
@@ -64,8 +68,28 @@ pub struct Options {
     pub manual_ack: bool,
     /// How many QoS 1 and 2 messages an MQTT 5 broker may send ahead. 1,024 by default.
     pub receive_maximum: u16,
+    /// How many QoS 1 and 2 messages to send ahead. By default 20 in MQTT 3, and in MQTT 5 what the
+    /// broker allows, which is never exceeded.
+    pub send_maximum: Option<NonZeroU16>,
     /// The largest packet to accept. By default, the largest that MQTT allows.
     pub max_packet_size: usize,
+}
+
+/// Further properties for each packet of a kind. Whoever adds one has checked that it belongs.
+#[derive(Debug, Default)]
+pub(crate) struct Extra {
+    pub(crate) connect: PropertyList,
+    pub(crate) subscribe: PropertyList,
+    pub(crate) unsubscribe: PropertyList,
+    pub(crate) disconnect: PropertyList,
+}
+
+/// Sees the MQTT bytes of each link. It is called with the client locked.
+pub(crate) trait Tap: fmt::Debug + Send + Sync {
+    /// A new link begins.
+    fn opened(&self);
+    fn sent(&self, bytes: &[u8]);
+    fn received(&self, bytes: &[u8]);
 }
 
 /// A SOCKS5 proxy. It is given the broker's host name, and looks that up itself.
@@ -117,9 +141,12 @@ impl Options {
             restart_when_stale: false,
             patience: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(10),
+            extra: Arc::default(),
+            tap: None,
             reconnect: Some((Duration::from_millis(250), Duration::from_secs(30))),
             manual_ack: false,
             receive_maximum: 1024,
+            send_maximum: None,
             max_packet_size: MAX_PACKET_SIZE,
         }
     }

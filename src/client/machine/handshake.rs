@@ -1,9 +1,10 @@
 //! What the client asks for in CONNECT, and what the broker grants in CONNACK.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::client::message::{self, check_len, check_text, whole_seconds};
-use crate::client::{Options, Unsent};
+use crate::client::{Extra, Options, Unsent};
 use crate::codec::{
     Connect, MAX_PACKET_SIZE, Properties, Property, PropertyList, QoS, Version, Will,
 };
@@ -20,7 +21,6 @@ pub(super) struct Greeting {
 }
 
 /// The terms of one connection.
-#[derive(Clone, Copy)]
 pub(super) struct Terms {
     pub(super) version: Version,
     pub(super) keep_alive: Duration,
@@ -32,6 +32,7 @@ pub(super) struct Terms {
     pub(super) wildcards: bool,
     pub(super) subscription_ids: bool,
     pub(super) shared: bool,
+    pub(super) extra: Arc<Extra>,
 }
 
 impl Greeting {
@@ -54,6 +55,7 @@ impl Greeting {
         if *max_packet_size < MAX_PACKET_SIZE {
             properties.push(Property::MaximumPacketSize(*max_packet_size as u32));
         }
+        options.extra.connect.as_properties().iter().for_each(|it| properties.push(it));
         let mut will_properties = PropertyList::default();
         if let Some(will) = &options.will {
             check_len(&will.payload, "the will's payload")?;
@@ -73,6 +75,7 @@ impl Greeting {
         bridge: bool,
         out: &mut Vec<u8>,
     ) {
+        options.tap.iter().for_each(|tap| tap.opened());
         let connect = Connect {
             version: options.version,
             bridge,
@@ -96,21 +99,23 @@ impl Greeting {
 
 impl Terms {
     pub(super) fn new(options: &Options, granted: Properties<'_>) -> Self {
+        let usual = if options.version.is_v5() { MAX_WINDOW } else { MQTT3_WINDOW };
         let mut terms = Self {
             version: options.version,
             keep_alive: Duration::from_secs(keep_alive(options).into()),
-            window: if options.version.is_v5() { MAX_WINDOW } else { MQTT3_WINDOW },
+            window: options.send_maximum.map_or(usual, |most| MAX_WINDOW.min(most.get().into())),
             max_packet_size: MAX_PACKET_SIZE,
             max_qos: QoS::ExactlyOnce,
             retain: true,
             wildcards: true,
             subscription_ids: true,
             shared: true,
+            extra: Arc::clone(&options.extra),
         };
         for property in granted.iter() {
             match property {
                 Property::ServerKeepAlive(it) => terms.keep_alive = Duration::from_secs(it.into()),
-                Property::ReceiveMaximum(most) => terms.window = MAX_WINDOW.min(most.into()),
+                Property::ReceiveMaximum(most) => terms.window = terms.window.min(most.into()),
                 Property::MaximumPacketSize(most) => {
                     terms.max_packet_size = MAX_PACKET_SIZE.min(most as usize);
                 }
@@ -124,6 +129,16 @@ impl Terms {
         }
         terms
     }
+}
+
+/// The properties of DISCONNECT.
+pub(super) fn farewell(options: &Options) -> PropertyList {
+    let mut properties = options.extra.disconnect.clone();
+    let is_expiry = |property| matches!(property, Property::SessionExpiry(_));
+    if options.clean_start && !properties.as_properties().iter().any(is_expiry) {
+        properties.push(Property::SessionExpiry(0));
+    }
+    properties
 }
 
 fn keep_alive(options: &Options) -> u16 {

@@ -97,10 +97,13 @@ impl Checked {
             }
             Request::Subscribe(subscription) => {
                 filters.push(&subscription.filter, subscription.options());
-                Packet::Subscribe(filters.subscribe(id, properties)).encode(version, out);
+                let mut all = terms.extra.subscribe.clone();
+                properties.iter().for_each(|it| all.push(it));
+                Packet::Subscribe(filters.subscribe(id, all.as_properties())).encode(version, out);
             }
             Request::Unsubscribe(filter) => {
                 filters.push(filter, SubscriptionOptions::default());
+                let properties = terms.extra.unsubscribe.as_properties();
                 Packet::Unsubscribe(filters.unsubscribe(id, properties)).encode(version, out);
             }
         }
