@@ -7,7 +7,7 @@ use crate::codec::{Ack, AckKind, Delivery, PacketId, QoS};
 
 /// Stands for a message that is to be acknowledged. No two are the same, across sessions too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Claim(u64);
+pub struct Claim(u64, pub(in crate::client) PacketId);
 
 #[derive(Default)]
 pub(super) struct Inbox {
@@ -33,7 +33,7 @@ impl Inbox {
         if self.owed.len() > u16::MAX.into() {
             return Err(Error::protocol("more than 65535 messages are unacknowledged"));
         }
-        let fresh = Claim(self.last_claim + 1);
+        let fresh = Claim(self.last_claim + 1, id);
         let (kind, claim) = match delivery.qos() {
             QoS::ExactlyOnce => (AckKind::PubRec, *self.unreleased.entry(id).or_insert(fresh)),
             _ => {

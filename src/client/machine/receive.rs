@@ -19,6 +19,7 @@ const QUOTA_WAIT: Duration = Duration::from_secs(1);
 impl<T> Machine<T> {
     /// Takes bytes from the link.
     pub fn receive(&mut self, bytes: &[u8], now: Instant) {
+        self.options.tap.iter().for_each(|tap| tap.received(bytes));
         let mut input = std::mem::take(&mut self.input);
         let used = if input.is_empty() {
             self.handle_all(bytes, now).inspect(|&used| input.extend_from_slice(&bytes[used..]))

@@ -6,9 +6,7 @@ use super::outbox::{FIRST, Outbox, Serial, Stage};
 use super::request::Request;
 use super::{Link, Machine, Order, Phase, Session};
 use crate::client::{Outcome, Unsent};
-use crate::codec::{
-    Ack, AckKind, Packet, PacketId, Property, PropertyList, QoS, ReasonCode, Verdict,
-};
+use crate::codec::{Ack, AckKind, Packet, PacketId, QoS, ReasonCode, Verdict};
 
 /// About the most that is offered in one write.
 const BATCH: usize = 64 * 1024;
@@ -53,9 +51,10 @@ impl Output {
 impl<T> Machine<T> {
     /// Writes all that may go now. `wire` returns how much it took; less than all means blocked.
     pub fn transmit(&mut self, now: Instant, mut wire: impl FnMut(&[u8]) -> usize) {
-        let mut has_written = false;
+        let (mut has_written, tap) = (false, self.options.tap.clone());
         let mut wire = |bytes: &[u8]| {
             let taken = wire(bytes);
+            tap.iter().for_each(|tap| tap.sent(&bytes[..taken]));
             has_written |= taken > 0;
             taken
         };
@@ -99,10 +98,7 @@ impl<T> Machine<T> {
     }
 
     pub(super) fn leave(&mut self, now: Instant) {
-        let mut properties = PropertyList::default();
-        if self.options.clean_start && self.relaying.is_none() {
-            properties.push(Property::SessionExpiry(0));
-        }
+        let properties = super::handshake::farewell(&self.options);
         let properties = properties.as_properties();
         self.send(Packet::Disconnect(Verdict { code: ReasonCode::Success, properties }));
         self.phase = Phase::Leaving { since: now, is_flushed: false };
