@@ -6,6 +6,7 @@ mod program;
 mod serve;
 mod state_folder;
 mod store;
+mod tools;
 
 use std::env;
 use std::io::{self, Write};
@@ -42,6 +43,12 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Add, change or delete a user in a password file
     Passwd(passwd::Args),
+    /// Publish messages, and fail unless the broker has taken them all
+    Pub(Box<tools::Pub>),
+    /// Subscribe, and print the messages that arrive
+    Sub(Box<tools::Sub>),
+    /// Publish a request, and print its response
+    Rr(Box<tools::Rr>),
     /// Check, print, export or back up the state on disk, also of a running broker
     #[command(subcommand)]
     Store(store::Command),
@@ -50,17 +57,32 @@ enum Command {
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
     let mut args: Vec<_> = env::args_os().collect();
-    let linked_as = |name| args.first().is_some_and(|program| Path::new(program).ends_with(name));
+    let linked_as =
+        |name: &str| args.first().is_some_and(|program| Path::new(program).ends_with(name));
     let program = if linked_as("mosquitto") { Program::Mosquitto } else { Program::Culex };
-    if linked_as("mosquitto_passwd") {
-        args.insert(1, "passwd".into());
+    let link =
+        ["passwd", "pub", "sub", "rr"].into_iter().find(|it| linked_as(&format!("mosquitto_{it}")));
+    if let Some(name) = link {
+        args.insert(1, name.into());
     }
-    let matches = command(program).try_get_matches_from(&args);
+    let command = command(program);
+    let tool = args.get(1).filter(|name| tools::NAMES.iter().any(|it| name == it));
+    let tool = tool.and_then(|name| command.find_subcommand(name));
+    if let Some(tool) = tool {
+        match tools::arguments(tool, args.split_off(2)) {
+            Ok(all) => args.extend(all),
+            Err(error) => return fail(&error.into()),
+        }
+    }
+    let is_tool = tool.is_some();
+    let matches = command.try_get_matches_from(&args);
     let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(message) => {
             let _ = message.print();
             return match args.get(1) {
+                // Mosquitto's clients fail even for `--help`.
+                _ if is_tool && (link.is_some() || message.use_stderr()) => ExitCode::FAILURE,
                 _ if !message.use_stderr() => ExitCode::SUCCESS,
                 Some(command) if command == "passwd" => ExitCode::FAILURE,
                 _ => EXIT_INVALID.into(),
@@ -70,14 +92,16 @@ pub fn main() -> ExitCode {
     let outcome = match &cli.command {
         None => serve::run(&cli.serve, program).map_err(Failure::from),
         Some(Command::Bench(args)) => bench::run(args).map_err(Failure::from),
+        Some(Command::Pub(args)) => args.run().map_err(Failure::from),
+        Some(Command::Sub(args)) => args.run().map_err(Failure::from),
+        Some(Command::Rr(args)) => args.run().map_err(Failure::from),
         Some(Command::Store(command)) => store::run(command).map_err(Failure::from),
         Some(Command::Passwd(args)) => passwd::run(args).map_err(Failure::from),
     };
-    let failure = match outcome {
-        Ok(code) => return code,
-        Err(failure) => failure,
-    };
+    outcome.unwrap_or_else(|failure| fail(&failure))
+}
 
+fn fail(failure: &Failure) -> ExitCode {
     // Not through the log, which may not exist yet, or be turned off.
     for line in failure.to_string().lines() {
         let _ = writeln!(io::stderr(), "Error: {line}");
@@ -106,6 +130,8 @@ enum Failure {
     Serve(#[from] serve::Error),
     #[error(transparent)]
     Store(#[from] store::Error),
+    #[error(transparent)]
+    Tool(#[from] tools::Error),
 }
 
 impl Failure {
@@ -115,6 +141,7 @@ impl Failure {
             Self::Bench(error) if error.is_usage() => EXIT_INVALID.into(),
             Self::Store(store::Error::Config(_)) => EXIT_INVALID.into(),
             Self::Bench(_) | Self::Store(_) => ExitCode::FAILURE,
+            Self::Tool(error) => error.exit_code(),
             Self::Serve(error) => error.exit_code(),
         }
     }

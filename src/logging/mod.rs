@@ -16,6 +16,7 @@ use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
+pub(crate) use self::stamp::local_time;
 pub(crate) use filter::{CONNECTION, Filter, INFORMATION, LogTypes};
 use output::Output;
 pub(crate) use settings::{Destination, LogSettings};

@@ -37,7 +37,7 @@ impl Stamp {
 
 /// The C library's own formats and time zone are what `log_timestamp_format` is defined by.
 #[allow(unsafe_code)]
-fn local_time(format: &CStr, seconds: u64) -> Option<String> {
+pub(crate) fn local_time(format: &CStr, seconds: u64) -> Option<String> {
     let time = seconds.try_into().ok()?;
     let (mut parts, mut text) = (MaybeUninit::uninit(), [0_u8; 256]);
     // SAFETY: `parts` is read only once `localtime_r` has filled it, `format` ends in NUL, and

@@ -1,0 +1,71 @@
+//! What became of the messages that a tool has published.
+
+use std::collections::VecDeque;
+use std::process::ExitCode;
+
+use super::error::CONNECTION_LOST;
+use super::session::Session;
+use crate::client::{Message, Outcome, Receipt, Unsent};
+
+/// The most receipts to hold. More than any broker lets be in flight.
+const WINDOW: usize = 64 * 1024;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    open: VecDeque<Receipt>,
+    total: u64,
+    /// The first failure of each kind, and how many there were.
+    failures: Vec<(Outcome, u64)>,
+}
+
+impl Ledger {
+    /// Blocks while the client's queue or the window is full.
+    pub(super) fn publish(&mut self, session: &Session, messages: Vec<Message>) {
+        self.total += messages.len() as u64;
+        self.open.extend(session.client.publish_all(messages));
+        self.settle(WINDOW);
+    }
+
+    /// Counts the outcomes that are known, and waits until at most `most` are not.
+    pub(super) fn settle(&mut self, most: usize) {
+        while let Some(receipt) = self.open.front() {
+            let outcome =
+                if self.open.len() > most { Some(receipt.wait()) } else { receipt.outcome() };
+            let Some(outcome) = outcome else { break };
+            self.open.pop_front();
+            let Err(failure) = outcome.ok() else { continue };
+            match self.failures.iter_mut().find(|(kind, _)| is_alike(kind, &failure)) {
+                Some((_, count)) => *count += 1,
+                None => self.failures.push((failure, 1)),
+            }
+        }
+    }
+
+    pub(super) fn is_waiting(&mut self) -> bool {
+        self.settle(WINDOW);
+        !self.open.is_empty()
+    }
+
+    /// Once the client has stopped, says how many failed and why. `None` if none did.
+    pub(super) fn report(&mut self, session: &Session) -> Option<ExitCode> {
+        self.settle(0);
+        let failed: u64 = self.failures.iter().map(|(_, count)| count).sum();
+        if failed == 0 {
+            return None;
+        }
+        session.say(format_args!("Error: {failed} of {} messages failed:", self.total));
+        self.failures.iter().for_each(|(why, count)| session.say(format_args!("  {count} {why}")));
+        let blames_link = |(why, _): &(Outcome, u64)| {
+            matches!(why, Outcome::Unknown | Outcome::NeverSent(Unsent::Offline | Unsent::Stopped))
+        };
+        Some(if self.failures.iter().any(blames_link) { CONNECTION_LOST } else { 1 }.into())
+    }
+}
+
+/// A broker may word each rejection anew, and must not grow the list by that.
+fn is_alike(one: &Outcome, other: &Outcome) -> bool {
+    match (one, other) {
+        (Outcome::Rejected(one), Outcome::Rejected(other)) => one.code == other.code,
+        _ => one == other,
+    }
+}

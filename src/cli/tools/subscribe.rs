@@ -1,0 +1,249 @@
+//! `culex sub`.
+
+use std::num::NonZeroU64;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+
+use super::Error;
+use super::connection::{self, Connection};
+use super::ledger::Ledger;
+use super::output::{Output, Printer};
+use super::session::{RECONNECT, Session};
+use crate::client::{Event, Message, Outcome, Receipt, Received, RetainHandling, Subscription};
+use crate::codec::Version;
+
+/// The most messages to take, write and acknowledge at once.
+const BATCH: usize = 1024;
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Sub {
+    /// A filter to subscribe to; may be repeated
+    #[arg(short, long, value_name = "FILTER", value_parser = connection::filter)]
+    #[arg(required_unless_present = "unsubscribe")]
+    topic: Vec<String>,
+    /// A filter to unsubscribe from; may be repeated
+    #[arg(short = 'U', long, value_name = "FILTER", value_parser = connection::filter)]
+    unsubscribe: Vec<String>,
+    /// Exit once the broker has answered the subscriptions
+    #[arg(short = 'E')]
+    exit_when_subscribed: bool,
+    /// Keep the publisher's retain flag on live messages (MQTT 5)
+    #[arg(long)]
+    retain_as_published: bool,
+    /// When the broker is to send retained messages (MQTT 5)
+    #[arg(long, value_name = "WHEN", default_value = "always")]
+    retain_handling: When,
+    #[command(flatten)]
+    choice: Choice,
+    /// Keep each topic on a line of its own
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum When {
+    Always,
+    New,
+    Never,
+}
+
+/// Which messages are printed, and which is the last.
+#[derive(Clone, clap::Args)]
+struct Choice {
+    /// Do not print the topics that match this filter; may be repeated
+    #[arg(short = 'T', long, value_name = "FILTER", value_parser = connection::filter)]
+    filter_out: Vec<String>,
+    /// Exit after this many messages
+    #[arg(short = 'C')]
+    count: Option<NonZeroU64>,
+    /// Exit at the first message that is not retained
+    #[arg(long, conflicts_with = "no_retained")]
+    retained_only: bool,
+    /// Clear each retained message that is printed
+    #[arg(long)]
+    remove_retained: bool,
+    /// Print about this share of the messages
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    random_filter: Option<f64>,
+    /// Print only how many messages arrive each second
+    #[arg(long)]
+    message_rate: bool,
+}
+
+impl Sub {
+    pub(in crate::cli) fn run(&self) -> Result<ExitCode, Error> {
+        let (mut options, given) = self.connection.options(Version::V311)?;
+        options.reconnect = Some(RECONNECT);
+        let subscription = |filter| Subscription {
+            retain_as_published: self.retain_as_published,
+            retain_handling: match self.retain_handling {
+                When::Always => RetainHandling::Always,
+                When::New => RetainHandling::IfNew,
+                When::Never => RetainHandling::Never,
+            },
+            id: given.subscription_id,
+            ..Subscription::new(filter).qos(self.connection.qos)
+        };
+        let wanted: Vec<_> = self.topic.iter().map(subscription).collect();
+        let (unwanted, exits) = (self.unsubscribe.clone(), self.exit_when_subscribed);
+        let removals = Arc::new(Mutex::new(Ledger::default()));
+        let reader = Reader {
+            choice: self.choice.clone(),
+            no_retained: self.output.no_retained,
+            printer: self.output.printer(self.watch && !self.choice.message_rate)?,
+            removals: Arc::clone(&removals),
+            count: 0,
+        };
+        let (session, ending) =
+            Session::run(options, self.connection.quiet, self.output.limit(), move |session| {
+                let wanted = wanted.into_iter().map(|it| session.client.subscribe(it)).collect();
+                let unwanted =
+                    unwanted.into_iter().map(|it| session.client.unsubscribe(it)).collect();
+                // A SUBACK may be behind any number of messages, so they are read meanwhile.
+                session.spawn(move |session| await_answers(session, wanted, unwanted, exits))?;
+                reader.run(session)
+            })?;
+        let failure = removals.lock().unwrap_or_else(PoisonError::into_inner).report(&session);
+        let code = session.conclude(ending);
+        Ok(failure.unwrap_or(code))
+    }
+}
+
+fn await_answers(
+    session: &Session,
+    wanted: Vec<Receipt>,
+    unwanted: Vec<Receipt>,
+    exits: bool,
+) -> Result<(), Error> {
+    for outcome in wanted.iter().chain(&unwanted).map(Receipt::wait) {
+        if let Outcome::NeverSent(why) = outcome {
+            return Err(Error::Denied(format!("cannot subscribe: {why}")));
+        }
+    }
+    let is_denied = |receipt: &Receipt| matches!(receipt.wait(), Outcome::Rejected(_));
+    if !wanted.is_empty() && wanted.iter().all(is_denied) {
+        session.say("All subscription requests were denied.");
+        session.finish();
+    } else if exits {
+        session.finish();
+    }
+    Ok(())
+}
+
+struct Reader {
+    choice: Choice,
+    no_retained: bool,
+    printer: Printer,
+    removals: Arc<Mutex<Ledger>>,
+    /// The messages so far or, with `--message-rate`, in this second.
+    count: u64,
+}
+
+impl Reader {
+    fn run(mut self, session: &Session) -> Result<(), Error> {
+        let mut next_rate = self.choice.message_rate.then(|| Instant::now() + SECOND);
+        loop {
+            let wait = next_rate.map_or(Duration::MAX, |at| at - Instant::now());
+            let events = session.client.next_events(wait, BATCH);
+            let Some(step) = session.step() else { return Ok(()) };
+            if let Some(at) = next_rate.as_mut().filter(|at| **at <= Instant::now()) {
+                *at += SECOND;
+                self.printer.line(format_args!("{} msgs/s", std::mem::take(&mut self.count)));
+            }
+            let mut taken = Vec::with_capacity(events.len());
+            let is_over = self.take(session, events, &mut taken);
+            self.printer.flush()?;
+            session.client.ack_all(&taken);
+            drop(step);
+            self.remove_retained(session, &taken);
+            if is_over? {
+                self.removals.lock().unwrap_or_else(PoisonError::into_inner).settle(0);
+                session.finish();
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns whether the run is over. What is not `taken` stays with the broker.
+    fn take(
+        &mut self,
+        session: &Session,
+        events: Vec<Event>,
+        taken: &mut Vec<Received>,
+    ) -> Result<bool, Error> {
+        for event in events {
+            let message = match event {
+                Event::Message(message) => message,
+                Event::Status(status) => {
+                    session.follow(status)?;
+                    continue;
+                }
+            };
+            if self.choice.message_rate {
+                self.count += 1;
+            } else if self.choice.retained_only && !message.retain {
+                return Ok(true);
+            } else if self.wants(&message) {
+                self.count += 1;
+                if self.choice.random_filter.is_none_or(draw) {
+                    self.printer.print(&message, session);
+                }
+            }
+            taken.push(message);
+            if !self.choice.message_rate
+                && self.choice.count.is_some_and(|it| it.get() == self.count)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn wants(&self, message: &Message) -> bool {
+        !(self.no_retained && message.retain
+            || self.choice.filter_out.iter().any(|it| matches(it, &message.topic)))
+    }
+
+    /// Only a message that has been written out is cleared.
+    fn remove_retained(&self, session: &Session, taken: &[Received]) {
+        if self.choice.remove_retained && !self.choice.message_rate {
+            // With --retain-as-published, each removal comes back as an empty retained message.
+            let stored =
+                taken.iter().filter(|it| it.retain && !it.payload.is_empty() && self.wants(it));
+            let removals = stored.map(|it| Message::new(&it.topic, []).retained()).collect();
+            self.removals.lock().unwrap_or_else(PoisonError::into_inner).publish(session, removals);
+        }
+    }
+}
+
+fn matches(filter: &str, topic: &str) -> bool {
+    if topic.starts_with('$') && filter.starts_with(['+', '#']) {
+        return false;
+    }
+    let mut levels = topic.split('/');
+    for wanted in filter.split('/') {
+        match (wanted, levels.next()) {
+            ("#", _) => return true,
+            (_, Some(level)) if wanted == "+" || wanted == level => {}
+            _ => return false,
+        }
+    }
+    levels.next().is_none()
+}
+
+fn draw(share: f64) -> bool {
+    f64::from(getrandom::u32().unwrap_or(0)) <= share * f64::from(u32::MAX)
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let percent = text.parse::<f64>().ok().filter(|it| *it > 0.0 && *it <= 100.0);
+    percent.map(|it| it / 100.0).ok_or("it must be above 0, and at most 100")
+}
