@@ -1,11 +1,16 @@
 //! How a bridge reaches the other broker.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Bridge, BridgeTls, Remote};
 use crate::client::link::Line;
 use crate::client::machine::Machine;
 use crate::client::{Endpoint, Error, Options, Password, Tls};
+
+/// Longer than a program's: no receipt waits, and a needless reconnect costs `restart_timeout` and
+/// sends every retained message again.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Finds what would keep a bridge from ever connecting, in its settings or their files.
 pub(crate) fn check(bridge: &Bridge) -> Result<(), Error> {
@@ -17,6 +22,17 @@ pub(crate) fn check(bridge: &Bridge) -> Result<(), Error> {
 }
 
 impl Bridge {
+    /// The files that it names, each with its keyword.
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        let keywords = ["bridge_cafile", "bridge_capath", "bridge_certfile", "bridge_keyfile"];
+        let paths =
+            self.tls.iter().flat_map(|it| [&it.cafile, &it.capath, &it.certfile, &it.keyfile]);
+        keywords
+            .into_iter()
+            .zip(paths)
+            .filter_map(|(keyword, path)| Some((keyword, path.as_deref()?)))
+    }
+
     /// What the two ends have in common.
     pub(super) fn base_options(&self, client_id: String) -> Options {
         let mut options = Options::with(self.addresses[0].endpoint(), client_id);
@@ -43,6 +59,7 @@ impl Bridge {
             None => Duration::MAX,
         };
         options.keep_alive = Duration::from_secs(self.keepalive_interval.into());
+        options.patience = PATIENCE;
         options.will = self.notice(false).filter(|_| !self.notifications_local_only);
         options.receive_maximum = self.receive_maximum.unwrap_or(options.receive_maximum);
         options.reconnect = Some((self.restart_timeout.base, self.restart_timeout.cap));

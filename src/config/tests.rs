@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::bridge::{Backoff, BridgeTls, Direction, Remote, Route, StartType};
+use crate::bridge::{Backoff, Bridge, BridgeTls, Direction, Remote, Route, StartType};
 use crate::codec::{QoS, Version};
 use crate::logging::Destination;
 
@@ -71,7 +71,7 @@ fn each_bridge_option_sets_its_field() {
         local_clientid: "local.id".into(),
         local_cleansession: true,
         keepalive_interval: 5,
-        session_expiry_interval: 9,
+        session_expiry_interval: Some(9),
         receive_maximum: Some(8),
         max_packet_size: Some(70),
         try_private: false,

@@ -27,6 +27,11 @@ impl Config {
 
     pub(super) fn check_bridges(&self) -> Result<(), StartError> {
         self.bridges.iter().try_for_each(|it| {
+            for (keyword, path) in it.files() {
+                let unreadable =
+                    |source| StartError::Unreadable { keyword, path: path.into(), source };
+                std::fs::File::open(path).map_err(unreadable)?;
+            }
             crate::bridge::check(it)
                 .map_err(|source| StartError::Bridge { name: it.name.clone(), source })
         })

@@ -166,6 +166,5 @@ fn what_is_harmless_to_ignore_changes_nothing() {
 
 #[test]
 fn what_this_version_cannot_run_is_not_left_out_silently() {
-    refused("connection a\naddress b\ntopic c", 1, "has no bridges");
     refused("listener 1\nprotocol http_api", 2, "has no HTTP API");
 }
