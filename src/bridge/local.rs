@@ -15,6 +15,8 @@ use crate::codec::{
 
 /// How many outgoing messages a bridge has copies of at once.
 const WINDOW: u16 = 256;
+/// What a pipe takes in one turn, which is as much as one read of a socket brings in.
+const CAPACITY: usize = 256 * 1024;
 
 /// The broker's links, of which some are pipes.
 pub(crate) trait Host: Links {
@@ -30,8 +32,9 @@ pub(crate) struct Pipes {
 
 #[derive(Default)]
 struct Pipe {
-    /// It is emptied each turn, so it holds no more than one turn's output.
     bytes: Vec<u8>,
+    /// Whether it takes nothing, so that messages wait in the session as they do for a slow reader.
+    is_shut: bool,
     is_resumed: bool,
 }
 
@@ -47,13 +50,19 @@ pub(super) struct LocalLink {
     id: LinkId,
     connection: Connection,
     reading: Reading,
+    /// Whether the pipe may have refused a write.
+    is_blocked: bool,
 }
 
 impl Pipes {
-    /// Takes all of it, if the link is a pipe.
+    /// Takes what fits, if the link is a pipe.
     pub(crate) fn write(&mut self, link: LinkId, slices: &[IoSlice<'_>]) -> usize {
-        let Some(pipe) = self.open.get_mut(&link) else { return 0 };
-        slices.iter().map(|slice| (pipe.bytes.extend_from_slice(slice), slice.len()).1).sum()
+        let Some(pipe) = self.open.get_mut(&link).filter(|it| !it.is_shut) else { return 0 };
+        let before = pipe.bytes.len();
+        for slice in slices {
+            pipe.bytes.extend_from_slice(&slice[..slice.len().min(CAPACITY - pipe.bytes.len())]);
+        }
+        pipe.bytes.len() - before
     }
 
     pub(crate) fn resume(&mut self, link: LinkId) {
@@ -72,7 +81,7 @@ impl LocalLink {
         let id = LinkId(super::FIRST_TOKEN + pipes.made);
         pipes.open.insert(id, Pipe::default());
         let connection = home.broker.accept(id, Peer::Bridge, home.realm);
-        Self { id, connection, reading: Reading::Continue }
+        Self { id, connection, reading: Reading::Continue, is_blocked: false }
     }
 
     pub(super) fn has_work(&self, pipes: &Pipes) -> bool {
@@ -87,6 +96,18 @@ impl LocalLink {
         }
     }
 
+    /// Says whether the broker may write until the next pull.
+    pub(super) fn admit(&mut self, is_open: bool, home: &mut Home<'_>) {
+        let Some(pipe) = home.host.pipes().open.get_mut(&self.id) else { return };
+        pipe.is_shut = !is_open;
+        if is_open && pipe.bytes.len() < CAPACITY {
+            home.broker.writable(self.connection);
+            if std::mem::take(&mut self.is_blocked) && self.reading == Reading::Pause {
+                self.reading = Reading::Yield;
+            }
+        }
+    }
+
     /// Gives the machine what the broker has written, and the time.
     pub(super) fn pull<T>(
         link: &mut Option<Self>,
@@ -97,7 +118,8 @@ impl LocalLink {
         if let Some(link) = link {
             match home.host.pipes().open.get_mut(&link.id).map(std::mem::take) {
                 None => machine.link_down(Error::Closed, now),
-                Some(Pipe { bytes, is_resumed }) => {
+                Some(Pipe { bytes, is_resumed, is_shut }) => {
+                    link.is_blocked |= is_shut || bytes.len() == CAPACITY;
                     if is_resumed && link.reading == Reading::Pause {
                         link.reading = Reading::Yield;
                     }

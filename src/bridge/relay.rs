@@ -16,8 +16,11 @@ use crate::client::machine::{Claim, Machine, News, Relaying, Request};
 use crate::client::{Error, Message, Outcome, ReasonCode, Status, Unsent};
 use crate::codec::{QoS, Version};
 
-/// With this much on its way to one side, incoming messages wait and outgoing QoS 0 is dropped.
-const BACKLOG: usize = 8 * 1024 * 1024;
+/// With this much on its way to one side, no more is taken from the other.
+const BACKLOG: usize = 4 * 1024 * 1024;
+/// Outgoing messages go on being taken while acknowledgements of incoming ones are behind them in
+/// the pipe, or each direction could wait for the other. So past this much, QoS 0 is dropped.
+const MAX_BACKLOG: usize = 32 * 1024 * 1024;
 /// How often a lazy bridge looks at its queue, and how often the first address is tried.
 const LOOK: Duration = Duration::from_secs(1);
 const PROBE: Duration = Duration::from_secs(5);
@@ -155,6 +158,9 @@ impl Relay {
         self.is_ready = self.line.push(&mut self.remote, space, now);
         self.is_ready |= self.settle(now) || self.remote.has_news();
         self.is_ready |= !has_room && self.early.is_empty() && self.local.queued_bytes() < BACKLOG;
+        let awaits_answer = !self.local.is_connected() || self.local.queued_bytes() > 0;
+        let is_open = awaits_answer || self.remote.queued_bytes() < BACKLOG;
+        self.local_link.iter_mut().for_each(|link| link.admit(is_open, home));
     }
 
     fn hear_remote(&mut self, home: &mut Home<'_>, now: Instant) {
@@ -220,7 +226,7 @@ impl Relay {
         // The session may have subscriptions from an earlier configuration.
         if !self.outward.rename(&mut message.topic) {
             return claim.into_iter().for_each(|claim| self.local.acknowledge(claim));
-        } else if message.qos == QoS::AtMostOnce && self.remote.queued_bytes() >= BACKLOG {
+        } else if message.qos == QoS::AtMostOnce && self.remote.queued_bytes() >= MAX_BACKLOG {
             return self.warn_of_drop("QoS 0 comes faster than the link takes it", now);
         }
         message.retain &= self.settings.outgoing_retain;
