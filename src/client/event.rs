@@ -56,11 +56,7 @@ impl Received {
     /// With [`manual_ack`](super::Options::manual_ack), tells the broker that the message is dealt
     /// with. Acknowledgements go out in order, so one that is withheld holds back the later ones.
     pub fn ack(&self) {
-        if let Some((claim, shared)) = &self.claim
-            && let Some(shared) = shared.upgrade()
-        {
-            shared.change(|state| state.machine.acknowledge(*claim));
-        }
+        acknowledge(self.claim.as_ref());
     }
 
     /// The id of the packet that it came in, above QoS 0.
@@ -79,5 +75,13 @@ impl Deref for Received {
 
     fn deref(&self) -> &Message {
         &self.message
+    }
+}
+
+pub(super) fn acknowledge(claim: Option<&(Claim, Weak<Shared>)>) {
+    if let Some((claim, shared)) = claim
+        && let Some(shared) = shared.upgrade()
+    {
+        shared.change(|state| state.machine.acknowledge(*claim));
     }
 }

@@ -18,9 +18,10 @@ use super::{
 /// present connection lasts, and then disconnects.
 pub struct Client {
     shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
+    /// The driver's, and those of callbacks.
+    pub(super) threads: Vec<JoinHandle<()>>,
     deadline: Duration,
-    manual_ack: bool,
+    pub(super) manual_ack: bool,
     has_properties: bool,
 }
 
@@ -53,7 +54,12 @@ impl Client {
         let Options { deadline, manual_ack, version, .. } = options;
         let (shared, thread) = Driver::spawn(options)?;
         let has_properties = version.is_v5();
-        Ok(Self { shared, thread: Some(thread), deadline, manual_ack, has_properties })
+        Ok(Self { shared, threads: vec![thread], deadline, manual_ack, has_properties })
+    }
+
+    /// Another handle on the same session, which leaves acknowledging to its holder.
+    pub(super) fn twin(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), threads: Vec::new(), manual_ack: true, ..*self }
     }
 
     /// Queues a message, with the [default deadline](Options::deadline). It never blocks.
@@ -106,6 +112,26 @@ impl Client {
 
     /// Publishes an MQTT 5 request with random correlation data, and waits for its response until
     /// the deadline. [Subscribe](Self::subscribe) to `response_topic` first.
+    ///
+    /// ```
+    /// use culex::client::{Client, Message};
+    /// # let broker = culex::Server::start(culex::Config::local(0))?;
+    /// # let url = &format!("mqtt://{}", broker.address());
+    ///
+    /// let mut service = Client::connect(url)?;
+    /// service.subscribe("shout").wait().ok()?;
+    /// service.on_message(|client, request| {
+    ///     if let Some(response) = request.response(request.payload.to_ascii_uppercase()) {
+    ///         _ = client.publish(response);
+    ///     }
+    /// })?;
+    ///
+    /// let client = Client::connect(url)?;
+    /// client.subscribe("replies/ann").wait().ok()?;
+    /// let response = client.request(Message::new("shout", "hello"), "replies/ann")?;
+    /// assert_eq!(response.payload, b"HELLO");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn request(
         &self,
         mut message: Message,
@@ -227,9 +253,10 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         self.shared.change(|state| state.machine.close());
-        // An executor's waker may drop it on the driver's own thread.
-        let thread = self.thread.take().filter(|it| it.thread().id() != thread::current().id());
-        thread.into_iter().for_each(|thread| _ = thread.join());
+        // An executor's waker may drop it on the driver's own thread, which the others wait for.
+        if self.threads.iter().all(|it| it.thread().id() != thread::current().id()) {
+            self.threads.drain(..).for_each(|thread| _ = thread.join());
+        }
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) struct Socket {
     socket: socket2::Socket,
     written: u64,
     delivered: u64,
+    /// Whether bytes were waiting for the far end at the last look.
+    was_stuck: bool,
     /// The error that a write has met.
     pub(super) failure: Option<io::Error>,
 }
@@ -28,7 +30,7 @@ impl Socket {
 
     pub(super) fn new(socket: socket2::Socket) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(Self { socket, written: 0, delivered: 0, failure: None })
+        Ok(Self { socket, written: 0, delivered: 0, was_stuck: false, failure: None })
     }
 
     pub(super) fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -49,10 +51,13 @@ impl Socket {
         taken
     }
 
-    /// Whether the far end has taken bytes since the last call.
+    /// Whether the far end has taken bytes since the last call, on a link where they have had to
+    /// wait. A link that takes all at once is not slow, however dead the broker behind it.
     pub(super) fn has_moved(&mut self) -> bool {
         let delivered = self.written.saturating_sub(self.unacknowledged()).max(self.delivered);
-        std::mem::replace(&mut self.delivered, delivered) < delivered
+        let is_stuck = delivered < self.written;
+        let is_slow = std::mem::replace(&mut self.was_stuck, is_stuck) || is_stuck;
+        std::mem::replace(&mut self.delivered, delivered) < delivered && is_slow
     }
 
     #[cfg(target_os = "linux")]

@@ -37,7 +37,11 @@ impl Inbox {
         let (kind, claim) = match delivery.qos() {
             QoS::ExactlyOnce => (AckKind::PubRec, *self.unreleased.entry(id).or_insert(fresh)),
             _ => {
-                let earlier = self.carried.remove(&id).filter(|_| delivery.is_repeat());
+                // Repeats come first. One that has not come has expired, and its id may be reused.
+                if !delivery.is_repeat() {
+                    self.carried.clear();
+                }
+                let earlier = self.carried.remove(&id);
                 (AckKind::PubAck, earlier.unwrap_or(fresh))
             }
         };

@@ -5,6 +5,7 @@
 //! [`deadline`](Machine::deadline).
 
 mod backoff;
+mod doubt;
 mod handshake;
 mod inbox;
 mod outbox;
@@ -18,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use self::backoff::Backoff;
+use self::doubt::Doubt;
 use self::handshake::{Greeting, Terms};
 pub use self::inbox::Claim;
 use self::inbox::Inbox;
@@ -64,8 +66,10 @@ struct Session<T> {
     next_id: PacketId,
     /// Whether the broker has ever accepted this client.
     has_begun: bool,
-    /// How many more packet ids an earlier program may have left unreleased in this session.
-    doubtful_ids: u16,
+    /// Whether a CONNECT has gone unanswered. It may have begun a new session, which the next
+    /// CONNACK would call present.
+    may_be_new: bool,
+    doubt: Doubt,
 }
 
 enum Phase {
@@ -134,7 +138,8 @@ impl<T> Machine<T> {
                 subscriptions: BTreeMap::new(),
                 next_id: PacketId::FIRST,
                 has_begun: false,
-                doubtful_ids: 0,
+                may_be_new: false,
+                doubt: Doubt::NONE,
             },
             input: Vec::new(),
             output: Output::default(),
@@ -252,6 +257,8 @@ impl<T> Machine<T> {
         }
         self.session.outbox.link_lost();
         self.session.inbox.link_lost();
+        self.session.doubt.link_lost();
+        self.session.may_be_new |= matches!(self.phase, Phase::Greeting { .. });
         self.input = Vec::new();
         let waits = self.options.reconnect.filter(|_| !self.is_closing);
         let retry_in = waits.map(|waits| self.backoff.next(waits));
@@ -277,7 +284,8 @@ impl<T> Machine<T> {
     /// The driver has chosen not to read, so the silence until now says nothing about the link.
     pub fn excuse_silence(&mut self, now: Instant) {
         if let Phase::Open(link) = &mut self.phase {
-            link.pulse.heard(!self.session.outbox.flights.is_empty(), now);
+            let Session { outbox, doubt, .. } = &self.session;
+            link.pulse.heard(!outbox.flights.is_empty() || doubt.is_asking(), now);
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use super::doubt::Doubt;
 use super::handshake::Terms;
 use super::inbox::Arrival;
-use super::outbox::{Serial, Stage};
+use super::outbox::{FIRST, Serial, Stage};
 use super::pulse::Pulse;
 use super::request::Request;
 use super::{Link, Machine, News, Phase, Relaying};
-use crate::client::{Error, Message, Outcome, Reason, Status};
+use crate::client::{Error, Message, Outcome, Reason, RetainHandling, Status};
 use crate::codec::{
     Ack, AckKind, ConnAck, Header, Kind, Packet, Publish, QoS, ReasonCode, SubAck, Version,
 };
@@ -100,15 +101,16 @@ impl<T> Machine<T> {
         // MQTT 3.1 does not say whether it has kept the session.
         let may_be_resumed = !clean && (connack.session_present || version == Version::V31);
         let resumed = may_be_resumed && connack.session_present;
+        let is_certain = !std::mem::take(&mut session.may_be_new) && resumed;
         if !may_be_resumed {
             if self.relaying.is_none() {
                 session.outbox.session_lost();
             }
             session.inbox.session_lost();
-            session.doubtful_ids = 0;
+            session.doubt = Doubt::NONE;
         } else if !session.has_begun {
-            session.doubtful_ids = u16::MAX;
-        } else if !resumed && self.relaying.is_none() {
+            session.doubt = Doubt::ALL;
+        } else if !is_certain && self.relaying.is_none() {
             // A broker that has lost the message sends PUBCOMP just the same.
             let released = session.outbox.flights.iter().filter(|it| it.1.stage == Stage::Released);
             let released: Vec<_> = released.map(|(&serial, _)| serial).collect();
@@ -116,8 +118,13 @@ impl<T> Machine<T> {
         }
         if self.relaying.is_some() {
             session.outbox.put_first(std::iter::empty(), now);
-        } else if !resumed {
-            let all = session.subscriptions.values().cloned();
+        } else if !is_certain {
+            let all = session.subscriptions.values().cloned().map(|mut it| {
+                if resumed && it.retain_handling == RetainHandling::Always {
+                    it.retain_handling = RetainHandling::IfNew;
+                }
+                it
+            });
             session.outbox.put_first(all.map(Request::Subscribe), now);
         }
         session.has_begun = true;
@@ -150,6 +157,9 @@ impl<T> Machine<T> {
 
     /// An answer that fits no exchange is passed over: brokers repeat them after a reconnect.
     fn acknowledged(&mut self, &Ack { kind, id, verdict }: &Ack<'_>, now: Instant) {
+        if kind == AckKind::PubComp && self.session.doubt.answered(id) {
+            return;
+        }
         let outbox = &mut self.session.outbox;
         let found = outbox.serial_of(id).and_then(|it| Some((it, outbox.flights.get_mut(&it)?)));
         let Some((serial, flight)) = found else {
@@ -206,7 +216,8 @@ impl<T> Machine<T> {
         match self.land(serial, outcome) {
             Some(Request::Subscribe(subscription)) => {
                 let filter = subscription.filter.clone();
-                if granted.is_ok() {
+                // One that is made again is there already, as the program gave it.
+                if granted.is_ok() && serial >= FIRST {
                     self.session.subscriptions.insert(filter.clone(), subscription);
                 }
                 self.news.push_back(News::Status(Status::Subscribed { filter, granted }));

@@ -135,6 +135,10 @@ fn offer<T>(
 ) -> bool {
     let refused = gather(session, link, output, now);
     let Some(&(.., len)) = output.offered.last() else {
+        if !output.unsent.is_empty() {
+            link.pulse.expect_answer(now);
+            return true;
+        }
         let withdraw = |(serial, code)| session.outbox.withdraw(serial, Unsent::Unsupported(code));
         return refused.and_then(withdraw).is_some();
     };
@@ -156,7 +160,6 @@ fn offer<T>(
         }
         session.outbox.launch(serial, item, id);
         session.next_id = id.next();
-        session.doubtful_ids = session.doubtful_ids.saturating_sub(1);
     }
     output.unsent.truncate(start);
     (output.start, output.requests_end) = (taken, start);
@@ -167,8 +170,9 @@ fn offer<T>(
 }
 
 /// Encodes a batch, as far as the first request that the broker would not take, which it returns.
+/// If the first must wait for its packet id, it encodes what frees that instead.
 fn gather<T>(
-    session: &Session<T>,
+    session: &mut Session<T>,
     link: &Link,
     Output { unsent, offered, .. }: &mut Output,
     now: Instant,
@@ -186,9 +190,12 @@ fn gather<T>(
         while outbox.serial_of(id).is_some() {
             id = id.next();
         }
-        // Or the broker could take the message for a repeat of an earlier program's, and drop it.
-        if qos == Some(QoS::ExactlyOnce) && session.doubtful_ids > 0 {
-            Ack::new(AckKind::PubRel, id).encode(link.terms.version, unsent);
+        if qos == Some(QoS::ExactlyOnce) && session.doubt.covers(id) {
+            if start == 0 {
+                let ask = |id| Ack::new(AckKind::PubRel, id).encode(link.terms.version, unsent);
+                session.doubt.ask(id, outbox.waiting.len()).for_each(ask);
+            }
+            break;
         }
         if let Err(code) = item.what.encode(id, false, &link.terms, now, unsent) {
             unsent.truncate(start);
