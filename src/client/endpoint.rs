@@ -1,6 +1,7 @@
 //! Where a broker is, and the URLs that say so.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -16,6 +17,15 @@ pub enum Endpoint {
     Tcp(String, u16),
     /// A Unix socket.
     Unix(PathBuf),
+    /// The brokers in a domain's DNS SRV records, which are looked up for each connection and tried
+    /// by priority and weight. It needs the `srv` feature.
+    Srv {
+        /// What follows `_mqtt._tcp.` or, with TLS, `_secure-mqtt._tcp.`. Since DNS can be forged,
+        /// the broker's certificate must be for this name, and not for the host in the record.
+        domain: String,
+        /// The DNS server to ask, in place of the system's.
+        name_server: Option<SocketAddr>,
+    },
 }
 
 pub(super) struct Url {
@@ -39,9 +49,10 @@ impl FromStr for Url {
                 .map_err(|_| invalid("is not UTF-8"))
         };
         let (scheme, rest) = url.split_once("://").unwrap_or(("mqtt", url));
-        let (tls, is_websocket, usual_port) = match &*scheme.to_ascii_lowercase() {
-            "mqtt" | "tcp" => (false, false, 1883),
-            "mqtts" | "ssl" => (true, false, 8883),
+        let scheme = scheme.to_ascii_lowercase();
+        let (tls, is_websocket, usual_port) = match &*scheme {
+            "mqtt" | "tcp" | "mqtt+srv" => (false, false, 1883),
+            "mqtts" | "ssl" | "mqtts+srv" => (true, false, 8883),
             "ws" => (false, true, 80),
             "wss" => (true, true, 443),
             "unix" if rest.is_empty() => return Err(invalid("has no path")),
@@ -72,12 +83,19 @@ impl FromStr for Url {
         if host.is_empty() || host.contains(['?', '#', ' ']) {
             return Err(invalid("must end in a host, or a host and a port"));
         }
+        let endpoint = match scheme.ends_with("+srv") {
+            true if host != place => {
+                return Err(invalid("must end in a domain: SRV gives the port"));
+            }
+            true => Endpoint::Srv { domain: host.into(), name_server: None },
+            false => Endpoint::Tcp(host.into(), port),
+        };
         let (user, password) = match login.and_then(|it| it.split_once(':')) {
             Some((user, password)) => (Some(user), Some(password)),
             None => (login, None),
         };
         Ok(Self {
-            endpoint: Endpoint::Tcp(host.into(), port),
+            endpoint,
             tls,
             websocket_path: is_websocket
                 .then(|| if path.is_empty() { "/mqtt" } else { path }.into()),
@@ -93,6 +111,7 @@ impl fmt::Display for Endpoint {
             Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp(host, port) => write!(f, "{host}:{port}"),
             Self::Unix(path) => path.display().fmt(f),
+            Self::Srv { domain, .. } => domain.fmt(f),
         }
     }
 }
@@ -111,6 +130,7 @@ mod tests {
             ("wss://host/a@b", "host:443"),
             ("mqtt://[::1]", "[::1]:1883"),
             ("tcp://[::1]:2", "[::1]:2"),
+            ("mqtts+srv://example.org", "example.org"),
             ("unix:///run/a%20b.sock", "/run/a b.sock"),
         ] {
             assert_eq!(url.parse::<Url>().unwrap().endpoint.to_string(), place);
@@ -127,5 +147,6 @@ mod tests {
             assert!(!error.to_string().contains("secret"));
         }
         assert!("http://host".parse::<Url>().is_err());
+        assert!("mqtt+srv://example.org:1883".parse::<Url>().is_err());
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::num::NonZeroU16;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::{Endpoint, Error, Message, Tls, endpoint};
@@ -82,6 +83,8 @@ pub(crate) struct Extra {
     pub(crate) subscribe: PropertyList,
     pub(crate) unsubscribe: PropertyList,
     pub(crate) disconnect: PropertyList,
+    /// Once this is set, the client leaves in such a way that its will is published.
+    pub(crate) keeps_will: AtomicBool,
 }
 
 /// Sees the MQTT bytes of each link. It is called with the client locked.
@@ -109,7 +112,8 @@ pub struct Password(pub(super) Vec<u8>);
 
 impl Options {
     /// The defaults, for `mqtt://[USER[:PASSWORD]@]HOST[:PORT]`, the same with `mqtts://`, with
-    /// `ws://` or `wss://` and a path, or `unix:///PATH`.
+    /// `ws://` or `wss://` and a path, or `unix:///PATH`. `mqtt+srv://` and `mqtts+srv://` take a
+    /// [domain](Endpoint::Srv).
     pub fn new(url: &str) -> Result<Self, Error> {
         let endpoint::Url { endpoint, tls, websocket_path, username, password } = url.parse()?;
         // Within the 23 letters and digits that every broker must accept.

@@ -1,6 +1,7 @@
 //! The parts of Mosquitto's grammar that clap has no words for: the defaults file, `-D` with three
 //! or four values, and a URL that stands for other flags, so that the last of them wins.
 
+use std::error::Error as _;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -51,8 +52,8 @@ fn read_file(tool: &Command, path: &Path, text: &str) -> Result<Vec<OsString>, E
         let invalid = |why| Error::Usage(format!("{}:{number}: {why}", path.display()));
         let flag = take_word(&mut line);
         // The word is not repeated: it may be a password on a line of its own.
-        let arg =
-            find(tool, flag.as_ref()).ok_or_else(|| invalid("no such flag; see --help".into()))?;
+        let arg = find(tool, flag.as_ref())
+            .ok_or_else(|| invalid("the line begins with no flag of this tool".into()))?;
         words.push(flag);
         if arg.get_id() == "properties" {
             let (command, name) = (take_word(&mut line), take_word(&mut line));
@@ -60,13 +61,31 @@ fn read_file(tool: &Command, path: &Path, text: &str) -> Result<Vec<OsString>, E
             words.extend((name == "user-property").then(|| take_word(&mut line)));
         }
         match (arg.get_action().takes_values(), line.is_empty()) {
-            (true, false) => words.push(line),
+            (true, false) => {
+                check(arg, line).map_err(|why| invalid(format!("{flag}: {why}")))?;
+                words.push(line);
+            }
             (true, true) => return Err(invalid(format!("{flag} needs a value"))),
             (false, false) => return Err(invalid(format!("{flag} takes no value"))),
             (false, true) => {}
         }
     }
     Ok(words.into_iter().map(OsString::from).collect())
+}
+
+/// Clap would find a bad value too, but could not say which line it is on.
+fn check(arg: &Arg, value: &str) -> Result<(), String> {
+    match arg.get_id().as_str() {
+        "url" => url::flags(value.as_ref()).map(drop).map_err(|error| error.to_string()),
+        "options_file" => Err("one file cannot name another".into()),
+        _ => {
+            let alone = Arg::new("value").value_parser(arg.get_value_parser().clone());
+            let outcome = Command::new("").arg(alone).try_get_matches_from(["", "--", value]);
+            outcome
+                .map(drop)
+                .map_err(|it| it.source().map_or(it.kind().to_string(), ToString::to_string))
+        }
+    }
 }
 
 fn take_word<'a>(line: &mut &'a str) -> &'a str {

@@ -1,6 +1,7 @@
 //! The flags that the three tools share, and the client options that they come to.
 
 use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
@@ -43,6 +44,9 @@ pub(super) struct Connection {
     /// Find the broker in the DNS SRV records of the domain that -h names
     #[arg(short = 'S', conflicts_with = "unix")]
     srv: bool,
+    /// The DNS server for -S, as in 127.0.0.1:8600 [default: the system's]
+    #[arg(long, value_name = "ADDRESS", value_parser = name_server)]
+    dns_server: Option<SocketAddr>,
     /// Connect through a proxy, as in socks5h://user:password@host:1080
     #[arg(long, value_name = "URL")]
     proxy: Option<String>,
@@ -129,7 +133,7 @@ impl Connection {
         let mut options = Options::new("localhost").map_err(Error::usage)?;
         let mut given = Given::new(&self.properties, &mut options)?;
         options.tls = self.tls.settings(self.port)?;
-        options.endpoint = self.endpoint(options.tls.is_some())?;
+        options.endpoint = self.endpoint(options.tls.is_some());
         options.websocket_path = self.ws.then(|| "/mqtt".into());
         options.socks5 = self.proxy.as_deref().map(url::proxy).transpose()?;
         options.bind_address.clone_from(&self.bind_address);
@@ -158,14 +162,14 @@ impl Connection {
         Ok((options, given))
     }
 
-    fn endpoint(&self, has_tls: bool) -> Result<Endpoint, Error> {
+    fn endpoint(&self, has_tls: bool) -> Endpoint {
         let port = self.port.unwrap_or(if has_tls { tls::PORT } else { 1883 });
         match &self.unix {
-            Some(path) => Ok(Endpoint::Unix(path.clone())),
-            None if self.srv => Err(Error::usage(
-                "-S needs a build with the srv feature. Name the broker with -h and -p.",
-            )),
-            None => Ok(Endpoint::Tcp(self.host.clone(), port)),
+            Some(path) => Endpoint::Unix(path.clone()),
+            None if self.srv => {
+                Endpoint::Srv { domain: self.host.clone(), name_server: self.dns_server }
+            }
+            None => Endpoint::Tcp(self.host.clone(), port),
         }
     }
 
@@ -201,7 +205,10 @@ impl Connection {
             return Ok(self.pw.clone().or_else(inherited).map(|it| Password::new(it.as_bytes())));
         };
         let text = fs::read_to_string(path).map_err(Error::reading(path))?;
-        Ok(Some(Password::new(text.trim_start_matches('\u{FEFF}').lines().next().unwrap_or(""))))
+        match text.trim_start_matches('\u{FEFF}').lines().next().filter(|it| !it.is_empty()) {
+            Some(line) => Ok(Some(Password::new(line))),
+            None => Err(Error::Usage(format!("{}:1: the password is missing", path.display()))),
+        }
     }
 }
 
@@ -216,6 +223,11 @@ pub(super) fn filter(text: &str) -> Result<String, String> {
 pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     let span = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
     span.ok_or("it must be a number of seconds")
+}
+
+fn name_server(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| (ip, 53).into()));
+    address.map_err(|_| "it must be an IP address, with or without a port")
 }
 
 fn qos(text: &str) -> Result<QoS, &'static str> {

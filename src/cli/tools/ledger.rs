@@ -14,6 +14,8 @@ const WINDOW: usize = 64 * 1024;
 pub(super) struct Ledger {
     open: VecDeque<Receipt>,
     total: u64,
+    /// How many there are to be, if that is known.
+    pub(super) planned: u64,
     /// The first failure of each kind, and how many there were.
     failures: Vec<(Outcome, u64)>,
 }
@@ -26,6 +28,17 @@ impl Ledger {
         self.settle(WINDOW);
     }
 
+    /// Never blocks: what the client's queue has no room for is a failure.
+    pub(super) fn offer(&mut self, session: &Session, message: Message) {
+        self.total += 1;
+        let receipt = session.client.publish(message);
+        match receipt.outcome() {
+            Some(outcome) => self.count(outcome, 1),
+            None => self.open.push_back(receipt),
+        }
+        self.settle(usize::MAX);
+    }
+
     /// Counts the outcomes that are known, and waits until at most `most` are not.
     pub(super) fn settle(&mut self, most: usize) {
         while let Some(receipt) = self.open.front() {
@@ -33,22 +46,30 @@ impl Ledger {
                 if self.open.len() > most { Some(receipt.wait()) } else { receipt.outcome() };
             let Some(outcome) = outcome else { break };
             self.open.pop_front();
-            let Err(failure) = outcome.ok() else { continue };
-            match self.failures.iter_mut().find(|(kind, _)| is_alike(kind, &failure)) {
-                Some((_, count)) => *count += 1,
-                None => self.failures.push((failure, 1)),
-            }
+            self.count(outcome, 1);
+        }
+    }
+
+    fn count(&mut self, outcome: Outcome, times: u64) {
+        let Err(failure) = outcome.ok() else { return };
+        match self.failures.iter_mut().find(|(kind, _)| is_alike(kind, &failure)) {
+            Some((_, count)) => *count += times,
+            None => self.failures.push((failure, times)),
         }
     }
 
     pub(super) fn is_waiting(&mut self) -> bool {
-        self.settle(WINDOW);
+        self.settle(usize::MAX);
         !self.open.is_empty()
     }
 
     /// Once the client has stopped, says how many failed and why. `None` if none did.
     pub(super) fn report(&mut self, session: &Session) -> Option<ExitCode> {
         self.settle(0);
+        if self.planned > self.total {
+            self.count(Outcome::NeverSent(Unsent::Stopped), self.planned - self.total);
+            self.total = self.planned;
+        }
         let failed: u64 = self.failures.iter().map(|(_, count)| count).sum();
         if failed == 0 {
             return None;

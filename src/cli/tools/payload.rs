@@ -34,7 +34,15 @@ impl Payload {
     pub(super) fn read(&self) -> Result<Vec<u8>, Error> {
         match &self.file {
             Some(path) => File::open(path).and_then(read_all).map_err(Error::reading(path)),
-            None if self.stdin_file => read_all(io::stdin()).map_err(Error::reading(STDIN)),
+            None if self.stdin_file => {
+                match read_all(io::stdin()).map_err(Error::reading(STDIN))? {
+                    // Most likely the command before it has failed, and with -r this would clear a topic.
+                    payload if payload.is_empty() => Err(Error::usage(
+                        "standard input is empty. To send an empty message, use -n.",
+                    )),
+                    payload => Ok(payload),
+                }
+            }
             None => Ok(self.message.clone().unwrap_or_default().into_vec()),
         }
     }

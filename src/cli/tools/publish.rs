@@ -7,11 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use signal_hook::low_level::emulate_default_handler;
+
 use super::Error;
 use super::connection::{self, Connection};
 use super::ledger::Ledger;
 use super::payload::{self, Payload};
-use super::session::{Ending, RECONNECT, Session};
+use super::session::{Cut, Ending, RECONNECT, Session};
 use crate::client::{Event, Message, Status};
 use crate::codec::Version;
 
@@ -59,7 +61,7 @@ impl Pub {
         let books = Books::default();
         let (kept, watched) = (books.clone(), books.clone());
         let (session, mut ending) =
-            Session::run(options, self.connection.quiet, None, move |session| {
+            Session::run(options, self.connection.quiet, Cut::Dies, move |session| {
                 if stdin_line {
                     session.spawn(move |session| watch(session, &watched, give_up_after))?;
                     send_lines(session, &kept, &message).map_err(Error::reading(payload::STDIN))?;
@@ -67,10 +69,16 @@ impl Pub {
                     send_copies(session, &kept, message, repeat, repeat_delay)?;
                 }
                 kept.lock().settle(0);
+                // What is written at QoS 0 may still be on its way, so this is not hurried.
+                session.client.disconnect();
                 session.finish();
                 Ok(())
             })?;
         let failure = books.lock().report(&session);
+        if let Ending::Interrupted(signal) = ending {
+            // There was more to send, so this is no success.
+            emulate_default_handler(signal)?;
+        }
         if let (Some(_), Ending::Done, Err(cause)) = (failure, &ending, check_link(&session)) {
             ending = Ending::Failed(cause);
         }
@@ -86,6 +94,7 @@ fn send_copies(
     count: NonZeroU64,
     delay: Duration,
 ) -> Result<(), Error> {
+    books.lock().planned = count.get();
     for left in (0..count.get()).rev().take_while(|_| !session.is_ending()) {
         if left == 0 {
             books.lock().publish(session, vec![message]);

@@ -8,7 +8,7 @@ use super::Error;
 use super::connection::{self, Connection};
 use super::output::Output;
 use super::payload::Payload;
-use super::session::Session;
+use super::session::{Cut, Session};
 use crate::client::{Event, Message, Outcome, Receipt, Subscription};
 use crate::codec::Version;
 
@@ -45,8 +45,11 @@ impl Rr {
         request.properties.response_topic =
             options.version.is_v5().then(|| self.response_topic.clone());
         let mut printer = self.output.printer(false)?;
-        let (session, ending) =
-            Session::run(options, self.connection.quiet, self.output.limit(), move |session| {
+        let (session, ending) = Session::run(
+            options,
+            self.connection.quiet,
+            Cut::Leaves(self.output.limit()),
+            move |session| {
                 check(
                     &session.client.subscribe(subscription),
                     "the subscription to the response topic",
@@ -78,7 +81,8 @@ impl Rr {
                     }
                 }
                 Ok(())
-            })?;
+            },
+        )?;
         Ok(session.conclude(ending))
     }
 }

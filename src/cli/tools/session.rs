@@ -35,9 +35,19 @@ pub(super) struct Session {
     step: Mutex<()>,
 }
 
+/// How a run is cut short, by a signal or a time limit.
+#[derive(Clone, Copy)]
+pub(super) enum Cut {
+    /// It says goodbye, as `mosquitto_sub` does, and its will is published only in MQTT 5.
+    Leaves(Option<Duration>),
+    /// It has no time limit. To the broker it has died, as `mosquitto_pub` does.
+    Dies,
+}
+
 pub(super) enum Ending {
     Done,
-    Interrupted,
+    /// By this signal.
+    Interrupted(i32),
     TimedOut,
     Failed(Error),
 }
@@ -47,11 +57,12 @@ impl Session {
     pub(super) fn run(
         options: Options,
         quiet: bool,
-        limit: Option<Duration>,
+        cut: Cut,
         job: impl FnOnce(&Arc<Self>) -> Result<(), Error> + Send + 'static,
     ) -> Result<(Arc<Self>, Ending), Error> {
         let (mut signals, (endings, ended)) = (Signals::new([SIGINT, SIGTERM])?, mpsc::channel());
-        let (endpoint, version) = (options.endpoint.clone(), options.version);
+        let (endpoint, version, extra) =
+            (options.endpoint.clone(), options.version, Arc::clone(&options.extra));
         let client = Client::start(options).map_err(Error::usage)?;
         let (is_ending, is_offline, step) = Default::default();
         let session = Arc::new(Self {
@@ -65,8 +76,7 @@ impl Session {
             step,
         });
         session.spawn(move |session| {
-            signals.forever().next();
-            _ = session.endings.send(Ending::Interrupted);
+            signals.forever().for_each(|it| _ = session.endings.send(Ending::Interrupted(it)));
             Ok(())
         })?;
         session.spawn(|session| match session.client.next_event(Duration::MAX) {
@@ -76,8 +86,14 @@ impl Session {
             _ => job(session),
         })?;
 
+        let (limit, keeps_will) = match cut {
+            Cut::Leaves(limit) => (limit, version.is_v5()),
+            Cut::Dies => (None, true),
+        };
         let ending = ended.recv_timeout(limit.unwrap_or(Duration::MAX)).unwrap_or(Ending::TimedOut);
         session.is_ending.store(true, Ordering::SeqCst);
+        let is_cut = matches!(ending, Ending::Interrupted(_) | Ending::TimedOut);
+        extra.keeps_will.store(is_cut && keeps_will, Ordering::Relaxed);
         let began = Instant::now();
         while session.step.try_lock().is_err() && began.elapsed() < GRACE {
             thread::sleep(Duration::from_millis(1));
@@ -149,7 +165,7 @@ impl Session {
     /// Says what there is to say of an ending.
     pub(super) fn conclude(&self, ending: Ending) -> ExitCode {
         match ending {
-            Ending::Done | Ending::Interrupted => ExitCode::SUCCESS,
+            Ending::Done | Ending::Interrupted(_) => ExitCode::SUCCESS,
             Ending::Failed(Error::Write(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
                 ExitCode::SUCCESS
             }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
@@ -11,13 +11,15 @@ use super::Error;
 use super::connection::{self, Connection};
 use super::ledger::Ledger;
 use super::output::{Output, Printer};
-use super::session::{RECONNECT, Session};
+use super::session::{Cut, RECONNECT, Session};
 use crate::client::{Event, Message, Outcome, Receipt, Received, RetainHandling, Subscription};
 use crate::codec::Version;
 
 /// The most messages to take, write and acknowledge at once.
 const BATCH: usize = 1024;
 const SECOND: Duration = Duration::from_secs(1);
+/// Room to clear about a million retained messages, should the broker send them all first.
+const QUEUE_LIMIT: usize = 256 * 1024 * 1024;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Sub {
@@ -81,7 +83,7 @@ struct Choice {
 impl Sub {
     pub(in crate::cli) fn run(&self) -> Result<ExitCode, Error> {
         let (mut options, given) = self.connection.options(Version::V311)?;
-        options.reconnect = Some(RECONNECT);
+        (options.reconnect, options.queue_limit) = (Some(RECONNECT), QUEUE_LIMIT);
         let subscription = |filter| Subscription {
             retain_as_published: self.retain_as_published,
             retain_handling: match self.retain_handling {
@@ -102,15 +104,19 @@ impl Sub {
             removals: Arc::clone(&removals),
             count: 0,
         };
-        let (session, ending) =
-            Session::run(options, self.connection.quiet, self.output.limit(), move |session| {
+        let (session, ending) = Session::run(
+            options,
+            self.connection.quiet,
+            Cut::Leaves(self.output.limit()),
+            move |session| {
                 let wanted = wanted.into_iter().map(|it| session.client.subscribe(it)).collect();
                 let unwanted =
                     unwanted.into_iter().map(|it| session.client.unsubscribe(it)).collect();
                 // A SUBACK may be behind any number of messages, so they are read meanwhile.
                 session.spawn(move |session| await_answers(session, wanted, unwanted, exits))?;
                 reader.run(session)
-            })?;
+            },
+        )?;
         let failure = removals.lock().unwrap_or_else(PoisonError::into_inner).report(&session);
         let code = session.conclude(ending);
         Ok(failure.unwrap_or(code))
@@ -162,10 +168,13 @@ impl Reader {
             let is_over = self.take(session, events, &mut taken);
             self.printer.flush()?;
             session.client.ack_all(&taken);
-            drop(step);
             self.remove_retained(session, &taken);
+            drop(step);
             if is_over? {
-                self.removals.lock().unwrap_or_else(PoisonError::into_inner).settle(0);
+                while self.removals().is_waiting() {
+                    // The answers may be behind more messages, which stay with the broker.
+                    session.client.next_events(Duration::from_millis(1), BATCH);
+                }
                 session.finish();
                 return Ok(());
             }
@@ -212,15 +221,20 @@ impl Reader {
             || self.choice.filter_out.iter().any(|it| matches(it, &message.topic)))
     }
 
-    /// Only a message that has been written out is cleared.
+    /// Only a message that has been written out is cleared. This must not wait for the broker, whose
+    /// answers are behind messages that only this thread takes.
     fn remove_retained(&self, session: &Session, taken: &[Received]) {
         if self.choice.remove_retained && !self.choice.message_rate {
             // With --retain-as-published, each removal comes back as an empty retained message.
             let stored =
                 taken.iter().filter(|it| it.retain && !it.payload.is_empty() && self.wants(it));
-            let removals = stored.map(|it| Message::new(&it.topic, []).retained()).collect();
-            self.removals.lock().unwrap_or_else(PoisonError::into_inner).publish(session, removals);
+            let mut removals = self.removals();
+            stored.for_each(|it| removals.offer(session, Message::new(&it.topic, []).retained()));
         }
+    }
+
+    fn removals(&self) -> MutexGuard<'_, Ledger> {
+        self.removals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -43,14 +43,10 @@ impl Dial {
 
 fn open(options: &Options) -> Result<Link, Error> {
     let (began, mut stack) = (Instant::now(), filters(options)?);
-    let mut socket = match (&options.endpoint, &options.socks5) {
-        (Endpoint::Unix(path), _) => UnixStream::connect(path)?.into(),
-        (Endpoint::Tcp(host, port), None) => connect(host, *port, options)?,
-        (Endpoint::Tcp(host, port), Some(proxy)) => {
-            let mut socket = connect(&proxy.host, proxy.port, options)?;
-            socks::connect(&mut socket, proxy, host, *port)?;
-            socket
-        }
+    let mut socket = match &options.endpoint {
+        Endpoint::Unix(path) => UnixStream::connect(path)?.into(),
+        Endpoint::Tcp(host, port) => reach(host, *port, look_up, options.connect_timeout, options)?,
+        Endpoint::Srv { domain, name_server } => reach_any(domain, *name_server, options)?,
     };
     let mut space = Space::default();
     loop {
@@ -66,9 +62,58 @@ fn open(options: &Options) -> Result<Link, Error> {
     Ok(Link::new(Socket::new(socket)?, stack))
 }
 
+/// Tries each of a domain's brokers, until one takes the connection.
+#[cfg(feature = "srv")]
+fn reach_any(
+    domain: &str,
+    name_server: Option<SocketAddr>,
+    options: &Options,
+) -> io::Result<socket2::Socket> {
+    let (began, directory) = (Instant::now(), super::srv::Directory::new(name_server)?);
+    let brokers = directory.brokers(domain, options.tls.is_some())?;
+    let mut outcome = Err(io::ErrorKind::TimedOut.into());
+    for (tried, (host, port)) in brokers.iter().enumerate() {
+        let Some(left) = options.connect_timeout.checked_sub(began.elapsed()) else { break };
+        // An even share of a long list would be too short for any of them.
+        let share = left / (brokers.len() - tried).min(3) as u32;
+        outcome = reach(host, *port, |host, port| directory.addresses(host, port), share, options);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+#[cfg(not(feature = "srv"))]
+fn reach_any(_: &str, _: Option<SocketAddr>, _: &Options) -> io::Result<socket2::Socket> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Connects to a host, by way of the proxy if there is one.
+fn reach(
+    host: &str,
+    port: u16,
+    addresses: impl FnOnce(&str, u16) -> io::Result<Vec<SocketAddr>>,
+    limit: Duration,
+    options: &Options,
+) -> io::Result<socket2::Socket> {
+    let Some(proxy) = &options.socks5 else {
+        return connect(&addresses(host, port)?, limit, options);
+    };
+    let mut socket = connect(&look_up(&proxy.host, proxy.port)?, limit, options)?;
+    socks::connect(&mut socket, proxy, host, port).map(|()| socket)
+}
+
+fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    (host, port).to_socket_addrs().map(Iterator::collect)
+}
+
 /// Each of a host's addresses gets a share of the time.
-fn connect(host: &str, port: u16, options: &Options) -> io::Result<socket2::Socket> {
-    let addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
+fn connect(
+    addresses: &[SocketAddr],
+    limit: Duration,
+    options: &Options,
+) -> io::Result<socket2::Socket> {
     let attempt = |address: SocketAddr| {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if let Some(local) = &options.bind_address {
@@ -76,9 +121,8 @@ fn connect(host: &str, port: u16, options: &Options) -> io::Result<socket2::Sock
             let local = locals.find(|it| it.is_ipv4() == address.is_ipv4());
             socket.bind(&local.ok_or(io::ErrorKind::AddrNotAvailable)?.into())?;
         }
-        socket
-            .connect_timeout(&address.into(), options.connect_timeout / addresses.len() as u32)?;
-        socket.set_read_timeout(Some(options.connect_timeout))?;
+        socket.connect_timeout(&address.into(), limit / addresses.len() as u32)?;
+        socket.set_read_timeout(Some(limit))?;
         Socket::tune_tcp(&socket).map(|()| socket)
     };
     let none = Err(io::ErrorKind::HostUnreachable.into());
@@ -92,6 +136,8 @@ fn filters(options: &Options) -> Result<Stack, Error> {
     let (host, authority) = match &options.endpoint {
         Endpoint::Tcp(host, _) => (&**host, options.endpoint.to_string()),
         Endpoint::Unix(_) => ("localhost", "localhost".into()),
+        Endpoint::Srv { domain, .. } if cfg!(feature = "srv") => (&**domain, domain.clone()),
+        Endpoint::Srv { .. } => return Err(invalid(&"this build lacks the srv feature")),
     };
     let mut stack = Stack::default();
     if let Some(settings) = &options.tls {

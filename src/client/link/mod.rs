@@ -4,6 +4,8 @@ mod dial;
 mod line;
 mod socket;
 mod socks;
+#[cfg(feature = "srv")]
+mod srv;
 
 use std::io::{self, IoSlice};
 use std::os::fd::AsRawFd;

@@ -1,5 +1,6 @@
 //! What goes into the link. A request counts as sent only once the link has taken a byte of it.
 
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::outbox::{FIRST, Outbox, Serial, Stage};
@@ -100,7 +101,11 @@ impl<T> Machine<T> {
     pub(super) fn leave(&mut self, now: Instant) {
         let properties = super::handshake::farewell(&self.options);
         let properties = properties.as_properties();
-        self.send(Packet::Disconnect(Verdict { code: ReasonCode::Success, properties }));
+        let keeps_will = self.options.extra.keeps_will.load(Ordering::Relaxed);
+        let code = if keeps_will { ReasonCode::DisconnectWithWill } else { ReasonCode::Success };
+        if !keeps_will || self.options.version.is_v5() {
+            self.send(Packet::Disconnect(Verdict { code, properties }));
+        }
         self.phase = Phase::Leaving { since: now, is_flushed: false };
     }
 }
