@@ -65,7 +65,10 @@ pub fn main() -> ExitCode {
     if let Some(name) = link {
         args.insert(1, name.into());
     }
-    let command = command(program);
+    let mut command = command(program);
+    if let Some(name) = link.filter(|it| tools::NAMES.contains(it)) {
+        command = command.mut_subcommand(name, as_mosquitto_tool);
+    }
     let tool = args.get(1).filter(|name| tools::NAMES.iter().any(|it| name == it));
     let tool = tool.and_then(|name| command.find_subcommand(name));
     if let Some(tool) = tool {
@@ -118,6 +121,14 @@ fn command(program: Program) -> clap::Command {
             .version(format!("{MOSQUITTO_VERSION} (culex {VERSION})"))
             .about(format!("{program}\n\nThis is culex {VERSION}, in place of Mosquitto.")),
     }
+}
+
+/// Scripts read a tool's version from its help too.
+fn as_mosquitto_tool(tool: clap::Command) -> clap::Command {
+    let name = format!("mosquitto_{}", tool.get_name());
+    let version = format!("version {MOSQUITTO_VERSION} (culex {VERSION})");
+    let about = format!("{}\n{name} {version}", tool.get_about().unwrap_or_default());
+    tool.about(about).version(version).display_name(&name).bin_name(name)
 }
 
 #[derive(Debug, thiserror::Error)]

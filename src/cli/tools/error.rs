@@ -23,8 +23,8 @@ pub(in crate::cli) enum Error {
     Write(io::Error),
     #[error(transparent)]
     System(#[from] io::Error),
-    #[error("cannot connect to {endpoint}: {cause}{}", advice(cause))]
-    Connect { endpoint: Endpoint, version: Version, cause: client::Error },
+    #[error("cannot connect to {endpoint}: {cause}{}", advice(cause, *has_tls))]
+    Connect { endpoint: Endpoint, version: Version, has_tls: bool, cause: client::Error },
     #[error("the connection was lost: {0}")]
     Lost(client::Error),
     #[error("{0}")]
@@ -42,11 +42,12 @@ impl Error {
 
     pub(in crate::cli) fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
-            Self::Connect { cause, version, .. } => match cause {
+            Self::Connect { cause, version, has_tls, .. } => match cause {
                 client::Error::Refused(reason) => connack_code(reason.code, *version),
                 client::Error::Tls(_) => TLS,
                 client::Error::Protocol(_) => PROTOCOL,
-                client::Error::Closed => CONNECTION_LOST,
+                _ if is_hang_up(cause) && *has_tls => TLS,
+                _ if is_hang_up(cause) => CONNECTION_LOST,
                 _ => 1,
             },
             Self::Lost(_) => CONNECTION_LOST,
@@ -68,7 +69,15 @@ pub(super) fn connack_code(code: ReasonCode, version: Version) -> u8 {
     }
 }
 
-fn advice(cause: &client::Error) -> &'static str {
+fn is_hang_up(cause: &client::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset};
+    match cause {
+        client::Error::Io(error) => matches!(error.kind(), BrokenPipe | ConnectionReset),
+        _ => matches!(cause, client::Error::Closed),
+    }
+}
+
+fn advice(cause: &client::Error, has_tls: bool) -> &'static str {
     match cause {
         client::Error::Refused(reason) => match reason.code {
             ReasonCode::BadUserNameOrPassword | ReasonCode::NotAuthorized => {
@@ -79,7 +88,10 @@ fn advice(cause: &client::Error) -> &'static str {
             _ => ". The broker's log may say more.",
         },
         client::Error::Tls(_) => ". Check --cafile and the host name, and that the port takes TLS.",
-        client::Error::Closed | client::Error::Protocol(_) => {
+        _ if is_hang_up(cause) && has_tls => {
+            ". Check that the port takes TLS. It may need --cert, or --ws."
+        }
+        _ if is_hang_up(cause) || matches!(cause, client::Error::Protocol(_)) => {
             ". If the port takes TLS, try --tls or --cafile; if WebSocket, --ws."
         }
         _ => ". Is a broker listening there? Check -h and -p.",

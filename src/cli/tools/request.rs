@@ -60,7 +60,10 @@ impl Rr {
                 session.spawn(move |_| check(&watched, "the request"))?;
                 while let Some(event) = session.client.next_event(Duration::MAX) {
                     match event {
-                        Event::Status(status) => session.follow(status)?,
+                        // A broker may hang up after it has refused the request.
+                        Event::Status(status) => session
+                            .follow(status)
+                            .map_err(|lost| check(&sent, "the request").err().unwrap_or(lost))?,
                         Event::Message(stale) if stale.retain && no_retained => stale.ack(),
                         Event::Message(response) => {
                             let took = began.elapsed();

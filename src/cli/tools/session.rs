@@ -28,6 +28,7 @@ pub(super) struct Session {
     pub(super) client: Client,
     endpoint: Endpoint,
     version: Version,
+    has_tls: bool,
     quiet: bool,
     endings: Sender<Ending>,
     is_ending: AtomicBool,
@@ -63,12 +64,14 @@ impl Session {
         let (mut signals, (endings, ended)) = (Signals::new([SIGINT, SIGTERM])?, mpsc::channel());
         let (endpoint, version, extra) =
             (options.endpoint.clone(), options.version, Arc::clone(&options.extra));
+        let has_tls = options.tls.is_some();
         let client = Client::start(options).map_err(Error::usage)?;
         let (is_ending, is_offline, step) = Default::default();
         let session = Arc::new(Self {
             client,
             endpoint,
             version,
+            has_tls,
             quiet,
             endings,
             is_ending,
@@ -181,7 +184,12 @@ impl Session {
     }
 
     fn cannot_connect(&self, cause: client::Error) -> Error {
-        Error::Connect { endpoint: self.endpoint.clone(), version: self.version, cause }
+        Error::Connect {
+            endpoint: self.endpoint.clone(),
+            version: self.version,
+            has_tls: self.has_tls,
+            cause,
+        }
     }
 }
 
