@@ -128,7 +128,10 @@ fn as_mosquitto_tool(tool: clap::Command) -> clap::Command {
     let name = format!("mosquitto_{}", tool.get_name());
     let version = format!("version {MOSQUITTO_VERSION} (culex {VERSION})");
     let about = format!("{}\n{name} {version}", tool.get_about().unwrap_or_default());
-    tool.about(about).version(version).display_name(&name).bin_name(name)
+    tool.about(about)
+        .version(version)
+        .override_usage(format!("{name} [OPTIONS]"))
+        .display_name(name)
 }
 
 #[derive(Debug, thiserror::Error)]

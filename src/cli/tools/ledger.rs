@@ -7,8 +7,8 @@ use super::error::CONNECTION_LOST;
 use super::session::Session;
 use crate::client::{Message, Outcome, Receipt, Unsent};
 
-/// The most receipts to hold. More than any broker lets be in flight.
-const WINDOW: usize = 64 * 1024;
+/// How many messages a publisher may be ahead of their outcomes.
+const WINDOW: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -25,6 +25,10 @@ impl Ledger {
     pub(super) fn publish(&mut self, session: &Session, messages: Vec<Message>) {
         self.total += messages.len() as u64;
         self.open.extend(session.client.publish_all(messages));
+        if self.open.len() >= WINDOW {
+            // One long wait, where waiting for the oldest would wake this thread for each answer.
+            _ = self.open[self.open.len() - WINDOW / 2].wait();
+        }
         self.settle(WINDOW);
     }
 
