@@ -33,7 +33,8 @@ def measure(culex, role, tool, qos, folder):
     """Seconds, CPU seconds and peak MiB of the tool, and how many lines arrived in order."""
     lines, output, usage = (folder / name for name in ["lines", "output", "usage"])
     config = folder / "config"
-    config.write_text("listener 0 127.0.0.1\nallow_anonymous true\n")
+    # With room for every line, a slow subscriber loses none at QoS 0.
+    config.write_text("listener 0 127.0.0.1\nallow_anonymous true\nmax_qos0_bytes 512M\nqos0_budget 1G\n")
     with running([culex, "-c", config], stderr=subprocess.PIPE, text=True) as broker:
         port = next(found[1] for line in broker.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
         flags = ["-h", "127.0.0.1", "-p", port, "-t", "bench/lines", "-q", str(qos)]
