@@ -176,6 +176,17 @@ impl Bridge {
 
     /// Makes the local session before any client can publish, so that it queues from the start.
     pub(super) fn prepare(&self, home: &mut Home<'_>) {
+        self.make_session(home, self.local_cleansession, self.notice(false));
+    }
+
+    /// Makes a clean session anew, before the other broker can tell anyone that the bridge is up.
+    pub(super) fn prepare_again(&self, home: &mut Home<'_>) {
+        if self.local_cleansession {
+            self.make_session(home, false, None);
+        }
+    }
+
+    fn make_session(&self, home: &mut Home<'_>, clean_start: bool, notice: Option<Message>) {
         let (mut filters, mut any) = (FilterList::default(), false);
         for mut subscription in self.local_subscriptions() {
             subscription.retain_handling = RetainHandling::Never;
@@ -183,7 +194,7 @@ impl Bridge {
             any = true;
         }
         let subscribe = Packet::Subscribe(filters.subscribe(PacketId::FIRST, Properties::NONE));
-        let notice = self.notice(false);
+
         let notice = notice.as_ref().map(|Message { topic, payload, .. }| {
             let (delivery, properties) = (Delivery::AT_MOST_ONCE, Properties::NONE);
             Packet::Publish(Publish {
@@ -196,12 +207,7 @@ impl Bridge {
         });
         // A clean session waits only for as long as the first attempt may take.
         let expiry = if self.local_cleansession { 10 } else { u32::MAX };
-        self.visit(
-            home,
-            self.local_cleansession,
-            expiry,
-            any.then_some(subscribe).into_iter().chain(notice),
-        );
+        self.visit(home, clean_start, expiry, any.then_some(subscribe).into_iter().chain(notice));
     }
 
     pub(super) fn end_session(&self, home: &mut Home<'_>) {

@@ -24,6 +24,8 @@ const MAX_BACKLOG: usize = 32 * 1024 * 1024;
 /// How often a lazy bridge looks at its queue, and how often the first address is tried.
 const LOOK: Duration = Duration::from_secs(1);
 const PROBE: Duration = Duration::from_secs(5);
+/// How long the local end stays for the answers to incoming messages, which it would have to repeat.
+const LINGER: Duration = Duration::from_secs(2);
 /// The least time between two warnings of dropped messages.
 const QUIET: Duration = Duration::from_secs(60);
 
@@ -44,6 +46,8 @@ pub(super) struct Relay {
     inward: Renamer,
     /// What has come in while the local end is connecting. No more is read meanwhile.
     early: VecDeque<(Message, Option<Claim>)>,
+    /// When the local end goes offline at the latest, once the remote one has.
+    leave_by: Option<Instant>,
     address: usize,
     /// An attempt on the first address, while another is in use.
     probe: Option<Dial>,
@@ -92,6 +96,7 @@ impl Relay {
             outward: Renamer::new(&settings.routes, Direction::Out),
             inward: Renamer::new(&settings.routes, Direction::In),
             early: VecDeque::new(),
+            leave_by: None,
             address: 0,
             probe: None,
             next_look: is_lazy.then_some(now),
@@ -108,7 +113,7 @@ impl Relay {
     }
 
     pub(super) fn take_successor(&mut self) -> Option<Bridge> {
-        let is_down = !self.remote.is_connected();
+        let is_down = !self.remote.is_connected() && self.leave_by.is_none();
         self.successor.take_if(|new| new.reload_immediately || is_down)
     }
 
@@ -122,7 +127,10 @@ impl Relay {
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        !self.remote.is_connected() || self.remote.is_settled() && self.local.is_settled()
+        match self.remote.is_connected() {
+            true => self.remote.is_settled() && self.local.is_settled(),
+            false => self.leave_by.is_none(),
+        }
     }
 
     /// The session keeps what has not been acknowledged, unless it is to `end`.
@@ -137,7 +145,8 @@ impl Relay {
         if self.is_ready || self.local_link.as_ref().is_some_and(|link| link.has_work(pipes)) {
             return Some(now);
         }
-        [self.local.deadline(), self.remote.deadline(), self.next_look].into_iter().flatten().min()
+        let own = [self.next_look, self.leave_by];
+        [self.local.deadline(), self.remote.deadline()].into_iter().chain(own).flatten().min()
     }
 
     pub(super) fn turn(
@@ -154,6 +163,9 @@ impl Relay {
         self.hear_remote(home, now);
         self.hear_local(now);
         self.settle(now);
+        if self.leave_by.is_some_and(|at| at <= now || self.local.queued_bytes() == 0) {
+            self.leave_home(home, now);
+        }
         LocalLink::push(&mut self.local_link, &mut self.local, home, now);
         self.is_ready = self.line.push(&mut self.remote, space, now);
         self.is_ready |= self.settle(now) || self.remote.has_news();
@@ -176,7 +188,12 @@ impl Relay {
                 News::Status(Status::Connected { .. }) => {
                     info!("Bridge {name} is connected to {place}.");
                     self.remote.open_with(self.settings.remote_opening(), now);
+                    if self.leave_by.is_some() {
+                        self.leave_home(home, now);
+                    }
+                    self.settings.prepare_again(home);
                     self.local.resume(now);
+                    self.local.tick(now);
                     (self.last_message, self.next_look) = (now, Some(now + PROBE));
                 }
                 News::Status(Status::Disconnected { cause, retry_in }) => {
@@ -184,7 +201,9 @@ impl Relay {
                     warn!(
                         "Bridge {name} has no connection to {place}: {cause}. Next attempt in {wait:.0} s."
                     );
-                    self.leave_home(home, now);
+                    let linger = if self.local.is_connected() { LINGER } else { Duration::ZERO };
+                    self.leave_by.get_or_insert(now + linger);
+                    self.probe = None;
                     self.choose_again(&cause, now);
                 }
                 News::Status(Status::Subscribed { filter, granted: Err(reason) }) => {
@@ -264,7 +283,8 @@ impl Relay {
         LocalLink::push(&mut self.local_link, &mut self.local, home, now);
         self.local.link_down(Error::Closed, now);
         self.local.pause(now);
-        self.probe = None;
+        LocalLink::push(&mut self.local_link, &mut self.local, home, now);
+        (self.probe, self.leave_by) = (None, None);
     }
 
     /// After a failure: an older dialect, the next address, or nothing.

@@ -364,6 +364,15 @@ impl Broker {
         flush::all(self, links);
     }
 
+    /// Whether another broker's bridge has yet to acknowledge a message. It does so only after its
+    /// own disk, and would pass the message on twice if this broker stopped meanwhile.
+    pub fn awaits_bridge(&self) -> bool {
+        let bridges = self.hub.connections.iter().filter(|(_, connection)| connection.bridge);
+        bridges
+            .filter_map(|(_, connection)| connection.session())
+            .any(|id| self.hub.sessions[id].in_flight.len() > 0)
+    }
+
     /// How many messages wait for the session with this client id.
     pub fn queued_for(&self, client_id: &str) -> usize {
         let backlog =

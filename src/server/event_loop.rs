@@ -101,6 +101,10 @@ impl EventLoop {
         while !self.bridges.is_settled() && self.contexts.now < end {
             self.turn(&mut events, end)?;
         }
+        let end = self.contexts.now + FAREWELL;
+        while self.broker.awaits_bridge() && self.contexts.now < end {
+            self.turn(&mut events, end)?;
+        }
         self.bridges.stop(&mut self.broker, &mut self.contexts);
         self.broker.shut_down(&mut self.contexts);
         self.submit();
@@ -125,6 +129,11 @@ impl EventLoop {
 
         events.iter().for_each(|event| self.note(event));
         self.hear_store()?;
+        // First, so that a bridge that has just been accepted gets what clients send in this turn.
+        if !self.bridges.is_empty() {
+            self.bridges.turn(&mut self.broker, &mut self.contexts, start);
+        }
+
         for left in (0..self.contexts.ready()).rev() {
             self.contexts.next_ready().into_iter().for_each(|token| self.read(token));
             if left > 0 && start.elapsed() >= TURN {
@@ -134,9 +143,7 @@ impl EventLoop {
         if self.contexts.handshakes() > 0 {
             self.shake_hands();
         }
-        if !self.bridges.is_empty() {
-            self.bridges.turn(&mut self.broker, &mut self.contexts, start);
-        }
+
         self.broker.finish_turn(&mut self.contexts);
         self.submit();
         self.contexts.expire(now);
