@@ -253,7 +253,7 @@ impl<T> Machine<T> {
         };
         self.orders.push_back(Order::HangUp { discard: !is_orderly });
         if let Some(serial) = self.output.cut_short() {
-            self.session.outbox.land(serial, Outcome::NeverSent(Unsent::Offline));
+            self.session.outbox.requeue(serial);
         }
         self.session.outbox.link_lost();
         self.session.inbox.link_lost();

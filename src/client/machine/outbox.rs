@@ -78,13 +78,11 @@ impl<T> Outbox<T> {
             self.withdraw(earlier, Unsent::Superseded);
         }
         let (serial, deadline) = (self.next, deadline.into_iter().chain(what.expires).min());
-        if let (Some(latest), Some(message)) = (&mut self.latest, what.message()) {
-            latest.insert(message.topic.clone(), serial);
-        }
+
         self.deadlines.extend(deadline.map(|at| (at, serial)));
         (self.next, self.open) = (serial + 1, self.open + 1);
         self.bytes += what.request.size();
-        self.waiting.insert(serial, Item { what, deadline, token: Some(token) });
+        self.enqueue(serial, Item { what, deadline, token: Some(token) });
     }
 
     /// Takes a request out of the queue. The caller owes it a [`launch`](Self::launch) or an
@@ -116,12 +114,24 @@ impl<T> Outbox<T> {
         Some(self.end(serial, flight.item, outcome))
     }
 
-    /// Puts a request that the broker has refused back in its place in the queue.
+    /// Puts a request that the broker has no copy of back in its place in the queue, unless its
+    /// deadline has passed or a later message has replaced it.
     pub(super) fn requeue(&mut self, serial: Serial) {
-        if let Some(Flight { item, id, .. }) = self.flights.remove(&serial) {
-            self.ids.remove(&id);
-            self.waiting.insert(serial, item);
+        let Some(Flight { item, id, .. }) = self.flights.remove(&serial) else { return };
+        self.ids.remove(&id);
+        let is_late = item.token.is_none() && serial >= FIRST;
+        if is_late || self.replaced_by(&item.what.request).is_some() {
+            self.end(serial, item, Outcome::NeverSent(Unsent::Superseded));
+        } else {
+            self.enqueue(serial, item);
         }
+    }
+
+    fn enqueue(&mut self, serial: Serial, item: Item<T>) {
+        if let (Some(latest), Some(message)) = (&mut self.latest, item.what.message()) {
+            latest.insert(message.topic.clone(), serial);
+        }
+        self.waiting.insert(serial, item);
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -21,14 +21,14 @@ pub(super) struct Output {
     start: usize,
     /// Where the requests in it end, and only replies follow.
     requests_end: usize,
-    /// The QoS 0 message whose end is at `requests_end`.
+    /// The request that is going for the first time, and whose end is at `requests_end`.
     unfinished: Option<Serial>,
     /// The requests in a batch that is on offer, with their ids and where they end.
     offered: Vec<(Serial, PacketId, usize)>,
 }
 
 impl Output {
-    /// Forgets it all. Returns the QoS 0 message that the link has only a part of.
+    /// Forgets it all. Returns the request that no link has had more than a part of.
     pub(super) fn cut_short(&mut self) -> Option<Serial> {
         std::mem::take(self).unfinished
     }
@@ -38,7 +38,12 @@ impl Output {
         if self.start < self.unsent.len() {
             self.start += wire(&self.unsent[self.start..]);
         }
-        if let Some(serial) = self.unfinished.take_if(|_| self.start >= self.requests_end) {
+        if let Some(serial) = self.unfinished.take_if(|_| self.start >= self.requests_end)
+            && outbox
+                .flights
+                .get(&serial)
+                .is_some_and(|it| it.item.what.qos() == Some(QoS::AtMostOnce))
+        {
             outbox.land(serial, Outcome::Written);
         }
         if self.start >= self.unsent.len().div_ceil(2) {
@@ -158,9 +163,9 @@ fn offer<T>(
         if is_lossy && end <= taken {
             session.outbox.end(serial, item, Outcome::Written);
             continue;
-        } else if is_lossy {
-            output.unfinished = Some(serial);
-        } else if let Request::Unsubscribe(filter) = &item.what.request {
+        }
+        output.unfinished = (end > taken).then_some(serial);
+        if let Request::Unsubscribe(filter) = &item.what.request {
             session.subscriptions.remove(filter);
         }
         session.outbox.launch(serial, item, id);
