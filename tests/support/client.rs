@@ -124,6 +124,17 @@ impl Client {
         self.wire().acknowledges = on;
     }
 
+    /// Leaves the whole protocol to the test, which reads with [`take_bytes`](Self::take_bytes).
+    pub(crate) fn raw(self) -> Self {
+        self.set_acknowledging(false);
+        self.wire().tape = Some(Vec::new());
+        self
+    }
+
+    pub(crate) fn take_bytes(&self) -> Vec<u8> {
+        self.wire().tape.replace(Vec::new()).unwrap()
+    }
+
     pub(crate) fn next(&self) -> Option<Got> {
         self.wire().inbox.pop_front()
     }

@@ -73,6 +73,8 @@ pub(super) struct Wire {
     pub(super) blocked: bool,
     output: Vec<u8>,
     pub(super) inbox: VecDeque<Got>,
+    /// The same packets as bytes, if the test wants them.
+    pub(super) tape: Option<Vec<u8>>,
     /// Those of the last packet other than a PUBLISH.
     pub(super) reply_properties: PropertyList,
     /// Whether the client does its part of each QoS exchange by itself.
@@ -112,6 +114,7 @@ impl Wire {
             blocked: false,
             output: Vec::new(),
             inbox: VecDeque::new(),
+            tape: None,
             reply_properties: PropertyList::default(),
             acknowledges,
             traces: Traces::default(),
@@ -190,6 +193,7 @@ impl Wire {
             }
         }
         let taken = self.output.len() - rest.len();
+        self.tape.iter_mut().for_each(|tape| tape.extend(&self.output[..taken]));
         self.output.drain(..taken);
         if !answers.is_empty() {
             self.send(&answers);

@@ -1,6 +1,7 @@
 //! TLS, WebSocket, PROXY and Unix sockets, against the server over real sockets.
 
 mod certificates;
+mod client;
 mod listeners;
 mod openssl;
 mod pki;

@@ -1,0 +1,162 @@
+//! A bridge's promise, when its link or its broker goes away.
+
+use std::net::TcpListener;
+
+use culex::QoS;
+use culex::client::{Client, Message};
+use rustix::process::Signal;
+
+use crate::api::answer;
+use crate::harness::Site;
+use crate::proxy::{Proxy, Weather};
+use crate::rig::*;
+use crate::support::KIB;
+
+fn durable_edge(proxy: &Proxy, lines: &str) -> Site {
+    Site::new(&format!("{OPEN}persistence true\nuser root\n{}", bridge(proxy.address, lines)))
+}
+
+#[test]
+fn an_edge_that_is_offline_and_then_killed_delivers_everything_in_order() {
+    let core = broker("");
+    let (proxy, far) = (Proxy::new(core.address()), reader(core.address(), "t"));
+    proxy.cut_off();
+    let site = durable_edge(&proxy, "topic t out 2");
+    for batch in [0..1000, 1000..2001] {
+        let edge = site.start(&[]).running();
+        send(&connect(edge.addresses()[0]), batch.map(|it| numbered("t", it, LEVELS[1 + it % 2])));
+        edge.signal(Signal::KILL);
+    }
+    // It is killed once more in the middle of catching up.
+    proxy.set(Weather::Slow(ms(5)));
+    let edge = site.start(&[]).running();
+    let mut arrived = numbers_until(&far, 200);
+    drop(edge);
+    arrived.push(200);
+    proxy.set(Weather::Clear);
+    let _edge = site.start(&[]).running();
+    arrived.extend(numbers_until(&far, 2000));
+    assert_eq!(first_copies(&arrived), Vec::from_iter(0..2000));
+}
+
+#[test]
+fn an_edge_that_is_killed_while_messages_come_in_loses_none() {
+    let core = broker("");
+    let proxy = Proxy::new(core.address());
+    let site = durable_edge(&proxy, "topic t in 1");
+    let edge = site.start(&[]).running();
+    await_state(core.address(), "1");
+    drop(subscribed(lasting(edge.addresses()[0], "reader"), "t"));
+    let witness = reader(edge.addresses()[0], "t");
+    proxy.set(Weather::Slow(ms(5)));
+    send(&connect(core.address()), (0..=1000).map(|it| numbered("t", it, QoS::AtLeastOnce)));
+    numbers_until(&witness, 100);
+    drop(edge);
+    proxy.set(Weather::Clear);
+    let edge = site.start(&[]).running();
+    let near = Client::connect_with(lasting(edge.addresses()[0], "reader")).unwrap();
+    assert_eq!(first_copies(&numbers_until(&near, 1000)), Vec::from_iter(0..1000));
+}
+
+#[test]
+fn qos_2_crosses_once_in_both_directions_when_the_link_breaks() {
+    let core = broker("");
+    let proxy = Proxy::new(core.address());
+    let edge = broker(&bridge(proxy.address, "topic down in 2\ntopic up out 2"));
+    await_state(core.address(), "1");
+    let (near, far) = (reader(edge.address(), "down"), reader(core.address(), "up"));
+    proxy.set(Weather::Slow(ms(10)));
+    send(&near, (0..400).map(|number| numbered("up", number, QoS::ExactlyOnce)));
+    send(&far, (0..400).map(|number| numbered("down", number, QoS::ExactlyOnce)));
+    for expected in 0..400 {
+        assert_eq!([&near, &far].map(|side| number(&next(side).payload)), [expected; 2]);
+        match expected {
+            50 => proxy.reset(),
+            250 => proxy.half_close(false),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_core_that_comes_back_empty_gets_what_was_in_flight_and_new_subscriptions() {
+    let (old, new) = (broker(""), broker(""));
+    let proxy = Proxy::new(old.address());
+    let edge = broker(&bridge(proxy.address, "topic down in 1\ntopic up out 1"));
+    await_state(edge.address(), "1");
+    let (near, far) = (reader(edge.address(), "down"), reader(new.address(), "up"));
+    proxy.set(Weather::Blackhole);
+    send(&near, (0..=50).map(|number| numbered("up", number, QoS::AtLeastOnce)));
+    proxy.redirect(new.address());
+    proxy.reset();
+    proxy.set(Weather::Clear);
+    assert_eq!(numbers_until(&far, 50), Vec::from_iter(0..50));
+    send(&far, [Message::new("down", "1")]);
+    assert_eq!(next(&near).payload, b"1");
+}
+
+#[test]
+fn an_incoming_message_is_not_acknowledged_while_this_broker_holds_it() {
+    let core = TcpListener::bind("127.0.0.1:0").unwrap();
+    let lines = bridge(core.local_addr().unwrap(), "topic t in 1\nnotifications false");
+    let edge = broker(&format!("max_queued_messages 1\nqueue_overflow hold\n{lines}"));
+    drop(subscribed(lasting(edge.address(), "reader"), "t"));
+    let link = core.accept().unwrap().0;
+    answer(&link, b"\x10\x10\0\x04MQTT\x84\0\0\x3C\0\x04edge", b"\x20\x02\0\0");
+    answer(&link, b"\x82\x06\0\x01\0\x01t\x01", b"\x90\x03\0\x01\x01");
+    answer(&link, b"", b"\x32\x06\0\x01t\0\x010\x32\x06\0\x01t\0\x021");
+    answer(&link, b"\x40\x02\0\x01", b"\xC0\0");
+    (0..10).for_each(|_| answer(&link, b"\xD0\0", b"\xC0\0"));
+    answer(&link, b"\xD0\0", b"");
+    let near = Client::connect_with(lasting(edge.address(), "reader")).unwrap();
+    assert_eq!(numbers_until(&near, 1), [0]);
+    answer(&link, b"\x40\x02\0\x02", b"");
+}
+
+#[test]
+fn a_core_that_has_no_room_is_offered_the_message_again() {
+    let core = broker("max_queued_messages 1\nqueue_overflow hold\nhold_timeout 1");
+    drop(subscribed(lasting(core.address(), "reader"), "t"));
+    let edge = broker(&bridge(core.address(), "topic t out 1\nbridge_protocol_version mqttv50"));
+    send(&connect(edge.address()), (0..2).map(|number| numbered("t", number, QoS::AtLeastOnce)));
+    await_state(core.address(), "1");
+    // A later publish that is refused shows that the bridge's has been.
+    let rival = connect(core.address());
+    while rival.publish(Message::new("t", "9")).wait().ok().is_ok() {}
+    let far = Client::connect_with(lasting(core.address(), "reader")).unwrap();
+    assert!(numbers_until(&far, 1).contains(&0));
+}
+
+#[test]
+fn queued_qos_0_is_delivered_whole_over_a_link_that_is_slower_than_the_broker() {
+    let core = broker("max_qos0_bytes 64M");
+    let (proxy, far) = (Proxy::new(core.address()), reader(core.address(), "t"));
+    proxy.cut_off();
+    let lines = bridge(proxy.address, "topic t out 0");
+    let edge = broker(&format!("queue_qos0_messages true\nmax_qos0_bytes 64M\n{lines}"));
+    let large = |number| {
+        let mut message = numbered("t", number, QoS::AtMostOnce);
+        message.payload.resize(100 * KIB, 0);
+        message
+    };
+    send(&connect(edge.address()), (0..=450).map(large).chain([Message::new("synced", "")]));
+    proxy.set(Weather::Clear);
+    (0..=450).for_each(|expected| assert_eq!(number(&next(&far).payload), expected));
+}
+
+#[test]
+fn a_clean_local_session_keeps_nothing_while_down_and_misses_nothing_once_up() {
+    let core = broker("");
+    let (proxy, far) = (Proxy::new(core.address()), reader(core.address(), "t"));
+    let edge = broker(&bridge(proxy.address, "topic t out 1\ncleansession true"));
+    let near = connect(edge.address());
+    await_state(edge.address(), "1");
+    proxy.cut_off();
+    await_state(edge.address(), "0");
+    await_state(core.address(), "0");
+    send(&near, [Message::new("t", "0")]);
+    proxy.set(Weather::Clear);
+    await_state(core.address(), "1");
+    send(&near, [Message::new("t", "1")]);
+    assert_eq!(next(&far).payload, b"1");
+}
