@@ -122,7 +122,7 @@ impl EventLoop {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
             _ => {}
         }
-        let start = Instant::now();
+        let mut start = Instant::now();
         let now = self.clock.at(start);
         self.contexts.now = now;
         self.broker.set_time(now);
@@ -132,6 +132,7 @@ impl EventLoop {
         // First, so that a bridge that has just been accepted gets what clients send in this turn.
         if !self.bridges.is_empty() {
             self.bridges.turn(&mut self.broker, &mut self.contexts, start);
+            start = Instant::now();
         }
 
         for left in (0..self.contexts.ready()).rev() {
