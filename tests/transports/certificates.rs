@@ -113,9 +113,15 @@ fn extensions_restrict() {
     let for_servers = |it: &mut CertificateParams| {
         it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     };
-    gate.refuses(&[&pki.root.issue("web", for_servers)], "does not allow TLS clients");
+    gate.refuses(
+        &[&pki.root.issue("web", for_servers)],
+        "does not allow this end of a TLS connection",
+    );
     let web_ca = pki.root.issue("web", |it| (ca(it), for_servers(it)).1);
-    gate.refuses(&[&web_ca.issue("ann", plain), &web_ca], "does not allow TLS clients");
+    gate.refuses(
+        &[&web_ca.issue("ann", plain), &web_ca],
+        "does not allow this end of a TLS connection",
+    );
 
     let extended = |oid: &[u64], critical| {
         let mut extension = CustomExtension::from_oid_content(oid, vec![5, 0]);
