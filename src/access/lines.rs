@@ -21,10 +21,16 @@ pub(crate) struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
+    /// The line with its blanks, and without its ending.
+    pub(crate) fn text(self) -> &'a [u8] {
+        // Any line may start with a byte order mark, once files have been concatenated.
+        let text = self.raw.strip_prefix(BYTE_ORDER_MARK).unwrap_or(self.raw);
+        &text[..memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len())]
+    }
+
     /// What it says, trimmed, unless it is blank or a comment.
     pub(crate) fn content(self) -> Option<&'a [u8]> {
-        // Any line may start with a byte order mark, once files have been concatenated.
-        let text = self.raw.strip_prefix(BYTE_ORDER_MARK).unwrap_or(self.raw).trim_ascii();
+        let text = self.text().trim_ascii();
         text.first().is_some_and(|&first| first != b'#').then_some(text)
     }
 

@@ -14,6 +14,8 @@ fn a_password_comes_from_a_file_the_environment_or_a_url() {
         broker.site.write("pw", text);
         broker.ok("pub -t a -n -u ann -P overridden --pw-file pw");
     }
+    broker.site.write("pw", "s\0e\0");
+    broker.run("pub -t a -n -u ann --pw-file pw").fails(1, "pw:1: the file is not UTF-8");
     broker.site.write("pw", "\n");
     broker.run("pub -t a -n -u ann --pw-file pw").fails(1, "pw:1: the password is missing");
     broker.run("pub -t a -n -u ann --pw-file gone").fails(1, "cannot read gone");
@@ -37,7 +39,7 @@ fn an_option_file_comes_before_the_flags() {
     broker.ok("pub --nodelay");
     assert_eq!(broker.ok("sub -t filed"), "filed: two words, k:v w\n");
     broker.ok("pub -t given");
-    broker.site.write("other", "-v\n-C 1\n-W 60\n");
+    std::fs::write(broker.site.path("other"), b"# caf\xE9\r-v\r-C 1\r-W 60").unwrap();
     assert_eq!(broker.ok("sub -o other -t given"), "given two words\n");
 }
 

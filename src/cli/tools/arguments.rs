@@ -3,12 +3,13 @@
 
 use std::error::Error as _;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, fs, io};
 
 use clap::{Arg, Command};
 
 use super::{Error, url};
+use crate::access::{Fault, lines};
 
 /// Joins a user property's name and value. No argument can hold it.
 pub(super) const JOINT: &str = "\0";
@@ -20,11 +21,11 @@ pub(in crate::cli) fn arguments(
 ) -> Result<Vec<OsString>, Error> {
     let (given, named) = rewrite(tool, given)?;
     let Some(path) = named.clone().or_else(|| usual_file(tool)) else { return Ok(given) };
-    let text = match fs::read_to_string(&path) {
+    let text = match fs::read(&path) {
         Err(error) if named.is_none() && is_out_of_reach(&error) => return Ok(given),
         outcome => outcome.map_err(Error::reading(&path))?,
     };
-    let (mut all, _) = rewrite(tool, read_file(tool, &path, &text)?)?;
+    let (mut all, _) = rewrite(tool, read_file(tool, &text).map_err(Error::in_file(&path))?)?;
     all.extend(given);
     Ok(all)
 }
@@ -42,14 +43,13 @@ fn usual_file(tool: &Command) -> Option<PathBuf> {
 }
 
 /// A flag to a line, whose value is the rest of the line.
-fn read_file(tool: &Command, path: &Path, text: &str) -> Result<Vec<OsString>, Error> {
+fn read_file(tool: &Command, text: &[u8]) -> Result<Vec<OsString>, Fault> {
     let mut words = Vec::new();
-    for (number, mut line) in (1..).zip(text.trim_start_matches('\u{FEFF}').lines().map(str::trim))
-    {
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let invalid = |why| Error::Usage(format!("{}:{number}: {why}", path.display()));
+    for source in lines::split(text)? {
+        let Some(content) = source.content() else { continue };
+        let invalid = |why: String| source.fault(why);
+        let mut line =
+            str::from_utf8(content).map_err(|_| source.fault("the line is not UTF-8"))?;
         let flag = take_word(&mut line);
         // The word is not repeated: it may be a password on a line of its own.
         let arg = find(tool, flag.as_ref())

@@ -16,6 +16,7 @@ use super::properties::Given;
 use super::tls::{self, TlsFlags};
 use super::trace::Trace;
 use super::{Error, url};
+use crate::access::{Fault, lines};
 use crate::client::{Endpoint, Message, Options, Password};
 use crate::codec::{Property, QoS, Version};
 use crate::topic::{Subscription, TopicName};
@@ -204,10 +205,14 @@ impl Connection {
             let inherited = || self.username.as_ref().and(env::var_os(PASSWORD_VARIABLE));
             return Ok(self.pw.clone().or_else(inherited).map(|it| Password::new(it.as_bytes())));
         };
-        let text = fs::read_to_string(path).map_err(Error::reading(path))?;
-        match text.trim_start_matches('\u{FEFF}').lines().next().filter(|it| !it.is_empty()) {
-            Some(line) => Ok(Some(Password::new(line))),
-            None => Err(Error::Usage(format!("{}:1: the password is missing", path.display()))),
+        let file = fs::read(path).map_err(Error::reading(path))?;
+        let first = lines::split(&file).map_err(Error::in_file(path))?.next().map(|it| it.text());
+        match first.filter(|text| !text.is_empty()) {
+            Some(text) => Ok(Some(Password::new(text))),
+            None => Err(Error::in_file(path)(Fault {
+                line: 1,
+                cause: "the password is missing".into(),
+            })),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use crate::access::Fault;
 use crate::client::{self, Endpoint, ReasonCode};
 use crate::codec::Version;
 
@@ -38,6 +39,10 @@ impl Error {
 
     pub(super) fn reading(path: impl AsRef<Path>) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Read(path.as_ref().into(), error)
+    }
+
+    pub(super) fn in_file(path: &Path) -> impl Fn(Fault) -> Self {
+        move |Fault { line, cause }| Self::Usage(format!("{}:{line}: {cause}", path.display()))
     }
 
     pub(in crate::cli) fn exit_code(&self) -> ExitCode {
