@@ -86,7 +86,7 @@ mod tests {
         let record = |(port, (priority, weight))| SRV::new(priority, weight, port, Name::root());
         let records: Vec<_> = (0..).zip(given).map(record).collect();
         let (mut wins, mut state) = ([0; N], 1_u64);
-        for _ in 0..50_000 {
+        for _ in 0..200_000 {
             let mut all: Vec<_> = records.iter().collect();
             order(&mut all, || {
                 state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -95,7 +95,7 @@ mod tests {
             assert!(all.is_sorted_by_key(|it| it.priority));
             wins[usize::from(all[0].port)] += 1;
         }
-        wins.map(|count: u32| (count + 250) / 500)
+        wins.map(|count: u32| (count + 1000) / 2000)
     }
 
     #[test]
