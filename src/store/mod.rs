@@ -46,7 +46,7 @@ pub enum StoreError {
     #[error(
         "it has format {0}, and this release of culex reads only up to format {FORMAT}; run the release that wrote it"
     )]
-    NewerFormat(u32),
+    NewerFormat(u16),
     /// The system refused something.
     #[error(transparent)]
     Io(#[from] io::Error),

@@ -13,7 +13,7 @@ use crate::broker::View;
 use crate::broker::journal::record::Record;
 
 /// The format that this release writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u16 = 1;
 const MAGIC: &[u8; 12] = b"culex store\n";
 pub(super) const HEADER: u64 = 16;
 /// The index has an entry for each stretch of this many bytes that holds messages.
@@ -73,7 +73,7 @@ impl Segment {
     pub(super) fn create(disk: &dyn Disk, name: Name, file_name: &str) -> io::Result<Self> {
         let segment =
             Self { name, file: disk.create(file_name)?, size: 0.into(), index: Mutex::default() };
-        segment.append(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat())?;
+        segment.append(&header(FORMAT))?;
         Ok(segment)
     }
 
@@ -84,14 +84,14 @@ impl Segment {
 
     /// Whether the header is intact. Fails if it is that of a newer format.
     pub(super) fn check_header(&self) -> Result<bool, StoreError> {
-        let mut header = [0; HEADER as usize];
+        let mut found = [0; HEADER as usize];
         if self.size() >= HEADER {
-            self.file.read_at(0, &mut header)?;
+            self.file.read_at(0, &mut found)?;
         }
-        let format = header.strip_prefix(MAGIC).and_then(|rest| rest.try_into().ok());
-        match format.map_or(0, u32::from_le_bytes) {
-            newer @ 2.. => Err(StoreError::NewerFormat(newer)),
-            format => Ok(format == FORMAT),
+        match u16::from_le_bytes([found[MAGIC.len()], found[MAGIC.len() + 1]]) {
+            format if format == 0 || header(format) != found => Ok(false),
+            format if format > FORMAT => Err(StoreError::NewerFormat(format)),
+            _ => Ok(true),
         }
     }
 
@@ -133,6 +133,11 @@ impl Segment {
     fn index(&self) -> MutexGuard<'_, Index> {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The format is followed by the one before it, so that damage does not pass for a newer format.
+fn header(format: u16) -> Vec<u8> {
+    [&MAGIC[..], &format.to_le_bytes(), &(format - 1).to_le_bytes()].concat()
 }
 
 /// Calls `found` for each wanted message that these segments hold intact. The segments are oldest

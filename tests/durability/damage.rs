@@ -38,7 +38,7 @@ fn a_torn_tail_is_cut_and_is_not_damage() {
 fn a_flipped_byte_anywhere_costs_one_frame_at_most_and_is_reported() {
     let files = sample();
     for (name, bytes) in &files {
-        for at in (0..bytes.len()).filter(|at| !FORMAT.contains(at)) {
+        for at in 0..bytes.len() {
             let mut damaged = bytes.clone();
             damaged[at] ^= 0xFF;
             let most = if name.ends_with(".base") { 2 } else { 1 };
@@ -59,7 +59,7 @@ fn a_zeroed_file_costs_only_what_it_held() {
 fn a_newer_format_is_refused_untouched() {
     for at in 0..3 {
         let mut files = sample();
-        files.values_mut().nth(at).unwrap()[FORMAT].copy_from_slice(&2_u32.to_le_bytes());
+        files.values_mut().nth(at).unwrap()[FORMAT].copy_from_slice(&[2, 0, 1, 0]);
         let (disk, net) = stopped_with(&files);
         assert!(matches!(net.start(), Err(StoreError::NewerFormat(2))));
         assert_eq!((disk.files(), disk.wear().steps), (files, 0));
