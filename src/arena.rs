@@ -77,7 +77,13 @@ impl<T> Arena<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Id<T>, &T)> {
-        (0..self.pages.len()).filter_map(|number| self.page(number)).flatten()
+        self.from(0)
+    }
+
+    /// The values whose ids have this index or a higher one.
+    pub(crate) fn from(&self, index: usize) -> impl Iterator<Item = (Id<T>, &T)> {
+        let pages = (index / PAGE..self.pages.len()).filter_map(|number| self.page(number));
+        pages.flatten().skip_while(move |(id, _)| id.index() < index)
     }
 
     /// The values on one page, for a walk that is spread over many turns. `None` past the end.

@@ -66,10 +66,10 @@ fn a_qos0_publish_allocates_nothing() {
             |rig: &mut Rig| stream.chunks(70_001).for_each(|read| rig.feed(publisher, read));
 
         (0..4).for_each(|_| round(&mut rig));
-        let (allocations, sent) = (HEAP.get().0, rig.broker.counters().sent);
+        let (allocations, sent) = (HEAP.get().0, rig.broker.counters().sent.publishes());
         round(&mut rig);
         assert_eq!(HEAP.get().0 - allocations, 0, "{version:?}");
-        assert_eq!(rig.broker.counters().sent - sent, 4 * 2000);
+        assert_eq!(rig.broker.counters().sent.publishes() - sent, 4 * 2000);
     }
 }
 

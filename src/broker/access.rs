@@ -175,6 +175,23 @@ impl From<SocketAddr> for Peer {
     }
 }
 
+impl Peer {
+    /// In the usual form, with brackets round IPv6.
+    pub fn address(self) -> String {
+        match self {
+            Self::Ip(address) => address.to_string(),
+            Self::Unix => "unix".into(),
+            Self::Bridge => "bridge".into(),
+        }
+    }
+}
+
+impl serde::Serialize for Peer {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.address())
+    }
+}
+
 /// As Mosquitto writes it, with no brackets round IPv6, since log filters expect that.
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

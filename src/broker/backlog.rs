@@ -8,7 +8,7 @@ use super::Time;
 use super::budget::Budget;
 use super::fuel::Fuel;
 use super::journal::record::Item;
-use super::message::Lane;
+use super::message::{Lane, Message};
 use super::meter::Charge;
 use super::queue::{Entry, Queue, Terms};
 use super::retained::Replay;
@@ -108,14 +108,19 @@ impl Backlog {
         self.unconfirmed.len() + self.reliable.len()
     }
 
-    /// When the oldest of them began to wait.
+    /// The number of messages at any QoS.
+    pub(super) fn len(&self) -> usize {
+        self.promised() + self.lossy.len()
+    }
+
+    /// When the oldest QoS 1 or 2 message began to wait.
     pub(super) fn waiting_since(&self) -> Time {
         let resent = self.unconfirmed.front().map(|oldest| oldest.since);
         resent.or(self.reliable.head().map(|oldest| oldest.since)).unwrap_or(Time::NEVER)
     }
 
     fn is_empty(&self) -> bool {
-        self.promised() == 0 && self.lossy.is_empty() && self.replays.is_empty()
+        self.len() == 0 && self.replays.is_empty()
     }
 }
 
@@ -219,9 +224,10 @@ impl Backlogs {
         now: Time,
         fuel: &mut Fuel,
         timers: &mut Timers,
-    ) -> [u64; 2] {
+mut expired: impl FnMut(Option<&Message>),
+) -> [u64; 2] {
         let Backlog { reliable, lossy, alarm, .. } = &mut self.arena[id];
-        let [reliable, lossy] = [reliable, lossy].map(|queue| queue.expire(now, fuel));
+        let [reliable, lossy] = [reliable, lossy].map(|queue| queue.expire(now, fuel, &mut expired));
         let next = reliable.1.min(lossy.1);
         timers.set(Timer::Backlog(id), alarm, if next < now { now } else { next + SWEEP_DELAY });
         [lossy.0, reliable.0]

@@ -20,6 +20,8 @@ pub(super) enum Close {
     Shutdown,
     #[error("not authorised")]
     NotAuthorized,
+    #[error("an administrator closed it")]
+    Administrator,
     #[error("not authorised: its certificate gives no user name")]
     NoCertifiedName,
     #[error("its login no longer passes")]
@@ -82,6 +84,7 @@ impl Close {
             Self::TakenOver => ReasonCode::SessionTakenOver,
             Self::KeepAlive => ReasonCode::KeepAliveTimeout,
             Self::Shutdown => ReasonCode::ServerShuttingDown,
+Self::Administrator => ReasonCode::AdministrativeAction,
             Self::NotAuthorized | Self::Revoked => ReasonCode::NotAuthorized,
             Self::NoCertifiedName => ReasonCode::BadUserNameOrPassword,
             Self::VersionRefused => ReasonCode::UnsupportedProtocolVersion,

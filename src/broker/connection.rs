@@ -25,6 +25,7 @@ pub(super) struct Connection {
     pub(super) link: LinkId,
     pub(super) peer: Peer,
     pub(super) realm: RealmId,
+pub(super) opened: Time,
     pub(super) credentials: Option<Box<Credentials>>,
     /// What it was told, which holds for it whatever the setting becomes.
     pub(super) receive_maximum: u16,
@@ -89,7 +90,8 @@ impl Connections {
             link,
             peer,
             realm,
-            credentials: None,
+opened: now,
+credentials: None,
             receive_maximum: 0,
             keep_alive: 0,
             wants_reasons: true,

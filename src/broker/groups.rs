@@ -89,10 +89,22 @@ impl Group {
 
     /// Each member with its terms.
     pub(super) fn grants(&self) -> impl Iterator<Item = (SessionId, Grant)> {
-        self.members.iter().map(|(&member, seat)| match *seat {
-            Seat::Rotation(place) => (member, self.rotation[place].1),
-            Seat::Bench(grant) => (member, grant),
-        })
+        self.members.iter().map(|(&member, &seat)| (member, self.terms_at(seat)))
+    }
+
+    pub(super) fn terms_of(&self, member: SessionId) -> Option<Grant> {
+        self.members.get(&member).map(|&seat| self.terms_at(seat))
+    }
+
+    fn terms_at(&self, seat: Seat) -> Grant {
+        match seat {
+            Seat::Rotation(place) => self.rotation[place].1,
+            Seat::Bench(grant) => grant,
+        }
+    }
+
+    pub(super) fn filter(&self) -> FilterId {
+        self.filter
     }
 
     /// Empties a place in the rotation, and returns the terms of the member that had it.

@@ -13,7 +13,8 @@ use super::groups::{Fitness, GroupId, Groups};
 use super::journal::record::Key;
 use super::journal::{Journal, Room};
 use super::login::Challenges;
-use super::message::{Lane, Parcel, View};
+use super::message::{Lane, Message, Parcel, View};
+use super::observe::{Event, History, Sampler};
 use super::out::Output;
 use super::queue::{Entry, Terms};
 use super::routing::Standing;
@@ -23,7 +24,7 @@ use super::session::{SessionId, Sessions};
 use super::stats::{Counters, DropReason};
 use super::subscriptions::{Grant, Holder};
 use super::time::Timers;
-use super::{Settings, Time};
+use super::{LinkId, Settings, Time};
 use crate::codec::QoS;
 use crate::topic::TopicName;
 
@@ -46,6 +47,12 @@ pub(super) struct Hub {
     pub(super) challenges: Challenges,
     pub(super) journal: Journal,
     pub(super) loads: Loads,
+    /// The links whose pause the next flush ends.
+    pub(super) resumed: Vec<LinkId>,
+    pub(super) history: History,
+    pub(super) sampler: Option<Box<Sampler>>,
+    /// What turns a [`Time`] into a date, wrapping.
+    pub(super) date_offset: u64,
 }
 
 impl Hub {
@@ -65,8 +72,16 @@ impl Hub {
             challenges: Vec::new(),
             journal: Journal::default(),
             loads: Loads::default(),
+resumed: Vec::new(),
+history: History::default(),
+sampler: None,
+date_offset: 0,
             settings,
         }
+    }
+
+    pub(super) fn unix_millis(&self, time: Time) -> u64 {
+        time.as_millis().wrapping_add(self.date_offset)
     }
 
     /// The QoS at which a subscription gets a message.
@@ -167,7 +182,8 @@ impl Hub {
         });
         self.fuel.spend(seen);
         let Some((member, grant)) = least_loaded else {
-            return self.counters.dropped[DropReason::Denied] += 1;
+            self.trace(Event::Dropped, Holder::Group(id), &parcel.view, DropReason::Denied);
+return self.counters.dropped[DropReason::Denied] += 1;
         };
         let terms = self.member_terms(id, &grant, &parcel.view);
         // The operator's caps were held against the group's backlog, which this does not join.
@@ -201,14 +217,21 @@ impl Hub {
         let account = self.account_of(holder).filter(|_| terms.group.is_none());
         let lane = match terms.qos.into() {
             _ if matches!(holder, Holder::Session(id) if self.sessions[id].has_ended()) => return,
-            Lane::Lossy if !online && !self.settings.queue_qos0_messages => return,
+            Lane::Lossy if !online && !self.settings.queue_qos0_messages => {
+let why = "it is offline, and queue_qos0_messages is false";
+return self.trace(Event::Dropped, holder, &parcel.view, why);
+}
             Lane::Lossy if !online && account.is_some() && self.can_store_qos0(holder) => {
                 Lane::Reliable
             }
-            Lane::Lossy if !self.make_qos0_room(holder, size) => return,
+            Lane::Lossy if !self.make_qos0_room(holder, size) => {
+return self.trace(Event::Dropped, holder, &parcel.view, DropReason::Qos0);
+}
             lane => lane,
         };
-        self.fuel.spend(2);
+        let why = if online { "it has not taken the earlier ones" } else { "it is offline" };
+self.trace(Event::Queued, holder, &parcel.view, why);
+self.fuel.spend(2);
         if let Holder::Session(id) = holder
             && let Some(connection) = self.sessions[id].connection
         {
@@ -272,6 +295,10 @@ impl Hub {
     /// Counts messages that a limit cost, and tells the log once for each backlog.
     pub(super) fn count_drops(&mut self, holder: Holder, why: DropReason, count: u64, limit: &str) {
         self.counters.dropped[why] += count;
+        if self.output.tracer.is_on() {
+            let (party, detail) = (holder.party(&self.sessions, &self.groups), format_args!("{count} in all: {limit} is reached"));
+            self.output.tracer.message(Event::Dropped, party, None, detail);
+        }
         if let Some(backlog) = self.backlog_of(holder)
             && !std::mem::replace(&mut self.backlogs[backlog].dropping, true)
         {
@@ -324,7 +351,14 @@ impl Hub {
     /// Drops a backlog's expired messages, for as long as the fuel lasts.
     pub(super) fn expire_messages(&mut self, id: BacklogId) {
         let (holder, before) = (self.backlogs[id].holder, self.backlogs[id].bytes());
-        let expired = self.backlogs.expire(id, self.now, &mut self.fuel, &mut self.timers);
+        let (tracer, party) = (&mut self.output.tracer, holder.party(&self.sessions, &self.groups));
+        let trace = |message: Option<&Message>| {
+            if tracer.is_on() {
+                let view = message.map(Message::view);
+                tracer.message(Event::Dropped, party, view.as_ref(), format_args!("{}", DropReason::Expired));
+            }
+        };
+        let expired = self.backlogs.expire(id, self.now, &mut self.fuel, &mut self.timers, trace);
         // The store sees for itself what has expired.
         self.journal
             .free(self.account_of(holder).map_or(0, |_| before - self.backlogs[id].bytes()));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use super::Time;
+use super::{Pace, Time};
 use super::message::Message;
 use super::meter::{Charge, Meter};
 use super::session::IdSet;
@@ -16,6 +16,9 @@ pub(super) struct Inlet {
     pub(super) has_spoken: bool,
     /// Whether its input was paused, and the store may be what ends that.
     pub(super) paused: bool,
+    /// Whether it was paused for a rate limit, which its timer ends.
+    pub(super) throttled: bool,
+    pub(super) pace: Pace,
     /// The QoS 2 publishes on this connection that await PUBREL.
     pub(super) unreleased: usize,
     /// The start of a packet, or all that was left when the connection's turn ended.
@@ -48,6 +51,8 @@ impl Inlet {
             last_heard: now,
             has_spoken: false,
             paused: false,
+throttled: false,
+pace: Pace::default(),
             unreleased: 0,
             unread,
             rare: None,

@@ -4,7 +4,7 @@ use super::close::Close;
 use super::connection::{Connection, ConnectionId};
 use super::journal::Room;
 use super::protocol::{self, Client};
-use super::{Broker, Links, Reading, flush};
+use super::{Broker, Links, Reading, flush, pace};
 use crate::codec::{Header, Kind};
 
 /// A buffer this small is kept for the next packet that a read splits.
@@ -91,10 +91,24 @@ fn packets(
         } else if hub.fuel.is_spent() {
             return Ok(Reading::Yield);
         }
+        let is_paced = hub.settings.limits_rates() && frame.kind() == Kind::Publish;
+        if is_paced && !pace::admits_publish(hub, id, header.packet_len()) {
+            return Ok(Reading::Pause);
+        }
         hub.fuel.spend_bytes(header.packet_len());
 
         match client {
-            Some(client) => protocol::handle(broker, client, frame, stream)?,
+            Some(client) => {
+                let is_traced = hub.output.tracer.follows(id);
+                if is_traced {
+                    hub.output.tracer.frame(id, frame, client.version);
+                }
+                // Or the packets that follow might be taken with it, unseen.
+                let offered = if is_paced || is_traced { header.packet_len() } else { stream.len() };
+                let mut rest = &stream[..offered];
+                protocol::handle(broker, client, frame, &mut rest)?;
+                *stream = &stream[offered - rest.len()..];
+            }
             None => {
                 if !protocol::connect(broker, id, frame)? {
                     return Ok(Reading::Wait);

@@ -10,6 +10,7 @@ use super::fuel::Fuel;
 use super::hub::Hub;
 use super::journal::{Room, sessions};
 use super::message::Parcel;
+use super::observe::{Departure, events};
 use super::protocol::reply;
 use super::routing::Standing;
 use super::session::{SessionId, Will};
@@ -49,10 +50,35 @@ pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
     hub.output.mark_dirty(&mut connection.outlet);
     if let Phase::Open(session) = phase {
         reply::disconnect(hub, id, reason);
+        hub.output.tracer.release(id, reason);
+        record_departure(hub, id, session, reason);
         go_offline(broker, session);
+events::disconnected(broker, id, session, reason);
+settle_offline(broker, session);
     } else if connection.inlet.has_spoken {
         reply::refuse_connect(hub, id, reason);
+        hub.output.tracer.release(id, reason);
+        record_refusal(hub, id, reason);
     }
+}
+
+fn record_departure(hub: &mut Hub, id: ConnectionId, session: SessionId, why: Close) {
+    let (date, connection) = (hub.unix_millis(hub.now), &hub.connections[id]);
+    let (peer, version, session) = (connection.peer, connection.outlet.version, &mut hub.sessions[session]);
+    let count = session.departure.as_ref().map_or(0, |last| last.count).saturating_add(1);
+    session.departure = Some(Box::new(Departure { at: hub.now, peer, version, why, count }));
+    if why == Close::TakenOver {
+        let who = &session.identity;
+        hub.history.note(date, (Some(&who.client_id), who.username.as_deref()), peer, why);
+    }
+}
+
+fn record_refusal(hub: &mut Hub, id: ConnectionId, why: Close) {
+    let (date, connection) = (hub.unix_millis(hub.now), &hub.connections[id]);
+    let claims = connection.credentials.as_ref();
+    let names = claims.map(|it| (it.claimed_id.as_deref(), it.claimed_name.as_deref()));
+    hub.counters.refused_logins += 1;
+    hub.history.note(date, names.unwrap_or_default(), connection.peer, why);
 }
 
 /// Logged once a connection's fate is known, so that a port probe leaves no line.
@@ -117,6 +143,11 @@ fn go_offline(broker: &mut Broker, id: SessionId) {
         broker.reaper.discard(lossy, DropReason::Qos0, &mut hub.counters);
         hub.close_backlog_if_empty(Holder::Session(id));
     }
+    }
+
+/// Ends a session that has just gone offline, or puts it to rest.
+fn settle_offline(broker: &mut Broker, id: SessionId) {
+    let hub = &mut broker.hub;
     if !hub.sessions[id].is_lasting() {
         return end_session(broker, id);
     }
@@ -158,6 +189,10 @@ pub(super) fn connection_timer(broker: &mut Broker, id: ConnectionId) {
     if connection.inlet.paused && hub.journal.room() < Room::Failing {
         connection.inlet.last_heard = hub.now;
     }
+    if std::mem::take(&mut connection.inlet.throttled) {
+        connection.inlet.last_heard = hub.now;
+        hub.resumed.push(connection.link);
+    }
     match (connection.phase, connection.silence_ends()) {
         (Phase::Closed, _) => {
             hub.timers.set(Timer::Connection(id), &mut connection.alarm, Time::NEVER);
@@ -195,6 +230,9 @@ pub(super) fn end_session(broker: &mut Broker, id: SessionId) {
     let hub = &mut broker.hub;
     hub.fuel.spend(4 * Fuel::UPDATE);
     hub.sessions.end(id);
+    if let Some(departure) = hub.sessions[id].departure.take() {
+        hub.history.remember(hub.sessions[id].identity.clone(), departure);
+    }
     hub.timers.set(Timer::Session(id), &mut hub.sessions[id].alarm, Time::NEVER);
     publish_will(broker, id);
     let session = &broker.hub.sessions[id];

@@ -49,8 +49,9 @@ pub(super) struct Credentials {
     pub(super) password: Box<[u8]>,
     /// The last hash that the password was checked against, and whether it matched.
     pub(super) checked: Option<(Arc<PasswordHash>, bool)>,
-    /// The id in a CONNECT that was refused, for the log.
+    /// The id and the user name in a CONNECT that was refused.
     pub(super) claimed_id: Option<Box<str>>,
+    pub(super) claimed_name: Option<Box<str>>,
 }
 
 /// Whether a connection's credentials pass today's rules.

@@ -26,7 +26,9 @@ mod lifecycle;
 mod login;
 mod message;
 mod meter;
+pub mod observe;
 mod out;
+mod pace;
 mod protocol;
 mod queue;
 mod reaper;
@@ -58,7 +60,8 @@ pub use self::message::{Message, View};
 use self::reaper::Reaper;
 use self::routing::Router;
 pub use self::settings::{CertificateName, Overflow, Policy, Settings};
-pub use self::stats::{Counters, DropReason, Drops, Usage};
+pub use self::stats::{Counters, DropReason, Drops, Packets, Usage};
+pub(crate) use self::pace::Pace;
 use self::sys::Sys;
 pub(crate) use self::time::Throttle;
 pub use self::time::Time;
@@ -124,7 +127,8 @@ pub enum Reading {
     Continue,
     /// The connection has had its turn. In the next, call [`Broker::receive`] with no bytes.
     Yield,
-    /// Its replies are not getting out. Do the same after [`Broker::writable`] or [`Links::resume`].
+    /// Its replies are not getting out, or it is over its rate. Do the same after
+    /// [`Broker::writable`] or [`Links::resume`].
     Pause,
     /// Its password is being checked. Do the same after [`Broker::verified`].
     Wait,
@@ -156,6 +160,13 @@ impl Broker {
     #[inline]
     pub fn set_time(&mut self, now: Time) {
         self.hub.now = self.hub.now.max(now);
+        self.hub.output.tracer.now = self.hub.now;
+    }
+
+    /// Says what the date is now. It is only shown, and decides nothing.
+    #[inline]
+    pub fn set_date(&mut self, unix_millis: u64) {
+        self.hub.date_offset = unix_millis.wrapping_sub(self.hub.now.as_millis());
     }
 
     /// Adds a listener's rules.
@@ -227,6 +238,12 @@ impl Broker {
     /// Publishes a message of the broker's own, unretained.
     pub fn announce(&mut self, topic: TopicName<'_>, payload: &[u8]) {
         sys::announce(&mut self.hub, &mut self.router, topic, payload, false);
+    }
+
+    /// Whether input may be left waiting for a rate limit, and is better read in small pieces.
+    #[inline]
+    pub fn limits_rates(&self) -> bool {
+        self.hub.settings.limits_rates()
     }
 
     /// Takes all of these bytes from a connection, and acts on as many as its turn allows.
@@ -377,13 +394,13 @@ impl Broker {
     pub fn queued_for(&self, client_id: &str) -> usize {
         let backlog =
             self.hub.sessions.find(client_id).and_then(|id| self.hub.sessions[id].backlog);
-        backlog.map(|id| &self.hub.backlogs[id]).map_or(0, |it| it.promised() + it.lossy.len())
+        backlog.map_or(0, |id| self.hub.backlogs[id].len())
     }
 
     /// Totals since the start.
     pub fn counters(&self) -> Counters {
-        let (control_sent, bytes_sent) = (self.hub.output.control_sent, self.hub.output.bytes_sent);
-        Counters { control_sent, bytes_sent, ..self.hub.counters }
+        let (sent, bytes_sent) = (self.hub.output.sent, self.hub.output.bytes_sent);
+        Counters { sent, bytes_sent, ..self.hub.counters }
     }
 
     /// What the broker holds now.

@@ -97,7 +97,7 @@ fn shrink(broker: &mut Broker, id: SessionId) -> bool {
     let group = hub.groups.of(id).next();
     if let Some(group) = group {
         leave_group(broker, group, id);
-    } else if let Some(filter) = subscriptions.any_of(Holder::Session(id)) {
+    } else if let Some(filter) = subscriptions.of(Holder::Session(id)).next() {
         subscriptions.remove(Holder::Session(id), filter);
     } else {
         hub.sessions.remove(id);

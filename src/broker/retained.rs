@@ -181,6 +181,11 @@ impl Retained {
         }
     }
 
+    /// The messages in the order of storage, each with its place.
+    pub(super) fn from(&self, place: usize) -> impl Iterator<Item = (usize, &Message)> {
+        self.tree.from(place).map(|(place, value)| (place, &value.message))
+    }
+
     pub(super) fn len(&self) -> usize {
         self.tree.len()
     }

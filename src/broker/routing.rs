@@ -10,12 +10,14 @@ use super::journal::Gathered;
 use super::message::{Lane, Parcel, View};
 use super::queue::Terms;
 use super::retained::Retained;
-use super::run::Run;
+use super::observe::{Event, Party};
+use super::run::{self, Run};
+use super::stats::DropReason;
 use super::session::SessionId;
 use super::subscriptions::{Holder, Route, Subscriptions, Target};
 use super::time::Throttle;
-use super::{Overflow, Settings, Time};
-use crate::codec::{Publish, QoS, ReasonCode};
+use super::{Overflow, Settings};
+use crate::codec::{QoS, ReasonCode};
 use crate::topic::TopicName;
 
 /// What is known by topic.
@@ -100,8 +102,21 @@ impl Router {
         self.subscriptions.reroute(publisher, &mut self.route, fuel);
     }
 
-    /// The number of recipients on the current route. `None` if it cannot carry a run, because
-    /// a session would get all of it twice, and not each message twice.
+    /// Whether a message of the broker's own would reach anyone.
+    pub(super) fn is_subscribed(&mut self, topic: TopicName<'_>, fuel: &mut Fuel) -> bool {
+        if !self.look_up(topic, SessionId::MAX, fuel) {
+            self.reroute(SessionId::MAX, fuel);
+        }
+        self.route.is_matched()
+    }
+
+    /// The number of recipients on the current route.
+    pub(super) fn recipients(&self) -> usize {
+        self.route.targets.len()
+    }
+
+    /// Likewise, or `None` if it cannot carry a run, because a session would get all of it twice,
+    /// and not each message twice.
     #[inline]
     pub(super) fn fan_out(&self) -> Option<usize> {
         (!self.route.has_duplicates()).then_some(self.route.targets.len())
@@ -131,10 +146,11 @@ impl Router {
 
     /// Hands a run, for which the budget has room, to each recipient on the current route.
     #[inline]
-    pub(super) fn deliver_run(&mut self, hub: &mut Hub, run: &mut Run<'_>) {
+    pub(super) fn deliver_run(&mut self, hub: &mut Hub, publisher: SessionId, run: &mut Run<'_>) {
         for (at, target) in self.route.targets.iter().enumerate() {
             let taken = match target.holder {
-                _ if self.readers.get(at) == Some(&false) => continue,
+                // A trace is told of each message that is withheld.
+_ if self.readers.get(at) == Some(&false) => !hub.output.tracer.is_on(),
                 Holder::Session(id) if self.route.subscription_ids(target).is_empty() => {
                     hub.sender(id).is_some_and(|mut to| to.forward(run, run.qos.min(target.qos)))
                 }
@@ -145,18 +161,15 @@ impl Router {
             }
         }
         if !self.stragglers.is_empty() {
-            self.deliver_singly(hub, run);
+            with_publisher(hub, publisher, |hub| self.deliver_singly(hub, run));
         }
     }
 
     fn deliver_singly(&mut self, hub: &mut Hub, run: &Run<'_>) {
         let guarded = run.qos > QoS::AtMostOnce && admission::may_refuse(hub, 0);
-        for Publish { topic, properties, payload, .. } in run.packets() {
-            let (topic, qos) = (TopicName::from_checked(topic), run.qos);
-            let view =
-                View { topic, properties, payload, qos, retain: false, expires: Time::NEVER };
-            let mut parcel = Parcel::new(view);
-            hub.journal.number(&mut parcel);
+        for publish in run.packets() {
+let mut parcel = Parcel::new(run::view(publish));
+hub.journal.number(&mut parcel);
             let guard = guarded.then_some(Standing::Promised);
             hand_out(hub, &self.route, &self.stragglers, &mut parcel, guard);
         }
@@ -212,7 +225,7 @@ impl Router {
 
 /// What is kept of the publisher with a retained message.
 fn source(hub: &Hub, publisher: SessionId) -> Option<&Identity> {
-    hub.settings.check_retain_source.then(|| &hub.sessions[publisher].identity)
+    hub.settings.check_retain_source.then(|| hub.sessions.get(publisher))?.map(|it| &it.identity)
 }
 
 impl Plan<'_> {
@@ -239,10 +252,47 @@ impl Plan<'_> {
         if guarded && standing == Standing::Will && hub.budget.admits_will() {
             parcel.stored(Lane::Reliable, &hub.budget.wills, hub.now);
         }
-        hand_out(hub, &router.route, &router.route.targets, parcel, guarded.then_some(standing));
+        if hub.sampler.is_some() {
+            hub.sample(publisher, &parcel.view);
+        }
+        if hub.output.tracer.is_on() {
+            trace_routing(hub, &router.route, publisher, &parcel.view, standing);
+        }
+        let (route, guard) = (&router.route, guarded.then_some(standing));
+        with_publisher(hub, publisher, |hub| hand_out(hub, route, &route.targets, parcel, guard));
         if parcel.view.retain {
             router.retain(hub, parcel, publisher, standing);
         }
+    }
+}
+
+/// Has a trace name the publisher of whatever `deliver` hands out.
+#[inline(always)]
+fn with_publisher(hub: &mut Hub, publisher: SessionId, deliver: impl FnOnce(&mut Hub)) {
+    let is_traced = hub.output.tracer.is_on();
+    if is_traced {
+        hub.output.tracer.set_publisher(hub.sessions.get(publisher).map(|it| &it.identity.client_id));
+    }
+    deliver(hub);
+    if is_traced {
+        hub.output.tracer.set_publisher(None);
+    }
+}
+
+#[cold]
+fn trace_routing(hub: &mut Hub, route: &Route, publisher: SessionId, view: &View<'_>, standing: Standing) {
+    let party = hub.sessions.get(publisher).map_or(Party::Broker, |it| Party::Client(&it.identity.client_id));
+    let mut note = |event, detail: &str| hub.output.tracer.message(event, party, Some(view), format_args!("{detail}"));
+    match (standing, party) {
+        (Standing::Will, _) => note(Event::Published, "as its will"),
+        (Standing::Broker, _) => note(Event::Published, "by the broker"),
+        (_, Party::Broker) => note(Event::Published, "by an administrator"),
+        _ => {}
+    }
+    match route.targets.is_empty() {
+        true if route.is_matched() => note(Event::Unrouted, "its only subscriber is its publisher, with No Local"),
+        true => note(Event::Unrouted, "nobody is subscribed"),
+        false => {}
     }
 }
 
@@ -262,7 +312,8 @@ fn hand_out(
     for target in targets {
         if !hub.may_read(target.holder, parcel.view.topic) {
             hub.fuel.spend(1);
-            continue;
+hub.trace(Event::Dropped, target.holder, &parcel.view, DropReason::Denied);
+continue;
         }
         let terms = Terms {
             qos: qos_of(hub, target, &parcel.view),

@@ -3,7 +3,9 @@
 //! A recipient that needs nothing added to them takes a whole run in one copy, with its own
 //! packet ids patched in. That turns a fan-out from many scattered writes into a few long ones.
 
+use super::{Time, View};
 use crate::codec::{Delivery, Frame, PacketId, Publish, QoS, Version};
+use crate::topic::TopicName;
 
 /// The packets of a run as they came.
 pub(super) struct Run<'a> {
@@ -77,12 +79,7 @@ impl Scratch {
 
 impl<'a> Run<'a> {
     pub(super) fn packets(&self) -> impl Iterator<Item = Publish<'a>> + use<'a> {
-        let (mut rest, version) = (self.bytes, self.version);
-        std::iter::from_fn(move || {
-            let frame = Frame::parse(rest).ok()??;
-            rest = &rest[frame.bytes().len()..];
-            Publish::decode(frame, version).ok()
-        })
+        packets(self.bytes, self.version)
     }
 
     /// The run as a recipient of this version gets it at this QoS, but for its packet ids.
@@ -105,4 +102,20 @@ impl<'a> Run<'a> {
         }
         (bytes, shape)
     }
+}
+
+/// The packets in bytes that were taken as runs.
+pub(super) fn packets(mut bytes: &[u8], version: Version) -> impl Iterator<Item = Publish<'_>> {
+    std::iter::from_fn(move || {
+        let frame = Frame::parse(bytes).ok()??;
+        bytes = &bytes[frame.bytes().len()..];
+        Publish::decode(frame, version).ok()
+    })
+}
+
+/// The message in such a packet, which is never retained and never expires.
+#[inline]
+pub(super) fn view(Publish { delivery, topic, properties, payload, .. }: Publish<'_>) -> View<'_> {
+    let (topic, qos) = (TopicName::from_checked(topic), delivery.qos());
+    View { topic, properties, payload, qos, retain: false, expires: Time::NEVER }
 }

@@ -1,5 +1,7 @@
 //! Committing messages to one connected session.
 
+use std::fmt;
+
 use super::Time;
 use super::budget::Budget;
 use super::fuel::Fuel;
@@ -8,6 +10,7 @@ use super::hub::Hub;
 use super::journal::record::{Key, Record};
 use super::journal::{Journal, Room};
 use super::message::{Lane, Parcel, View};
+use super::observe::{Event, Party};
 use super::out::{Extras, HIGH_WATER, Outlet, Output};
 use super::queue::{Entry, Terms};
 use super::run::Run;
@@ -71,6 +74,7 @@ impl<'a> Sender<'a> {
         let reliable = qos > QoS::AtMostOnce;
         if !self.is_ready_for(qos)
             || self.outlet.has_aliases()
+|| self.output.tracer.follows(self.outlet.id)
             || self.session.mount().is_some()
             || reliable && self.session.is_lasting()
         {
@@ -95,7 +99,7 @@ impl<'a> Sender<'a> {
                 in_flight.sent(id, qos, slot.payload_len as usize, None);
             }
         });
-        self.counters.sent += shape.count as u64;
+        self.output.sent.add_publishes(qos, shape.count);
         self.counters.payload_sent += shape.payload_bytes as u64;
         self.fuel.spend_bytes(bytes.len());
         true
@@ -123,6 +127,7 @@ impl<'a> Sender<'a> {
         earlier: Option<PacketId>,
     ) {
         self.counters.dropped[why] += 1;
+self.trace(Event::Dropped, &parcel.view, format_args!("{why}"));
         self.settle(parcel, terms, earlier);
         match (terms.qos, earlier) {
             // The client may have it, and would take the id's next message for a repeat.
@@ -160,8 +165,7 @@ impl<'a> Sender<'a> {
             && !parcel.is_kept(lane)
             && meter.used() >= self.qos0_budget
         {
-            self.counters.dropped[DropReason::Qos0] += 1;
-            return;
+            return self.pass_over(DropReason::Qos0, parcel, terms, earlier);
         }
 
         let start = outlet.unsent();
@@ -173,7 +177,11 @@ impl<'a> Sender<'a> {
         if !self.output.publish(outlet, publish, extras, || parcel.stored(lane, meter, *now)) {
             return self.pass_over(DropReason::TooLarge, parcel, terms, earlier);
         }
-        self.counters.sent += 1;
+        self.output.sent.add_publishes(terms.qos, 1);
+        if self.output.tracer.is_on() {
+            let view = View { qos: terms.qos, retain: terms.retain, ..parcel.view };
+            self.trace(Event::Sent, &view, format_args!("{delivery}"));
+        }
         self.counters.payload_sent += payload.len() as u64;
 
         let mut terms = terms;
@@ -190,6 +198,12 @@ impl<'a> Sender<'a> {
                 may_go_again.then(|| Entry::new(parcel.stored(lane, &budget.queued, *now), terms));
             session.in_flight.sent(id, terms.qos, payload.len(), copy);
         }
+    }
+
+    #[cold]
+    fn trace(&mut self, event: Event, view: &View<'_>, detail: fmt::Arguments<'_>) {
+        let party = Party::Client(&self.session.identity.client_id);
+        self.output.tracer.message(event, party, Some(view), detail);
     }
 
     /// Tells the journal of a PUBLISH that begins at `start` in the chain. Returns the account that

@@ -39,6 +39,11 @@ pub struct Settings {
     /// Memory for sessions, wills and subscriptions. Past it, only small clean sessions get in.
     pub session_budget: usize,
 
+    /// The most publishes a second from one client. Past it, the client is read more slowly.
+    pub max_message_rate: Option<usize>,
+    /// Likewise the most bytes of PUBLISH a second.
+    pub max_byte_rate: Option<usize>,
+
     /// The most unacknowledged messages each way. Unset, it is 1,024, and the window toward an
     /// MQTT 3 client starts at 20 and grows.
     pub max_inflight_messages: Option<u16>,
@@ -105,7 +110,9 @@ impl Settings {
             persistent_client_expiration: None,
             max_subscriptions: 1_000_000,
             session_budget: bytes / 8,
-            max_inflight_messages: None,
+            max_message_rate: None,
+max_byte_rate: None,
+max_inflight_messages: None,
             max_inflight_bytes: None,
             queue_budget: (bytes / 4).min(1024 * MIB),
             max_queued_messages: None,
@@ -127,6 +134,11 @@ impl Settings {
             clientid_prefixes: None,
             sys_interval: Some(Duration::from_secs(10)),
         }
+    }
+
+    #[inline]
+    pub(super) fn limits_rates(&self) -> bool {
+        self.max_message_rate.is_some() || self.max_byte_rate.is_some()
     }
 
     #[inline]

@@ -2,24 +2,27 @@
 
 use std::ops::{Index, IndexMut};
 
+use crate::codec::{Kind, QoS};
+
 /// Why a session did not get a message that it was subscribed to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message is the documentation")]
 pub enum DropReason {
-    /// The message expired first.
+    #[error("the message expired first")]
     Expired,
-    /// The session, or the last session of a shared group, ended first.
+    #[error("the session, or the last session of a shared group, ended first")]
     SessionEnded,
-    /// The message exceeds the client's Maximum Packet Size.
+    #[error("the message exceeds the client's Maximum Packet Size")]
     TooLarge,
-    /// The operator asked for drops, with a cap or with `queue_overflow`.
+    #[error("the queue is full, and a cap or queue_overflow asks for drops")]
     Overflow,
-    /// It was a QoS 0 message, and the reader was too far behind or went away.
+    #[error("it is QoS 0, and the reader is too far behind or has gone")]
     Qos0,
-    /// It was a will, and even the reserve for wills was full.
+    #[error("it is a will, and even the reserve for wills is full")]
     Will,
-    /// It was queued, and the session may no longer read its topic.
+    #[error("the ACL does not let it read the topic")]
     Denied,
-    /// The store had lost it to damage.
+    #[error("the store has lost the message to damage")]
     Damaged,
 }
 
@@ -35,6 +38,20 @@ impl DropReason {
         Self::Denied,
         Self::Damaged,
     ];
+
+    /// One word for it, as in metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Expired => "expired",
+            Self::SessionEnded => "session_ended",
+            Self::TooLarge => "too_large",
+            Self::Overflow => "overflow",
+            Self::Qos0 => "qos0",
+            Self::Will => "will",
+            Self::Denied => "denied",
+            Self::Damaged => "damaged",
+        }
+    }
 }
 
 /// A count of deliveries for each [`DropReason`].
@@ -62,18 +79,53 @@ impl IndexMut<DropReason> for Drops {
     }
 }
 
+/// A count of packets for each type, and for PUBLISH for each QoS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Packets {
+    publishes: [u64; 3],
+    others: [u64; 16],
+}
+
+impl Packets {
+    /// The count of PUBLISH packets.
+    pub fn publishes(&self) -> u64 {
+        self.publishes.iter().sum()
+    }
+
+    /// The count over all types.
+    pub fn total(&self) -> u64 {
+        self.publishes() + self.others.iter().sum::<u64>()
+    }
+
+    /// The count of one type.
+    pub fn of(&self, kind: Kind) -> u64 {
+        if kind == Kind::Publish { self.publishes() } else { self.others[kind as usize] }
+    }
+
+    /// The count of PUBLISH packets with one QoS.
+    pub fn at(&self, qos: QoS) -> u64 {
+        self.publishes[qos as usize]
+    }
+
+    #[inline]
+    pub(super) fn add_publishes(&mut self, qos: QoS, count: usize) {
+        self.publishes[qos as usize] += count as u64;
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, kind: impl Into<Kind>, count: usize) {
+        self.others[kind.into() as usize] += count as u64;
+    }
+}
+
 /// Totals since the broker started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// PUBLISH packets received.
-    pub received: u64,
-    /// PUBLISH packets sent.
-    pub sent: u64,
-    /// Other packets received.
-    pub control_received: u64,
-    /// Other packets sent.
-    pub control_sent: u64,
+    /// Packets received.
+    pub received: Packets,
+    /// Packets sent.
+    pub sent: Packets,
     /// Bytes of MQTT received.
     pub bytes_received: u64,
     /// Bytes of MQTT sent.
@@ -86,6 +138,10 @@ pub struct Counters {
     pub sockets: u64,
     /// Connections let in.
     pub logins: u64,
+    /// Connections that sent something, and were not let in.
+    pub refused_logins: u64,
+    /// The times that a client's input was paused for a rate limit.
+    pub throttled: u64,
     /// Sessions that expired while offline.
     pub expired_sessions: u64,
     /// Publishes that were not routed, or not retained, because of a limit or a rule.

@@ -7,8 +7,9 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::fuel::Fuel;
-use super::groups::GroupId;
-use super::session::SessionId;
+use super::groups::{GroupId, Groups};
+use super::observe::Party;
+use super::session::{SessionId, Sessions};
 use crate::codec::QoS;
 use crate::topic::{FilterId, FilterTree, TopicFilter, TopicName};
 
@@ -17,6 +18,15 @@ use crate::topic::{FilterId, FilterTree, TopicFilter, TopicName};
 pub(super) enum Holder {
     Session(SessionId),
     Group(GroupId),
+}
+
+impl Holder {
+    pub(super) fn party<'a>(self, sessions: &'a Sessions, groups: &'a Groups) -> Party<'a> {
+        match self {
+            Self::Session(id) => Party::Client(&sessions[id].identity.client_id),
+            Self::Group(id) => Party::Group(&groups[id].name),
+        }
+    }
 }
 
 /// The terms of one subscription.
@@ -106,10 +116,20 @@ impl Subscriptions {
         true
     }
 
-    /// One of the filters that `holder` is subscribed to.
-    pub(super) fn any_of(&self, holder: Holder) -> Option<FilterId> {
+    /// The filters that `holder` is subscribed to.
+    pub(super) fn of(&self, holder: Holder) -> impl Iterator<Item = FilterId> {
         let held = (holder, FilterId::MIN)..=(holder, FilterId::MAX);
-        self.positions.range(held).next().map(|(&(_, filter), _)| filter)
+        self.positions.range(held).map(|(&(_, filter), _)| filter)
+    }
+
+    pub(super) fn grant(&self, holder: Holder, filter: FilterId) -> Option<Grant> {
+        let position = *self.positions.get(&(holder, filter))? as usize;
+        let Subscriber { id, qos, no_local, retain_as_published, .. } = self.tree[filter][position];
+        Some(Grant { qos, no_local, retain_as_published, id: Some(id).filter(|&id| id != 0) })
+    }
+
+    pub(super) fn text(&self, filter: FilterId) -> String {
+        self.tree.text(filter)
     }
 
     /// The number of subscriptions, counting a group as one.

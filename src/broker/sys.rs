@@ -17,10 +17,10 @@ const WINDOWS: [(&str, f64); 3] = [("1min", 60.0), ("5min", 300.0), ("15min", 90
 type Rate = (&'static str, Option<&'static str>, fn(&Counters) -> u64);
 
 const RATES: [Rate; 9] = [
-    ("messages/received", Some("messages/received"), |it| it.received + it.control_received),
-    ("messages/sent", Some("messages/sent"), |it| it.sent + it.control_sent),
-    ("publish/received", Some("publish/messages/received"), |it| it.received),
-    ("publish/sent", Some("publish/messages/sent"), |it| it.sent),
+    ("messages/received", Some("messages/received"), |it| it.received.total()),
+    ("messages/sent", Some("messages/sent"), |it| it.sent.total()),
+    ("publish/received", Some("publish/messages/received"), |it| it.received.publishes()),
+    ("publish/sent", Some("publish/messages/sent"), |it| it.sent.publishes()),
     ("publish/dropped", Some("publish/messages/dropped"), |it| it.dropped.total()),
     ("bytes/received", Some("bytes/received"), |it| it.bytes_received),
     ("bytes/sent", Some("bytes/sent"), |it| it.bytes_sent),

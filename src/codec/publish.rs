@@ -1,5 +1,7 @@
 //! PUBLISH.
 
+use std::fmt;
+
 use super::properties::Place;
 use super::{DecodeError, Frame, Kind, PacketId, Properties, QoS, Version, writer};
 
@@ -154,5 +156,13 @@ impl<'a> Publish<'a> {
             _ => 0,
         };
         2 + self.topic.len() + id_len + properties_len + self.payload.len()
+    }
+}
+
+/// The packet id, if there is one, and whether it is a repeat.
+impl fmt::Display for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let repeat = if self.is_repeat() { ", repeated" } else { "" };
+        self.id().map_or(Ok(()), |id| write!(f, "id {id}{repeat}"))
     }
 }

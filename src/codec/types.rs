@@ -22,6 +22,15 @@ impl Version {
     pub fn is_v5(self) -> bool {
         self == Self::V5
     }
+
+    /// As people write it: `3.1`, `3.1.1` or `5`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V31 => "3.1",
+            Self::V311 => "3.1.1",
+            Self::V5 => "5",
+        }
+    }
 }
 
 /// A quality of service.

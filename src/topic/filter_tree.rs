@@ -83,6 +83,16 @@ impl<T> FilterTree<T> {
         child
     }
 
+    /// The filter at a place.
+    pub fn text(&self, id: FilterId) -> String {
+        let path = std::iter::successors(Some(self.values[id.0.cast()].node), |&node| {
+            Some(self.nodes[node].parent).filter(|&parent| parent != Self::ROOT)
+        });
+        let mut levels: Vec<_> = path.map(|node| self.nodes[node].label.text()).collect();
+        levels.reverse();
+        levels.join("/")
+    }
+
     /// Removes a filter, and the nodes that only it needed.
     pub fn remove(&mut self, id: FilterId) -> T {
         self.memo.forget();

@@ -104,6 +104,13 @@ impl Label {
         }
     }
 
+    pub(super) fn text(&self) -> String {
+        match self.level() {
+            Level::Short(word) => String::from_utf8_lossy(&word.to_le_bytes()[..self.len()]).into(),
+            Level::Long(bytes) => String::from_utf8_lossy(bytes).into(),
+        }
+    }
+
     /// The length of the text.
     pub(super) fn len(&self) -> usize {
         match self.level() {

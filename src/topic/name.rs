@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::level::{Level, Levels};
 use crate::text;
 
 /// Why bytes are not a topic name or filter.
@@ -99,6 +100,23 @@ impl<'a> TopicFilter<'a> {
     /// Takes back what [`as_bytes`](Self::as_bytes) gave.
     pub(crate) fn from_checked(bytes: &'a [u8]) -> Self {
         Self(bytes)
+    }
+
+    /// Whether it matches a name. For many filters or names, the trees are quicker.
+    pub fn matches(self, name: TopicName<'_>) -> bool {
+        // A leading wildcard does not match a leading `$` [MQTT-4.7.2-1].
+        if name.is_reserved() && matches!(self.0, [b'+' | b'#', ..]) {
+            return false;
+        }
+        let mut levels = Levels::of(name.0);
+        for wanted in Levels::of(self.0) {
+            match (wanted, levels.next()) {
+                (Level::HASH, _) => return true,
+                (_, Some(level)) if wanted == Level::PLUS || wanted == level => {}
+                _ => return false,
+            }
+        }
+        levels.next().is_none()
     }
 
     /// The filter, which is UTF-8.

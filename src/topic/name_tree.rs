@@ -206,6 +206,11 @@ impl<T> NameTree<T> {
         Some(self.values.page(number)?.map(|(_, value)| value))
     }
 
+    /// The values in the order of storage, each with a place that it keeps while it is there.
+    pub fn from(&self, place: usize) -> impl Iterator<Item = (usize, &T)> {
+        self.values.from(place).map(|(id, value)| (id.index(), value))
+    }
+
     /// The number of names.
     pub fn len(&self) -> usize {
         self.values.len()

@@ -17,7 +17,7 @@ fn clients_of_every_version_talk_to_each_other() {
     for client in clients {
         assert_eq!(client.numbers(), [0, 1, 2]);
     }
-    assert_eq!((net.counters().received, net.counters().sent), (3, 9));
+    assert_eq!((net.counters().received.publishes(), net.counters().sent.publishes()), (3, 9));
 }
 
 #[test]

@@ -179,7 +179,7 @@ fn input_memory_follows_the_bytes_received_and_not_the_length_declared() {
     packet[..100].chunks(10).for_each(|part| client.send(part));
     assert!((100..KIB).contains(&net.usage().input_bytes));
     client.send(&packet[100..]);
-    assert_eq!((net.counters().received, net.usage().input_bytes), (1, 0));
+    assert_eq!((net.counters().received.publishes(), net.usage().input_bytes), (1, 0));
 }
 
 #[test]

@@ -169,6 +169,6 @@ fn a_burst_that_takes_many_turns_reaches_every_reader_in_order() {
     let join = |number| net.connect(&*format!("reader {number}")).subscribed("t", 0);
     let readers: Vec<_> = (0..40).map(join).collect();
     net.connect("writer").publish_all(crate::series("t", 0, 0..3500));
-    assert_eq!(net.counters().sent, 40 * 3500);
+    assert_eq!(net.counters().sent.publishes(), 40 * 3500);
     assert_eq!(readers[39].numbers(), crate::list(0..3500));
 }

@@ -93,7 +93,7 @@ fn a_client_that_does_not_read_its_replies_is_not_read_until_it_does() {
     // Each is answered with a reason string, several times its own size.
     client.publish_all(series("$SYS", 1, 0..40_000));
     assert!(client.unread() > 0);
-    assert!(net.counters().received < 10_000);
+    assert!(net.counters().received.publishes() < 10_000);
     assert!(net.connect("other").ping());
     client.resume();
     assert_eq!((client.unread(), client.receipts().len()), (0, 40_000));

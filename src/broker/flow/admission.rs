@@ -5,6 +5,7 @@ use crate::broker::groups::GroupId;
 use crate::broker::hub::Hub;
 use crate::broker::journal::Room;
 use crate::broker::message::{Lane, Parcel};
+use crate::broker::observe::Event;
 use crate::broker::queue::Remnant;
 use crate::broker::routing::Standing;
 use crate::broker::stats::DropReason;
@@ -140,6 +141,7 @@ pub(crate) fn make_room(
     };
     hub.count_drops(holder, reason, evicted + u64::from(!admitted), limit.setting());
     if !admitted {
+hub.trace(Event::Dropped, holder, &parcel.view, reason);
         hub.close_backlog_if_empty(holder);
     }
     admitted

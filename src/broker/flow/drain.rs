@@ -8,6 +8,7 @@ use crate::broker::fuel::Fuel;
 use crate::broker::groups::GroupId;
 use crate::broker::hub::Hub;
 use crate::broker::message::{Lane, Parcel};
+use crate::broker::observe::Event;
 use crate::broker::queue::{Entry, Terms};
 use crate::broker::routing::Router;
 use crate::broker::session::SessionId;
@@ -96,7 +97,9 @@ fn pop_live(hub: &mut Hub, backlog: BacklogId, lane: Lane) -> Option<Entry> {
     }
     hub.journal.free(entry.terms().account.map_or(0, |_| entry.size()));
     let counts = [Lane::Lossy, Lane::Reliable].map(|each| u64::from(each == lane));
-    hub.count_expired(hub.backlogs[backlog].holder, counts);
+    let holder = hub.backlogs[backlog].holder;
+hub.trace(Event::Dropped, holder, &entry.stored.message.view(), DropReason::Expired);
+hub.count_expired(holder, counts);
     None
 }
 

@@ -143,7 +143,7 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
         && broker.hub.now.since(parked.since) >= broker.hub.settings.hold_timeout;
     let refuse = |hub: &mut Hub, why: &str| {
         let refusal = (ReasonCode::QuotaExceeded, why);
-        publish::refuse(hub, client, message.view().qos, Some(packet_id), refusal);
+        publish::refuse(hub, client, &message.view(), Some(packet_id), refusal);
     };
     let live = !message.has_expired(broker.hub.now);
     match live.then(|| publish::attempt(broker, client, &mut Parcel::of(&message), packet_id)) {

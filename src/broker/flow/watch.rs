@@ -131,8 +131,8 @@ fn report(largest: &mut Ranking<NAMED>, hub: &Hub) {
     let (used, budget) = (hub.budget.queued.used(), hub.settings.queue_budget);
     warn!(
         "Queued messages take {used} of the {budget} bytes of queue_budget. When it is full, \
-         publishers are held back. To drop a session and its backlog, connect once with its \
-         client id and a clean session: mosquitto_sub -i ID -t x -E"
+         publishers are held back. To drop a session and its backlog, run `culex ctl \
+         drop-session ID`, or connect once with its client id and a clean session."
     );
     let ids = std::iter::from_fn(|| largest.pop_largest());
     for backlog in ids.filter_map(|id| hub.backlogs.get(id)).take(NAMED) {

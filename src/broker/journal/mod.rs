@@ -237,6 +237,10 @@ impl Journal {
         Ticket(self.sealed.0 + 1)
     }
 
+    pub(super) fn is_durable(&self, ticket: Ticket) -> bool {
+        ticket <= self.durable
+    }
+
     /// Whether a message can be read back.
     pub(super) fn has_stored(&self, sequence: u64) -> bool {
         sequence <= self.durable_sequence

@@ -19,6 +19,8 @@ use super::Time;
 use super::connection::ConnectionId;
 use super::journal::Ticket;
 use super::message::Stored;
+use super::observe::{Event, Tracer};
+use super::stats::Packets;
 use crate::codec::{Ack, MAX_PACKET_SIZE, Packet, Property, PropertyList, Publish, Version};
 
 /// A chain this long is flushed without waiting for the turn to end, and takes no more backlog.
@@ -47,8 +49,8 @@ pub(super) struct Outlet {
     dirty: bool,
     /// Whether it is among [`Output::runnable`].
     runnable: bool,
-    id: ConnectionId,
-    max_packet_size: u32,
+    pub(super) id: ConnectionId,
+max_packet_size: u32,
     aliases: Option<Box<Aliases>>,
     /// The bytes that joined its backlog since that was last served.
     pub(super) inflow: usize,
@@ -148,8 +150,9 @@ pub(super) struct Output {
     gated: BTreeMap<Ticket, Vec<ConnectionId>>,
     durable: Ticket,
     leading: PropertyList,
-    /// How many packets other than PUBLISH have been appended.
-    pub(super) control_sent: u64,
+    pub(super) tracer: Tracer,
+    /// The packets that have been appended.
+    pub(super) sent: Packets,
     /// How many bytes the links have taken.
     pub(super) bytes_sent: u64,
 }
@@ -212,7 +215,10 @@ impl Output {
     #[inline]
     pub(super) fn ack(&mut self, outlet: &mut Outlet, ack: Ack<'_>) {
         let version = outlet.version;
-        self.control_sent += 1;
+        self.sent.add(ack.kind, 1);
+        if self.tracer.is_on() {
+            self.tracer.packet(Event::Sent, outlet.id, &Packet::Ack(ack));
+        }
         self.append(outlet, |chunk| ack.encode(version, chunk));
     }
 
@@ -232,16 +238,26 @@ impl Output {
     /// Appends a control packet, or returns false if it exceeds the client's Maximum Packet Size.
     pub(super) fn control(&mut self, outlet: &mut Outlet, packet: &Packet<'_>) -> bool {
         let (version, limit) = (outlet.version, outlet.max_packet_size as usize);
-        self.control_sent += 1;
-        self.append(outlet, |chunk| {
-            let start = chunk.len();
+        let fits = self.append(outlet, |chunk| {
+let start = chunk.len();
             packet.encode(version, chunk);
             let fits = chunk.len() - start <= limit;
             if !fits {
                 chunk.truncate(start);
             }
             fits
-        })
+        });
+        if fits {
+            self.count(outlet, packet);
+        }
+        fits
+    }
+
+    fn count(&mut self, outlet: &Outlet, packet: &Packet<'_>) {
+        self.sent.add(packet.kind(), 1);
+        if self.tracer.is_on() {
+            self.tracer.packet(Event::Sent, outlet.id, packet);
+        }
     }
 
     #[inline]
@@ -311,8 +327,8 @@ impl Output {
         Packet::PingResp.encode(outlet.version, &mut packet);
         outlet.chain.insert(at, &packet);
         outlet.gates.shift(packet.len() as isize);
-        self.control_sent += 1;
-        self.mark_dirty(outlet);
+        self.count(outlet, &Packet::PingResp);
+self.mark_dirty(outlet);
     }
 
     /// Notes that the link has room again.

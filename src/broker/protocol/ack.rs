@@ -74,7 +74,7 @@ pub(super) fn handle(
             }
         }
         fuel.spend(1);
-        hub.counters.control_received += 1;
+        hub.counters.received.add(kind, 1);
         let more = left > 0 && !fuel.is_spent();
         let Some(next) = more.then(|| Ack::take_plain(stream)).flatten() else { break };
         (kind, id, failed) = (next.kind, next.id, false);

@@ -43,7 +43,7 @@ struct Room {
 pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize {
     let Some(mould) = Mould::new(&broker.hub, client, stream) else { return 0 };
     let stream = &stream[..stream.len().min(MAX_BYTES)];
-    let (mut start, mut end) = (0, 0);
+    let (mut start, mut last, mut end) = (0, 0, 0);
     let (mut topic, mut room) = (None, Room::default());
     while let Some((publish, len)) = mould.fit(&stream[end..]) {
         if topic != Some(publish.topic) {
@@ -79,10 +79,13 @@ pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize 
         {
             break;
         }
-        end += len;
+        (last, end) = (end, end + len);
         broker.run.shape.push(&publish, mould.version, len, end - start);
     }
     deliver(broker, client, &mould, &stream[start..end]);
+    if broker.hub.sampler.is_some() {
+        broker.hub.sample_burst(client, stream, last..end);
+    }
     end
 }
 
@@ -104,7 +107,8 @@ impl Mould {
             || hub.sessions[client.session].mount().is_some()
             || qos > QoS::AtMostOnce && may_wait()
             || settings.upgrade_outgoing_qos
-            || log_enabled!(Level::Debug);
+            || hub.output.tracer.follows(client.connection)
+|| log_enabled!(Level::Debug);
         let longest =
             settings.max_packet_size.min(settings.message_size_limit.unwrap_or(usize::MAX));
         (!unusual).then_some(Self { first_byte, version: client.version, qos, longest })
@@ -129,7 +133,8 @@ impl Mould {
 #[inline]
 fn ordinary_name<'a>(hub: &Hub, topic: &'a [u8]) -> Option<TopicName<'a>> {
     let name = TopicName::new(topic).ok()?;
-    (!name.is_reserved() && !name.is_deeper_than(hub.settings.max_topic_depth)).then_some(name)
+    let is_odd = name.is_reserved() || name.is_deeper_than(hub.settings.max_topic_depth);
+(!is_odd && !hub.output.tracer.follows_topic(name)).then_some(name)
 }
 
 impl Room {
@@ -181,7 +186,7 @@ fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
         return;
     }
     let Broker { hub, router, run: scratch, .. } = broker;
-    hub.counters.received += scratch.shape.count as u64;
+    hub.counters.received.add_publishes(mould.qos, scratch.shape.count);
     hub.counters.payload_received += scratch.shape.payload_bytes as u64;
     hub.fuel.spend(scratch.shape.count);
     let mut run = Run { bytes, version: mould.version, qos: mould.qos, scratch };
@@ -189,7 +194,7 @@ fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
     if run.qos == QoS::ExactlyOnce {
         acknowledge(hub, client, &run, AckKind::PubRec, ReasonCode::Success);
     }
-    router.deliver_run(hub, &mut run);
+    router.deliver_run(hub, client.session, &mut run);
     if run.qos == QoS::AtLeastOnce {
         receipt.follows(hub);
         acknowledge(hub, client, &run, AckKind::PubAck, router.outcome());
@@ -201,7 +206,7 @@ fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
 }
 
 fn acknowledge(hub: &mut Hub, client: Client, run: &Run<'_>, kind: AckKind, code: ReasonCode) {
-    hub.output.control_sent += run.scratch.shape.count as u64;
+    hub.output.sent.add(kind, run.scratch.shape.count);
     hub.output.append(&mut hub.connections[client.connection].outlet, |chunk| {
         for slot in &run.scratch.shape.slots {
             Ack { kind, id: slot.id, verdict: Verdict::of(code) }.encode(client.version, chunk);

@@ -15,11 +15,12 @@ use crate::broker::journal::{Room, sessions};
 use crate::broker::lifecycle::{self, CONNECTION_LOG};
 use crate::broker::login::{self, Judgement};
 use crate::broker::message::{Message, View};
+use crate::broker::observe::events;
 use crate::broker::session::{Expiry, SessionId, Sessions, Will, Window};
 use crate::broker::time::Timer;
 use crate::broker::{Broker, Policy, Settings, Time};
 use crate::codec::{
-    self, Ack, AckKind, ConnAck, Connect, Frame, MAX_PACKET_SIZE, Packet, Property, PropertyList,
+    self, Ack, AckKind, ConnAck, Connect, Frame, Kind, MAX_PACKET_SIZE, Packet, Property, PropertyList,
     QoS, ReasonCode, Version,
 };
 use crate::topic::TopicName;
@@ -54,10 +55,15 @@ pub(crate) fn connect(
 ) -> Result<bool, Close> {
     broker.hub.fuel.spend(4 * Fuel::UPDATE);
     let connect = Connect::decode(frame)?;
+    broker.hub.output.tracer.claim(id, connect.client_id, &Packet::Connect(connect));
     let outcome = log_in(broker, id, &connect);
-    if outcome.is_err() && !connect.client_id.is_empty() {
+    if outcome != Ok(false) {
+        broker.hub.counters.received.add(Kind::Connect, 1);
+    }
+    if outcome.is_err() {
         let credentials = broker.hub.connections[id].credentials.get_or_insert_default();
-        credentials.claimed_id = Some(connect.client_id.into());
+        credentials.claimed_id = Some(connect.client_id).filter(|id| !id.is_empty()).map(Box::from);
+        credentials.claimed_name = connect.username.map(Box::from);
     }
     outcome
 }
@@ -65,6 +71,7 @@ pub(crate) fn connect(
 fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Result<bool, Close> {
     let hub = &mut broker.hub;
     let request = negotiate(hub, id, connect)?;
+hub.output.tracer.claim(id, &request.client_id, &Packet::Connect(*connect));
     match login::judge(hub, id, request.username.as_deref()) {
         Judgement::Passed => {}
         Judgement::Refused(reason) => return Err(reason),
@@ -99,6 +106,9 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
     let hub = &mut broker.hub;
     let create = || hub.sessions.create(&request.client_id, &hub.budget.sessions);
     let session = resumed.unwrap_or_else(create);
+    if resumed.is_none() {
+        hub.sessions[session].departure = hub.history.recall(&request.client_id);
+    }
     lifecycle::log_arrival(hub, id);
     info!(
         target: CONNECTION_LOG,
@@ -118,6 +128,7 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
     }
     hub.output.gate(&mut hub.connections[id].outlet, hub.sessions[session].commit, 0);
     drain::serve_now(hub, &mut broker.router, session);
+events::connected(broker, id, session, resumed.is_some());
     Ok(true)
 }
 
@@ -334,7 +345,7 @@ fn take_over(broker: &mut Broker, id: SessionId) {
 fn attach(hub: &mut Hub, id: ConnectionId, session_id: SessionId, request: Request<'_>) {
     hub.connections.enter(id, Phase::Open(session_id));
     hub.counters.logins += 1;
-    hub.counters.control_received += 1;
+    
     let (connection, session) = (&mut hub.connections[id], &mut hub.sessions[session_id]);
     connection.keep_alive = request.keep_alive;
     connection.outlet.last_progress = hub.now;

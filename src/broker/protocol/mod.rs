@@ -100,7 +100,7 @@ fn handle_rare(broker: &mut Broker, client: Client, frame: Frame<'_>) -> Result<
         frame.kind(),
         broker.hub.sessions[client.session].identity.client_id
     );
-    broker.hub.counters.control_received += 1;
+    broker.hub.counters.received.add(frame.kind(), 1);
     match Packet::decode(frame, client.version)? {
         Packet::Subscribe(request) => subscribe::subscribe(broker, client, request),
         Packet::Unsubscribe(request) => subscribe::unsubscribe(broker, client, request),

@@ -13,6 +13,7 @@ use crate::broker::hub::Hub;
 use crate::broker::journal::record::Record;
 use crate::broker::journal::{Room, sessions};
 use crate::broker::message::{Parcel, View};
+use crate::broker::observe::Event;
 use crate::broker::routing::Standing;
 use crate::broker::subscriptions::Holder;
 use crate::broker::{Broker, Policy, Settings, Time};
@@ -35,7 +36,7 @@ pub(super) fn handle(
     client: Client,
     publish: Publish<'_>,
 ) -> Result<(), Close> {
-    broker.hub.counters.received += 1;
+    broker.hub.counters.received.add_publishes(publish.delivery.qos(), 1);
     broker.hub.counters.payload_received += publish.payload.len() as u64;
     if publish.properties.is_empty() {
         return accept(broker, client, publish, Time::NEVER);
@@ -110,7 +111,8 @@ fn accept(
         delivery.id().map_or(0, PacketId::get),
         payload.len(),
     );
-    let mut parcel = Parcel::new(view);
+    hub.trace(Event::Received, Holder::Session(client.session), &view, delivery);
+let mut parcel = Parcel::new(view);
 
     let Some(id) = delivery.id() else {
         if is_routable(hub, client, &view, None) {
@@ -119,7 +121,8 @@ fn accept(
         }
         return Ok(());
     };
-    let (parked, maximum) = (connection.inlet.parked(), connection.receive_maximum);
+    let connection = &hub.connections[client.connection];
+let (parked, maximum) = (connection.inlet.parked(), connection.receive_maximum);
     let is_repeat =
         || view.qos == QoS::ExactlyOnce && hub.sessions[client.session].unreleased.contains(id);
     if client.version.is_v5()
@@ -133,7 +136,9 @@ fn accept(
     {
         return Ok(());
     }
-    hold::park(broker, client.connection, &view, id)
+    let why = "a recipient or the store has no room";
+broker.hub.trace(Event::Held, Holder::Session(client.session), &view, why);
+hold::park(broker, client.connection, &view, id)
 }
 
 /// A client's topic or filter as the broker knows it. An empty one stays empty, and so faulty.
@@ -147,7 +152,7 @@ pub(super) fn mount<'a>(mount_point: Option<&str>, topic: &'a [u8]) -> Cow<'a, [
 
 /// The limits that a client has been told of, or that no real topic reaches.
 #[inline]
-pub(super) fn check(settings: &Settings, policy: &Policy, view: &View<'_>) -> Result<(), Close> {
+pub(crate) fn check(settings: &Settings, policy: &Policy, view: &View<'_>) -> Result<(), Close> {
     let depth = settings.max_topic_depth;
     if view.topic.is_deeper_than(depth) {
         Err(Close::TooDeep(depth))
@@ -181,7 +186,8 @@ pub(crate) fn attempt(
     }
     if !router.can_retain(hub, &view, client.session) {
         let full = Close::Quota("retained_budget", hub.settings.retained_budget);
-        // MQTT 3 can only acknowledge, which would be a lie.
+        hub.trace(Event::Refused, Holder::Session(client.session), &view, full);
+// MQTT 3 can only acknowledge, which would be a lie.
         if !client.version.is_v5() {
             return Err(full);
         }
@@ -276,7 +282,7 @@ fn is_routable(hub: &mut Hub, client: Client, view: &View<'_>, id: Option<Packet
     } else {
         return true;
     };
-    refuse(hub, client, view.qos, id, refusal);
+    refuse(hub, client, view, id, refusal);
     false
 }
 
@@ -285,17 +291,18 @@ fn is_routable(hub: &mut Hub, client: Client, view: &View<'_>, id: Option<Packet
 pub(crate) fn refuse(
     hub: &mut Hub,
     client: Client,
-    qos: QoS,
-    id: Option<PacketId>,
+view: &View<'_>,
+id: Option<PacketId>,
     refusal: (ReasonCode, &str),
 ) {
     hub.counters.refused += 1;
+hub.trace(Event::Refused, Holder::Session(client.session), view, refusal.1);
     debug!(
         "Denied PUBLISH from {}: {}",
         hub.sessions[client.session].identity.client_id, refusal.1
     );
     if let Some(id) = id {
-        answer(hub, client, qos, id, refusal);
+        answer(hub, client, view.qos, id, refusal);
     }
 }
 

@@ -5,7 +5,7 @@ mod in_flight;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::ops::{Index, IndexMut};
+use std::ops::{Bound, Index, IndexMut};
 use std::rc::Rc;
 
 pub(super) use self::id_set::IdSet;
@@ -17,6 +17,7 @@ use super::journal::record::{Key, Record};
 use super::journal::{Journal, Ticket};
 use super::message::Message;
 use super::meter::{Charge, Meter};
+use super::observe::Departure;
 use super::time::Alarm;
 use super::{Settings, Time};
 use crate::arena::{Arena, Id};
@@ -47,6 +48,7 @@ pub(super) struct Session {
     pub(super) identity: Identity,
     pub(super) will: Option<Box<Will>>,
     pub(super) offline_since: Time,
+pub(super) departure: Option<Box<Departure>>,
     pub(super) alarm: Alarm,
     pub(super) subscriptions: usize,
     /// The memory that they take, if they share no node with any other.
@@ -154,7 +156,7 @@ impl Session {
     pub(super) fn recount(&mut self) {
         let will = self.will.as_ref().map_or(0, |will| will.message.size());
         let exchanges = self.unreleased.footprint() + self.in_flight.footprint();
-        let fixed = size_of::<Self>() + 96;
+        let fixed = size_of::<Self>() + size_of::<Departure>() + 96;
         self.charge
             .set(fixed + self.identity.text_len() + will + exchanges + self.subscription_bytes);
     }
@@ -173,6 +175,16 @@ pub(super) struct Sessions {
 impl Sessions {
     pub(super) fn find(&self, client_id: &str) -> Option<SessionId> {
         self.by_client_id.get(client_id).copied()
+    }
+
+    /// `None` for [`SessionId::MAX`], which stands for the broker itself.
+    pub(super) fn get(&self, id: SessionId) -> Option<&Session> {
+        self.arena.get(id)
+    }
+
+    /// Those that have not ended, in the order of their client ids.
+    pub(super) fn from(&self, start: Bound<&str>) -> impl Iterator<Item = SessionId> {
+        self.by_client_id.range::<str, _>((start, Bound::Unbounded)).map(|(_, &id)| id)
     }
 
     /// Adds a session for an id that has none.
@@ -195,6 +207,7 @@ impl Sessions {
             commit: Ticket::default(),
             will: None,
             offline_since: Time::ZERO,
+departure: None,
             alarm: Alarm::OFF,
             subscriptions: 0,
             subscription_bytes: 0,

@@ -1,0 +1,141 @@
+//! An operator's actions. They are under the same promise as a client's.
+
+use log::info;
+
+use crate::broker::access::is_public;
+use crate::broker::close::Close;
+use crate::broker::fuel::Fuel;
+use crate::broker::journal::{Room, Ticket};
+use crate::broker::message::Parcel;
+use crate::broker::protocol::publish;
+use crate::broker::routing::Standing;
+use crate::broker::session::SessionId;
+use crate::broker::{Broker, Policy, Time, View, lifecycle};
+use crate::codec::{Properties, QoS};
+use crate::topic::{TopicFilter, TopicName};
+
+/// How many retained messages one call deletes at most.
+const DELETIONS: usize = 512;
+
+/// Why an action was not taken.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    /// There is nothing to act on.
+    #[error("{0}")]
+    Absent(&'static str),
+    /// It can never be done as it was asked.
+    #[error("{0}")]
+    Invalid(String),
+    /// It can be done once this limit has room.
+    #[error("{0} leaves no room")]
+    NoRoom(&'static str),
+}
+
+/// An action that was taken. It must not be reported until [`Broker::is_durable`].
+#[derive(Debug)]
+pub struct Done<T> {
+    /// What came of it.
+    pub outcome: T,
+    /// The batch that holds it.
+    pub ticket: Ticket,
+}
+
+impl Broker {
+    /// Whether the store has this batch.
+    pub fn is_durable(&self, ticket: Ticket) -> bool {
+        self.hub.journal.is_durable(ticket)
+    }
+
+    /// Closes a client's connection. Its session and its will follow their own rules.
+    pub fn disconnect(&mut self, client_id: &str) -> Result<(), Denial> {
+        let connection = self.hub.sessions[self.session_of(client_id)?].connection;
+        let connection = connection.ok_or(Denial::Absent("that client is not connected"))?;
+        lifecycle::close(self, connection, Close::Administrator);
+        Ok(())
+    }
+
+    /// Ends a session, and gives the number of messages that waited for it.
+    pub fn drop_session(&mut self, client_id: &str) -> Result<Done<usize>, Denial> {
+        let id = self.session_of(client_id)?;
+        let (queued, is_stored) = (self.queued_for(client_id), self.hub.sessions[id].key.is_some());
+        info!("An administrator drops the session of {client_id}, with {queued} queued messages.");
+        lifecycle::evict(self, id, Close::Administrator);
+        Ok(self.done(queued, is_stored))
+    }
+
+    fn session_of(&self, client_id: &str) -> Result<SessionId, Denial> {
+        let id = self.hub.sessions.find(client_id).ok_or(Denial::Absent("there is no such session"))?;
+        if self.hub.realms[self.hub.sessions[id].identity.realm].is_for_bridges {
+            return Err(Denial::Invalid("that is a bridge, which the configuration controls".into()));
+        }
+        Ok(id)
+    }
+
+    /// Publishes a message, and gives the number of sessions and groups that are subscribed to it.
+    pub fn publish(
+        &mut self,
+        topic: TopicName<'_>,
+        payload: &[u8],
+        qos: QoS,
+        retain: bool,
+    ) -> Result<Done<usize>, Denial> {
+        let (properties, expires) = (Properties::NONE, Time::NEVER);
+        let view = View { topic, properties, payload, qos, retain, expires };
+        let (settings, promises) = (&self.hub.settings, self.hub.journal.promises());
+        let limit = settings.max_packet_size.min(settings.message_size_limit.unwrap_or(usize::MAX));
+        publish::check(settings, &Policy::default(), &view)
+            .map_err(|why| Denial::Invalid(why.to_string()))?;
+        if !is_public(topic) {
+            return Err(Denial::Invalid("that topic is the broker's own".into()));
+        } else if payload.len() > limit {
+            let why = format!("message_size_limit or max_packet_size allows only {limit} bytes");
+            return Err(Denial::Invalid(why));
+        }
+        self.hub.fuel = Fuel::INPUT;
+        let recipients = self.route(view)?;
+        Ok(self.done(recipients, self.hub.journal.promises() != promises))
+    }
+
+    /// Deletes some of the retained messages that match, from the place `start` on, as empty
+    /// retained publishes would. Gives how many went, and where to go on.
+    pub fn delete_retained(
+        &mut self,
+        filter: TopicFilter<'_>,
+        start: usize,
+    ) -> Result<Done<(usize, Option<usize>)>, Denial> {
+        let (page, mut deleted) = (self.find_retained(filter, start, DELETIONS, 0), 0);
+        self.hub.fuel = Fuel::SLICE;
+        for view in page.items.iter().map(|it| it.view()).filter(|view| is_public(view.topic)) {
+            // The deleted ones are not found again.
+            if self.hub.fuel.is_spent() {
+                return Ok(self.done((deleted, Some(start)), true));
+            }
+            let (properties, qos, expires) = (Properties::NONE, QoS::AtMostOnce, Time::NEVER);
+            self.route(View { properties, payload: b"", qos, retain: true, expires, ..view })?;
+            self.hub.journal.seal_if_large();
+            deleted += 1;
+        }
+        Ok(self.done((deleted, page.next), deleted > 0))
+    }
+
+    fn route(&mut self, view: View<'_>) -> Result<usize, Denial> {
+        let Self { hub, router, .. } = self;
+        if view.retain && hub.journal.room() >= Room::Reserve {
+            return Err(Denial::NoRoom("a full or failing disk"));
+        } else if !router.can_retain(hub, &view, SessionId::MAX) {
+            return Err(Denial::NoRoom("retained_budget"));
+        }
+        let plan = router.plan(hub, SessionId::MAX, &view);
+        if let Some((_, refusal)) = plan.obstacle(hub, &view) {
+            return Err(Denial::NoRoom(refusal.limit.setting()));
+        }
+        plan.deliver(hub, &mut Parcel::new(view), Standing::Promised);
+        Ok(router.recipients())
+    }
+
+    fn done<T>(&mut self, outcome: T, has_written: bool) -> Done<T> {
+        let journal = &mut self.hub.journal;
+        let ticket = (has_written && journal.is_enabled()).then(|| journal.demand());
+        Done { outcome, ticket: ticket.unwrap_or_default() }
+    }
+}
