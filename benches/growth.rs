@@ -88,7 +88,10 @@ fn subscriptions(count: usize) -> Vec<Row> {
         measure(rig, "publish to one", count, |rig| feed_all(rig, publisher, &stream)),
         measure(rig, "remove, as the session ends", count, |rig| rig.lose(&[gateway])),
     ];
-    assert_eq!((rig.broker.counters().sent.publishes(), rig.broker.usage().subscriptions), (count as u64, 0));
+    assert_eq!(
+        (rig.broker.counters().sent.publishes(), rig.broker.usage().subscriptions),
+        (count as u64, 0)
+    );
     rows
 }
 
@@ -106,7 +109,10 @@ fn retained(count: usize) -> Vec<Row> {
         measure(rig, "replay", count, |rig| rig.subscribe(reader, V5, "site/#", QoS::AtMostOnce)),
         measure(rig, "expire", count, hours_later),
     ];
-    assert_eq!((rig.broker.counters().sent.publishes(), rig.broker.usage().retained), (count as u64, 0));
+    assert_eq!(
+        (rig.broker.counters().sent.publishes(), rig.broker.usage().retained),
+        (count as u64, 0)
+    );
     rows
 }
 

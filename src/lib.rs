@@ -2,6 +2,8 @@
 
 pub mod client;
 
+#[cfg(feature = "admin")]
+mod admin;
 mod arena;
 mod bridge;
 mod config;

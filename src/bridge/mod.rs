@@ -31,6 +31,18 @@ use crate::client::link::Space;
 /// Above the tokens of clients and of listeners.
 const FIRST_TOKEN: usize = 3 << (usize::BITS - 2);
 
+/// How one bridge is doing.
+#[derive(serde::Serialize)]
+pub(crate) struct Report {
+    pub(crate) name: String,
+    pub(crate) address: String,
+    pub(crate) connected: bool,
+    pub(crate) error: Option<String>,
+    /// The id of its local session.
+    client: String,
+    pub(crate) queued: usize,
+}
+
 /// Every bridge of one broker.
 pub(crate) struct Bridges {
     relays: Vec<Relay>,
@@ -68,6 +80,11 @@ impl Bridges {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.relays.is_empty() && self.wanted.is_none()
+    }
+
+    #[cfg_attr(not(feature = "admin"), allow(dead_code))]
+    pub(crate) fn reports(&self, broker: &Broker) -> Vec<Report> {
+        self.relays.iter().map(|relay| relay.report(broker)).collect()
     }
 
     /// Returns whether the event is for a bridge.

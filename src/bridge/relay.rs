@@ -10,7 +10,8 @@ use mio::{Registry, Token, Waker};
 
 use super::local::{Home, LocalLink, Pipes};
 use super::routes::Renamer;
-use super::{Bridge, Direction, StartType};
+use super::{Bridge, Direction, Report, StartType};
+use crate::broker::Broker;
 use crate::client::link::{Dial, Line, Space};
 use crate::client::machine::{Claim, Machine, News, Relaying, Request};
 use crate::client::{Error, Message, Outcome, ReasonCode, Status, Unsent};
@@ -54,6 +55,8 @@ pub(super) struct Relay {
     next_look: Option<Instant>,
     last_message: Instant,
     quiet_until: Instant,
+    /// Why the remote end is down, until it is up again.
+    failure: Option<String>,
     is_ready: bool,
     is_winding_down: bool,
 }
@@ -102,6 +105,7 @@ impl Relay {
             next_look: is_lazy.then_some(now),
             last_message: now,
             quiet_until: now,
+            failure: None,
             is_ready: true,
             is_winding_down: false,
             settings,
@@ -115,6 +119,17 @@ impl Relay {
     pub(super) fn take_successor(&mut self) -> Option<Bridge> {
         let is_down = !self.remote.is_connected() && self.leave_by.is_none();
         self.successor.take_if(|new| new.reload_immediately || is_down)
+    }
+
+    pub(super) fn report(&self, broker: &Broker) -> Report {
+        Report {
+            name: self.settings.name.clone(),
+            address: self.remote.options().endpoint.to_string(),
+            connected: self.remote.is_connected(),
+            error: self.failure.clone(),
+            client: self.settings.local_clientid.clone(),
+            queued: broker.queued_for(&self.settings.local_clientid),
+        }
     }
 
     pub(super) fn mark_ready(&mut self) {
@@ -187,6 +202,7 @@ impl Relay {
                 }
                 News::Status(Status::Connected { .. }) => {
                     info!("Bridge {name} is connected to {place}.");
+                    self.failure = None;
                     self.remote.open_with(self.settings.remote_opening(), now);
                     if self.leave_by.is_some() {
                         self.leave_home(home, now);
@@ -204,6 +220,7 @@ impl Relay {
                     let linger = if self.local.is_connected() { LINGER } else { Duration::ZERO };
                     self.leave_by.get_or_insert(now + linger);
                     self.probe = None;
+                    self.failure = Some(cause.to_string());
                     self.choose_again(&cause, now);
                 }
                 News::Status(Status::Subscribed { filter, granted: Err(reason) }) => {

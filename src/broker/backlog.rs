@@ -109,7 +109,7 @@ impl Backlog {
     }
 
     /// The number of messages at any QoS.
-    pub(super) fn len(&self) -> usize {
+    pub(super) fn messages(&self) -> usize {
         self.promised() + self.lossy.len()
     }
 
@@ -120,7 +120,7 @@ impl Backlog {
     }
 
     fn is_empty(&self) -> bool {
-        self.len() == 0 && self.replays.is_empty()
+        self.messages() == 0 && self.replays.is_empty()
     }
 }
 
@@ -224,10 +224,11 @@ impl Backlogs {
         now: Time,
         fuel: &mut Fuel,
         timers: &mut Timers,
-mut expired: impl FnMut(Option<&Message>),
-) -> [u64; 2] {
+        mut expired: impl FnMut(Option<&Message>),
+    ) -> [u64; 2] {
         let Backlog { reliable, lossy, alarm, .. } = &mut self.arena[id];
-        let [reliable, lossy] = [reliable, lossy].map(|queue| queue.expire(now, fuel, &mut expired));
+        let [reliable, lossy] =
+            [reliable, lossy].map(|queue| queue.expire(now, fuel, &mut expired));
         let next = reliable.1.min(lossy.1);
         timers.set(Timer::Backlog(id), alarm, if next < now { now } else { next + SWEEP_DELAY });
         [lossy.0, reliable.0]

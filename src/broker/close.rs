@@ -84,7 +84,7 @@ impl Close {
             Self::TakenOver => ReasonCode::SessionTakenOver,
             Self::KeepAlive => ReasonCode::KeepAliveTimeout,
             Self::Shutdown => ReasonCode::ServerShuttingDown,
-Self::Administrator => ReasonCode::AdministrativeAction,
+            Self::Administrator => ReasonCode::AdministrativeAction,
             Self::NotAuthorized | Self::Revoked => ReasonCode::NotAuthorized,
             Self::NoCertifiedName => ReasonCode::BadUserNameOrPassword,
             Self::VersionRefused => ReasonCode::UnsupportedProtocolVersion,

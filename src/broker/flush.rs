@@ -19,7 +19,7 @@ pub(super) fn all(broker: &mut Broker, links: &mut dyn Links) {
     }
     broker.hub.journal.seal();
     broker.hub.resumed.drain(..).for_each(|link| links.resume(link));
-broker.hub.challenges.drain(..).for_each(|(link, challenge)| links.verify(link, challenge));
+    broker.hub.challenges.drain(..).for_each(|(link, challenge)| links.verify(link, challenge));
     write_dirty(broker, links);
 }
 

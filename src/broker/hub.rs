@@ -72,10 +72,10 @@ impl Hub {
             challenges: Vec::new(),
             journal: Journal::default(),
             loads: Loads::default(),
-resumed: Vec::new(),
-history: History::default(),
-sampler: None,
-date_offset: 0,
+            resumed: Vec::new(),
+            history: History::default(),
+            sampler: None,
+            date_offset: 0,
             settings,
         }
     }
@@ -183,7 +183,7 @@ date_offset: 0,
         self.fuel.spend(seen);
         let Some((member, grant)) = least_loaded else {
             self.trace(Event::Dropped, Holder::Group(id), &parcel.view, DropReason::Denied);
-return self.counters.dropped[DropReason::Denied] += 1;
+            return self.counters.dropped[DropReason::Denied] += 1;
         };
         let terms = self.member_terms(id, &grant, &parcel.view);
         // The operator's caps were held against the group's backlog, which this does not join.
@@ -218,20 +218,20 @@ return self.counters.dropped[DropReason::Denied] += 1;
         let lane = match terms.qos.into() {
             _ if matches!(holder, Holder::Session(id) if self.sessions[id].has_ended()) => return,
             Lane::Lossy if !online && !self.settings.queue_qos0_messages => {
-let why = "it is offline, and queue_qos0_messages is false";
-return self.trace(Event::Dropped, holder, &parcel.view, why);
-}
+                let why = "it is offline, and queue_qos0_messages is false";
+                return self.trace(Event::Dropped, holder, &parcel.view, why);
+            }
             Lane::Lossy if !online && account.is_some() && self.can_store_qos0(holder) => {
                 Lane::Reliable
             }
             Lane::Lossy if !self.make_qos0_room(holder, size) => {
-return self.trace(Event::Dropped, holder, &parcel.view, DropReason::Qos0);
-}
+                return self.trace(Event::Dropped, holder, &parcel.view, DropReason::Qos0);
+            }
             lane => lane,
         };
         let why = if online { "it has not taken the earlier ones" } else { "it is offline" };
-self.trace(Event::Queued, holder, &parcel.view, why);
-self.fuel.spend(2);
+        self.trace(Event::Queued, holder, &parcel.view, why);
+        self.fuel.spend(2);
         if let Holder::Session(id) = holder
             && let Some(connection) = self.sessions[id].connection
         {
@@ -296,7 +296,10 @@ self.fuel.spend(2);
     pub(super) fn count_drops(&mut self, holder: Holder, why: DropReason, count: u64, limit: &str) {
         self.counters.dropped[why] += count;
         if self.output.tracer.is_on() {
-            let (party, detail) = (holder.party(&self.sessions, &self.groups), format_args!("{count} in all: {limit} is reached"));
+            let (party, detail) = (
+                holder.party(&self.sessions, &self.groups),
+                format_args!("{count} in all: {limit} is reached"),
+            );
             self.output.tracer.message(Event::Dropped, party, None, detail);
         }
         if let Some(backlog) = self.backlog_of(holder)
@@ -355,7 +358,12 @@ self.fuel.spend(2);
         let trace = |message: Option<&Message>| {
             if tracer.is_on() {
                 let view = message.map(Message::view);
-                tracer.message(Event::Dropped, party, view.as_ref(), format_args!("{}", DropReason::Expired));
+                tracer.message(
+                    Event::Dropped,
+                    party,
+                    view.as_ref(),
+                    format_args!("{}", DropReason::Expired),
+                );
             }
         };
         let expired = self.backlogs.expire(id, self.now, &mut self.fuel, &mut self.timers, trace);

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use super::{Pace, Time};
 use super::message::Message;
 use super::meter::{Charge, Meter};
 use super::session::IdSet;
+use super::{Pace, Time};
 use crate::codec::{Header, PacketId, QoS};
 
 /// The receiving half of one connection.
@@ -51,8 +51,8 @@ impl Inlet {
             last_heard: now,
             has_spoken: false,
             paused: false,
-throttled: false,
-pace: Pace::default(),
+            throttled: false,
+            pace: Pace::default(),
             unreleased: 0,
             unread,
             rare: None,

@@ -104,7 +104,8 @@ fn packets(
                     hub.output.tracer.frame(id, frame, client.version);
                 }
                 // Or the packets that follow might be taken with it, unseen.
-                let offered = if is_paced || is_traced { header.packet_len() } else { stream.len() };
+                let offered =
+                    if is_paced || is_traced { header.packet_len() } else { stream.len() };
                 let mut rest = &stream[..offered];
                 protocol::handle(broker, client, frame, &mut rest)?;
                 *stream = &stream[offered - rest.len()..];

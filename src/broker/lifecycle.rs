@@ -53,8 +53,8 @@ pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
         hub.output.tracer.release(id, reason);
         record_departure(hub, id, session, reason);
         go_offline(broker, session);
-events::disconnected(broker, id, session, reason);
-settle_offline(broker, session);
+        events::disconnected(broker, id, session, reason);
+        settle_offline(broker, session);
     } else if connection.inlet.has_spoken {
         reply::refuse_connect(hub, id, reason);
         hub.output.tracer.release(id, reason);
@@ -64,7 +64,8 @@ settle_offline(broker, session);
 
 fn record_departure(hub: &mut Hub, id: ConnectionId, session: SessionId, why: Close) {
     let (date, connection) = (hub.unix_millis(hub.now), &hub.connections[id]);
-    let (peer, version, session) = (connection.peer, connection.outlet.version, &mut hub.sessions[session]);
+    let (peer, version, session) =
+        (connection.peer, connection.outlet.version, &mut hub.sessions[session]);
     let count = session.departure.as_ref().map_or(0, |last| last.count).saturating_add(1);
     session.departure = Some(Box::new(Departure { at: hub.now, peer, version, why, count }));
     if why == Close::TakenOver {
@@ -143,7 +144,7 @@ fn go_offline(broker: &mut Broker, id: SessionId) {
         broker.reaper.discard(lossy, DropReason::Qos0, &mut hub.counters);
         hub.close_backlog_if_empty(Holder::Session(id));
     }
-    }
+}
 
 /// Ends a session that has just gone offline, or puts it to rest.
 fn settle_offline(broker: &mut Broker, id: SessionId) {

@@ -57,11 +57,11 @@ use self::hub::Hub;
 use self::journal::{Progress, Request, Room};
 pub use self::login::Challenge;
 pub use self::message::{Message, View};
+pub(crate) use self::pace::Pace;
 use self::reaper::Reaper;
 use self::routing::Router;
 pub use self::settings::{CertificateName, Overflow, Policy, Settings};
 pub use self::stats::{Counters, DropReason, Drops, Packets, Usage};
-pub(crate) use self::pace::Pace;
 use self::sys::Sys;
 pub(crate) use self::time::Throttle;
 pub use self::time::Time;
@@ -394,7 +394,7 @@ impl Broker {
     pub fn queued_for(&self, client_id: &str) -> usize {
         let backlog =
             self.hub.sessions.find(client_id).and_then(|id| self.hub.sessions[id].backlog);
-        backlog.map_or(0, |id| self.hub.backlogs[id].len())
+        backlog.map_or(0, |id| self.hub.backlogs[id].messages())
     }
 
     /// Totals since the start.

@@ -94,10 +94,10 @@ fn give_back(hub: &mut Hub, entry: Entry) {
 fn shrink(broker: &mut Broker, id: SessionId) -> bool {
     let (hub, subscriptions) = (&mut broker.hub, &mut broker.router.subscriptions);
     hub.fuel.spend(Fuel::UPDATE);
-    let group = hub.groups.of(id).next();
+    let (group, filter) = (hub.groups.of(id).next(), subscriptions.of(Holder::Session(id)).next());
     if let Some(group) = group {
         leave_group(broker, group, id);
-    } else if let Some(filter) = subscriptions.of(Holder::Session(id)).next() {
+    } else if let Some(filter) = filter {
         subscriptions.remove(Holder::Session(id), filter);
     } else {
         hub.sessions.remove(id);

@@ -8,12 +8,12 @@ use super::fuel::Fuel;
 use super::hub::Hub;
 use super::journal::Gathered;
 use super::message::{Lane, Parcel, View};
+use super::observe::{Event, Party};
 use super::queue::Terms;
 use super::retained::Retained;
-use super::observe::{Event, Party};
 use super::run::{self, Run};
-use super::stats::DropReason;
 use super::session::SessionId;
+use super::stats::DropReason;
 use super::subscriptions::{Holder, Route, Subscriptions, Target};
 use super::time::Throttle;
 use super::{Overflow, Settings};
@@ -150,7 +150,7 @@ impl Router {
         for (at, target) in self.route.targets.iter().enumerate() {
             let taken = match target.holder {
                 // A trace is told of each message that is withheld.
-_ if self.readers.get(at) == Some(&false) => !hub.output.tracer.is_on(),
+                _ if self.readers.get(at) == Some(&false) => !hub.output.tracer.is_on(),
                 Holder::Session(id) if self.route.subscription_ids(target).is_empty() => {
                     hub.sender(id).is_some_and(|mut to| to.forward(run, run.qos.min(target.qos)))
                 }
@@ -168,8 +168,8 @@ _ if self.readers.get(at) == Some(&false) => !hub.output.tracer.is_on(),
     fn deliver_singly(&mut self, hub: &mut Hub, run: &Run<'_>) {
         let guarded = run.qos > QoS::AtMostOnce && admission::may_refuse(hub, 0);
         for publish in run.packets() {
-let mut parcel = Parcel::new(run::view(publish));
-hub.journal.number(&mut parcel);
+            let mut parcel = Parcel::new(run::view(publish));
+            hub.journal.number(&mut parcel);
             let guard = guarded.then_some(Standing::Promised);
             hand_out(hub, &self.route, &self.stragglers, &mut parcel, guard);
         }
@@ -271,7 +271,9 @@ impl Plan<'_> {
 fn with_publisher(hub: &mut Hub, publisher: SessionId, deliver: impl FnOnce(&mut Hub)) {
     let is_traced = hub.output.tracer.is_on();
     if is_traced {
-        hub.output.tracer.set_publisher(hub.sessions.get(publisher).map(|it| &it.identity.client_id));
+        hub.output
+            .tracer
+            .set_publisher(hub.sessions.get(publisher).map(|it| &it.identity.client_id));
     }
     deliver(hub);
     if is_traced {
@@ -280,9 +282,20 @@ fn with_publisher(hub: &mut Hub, publisher: SessionId, deliver: impl FnOnce(&mut
 }
 
 #[cold]
-fn trace_routing(hub: &mut Hub, route: &Route, publisher: SessionId, view: &View<'_>, standing: Standing) {
-    let party = hub.sessions.get(publisher).map_or(Party::Broker, |it| Party::Client(&it.identity.client_id));
-    let mut note = |event, detail: &str| hub.output.tracer.message(event, party, Some(view), format_args!("{detail}"));
+fn trace_routing(
+    hub: &mut Hub,
+    route: &Route,
+    publisher: SessionId,
+    view: &View<'_>,
+    standing: Standing,
+) {
+    let party = hub
+        .sessions
+        .get(publisher)
+        .map_or(Party::Broker, |it| Party::Client(&it.identity.client_id));
+    let mut note = |event, detail: &str| {
+        hub.output.tracer.message(event, party, Some(view), format_args!("{detail}"))
+    };
     match (standing, party) {
         (Standing::Will, _) => note(Event::Published, "as its will"),
         (Standing::Broker, _) => note(Event::Published, "by the broker"),
@@ -290,7 +303,9 @@ fn trace_routing(hub: &mut Hub, route: &Route, publisher: SessionId, view: &View
         _ => {}
     }
     match route.targets.is_empty() {
-        true if route.is_matched() => note(Event::Unrouted, "its only subscriber is its publisher, with No Local"),
+        true if route.is_matched() => {
+            note(Event::Unrouted, "its only subscriber is its publisher, with No Local")
+        }
         true => note(Event::Unrouted, "nobody is subscribed"),
         false => {}
     }
@@ -312,8 +327,8 @@ fn hand_out(
     for target in targets {
         if !hub.may_read(target.holder, parcel.view.topic) {
             hub.fuel.spend(1);
-hub.trace(Event::Dropped, target.holder, &parcel.view, DropReason::Denied);
-continue;
+            hub.trace(Event::Dropped, target.holder, &parcel.view, DropReason::Denied);
+            continue;
         }
         let terms = Terms {
             qos: qos_of(hub, target, &parcel.view),

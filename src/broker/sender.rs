@@ -74,7 +74,7 @@ impl<'a> Sender<'a> {
         let reliable = qos > QoS::AtMostOnce;
         if !self.is_ready_for(qos)
             || self.outlet.has_aliases()
-|| self.output.tracer.follows(self.outlet.id)
+            || self.output.tracer.follows(self.outlet.id)
             || self.session.mount().is_some()
             || reliable && self.session.is_lasting()
         {
@@ -127,7 +127,7 @@ impl<'a> Sender<'a> {
         earlier: Option<PacketId>,
     ) {
         self.counters.dropped[why] += 1;
-self.trace(Event::Dropped, &parcel.view, format_args!("{why}"));
+        self.trace(Event::Dropped, &parcel.view, format_args!("{why}"));
         self.settle(parcel, terms, earlier);
         match (terms.qos, earlier) {
             // The client may have it, and would take the id's next message for a repeat.

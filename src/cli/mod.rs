@@ -1,6 +1,8 @@
 //! The command line: its flags, and the exit code for each way to fail.
 
 mod bench;
+#[cfg(feature = "admin")]
+mod ctl;
 mod passwd;
 mod program;
 mod serve;
@@ -41,6 +43,9 @@ struct Cli {
 enum Command {
     /// Put load on any MQTT broker, and report its throughput, latency and losses
     Bench(Box<bench::Args>),
+    /// See and steer a running broker
+    #[cfg(feature = "admin")]
+    Ctl(Box<ctl::Args>),
     /// Add, change or delete a user in a password file
     Passwd(passwd::Args),
     /// Publish messages, and fail unless the broker has taken them all
@@ -95,6 +100,8 @@ pub fn main() -> ExitCode {
     let outcome = match &cli.command {
         None => serve::run(&cli.serve, program).map_err(Failure::from),
         Some(Command::Bench(args)) => bench::run(args).map_err(Failure::from),
+        #[cfg(feature = "admin")]
+        Some(Command::Ctl(args)) => ctl::run(args).map_err(Failure::from),
         Some(Command::Pub(args)) => args.run().map_err(Failure::from),
         Some(Command::Sub(args)) => args.run().map_err(Failure::from),
         Some(Command::Rr(args)) => args.run().map_err(Failure::from),
@@ -138,6 +145,9 @@ fn as_mosquitto_tool(tool: clap::Command) -> clap::Command {
 enum Failure {
     #[error(transparent)]
     Bench(#[from] bench::Error),
+    #[cfg(feature = "admin")]
+    #[error(transparent)]
+    Ctl(#[from] ctl::Error),
     #[error(transparent)]
     Passwd(#[from] passwd::Error),
     #[error(transparent)]
@@ -151,6 +161,8 @@ enum Failure {
 impl Failure {
     fn exit_code(&self) -> ExitCode {
         match self {
+            #[cfg(feature = "admin")]
+            Self::Ctl(_) => ExitCode::FAILURE,
             Self::Passwd(error) => error.exit_code(),
             Self::Bench(error) if error.is_usage() => EXIT_INVALID.into(),
             Self::Store(store::Error::Config(_)) => EXIT_INVALID.into(),

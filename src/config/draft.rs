@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 
+use super::admin::Admin;
 use super::bridge::BridgeDraft;
 use super::error::{ConfigError, Place, Places, Remark, Remarks, quote};
 use super::forms::LogDest;
@@ -24,6 +25,7 @@ pub(super) struct Draft {
     pub(super) process: Process,
     pub(super) log: LogSettings,
     pub(super) store: StoreDraft,
+    pub(super) admin: Admin,
     /// What all listeners share.
     pub(super) security: Security,
     per_listener_settings: bool,
@@ -90,6 +92,7 @@ impl Draft {
             process: Process::default(),
             log: LogSettings::default(),
             store: StoreDraft::default(),
+            admin: Admin::default(),
             security: Security::default(),
             per_listener_settings: false,
             first_security_option: None,
@@ -121,14 +124,10 @@ impl Draft {
             .finish_listeners(ports)
             .into_iter()
             .partition(|(_, draft)| draft.protocol == Protocol::HttpApi);
+        let admin = self.finish_admin(admin);
         let bridges = self.finish_bridges();
         let persistence = self.finish_store(state, local_only);
         ConfigError::check(mem::take(&mut self.remarks.faults))?;
-
-        // What is understood, and cannot be run.
-        let lacks = |place: &Place, what| place.remark(format!("this version of culex {what}"));
-        let unavailable =
-            admin.iter().map(|(_, it)| lacks(&it.places["protocol"], "has no HTTP API")).collect();
 
         let listeners = mqtt.into_iter().map(|(listener, _)| listener).collect();
         let abandon_after = self.settings.abandon_after;
@@ -144,7 +143,7 @@ impl Draft {
             local_only,
             process: self.process,
             log: self.log,
-            unavailable,
+            admin,
             remarks: self.remarks,
         })
     }

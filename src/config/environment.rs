@@ -10,6 +10,8 @@ use super::keyword::{Keyword, Scope, closest};
 use super::script::{Line, Script};
 
 const PREFIX: &str = "CULEX_";
+/// What the other subcommands read.
+const FOR_TOOLS: [&str; 2] = ["PASSWORD", "TOKEN"];
 
 struct Variable {
     name: String,
@@ -53,7 +55,9 @@ impl Script {
         if name == "MOSQUITTO_PERSISTENCE_LOCATION" {
             return Some(variable(find("persistence_location")?, 0));
         }
-        let whole = name.strip_prefix(PREFIX).filter(|_| !names_a_service(name, value))?;
+        let whole = name
+            .strip_prefix(PREFIX)
+            .filter(|&it| !FOR_TOOLS.contains(&it) && !names_a_service(name, value))?;
         let whole = whole.to_ascii_lowercase();
         if let Some(keyword) = find(&whole) {
             return Some(variable(keyword, 1));

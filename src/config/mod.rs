@@ -5,6 +5,7 @@
 //! `draft`. What depends on several lines is settled at the end, in `listener`, `plugin`, `bridge`
 //! and `store`.
 
+pub(crate) mod admin;
 mod bridge;
 mod bridge_forms;
 mod draft;
@@ -28,9 +29,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use admin::Admin;
 use draft::Draft;
 pub use error::ConfigError;
-use error::{Remark, Remarks};
+use error::Remarks;
 use script::{Depth, Script};
 pub(crate) use store::State;
 
@@ -43,15 +45,16 @@ pub(crate) const DEFAULT_PORT: u16 = 1883;
 impl Config {
     /// Reads a `mosquitto.conf` file, and logs a warning for whatever in it may surprise.
     ///
-    /// The keywords about the process (`user`, `pid_file` and those for the log) are checked and
-    /// not applied, and the environment is not read: those belong to the program that calls this.
+    /// The keywords about the process (`user`, `pid_file`, and those for the log and the admin
+    /// listener) are checked and not applied, and the environment is not read: those belong to the
+    /// program that calls this.
     ///
     /// ```no_run
     /// let config = culex::Config::load("/etc/mosquitto/mosquitto.conf")?;
     /// # Ok::<(), culex::ConfigError>(())
     /// ```
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        Setup::load(Some(path.as_ref()), &[], [], &State::AsConfigured)?.into_config()
+        Setup::load(Some(path.as_ref()), &[], [], &State::AsConfigured).map(Setup::into_config)
     }
 }
 
@@ -66,7 +69,7 @@ impl FromStr for Config {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
-        Setup::parse(text)?.into_config()
+        Setup::parse(text).map(Setup::into_config)
     }
 }
 
@@ -78,9 +81,7 @@ pub(crate) struct Setup {
     pub(crate) local_only: bool,
     pub(crate) process: Process,
     pub(crate) log: LogSettings,
-
-    /// The lines that are valid, and ask for what this version cannot run.
-    unavailable: Vec<Remark>,
+    pub(crate) admin: Admin,
     remarks: Remarks,
 }
 
@@ -105,11 +106,6 @@ impl Setup {
         }
         script.add_environment(environment);
         Self::from_script(&script, ports, state)
-    }
-
-    /// Refuses a setup that could only be run by leaving a part of it out.
-    pub(crate) fn check_available(&self) -> Result<(), ConfigError> {
-        ConfigError::check(self.unavailable.clone())
     }
 
     /// Apart from `load`, because the file also says how to log.
@@ -141,9 +137,11 @@ impl Setup {
         draft.finish(ports, state)
     }
 
-    fn into_config(self) -> Result<Config, ConfigError> {
-        self.check_available()?;
+    fn into_config(self) -> Config {
+        if !self.admin.listeners.is_empty() {
+            log::warn!("Only the culex program serves `protocol http_api`, so it is left out.");
+        }
         self.log_remarks();
-        Ok(self.config)
+        self.config
     }
 }

@@ -141,9 +141,9 @@ impl log::Log for Logger {
 }
 
 /// The line, with whatever could forge another or steer a terminal spelled out.
-fn escaped(line: fmt::Arguments<'_>) -> String {
+pub(crate) fn escaped(line: impl fmt::Display) -> String {
     let mut text = Escaping(String::with_capacity(128));
-    _ = text.write_fmt(line);
+    _ = write!(text, "{line}");
     text.0
 }
 

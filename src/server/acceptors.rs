@@ -10,7 +10,7 @@ use super::contexts::Contexts;
 use super::filters::Transport;
 use super::listener::{Bound, Listening};
 use super::prepare::Prepared;
-use crate::broker::{Broker, Realm, RealmId, Throttle, Time};
+use crate::broker::{Broker, Pace, Realm, RealmId, Throttle, Time};
 
 /// The token of the first listening socket. The others follow it.
 const FIRST_TOKEN: usize = 1 << (usize::BITS - 1);
@@ -45,7 +45,21 @@ struct Acceptor {
 struct Terms {
     realm: RealmId,
     max_connections: Option<usize>,
+    /// The share of a second that one connection takes, under `max_connection_rate`.
+    cost: Option<Duration>,
+    pace: Pace,
     transport: Transport,
+}
+
+impl Terms {
+    /// `realm` is given the rules for its clients, and says what they are known by.
+    fn new(prepared: Prepared, realm: impl FnOnce(Realm) -> RealmId) -> Self {
+        let Prepared { realm: rules, max_connections, max_connection_rate, mut transport } =
+            prepared;
+        transport.watch_files();
+        let cost = max_connection_rate.map(|rate| Pace::cost(1, rate));
+        Self { realm: realm(rules), max_connections, cost, pace: Pace::default(), transport }
+    }
 }
 
 impl Acceptors {
@@ -56,13 +70,7 @@ impl Acceptors {
     ) -> io::Result<Self> {
         let mut all = Self { sockets: Vec::new(), listeners: Vec::new(), reloading_since: None };
         for (listener, Bound { prepared, sockets }) in bound.into_iter().enumerate() {
-            let Prepared { realm, max_connections, mut transport } = prepared;
-            transport.watch_files();
-            all.listeners.push(Terms {
-                realm: broker.add_realm(realm),
-                max_connections,
-                transport,
-            });
+            all.listeners.push(Terms::new(prepared, |rules| broker.add_realm(rules)));
             for mut socket in sockets {
                 socket.register(registry, Token(FIRST_TOKEN + all.sockets.len()))?;
                 let (due, warning) = (Time::NEVER, Throttle::default());
@@ -79,10 +87,11 @@ impl Acceptors {
     ) -> impl Iterator<Item = (RealmId, Realm)> {
         let mut realms = Vec::new();
         for (terms, prepared) in self.listeners.iter_mut().zip(listeners) {
-            (terms.max_connections, terms.transport) =
-                (prepared.max_connections, prepared.transport);
-            terms.transport.watch_files();
-            realms.push((terms.realm, prepared.realm));
+            let id = terms.realm;
+            *terms = Terms::new(prepared, |rules| {
+                realms.push((id, rules));
+                id
+            });
         }
         realms.into_iter()
     }
@@ -124,7 +133,7 @@ impl Acceptors {
                 acceptor.due = now + PAUSE;
                 continue;
             }
-            let terms = &self.listeners[acceptor.listener];
+            let terms = &mut self.listeners[acceptor.listener];
             acceptor.due = acceptor.take_turn(terms, registry, contexts, broker);
         }
     }
@@ -134,7 +143,7 @@ impl Acceptor {
     /// Returns when it is due again.
     fn take_turn(
         &mut self,
-        terms: &Terms,
+        terms: &mut Terms,
         registry: &Registry,
         contexts: &mut Contexts,
         broker: &mut Broker,
@@ -144,7 +153,15 @@ impl Acceptor {
             return now + PAUSE;
         }
         for taken in 0..ACCEPTS_PER_TURN {
-            let Err(error) = self.take_one(terms, registry, contexts, broker) else { continue };
+            if let Some(at) =
+                terms.cost.map(|cost| terms.pace.ready_at(cost)).filter(|&at| at > now)
+            {
+                return at;
+            }
+            let Err(error) = self.take_one(terms, registry, contexts, broker) else {
+                terms.pace.spend(terms.cost.unwrap_or_default(), now);
+                continue;
+            };
             match error.kind() {
                 io::ErrorKind::ConnectionAborted | io::ErrorKind::Interrupted => {}
                 io::ErrorKind::WouldBlock => return Time::NEVER,

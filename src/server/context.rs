@@ -13,7 +13,9 @@ use crate::broker::{Broker, Challenge, Connection};
 use crate::transport::{MAX_HELD, Scratch};
 
 const READ_BUFFER: usize = 256 * 1024;
-const _: () = assert!(READ_BUFFER > MAX_HELD);
+/// Under a rate limit. What has been read and must wait counts against `input_budget`.
+const PACED_READ: usize = 16 * 1024;
+const _: () = assert!(READ_BUFFER >= MAX_HELD + PACED_READ);
 /// Without it, a write would raise SIGPIPE in a program that embeds the broker.
 const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL;
 
@@ -97,8 +99,9 @@ impl Context {
         buffers: &'a mut Buffers,
         broker: &mut Broker,
     ) -> Received<'a> {
+        let most = if broker.limits_rates() { PACED_READ } else { READ_BUFFER };
         let (Some(filters), Some(connection)) = (&self.filters, self.connection) else {
-            return self.read_socket(&mut buffers.wire);
+            return self.read_socket(&mut buffers.wire[..most]);
         };
         // In a storm many give up while they wait, and are not worth a signature.
         if filters.stack.end().is_some() || self.ending && self.handshake() == Some(Handshake::New)
@@ -106,7 +109,7 @@ impl Context {
             return Received::End;
         }
         let held = filters.stack.restore(&mut buffers.wire);
-        let len = match self.read_socket(&mut buffers.wire[held..]) {
+        let len = match self.read_socket(&mut buffers.wire[held..READ_BUFFER.min(held + most)]) {
             Received::Bytes(fresh) => held + fresh.len(),
             Received::Nothing => return Received::Nothing,
             Received::End => return Received::End,

@@ -12,11 +12,12 @@ use mio::{Events, Poll, Token, Waker};
 use super::acceptors::Acceptors;
 use super::context::{Buffers, Input, Received};
 use super::contexts::Contexts;
-use super::handle::{Command, Handle};
+use super::handle::{Command, Handle, Inside};
 use super::listener::Bound;
 use super::logins::{Answer, Logins};
 use super::settle::Settler;
 use super::storage::Recovered;
+use super::timings::Timings;
 use crate::bridge::{Bridge, Bridges};
 use crate::broker::{Broker, Reading, Settings, Time};
 use crate::store::{self, Clock, Store};
@@ -46,6 +47,7 @@ pub(super) struct EventLoop {
     clock: Clock,
     store: Option<Store>,
     settler: Settler,
+    timings: Timings,
     reload_coming: Arc<AtomicBool>,
 }
 
@@ -73,6 +75,7 @@ impl EventLoop {
             clock: Clock::starting_at(Time::ZERO),
             store: None,
             settler: Settler::IDLE,
+            timings: Timings::default(),
             reload_coming: Arc::clone(handle.reload_coming()),
         })
     }
@@ -124,8 +127,10 @@ impl EventLoop {
         }
         let mut start = Instant::now();
         let now = self.clock.at(start);
-        self.contexts.now = now;
         self.broker.set_time(now);
+        if std::mem::replace(&mut self.contexts.now, now) != now || now == Time::ZERO {
+            self.broker.set_date(store::unix_millis());
+        }
 
         events.iter().for_each(|event| self.note(event));
         self.hear_store()?;
@@ -156,6 +161,7 @@ impl EventLoop {
             self.reload_coming.load(Ordering::SeqCst),
         );
         self.settler.after_turn(now, !events.is_empty());
+        self.timings.turns.record(start.elapsed());
         Ok(())
     }
 
@@ -215,7 +221,8 @@ impl EventLoop {
     fn hear_store(&mut self) -> io::Result<()> {
         while let Some(event) = self.store.as_ref().and_then(Store::next_event) {
             match event {
-                store::Event::Progress(progress) => {
+                store::Event::Progress(progress, took) => {
+                    took.into_iter().for_each(|took| self.timings.commits.record(took));
                     self.broker.stored(progress, &mut self.contexts)
                 }
                 store::Event::Loaded(load, messages) => self.broker.loaded(load, &messages),
@@ -251,7 +258,10 @@ impl EventLoop {
                         self.broker.announce(topic, &payload);
                     }
                 }
-                Command::Ping(answer) => _ = answer.send(()),
+                Command::Visit(visit) => {
+                    let Self { broker, bridges, timings, .. } = self;
+                    visit(Inside { broker, bridges, timings });
+                }
             }
         }
     }

@@ -39,8 +39,7 @@ impl Transport {
         Ok(Self {
             proxy: listener.proxy,
             #[cfg(feature = "tls")]
-            tls: (listener.tls.as_ref().map(Certificates::load).transpose())
-                .map_err(|error| StartError::Tls { port, source: error.into() })?,
+            tls: Certificates::of(listener)?,
             #[cfg(feature = "websocket")]
             websocket: listener.websocket.as_ref().map(|settings| {
                 let origins = settings.origins.clone();

@@ -1,7 +1,7 @@
 //! Steering a running server from other threads.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -9,9 +9,10 @@ use log::warn;
 use mio::Waker;
 
 use super::prepare::{Prepared, prepare};
+use super::timings::Timings;
 use super::{Address, Config, Listener, StartError};
-use crate::bridge::Bridge;
-use crate::broker::Settings;
+use crate::bridge::{Bridge, Bridges};
+use crate::broker::{Broker, Settings};
 
 /// How many commands may wait for the loop.
 const BACKLOG: usize = 1024;
@@ -37,7 +38,18 @@ pub(super) enum Command {
         topic: String,
         payload: Vec<u8>,
     },
-    Ping(SyncSender<()>),
+    Visit(Visit),
+}
+
+/// A bounded step that the loop takes for another thread.
+pub(crate) type Visit = Box<dyn FnOnce(Inside<'_>) + Send>;
+
+/// What a [`Visit`] can reach.
+#[cfg_attr(not(feature = "admin"), allow(dead_code))]
+pub(crate) struct Inside<'a> {
+    pub(crate) broker: &'a mut Broker,
+    pub(crate) bridges: &'a Bridges,
+    pub(crate) timings: &'a Timings,
 }
 
 impl Handle {
@@ -109,9 +121,18 @@ impl Handle {
     /// Whether the loop answers within `timeout`. It has then applied all that was asked before.
     pub fn ping(&self, timeout: Duration) -> bool {
         let (answer, answered) = mpsc::sync_channel(1);
-        let sent = self.0.commands.try_send(Command::Ping(answer)).is_ok();
+        self.visit(Box::new(move |_| _ = answer.send(()))).is_ok()
+            && answered.recv_timeout(timeout).is_ok()
+    }
+
+    /// Queues a step for the loop, or gives it back if too many commands are waiting.
+    pub(crate) fn visit(&self, visit: Visit) -> Result<(), Visit> {
+        let outcome = self.0.commands.try_send(Command::Visit(visit));
         self.wake();
-        sent && answered.recv_timeout(timeout).is_ok()
+        match outcome {
+            Err(TrySendError::Full(Command::Visit(visit))) => Err(visit),
+            _ => Ok(()),
+        }
     }
 
     /// A flag for a signal handler. While it is set, new connections wait for a moment, so that a

@@ -19,6 +19,8 @@ use crate::logging::INFORMATION;
 /// How many ports to try when a free one must be found for several addresses at once.
 const FREE_PORT_ATTEMPTS: usize = 16;
 
+type Tcp = (std::net::TcpListener, SocketAddr);
+
 /// A listener with its sockets, of which there is at least one.
 pub(super) struct Bound {
     pub(super) prepared: Prepared,
@@ -40,14 +42,8 @@ impl Bound {
             info!(target: INFORMATION, "Opening unix listen socket on path {}.", path.display());
             return Ok(Self { prepared, sockets: vec![Listening::Unix(file)] });
         }
-        let addresses = resolve(config)?;
-        let mut sockets = bind_all(&addresses, config.port);
-        for _ in 1..FREE_PORT_ATTEMPTS {
-            if config.port == 0 && sockets.is_err() {
-                sockets = bind_all(&addresses, 0);
-            }
-        }
-        let bound = Self { prepared, sockets: sockets? };
+        let serve = |(socket, address)| Listening::Tcp(TcpListener::from_std(socket), address);
+        let bound = Self { prepared, sockets: bind_tcp(config)?.into_iter().map(serve).collect() };
         for address in bound.addresses() {
             let (version, port) = (if address.is_ipv4() { 4 } else { 6 }, address.port());
             info!(target: INFORMATION, "Opening ipv{version} listen socket on port {port}.");
@@ -79,6 +75,18 @@ impl Listening {
         };
         Ok((socket.into(), peer))
     }
+}
+
+/// The sockets of a listener that is not a Unix socket, each with its address. They do not block.
+pub(crate) fn bind_tcp(config: &Listener) -> Result<Vec<Tcp>, StartError> {
+    let addresses = resolve(config)?;
+    let mut sockets = bind_all(&addresses, config.port);
+    for _ in 1..FREE_PORT_ATTEMPTS {
+        if config.port == 0 && sockets.is_err() {
+            sockets = bind_all(&addresses, 0);
+        }
+    }
+    sockets
 }
 
 /// The addresses to bind, without their port.
@@ -136,14 +144,14 @@ fn interface_addresses(name: &str) -> Result<Vec<SocketAddr>, StartError> {
 }
 
 /// Binds each address on the same port, passing over those that this host cannot have.
-fn bind_all(addresses: &[SocketAddr], mut port: u16) -> Result<Vec<Listening>, StartError> {
+fn bind_all(addresses: &[SocketAddr], mut port: u16) -> Result<Vec<Tcp>, StartError> {
     let (mut sockets, mut passed_over) = (Vec::new(), None);
     for mut address in addresses.iter().copied() {
         address.set_port(port);
         match bind(address) {
             Ok((socket, address)) => {
                 port = address.port();
-                sockets.push(Listening::Tcp(socket, address));
+                sockets.push((socket, address));
             }
             Err(source) => {
                 let errno = Errno::from_io_error(&source);
@@ -163,7 +171,7 @@ fn bind_all(addresses: &[SocketAddr], mut port: u16) -> Result<Vec<Listening>, S
 }
 
 /// Accepted sockets inherit the options that are set here, which saves two calls for each.
-fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+fn bind(address: SocketAddr) -> io::Result<Tcp> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
@@ -177,7 +185,7 @@ fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     socket.bind(&address.into())?;
     // The kernel lowers this to its own maximum.
     socket.listen(i32::MAX)?;
-    let listener = TcpListener::from_std(socket.into());
+    let listener = std::net::TcpListener::from(socket);
     let address = listener.local_addr()?;
     Ok((listener, address))
 }

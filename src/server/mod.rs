@@ -24,6 +24,7 @@ mod renewal;
 mod settings;
 mod settle;
 mod storage;
+mod timings;
 mod unix;
 
 use std::net::SocketAddr;
@@ -43,6 +44,13 @@ use self::listener::Bound;
 use self::logins::Logins;
 pub use self::settings::{Address, Config, Family, Listener};
 use self::storage::Recovered;
+#[cfg(feature = "admin")]
+pub(crate) use self::{
+    handle::{Inside, Visit},
+    listener::bind_tcp,
+    renewal::Certificates,
+    timings::{Histogram, Timings},
+};
 use crate::bridge::Bridge;
 use crate::broker::Settings;
 use crate::store::Persistence;

@@ -15,6 +15,7 @@ use crate::broker::Realm;
 pub(super) struct Prepared {
     pub(super) realm: Realm,
     pub(super) max_connections: Option<usize>,
+    pub(super) max_connection_rate: Option<usize>,
     pub(super) transport: Transport,
 }
 
@@ -54,7 +55,8 @@ pub(super) fn prepare(listeners: &[Listener]) -> Result<Vec<Prepared>, StartErro
             acl: listener.acl_file.as_deref().map(|path| acls.load(path)).transpose()?,
         };
         let transport = Transport::load(listener)?;
-        Ok(Prepared { realm, max_connections: listener.max_connections, transport })
+        let &Listener { max_connections, max_connection_rate, .. } = listener;
+        Ok(Prepared { realm, max_connections, max_connection_rate, transport })
     };
     listeners.iter().map(prepare).collect()
 }

@@ -9,6 +9,7 @@ use std::{fs, thread};
 use log::{info, warn};
 use rustls::ServerConfig;
 
+use super::{Listener, StartError};
 use crate::transport::Tls;
 use crate::transport::tls::{self, LoadError};
 
@@ -17,7 +18,7 @@ use crate::transport::tls::{self, LoadError};
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// A listener's TLS configuration, from the last state of its files that was good.
-pub(super) struct Certificates {
+pub(crate) struct Certificates {
     source: Arc<Source>,
     /// Dropping it ends the thread.
     watching: Option<Sender<()>>,
@@ -35,7 +36,14 @@ struct Source {
 type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
 
 impl Certificates {
-    pub(super) fn load(settings: &Tls) -> Result<Self, LoadError> {
+    /// A listener's, if it has TLS.
+    pub(crate) fn of(listener: &Listener) -> Result<Option<Self>, StartError> {
+        let blame =
+            |error: LoadError| StartError::Tls { port: listener.port, source: error.into() };
+        listener.tls.as_ref().map(Self::load).transpose().map_err(blame)
+    }
+
+    fn load(settings: &Tls) -> Result<Self, LoadError> {
         let (first, current) = (stamps(settings), Mutex::new(tls::load(settings)?));
         Ok(Self {
             source: Arc::new(Source { settings: settings.clone(), first, current }),
@@ -43,11 +51,11 @@ impl Certificates {
         })
     }
 
-    pub(super) fn current(&self) -> Arc<ServerConfig> {
+    pub(crate) fn current(&self) -> Arc<ServerConfig> {
         Arc::clone(&self.source.current.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub(super) fn watch(&mut self) {
+    pub(crate) fn watch(&mut self) {
         let (source, (sender, ended)) = (Arc::clone(&self.source), mpsc::channel());
         match thread::Builder::new().name("culex-certs".into()).spawn(move || source.watch(&ended))
         {

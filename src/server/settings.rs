@@ -58,6 +58,8 @@ pub struct Listener {
     pub port: u16,
     /// The most sockets open at once. Further ones are closed unanswered.
     pub max_connections: Option<usize>,
+    /// The most new connections a second. Further ones wait to be accepted.
+    pub max_connection_rate: Option<usize>,
     /// The rules for its clients.
     pub policy: Policy,
     /// The users who may log in, in the format of `mosquitto_passwd`.
@@ -83,6 +85,7 @@ impl Listener {
             address,
             port,
             max_connections: None,
+            max_connection_rate: None,
             policy: Policy::default(),
             password_file: None,
             acl_file: None,

@@ -29,7 +29,8 @@ pub(crate) struct Store {
 
 /// What the broker is to be told.
 pub(crate) enum Event {
-    Progress(Progress),
+    /// With how long the commit took, if it made more durable.
+    Progress(Progress, Option<Duration>),
     Loaded(u64, Vec<Message>),
     /// The writer has panicked.
     Broken,
@@ -142,9 +143,12 @@ fn write(
                 }
             }
         }
-        let mut report = |progress| {
-            if std::mem::replace(&mut told, progress) != progress {
-                reporter.tell(Event::Progress(progress));
+        let start = Instant::now();
+        let mut report = |progress: Progress| {
+            let before = std::mem::replace(&mut told, progress);
+            if before != progress {
+                let took = (progress.durable > before.durable).then(|| start.elapsed());
+                reporter.tell(Event::Progress(progress, took));
             }
         };
         report(log.commit(clock.stamp()));

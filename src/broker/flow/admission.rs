@@ -141,7 +141,7 @@ pub(crate) fn make_room(
     };
     hub.count_drops(holder, reason, evicted + u64::from(!admitted), limit.setting());
     if !admitted {
-hub.trace(Event::Dropped, holder, &parcel.view, reason);
+        hub.trace(Event::Dropped, holder, &parcel.view, reason);
         hub.close_backlog_if_empty(holder);
     }
     admitted

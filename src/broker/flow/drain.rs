@@ -98,8 +98,8 @@ fn pop_live(hub: &mut Hub, backlog: BacklogId, lane: Lane) -> Option<Entry> {
     hub.journal.free(entry.terms().account.map_or(0, |_| entry.size()));
     let counts = [Lane::Lossy, Lane::Reliable].map(|each| u64::from(each == lane));
     let holder = hub.backlogs[backlog].holder;
-hub.trace(Event::Dropped, holder, &entry.stored.message.view(), DropReason::Expired);
-hub.count_expired(holder, counts);
+    hub.trace(Event::Dropped, holder, &entry.stored.message.view(), DropReason::Expired);
+    hub.count_expired(holder, counts);
     None
 }
 

@@ -64,9 +64,12 @@ impl Broker {
     }
 
     fn session_of(&self, client_id: &str) -> Result<SessionId, Denial> {
-        let id = self.hub.sessions.find(client_id).ok_or(Denial::Absent("there is no such session"))?;
+        let id =
+            self.hub.sessions.find(client_id).ok_or(Denial::Absent("there is no such session"))?;
         if self.hub.realms[self.hub.sessions[id].identity.realm].is_for_bridges {
-            return Err(Denial::Invalid("that is a bridge, which the configuration controls".into()));
+            return Err(Denial::Invalid(
+                "that is a bridge, which the configuration controls".into(),
+            ));
         }
         Ok(id)
     }

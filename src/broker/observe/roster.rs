@@ -161,8 +161,12 @@ impl Broker {
                 retain: will.retain,
                 payload: Excerpt::of(will.payload, WILL_BYTES),
             }),
-            filters: id.map_or(Page { items: Vec::new(), next: None }, |id| self.filters(id, offset)),
-            refusals: refusals.filter(|it| it.client.as_deref() == Some(client_id)).cloned().collect(),
+            filters: id
+                .map_or(Page { items: Vec::new(), next: None }, |id| self.filters(id, offset)),
+            refusals: refusals
+                .filter(|it| it.client.as_deref() == Some(client_id))
+                .cloned()
+                .collect(),
         })
     }
 
@@ -246,7 +250,7 @@ impl<'a> Record<'a> {
             connected_at: connection.map(|it| hub.unix_millis(it.opened)),
             last_seen: hub.unix_millis(last_seen),
             subscriptions: session.map_or(0, |it| it.subscriptions),
-            queued: backlog.map_or(0, |it| it.len()),
+            queued: backlog.map_or(0, |it| it.messages()),
             queued_bytes: backlog.map_or(0, |it| it.bytes() + it.lossy.bytes()),
             in_flight: session.map_or(0, |it| it.in_flight.len()),
             disconnects: departure.map_or(0, |it| it.count),

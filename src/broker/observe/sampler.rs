@@ -77,10 +77,10 @@ impl Sampler {
 
     fn add(&mut self, view: &View<'_>, publisher: Option<&str>, at: u64, may_be_new: bool) {
         let (topics, topic) = (&mut self.samples.topics, view.topic.as_bytes());
-        let has_room = self.bytes < BYTES;
+        let (has_room, may_be_new) = (self.bytes < BYTES, may_be_new && topics.len() < TOPICS);
         let (count, values) = match topics.get_mut(topic) {
             Some(known) if has_room => known,
-            None if has_room && may_be_new && self.samples.topics.len() < TOPICS => {
+            None if has_room && may_be_new => {
                 self.bytes += topic.len();
                 self.samples.topics.entry(topic.into()).or_default()
             }
@@ -119,7 +119,12 @@ impl Hub {
 
     /// Samples a burst that starts `stream`, and whose last packet is at `last`.
     #[cold]
-    pub(in crate::broker) fn sample_burst(&mut self, from: Client, stream: &[u8], last: Range<usize>) {
+    pub(in crate::broker) fn sample_burst(
+        &mut self,
+        from: Client,
+        stream: &[u8],
+        last: Range<usize>,
+    ) {
         let at = self.unix_millis(self.now);
         let Some(sampler) = &mut self.sampler else { return };
         let name = Some(&*self.sessions[from.session].identity.client_id);

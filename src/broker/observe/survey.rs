@@ -68,15 +68,15 @@ impl Broker {
     pub fn backlogs(&self, share: usize, limit: usize) -> Option<Vec<BacklogSummary>> {
         let hub = &self.hub;
         let all = hub.backlogs.page(share)?.map(|(_, backlog)| backlog);
-        let mut all: Vec<_> = all.filter(|backlog| backlog.len() > 0).collect();
-        all.sort_unstable_by_key(|backlog| Reverse(backlog.len()));
+        let mut all: Vec<_> = all.filter(|backlog| backlog.messages() > 0).collect();
+        all.sort_unstable_by_key(|backlog| Reverse(backlog.messages()));
         let longest = all.into_iter().take(limit).map(|backlog| {
             let qos0_since = backlog.lossy.head().map_or(Time::NEVER, |oldest| oldest.since);
             BacklogSummary {
                 name: hub.party(backlog.holder).name().unwrap_or_default().into(),
                 is_group: matches!(backlog.holder, Holder::Group(_)),
                 online: hub.is_online(backlog.holder),
-                messages: backlog.len(),
+                messages: backlog.messages(),
                 bytes: backlog.bytes() + backlog.lossy.bytes(),
                 waiting_since: hub.unix_millis(backlog.waiting_since().min(qos0_since)),
             }
@@ -111,7 +111,8 @@ impl Broker {
         limit: usize,
         payload_bytes: usize,
     ) -> Page<Message, usize> {
-        let (retained, is_live) = (&self.router.retained, |it: &&Message| !it.has_expired(self.hub.now));
+        let (retained, is_live) =
+            (&self.router.retained, |it: &&Message| !it.has_expired(self.hub.now));
         if let Ok(topic) = TopicName::new(filter.as_bytes()) {
             let only = retained.get(topic).map(|(message, _)| message).filter(is_live);
             return Page { items: only.cloned().into_iter().collect(), next: None };

@@ -162,7 +162,12 @@ impl Tracer {
     }
 
     /// Follows a connection from its CONNECT on, if that client id is watched.
-    pub(in crate::broker) fn claim(&mut self, id: ConnectionId, client_id: &str, connect: &Packet<'_>) {
+    pub(in crate::broker) fn claim(
+        &mut self,
+        id: ConnectionId,
+        client_id: &str,
+        connect: &Packet<'_>,
+    ) {
         if self.watchers.values().any(|watcher| watcher.subject.is_client(client_id))
             && self.followed.insert(id, client_id.into()).is_none()
         {
@@ -185,7 +190,12 @@ impl Tracer {
 
     /// A frame from a connection that is followed. A PUBLISH is noted once its topic is known.
     #[cold]
-    pub(in crate::broker) fn frame(&mut self, id: ConnectionId, frame: Frame<'_>, version: Version) {
+    pub(in crate::broker) fn frame(
+        &mut self,
+        id: ConnectionId,
+        frame: Frame<'_>,
+        version: Version,
+    ) {
         match Packet::decode(frame, version) {
             Ok(Packet::Publish(_)) | Err(_) => {}
             Ok(packet) => self.packet(Event::Received, id, &packet),
@@ -194,7 +204,12 @@ impl Tracer {
 
     /// A packet other than PUBLISH.
     #[cold]
-    pub(in crate::broker) fn packet(&mut self, event: Event, id: ConnectionId, packet: &Packet<'_>) {
+    pub(in crate::broker) fn packet(
+        &mut self,
+        event: Event,
+        id: ConnectionId,
+        packet: &Packet<'_>,
+    ) {
         if let Some(name) = self.followed.get(&id).cloned() {
             let (party, kind) = (Party::Client(&name), Some(packet.kind()));
             self.note(event, party, kind, None, format_args!("{}", describe::packet(packet)));
@@ -223,7 +238,8 @@ impl Tracer {
         detail: Arguments<'_>,
     ) {
         let client = party.name().filter(|_| matches!(party, Party::Client(_)));
-        let (publisher, at) = (self.publisher.as_deref().filter(|_| view.is_some()), self.now.as_millis());
+        let (publisher, at) =
+            (self.publisher.as_deref().filter(|_| view.is_some()), self.now.as_millis());
         for Watcher { subject, trace, bytes } in self.watchers.values_mut() {
             let is_wanted = match &subject.0 {
                 _ if trace.lost_since.is_some() => false,
@@ -295,7 +311,8 @@ impl Broker {
         let mut trace = tracer.watchers.insert(id, fresh).map(|old| old.trace).unwrap_or_default();
         (tracer.is_on, tracer.publisher) = (true, None);
         if let Target::Client(name) = &subject.0
-            && let Some(connection) = hub.sessions.find(name).and_then(|id| hub.sessions[id].connection)
+            && let Some(connection) =
+                hub.sessions.find(name).and_then(|id| hub.sessions[id].connection)
         {
             tracer.followed.insert(connection, Rc::from(&**name));
         }

@@ -50,7 +50,7 @@ pub(super) struct Outlet {
     /// Whether it is among [`Output::runnable`].
     runnable: bool,
     pub(super) id: ConnectionId,
-max_packet_size: u32,
+    max_packet_size: u32,
     aliases: Option<Box<Aliases>>,
     /// The bytes that joined its backlog since that was last served.
     pub(super) inflow: usize,
@@ -239,7 +239,7 @@ impl Output {
     pub(super) fn control(&mut self, outlet: &mut Outlet, packet: &Packet<'_>) -> bool {
         let (version, limit) = (outlet.version, outlet.max_packet_size as usize);
         let fits = self.append(outlet, |chunk| {
-let start = chunk.len();
+            let start = chunk.len();
             packet.encode(version, chunk);
             let fits = chunk.len() - start <= limit;
             if !fits {
@@ -328,7 +328,7 @@ let start = chunk.len();
         outlet.chain.insert(at, &packet);
         outlet.gates.shift(packet.len() as isize);
         self.count(outlet, &Packet::PingResp);
-self.mark_dirty(outlet);
+        self.mark_dirty(outlet);
     }
 
     /// Notes that the link has room again.

@@ -108,7 +108,7 @@ impl Mould {
             || qos > QoS::AtMostOnce && may_wait()
             || settings.upgrade_outgoing_qos
             || hub.output.tracer.follows(client.connection)
-|| log_enabled!(Level::Debug);
+            || log_enabled!(Level::Debug);
         let longest =
             settings.max_packet_size.min(settings.message_size_limit.unwrap_or(usize::MAX));
         (!unusual).then_some(Self { first_byte, version: client.version, qos, longest })
@@ -134,7 +134,7 @@ impl Mould {
 fn ordinary_name<'a>(hub: &Hub, topic: &'a [u8]) -> Option<TopicName<'a>> {
     let name = TopicName::new(topic).ok()?;
     let is_odd = name.is_reserved() || name.is_deeper_than(hub.settings.max_topic_depth);
-(!is_odd && !hub.output.tracer.follows_topic(name)).then_some(name)
+    (!is_odd && !hub.output.tracer.follows_topic(name)).then_some(name)
 }
 
 impl Room {

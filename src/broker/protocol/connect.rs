@@ -20,8 +20,8 @@ use crate::broker::session::{Expiry, SessionId, Sessions, Will, Window};
 use crate::broker::time::Timer;
 use crate::broker::{Broker, Policy, Settings, Time};
 use crate::codec::{
-    self, Ack, AckKind, ConnAck, Connect, Frame, Kind, MAX_PACKET_SIZE, Packet, Property, PropertyList,
-    QoS, ReasonCode, Version,
+    self, Ack, AckKind, ConnAck, Connect, Frame, Kind, MAX_PACKET_SIZE, Packet, Property,
+    PropertyList, QoS, ReasonCode, Version,
 };
 use crate::topic::TopicName;
 
@@ -71,7 +71,7 @@ pub(crate) fn connect(
 fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Result<bool, Close> {
     let hub = &mut broker.hub;
     let request = negotiate(hub, id, connect)?;
-hub.output.tracer.claim(id, &request.client_id, &Packet::Connect(*connect));
+    hub.output.tracer.claim(id, &request.client_id, &Packet::Connect(*connect));
     match login::judge(hub, id, request.username.as_deref()) {
         Judgement::Passed => {}
         Judgement::Refused(reason) => return Err(reason),
@@ -128,7 +128,7 @@ hub.output.tracer.claim(id, &request.client_id, &Packet::Connect(*connect));
     }
     hub.output.gate(&mut hub.connections[id].outlet, hub.sessions[session].commit, 0);
     drain::serve_now(hub, &mut broker.router, session);
-events::connected(broker, id, session, resumed.is_some());
+    events::connected(broker, id, session, resumed.is_some());
     Ok(true)
 }
 
@@ -345,7 +345,7 @@ fn take_over(broker: &mut Broker, id: SessionId) {
 fn attach(hub: &mut Hub, id: ConnectionId, session_id: SessionId, request: Request<'_>) {
     hub.connections.enter(id, Phase::Open(session_id));
     hub.counters.logins += 1;
-    
+
     let (connection, session) = (&mut hub.connections[id], &mut hub.sessions[session_id]);
     connection.keep_alive = request.keep_alive;
     connection.outlet.last_progress = hub.now;

@@ -112,7 +112,7 @@ fn accept(
         payload.len(),
     );
     hub.trace(Event::Received, Holder::Session(client.session), &view, delivery);
-let mut parcel = Parcel::new(view);
+    let mut parcel = Parcel::new(view);
 
     let Some(id) = delivery.id() else {
         if is_routable(hub, client, &view, None) {
@@ -122,7 +122,7 @@ let mut parcel = Parcel::new(view);
         return Ok(());
     };
     let connection = &hub.connections[client.connection];
-let (parked, maximum) = (connection.inlet.parked(), connection.receive_maximum);
+    let (parked, maximum) = (connection.inlet.parked(), connection.receive_maximum);
     let is_repeat =
         || view.qos == QoS::ExactlyOnce && hub.sessions[client.session].unreleased.contains(id);
     if client.version.is_v5()
@@ -137,8 +137,8 @@ let (parked, maximum) = (connection.inlet.parked(), connection.receive_maximum);
         return Ok(());
     }
     let why = "a recipient or the store has no room";
-broker.hub.trace(Event::Held, Holder::Session(client.session), &view, why);
-hold::park(broker, client.connection, &view, id)
+    broker.hub.trace(Event::Held, Holder::Session(client.session), &view, why);
+    hold::park(broker, client.connection, &view, id)
 }
 
 /// A client's topic or filter as the broker knows it. An empty one stays empty, and so faulty.
@@ -187,7 +187,7 @@ pub(crate) fn attempt(
     if !router.can_retain(hub, &view, client.session) {
         let full = Close::Quota("retained_budget", hub.settings.retained_budget);
         hub.trace(Event::Refused, Holder::Session(client.session), &view, full);
-// MQTT 3 can only acknowledge, which would be a lie.
+        // MQTT 3 can only acknowledge, which would be a lie.
         if !client.version.is_v5() {
             return Err(full);
         }
@@ -291,12 +291,12 @@ fn is_routable(hub: &mut Hub, client: Client, view: &View<'_>, id: Option<Packet
 pub(crate) fn refuse(
     hub: &mut Hub,
     client: Client,
-view: &View<'_>,
-id: Option<PacketId>,
+    view: &View<'_>,
+    id: Option<PacketId>,
     refusal: (ReasonCode, &str),
 ) {
     hub.counters.refused += 1;
-hub.trace(Event::Refused, Holder::Session(client.session), view, refusal.1);
+    hub.trace(Event::Refused, Holder::Session(client.session), view, refusal.1);
     debug!(
         "Denied PUBLISH from {}: {}",
         hub.sessions[client.session].identity.client_id, refusal.1

@@ -155,14 +155,21 @@ impl Queue {
 
     /// Drops expired messages for as long as the fuel lasts. Returns how many went, and a time
     /// no later than the next expiry. `expired` is shown each, if it is in memory.
- pub(super) fn expire(&mut self, now: Time, fuel: &mut Fuel, expired: &mut impl FnMut(Option<&Message>)) -> (u64, Time) {
+    pub(super) fn expire(
+        &mut self,
+        now: Time,
+        fuel: &mut Fuel,
+        expired: &mut impl FnMut(Option<&Message>),
+    ) -> (u64, Time) {
         let (before, mut next) = (self.len(), Time::NEVER);
         let tally = &mut self.tally;
         self.blocks.retain_mut(|block| {
             if block.expires < now && !fuel.is_spent() {
                 fuel.spend(block.len());
                 block.expires = match &mut block.contents {
-                    Contents::Hot(entries) => tally.expire(entries, now, |it| expired(Some(&it.stored.message))),
+                    Contents::Hot(entries) => {
+                        tally.expire(entries, now, |it| expired(Some(&it.stored.message)))
+                    }
                     Contents::Cold(cold) => tally.expire(&mut cold.stubs, now, |_| expired(None)),
                 };
             }
@@ -349,10 +356,15 @@ impl Tally {
     }
 
     /// Removes the expired messages of one block, and returns the first expiry of the others.
-    fn expire<T: Tallied>(&mut self, messages: &mut VecDeque<T>, now: Time, mut expired: impl FnMut(&T)) -> Time {
+    fn expire<T: Tallied>(
+        &mut self,
+        messages: &mut VecDeque<T>,
+        now: Time,
+        mut expired: impl FnMut(&T),
+    ) -> Time {
         messages.retain(|message| {
             if message.expires() < now {
-expired(message);
+                expired(message);
                 self.subtract(message);
             }
             message.expires() >= now

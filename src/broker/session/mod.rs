@@ -48,7 +48,7 @@ pub(super) struct Session {
     pub(super) identity: Identity,
     pub(super) will: Option<Box<Will>>,
     pub(super) offline_since: Time,
-pub(super) departure: Option<Box<Departure>>,
+    pub(super) departure: Option<Box<Departure>>,
     pub(super) alarm: Alarm,
     pub(super) subscriptions: usize,
     /// The memory that they take, if they share no node with any other.
@@ -207,7 +207,7 @@ impl Sessions {
             commit: Ticket::default(),
             will: None,
             offline_since: Time::ZERO,
-departure: None,
+            departure: None,
             alarm: Alarm::OFF,
             subscriptions: 0,
             subscription_bytes: 0,

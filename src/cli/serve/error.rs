@@ -18,6 +18,9 @@ pub(in crate::cli) enum Error {
     Start(#[from] StartError),
     #[error("{0}; with --memory, culex runs without keeping any")]
     StateFolder(StartError),
+    #[cfg(feature = "admin")]
+    #[error("{0}; admin_token_file names another place")]
+    Token(#[from] crate::admin::TokenError),
     #[error("--test-config needs a file, named with -c")]
     NothingToTest,
     #[error("{0:?} is not a regular file, so it can be read only once")]

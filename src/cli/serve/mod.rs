@@ -1,5 +1,7 @@
 //! Running the broker, which is what `culex` does with no subcommand.
 
+#[cfg_attr(not(feature = "admin"), path = "no_admin.rs")]
+mod admin;
 mod daemon;
 mod error;
 mod pid_file;
@@ -15,6 +17,7 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
 
 use log::info;
 
@@ -25,7 +28,7 @@ use self::privileges::Account;
 use self::reload::Reloader;
 use super::program::{Program, VERSION};
 use super::state_folder;
-use crate::config::{DEFAULT_PORT, Setup, State};
+use crate::config::{self, DEFAULT_PORT, Setup, State};
 use crate::logging::{self, Destination, INFORMATION, LogTypes};
 use crate::{Address, Config, Listener, Server, StartError};
 
@@ -46,6 +49,14 @@ pub(super) struct Args {
     /// Keep nothing on disk: sessions and messages end with the broker
     #[arg(long)]
     memory: bool,
+
+    /// Serve the admin page and API on this loopback port. With no file, 9883 is tried
+    #[arg(long, value_name = "PORT", overrides_with = "no_admin")]
+    admin_port: Option<u16>,
+
+    /// Open no admin listener
+    #[arg(long)]
+    no_admin: bool,
 
     /// Log nothing
     #[arg(short, long)]
@@ -79,6 +90,16 @@ impl Args {
         }
         for tls in setup.config.listeners.iter_mut().flat_map(|listener| &mut listener.tls) {
             tls.keylog = self.tls_keylog.clone().filter(|_| !self.test_config);
+        }
+        let (admin, is_bare) =
+            (&mut setup.admin, self.config_file.is_none() && self.program == Program::Culex);
+        if self.no_admin {
+            admin.listeners.clear();
+        } else if let Some(port) = self.admin_port {
+            admin.listeners.push(Listener::local(port));
+        } else if is_bare && admin.listeners.is_empty() && cfg!(feature = "admin") {
+            (admin.listeners, admin.is_optional) =
+                (vec![Listener::local(config::admin::DEFAULT_PORT)], true);
         }
         Ok(setup)
     }
@@ -118,7 +139,6 @@ pub(super) fn run(args: &Args, program: Program) -> Result<ExitCode, Error> {
         return test_config::run(&setup).map(|()| ExitCode::SUCCESS);
     }
 
-    setup.check_available()?;
     let daemon = match args.daemon.then(daemon::fork).transpose()? {
         Some(Side::Caller(code)) => return Ok(code),
         Some(Side::Daemon(daemon)) => Some(daemon),
@@ -158,8 +178,9 @@ fn serve(
         })?;
     }
 
-    let mut server = bind(&setup.config, account)?;
+    let (mut server, admin) = bind(setup, account)?;
     open_store(&mut server, &setup.config)?;
+    let admin = admin.prepare(setup, &server)?;
     if setup.local_only {
         let file = if args.config_file.is_some() { "the file" } else { "a file named with -c" };
         info!(
@@ -173,9 +194,10 @@ fn serve(
 
     let broker = server.handle();
     logging::publish_with(move |topic, line| broker.announce(topic, line));
-    let reloader = Reloader::new(server.handle(), args, setup);
-    let broker = server.handle();
+    let reloader = Arc::new(Mutex::new(Reloader::new(server.handle(), args, setup)));
+    let (broker, mut service) = (server.handle(), None);
     server.run_announced(|| {
+        service = admin.map(|it| it.start(broker.clone(), &reloader, !args.quiet)).transpose()?;
         info!(target: INFORMATION, "{program} running");
         daemon.map(Daemon::detach).transpose()?;
         systemd::ready();
@@ -196,26 +218,28 @@ fn open_store(server: &mut Server, config: &Config) -> Result<(), Error> {
 }
 
 /// Opens the ports, as root only if one of them may need it, and then gives up root for good.
-fn bind(config: &Config, account: Option<&Account>) -> Result<Server, Error> {
+fn bind(setup: &Setup, account: Option<&Account>) -> Result<(Server, admin::Bound), Error> {
+    let config = &setup.config;
+    let open = || Ok((Server::bind(config.clone())?, admin::bind(setup)?));
     let needs_root = |it: &Listener| (1..1024).contains(&it.port) || it.bind_interface.is_some();
-    let Some(account) = account else { return Ok(Server::bind(config.clone())?) };
-    if !config.listeners.iter().any(needs_root) {
+    let Some(account) = account else { return open() };
+    if !config.listeners.iter().chain(&setup.admin.listeners).any(needs_root) {
         account.commit()?;
-        return Ok(Server::bind(config.clone())?);
+        return open();
     }
 
     config.check()?;
-    let server = account.as_root(|| {
-        let server = Server::bind(config.clone())?;
+    let bound = account.as_root(|| {
+        let bound = open()?;
         for listener in &config.listeners {
             if let Address::Unix(path) = &listener.address {
                 account.adopt(path)?;
             }
         }
-        Ok::<_, Error>(server)
+        Ok::<_, Error>(bound)
     })??;
     account.commit()?;
-    Ok(server)
+    Ok(bound)
 }
 
 fn log_start(args: &Args, setup: &Setup, account: Option<&Account>) {

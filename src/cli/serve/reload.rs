@@ -1,8 +1,11 @@
 //! SIGHUP: all of the new configuration, or none of it.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use log::{error, info, warn};
 
 use super::{Args, Error, systemd};
+use crate::config::admin::Admin;
 use crate::config::{Process, Setup};
 use crate::logging::{self, INFORMATION, LogSettings};
 use crate::{Config, Handle, Persistence};
@@ -16,6 +19,9 @@ pub(super) struct Reloader {
     /// The configuration from the start, if its file cannot be read again. The files that it names
     /// still can, and renewed certificates and new passwords depend on that.
     frozen: Option<Config>,
+    admin: Admin,
+    /// What else is reread.
+    sequel: Box<dyn Fn() -> Result<(), Error> + Send>,
 }
 
 impl Reloader {
@@ -30,15 +36,28 @@ impl Reloader {
         });
         let (process, log) = (setup.process.clone(), setup.log.clone());
         let persistence = setup.config.persistence.clone();
-        Self { broker, args: args.clone(), process, persistence, log, frozen }
+        let (admin, sequel) = (setup.admin.clone(), Box::new(|| Ok(())));
+        Self { broker, args: args.clone(), process, persistence, log, frozen, admin, sequel }
     }
 
-    pub(super) fn reload(&mut self) {
+    /// Signals and the API share it.
+    pub(super) fn lock(shared: &Mutex<Self>) -> MutexGuard<'_, Self> {
+        shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[cfg(feature = "admin")]
+    pub(super) fn also(&mut self, sequel: impl Fn() -> Result<(), Error> + Send + 'static) {
+        self.sequel = Box::new(sequel);
+    }
+
+    /// A failure has been logged.
+    pub(super) fn reload(&mut self) -> Result<(), Error> {
         systemd::reloading();
         // First, and whatever else fails, because logrotate has taken the old file away.
         self.reopen_log();
         info!(target: INFORMATION, "Reloading config.");
-        match self.apply() {
+        let outcome = self.apply();
+        match &outcome {
             Ok(()) => info!(target: INFORMATION, "Config reloaded."),
             Err(error) => {
                 error.log();
@@ -46,6 +65,8 @@ impl Reloader {
             }
         }
         systemd::ready();
+        // Whatever else fails, because it may be how a leaked token is withdrawn.
+        (self.sequel)().inspect_err(Error::log).and(outcome)
     }
 
     pub(super) fn reopen_log(&self) {
@@ -59,7 +80,7 @@ impl Reloader {
             return Ok(self.broker.reload(config.clone())?);
         }
         let setup = reread(&self.args)?;
-        setup.check_available()?;
+
         self.broker.reload(setup.config.clone())?;
         if setup.log != self.log {
             self.log = setup.log.clone();
@@ -68,6 +89,9 @@ impl Reloader {
         setup.log_remarks();
         if setup.config.persistence != self.persistence {
             warn!("A change of persistence applies only after a restart.");
+        }
+        if setup.admin != self.admin {
+            warn!("A change to the admin listener applies only after a restart.");
         }
         if setup.process != self.process {
             warn!("A change of `user` or `pid_file` applies only after a restart.");

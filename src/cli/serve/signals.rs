@@ -1,5 +1,6 @@
 //! What each signal does.
 
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use log::info;
@@ -26,7 +27,7 @@ impl Caught {
         Ok(Self { stop: Signals::new([SIGINT, SIGTERM])?, others })
     }
 
-    pub(super) fn serve(self, broker: Handle, mut reloader: Reloader) -> io::Result<()> {
+    pub(super) fn serve(self, broker: Handle, reloader: Arc<Mutex<Reloader>>) -> io::Result<()> {
         let Self { mut stop, mut others } = self;
         signal_hook::flag::register(SIGHUP, broker.reload_coming().clone())?;
         let reloaded = broker.clone();
@@ -40,14 +41,14 @@ impl Caught {
             for signal in &mut others {
                 match signal {
                     SIGHUP => {
-                        reloader.reload();
+                        _ = Reloader::lock(&reloader).reload();
                         reloaded.reload_over();
                     }
                     SIGUSR1 => info!("SIGUSR1 is ignored: a store is always up to date."),
                     // Caught, it leaves a write past `ulimit -f` to fail like one to a full disk.
                     SIGXFSZ => {}
                     SIGUSR2 => info!("SIGUSR2 is ignored: culex does not print its subscriptions."),
-                    _ => reloader.reopen_log(),
+                    _ => Reloader::lock(&reloader).reopen_log(),
                 }
             }
         })?;

@@ -17,6 +17,7 @@ pub(super) fn run(setup: &Setup) -> Result<(), Error> {
     let log = logging::install(&LogSettings { timestamp: false, ..LogSettings::default() })?;
     setup.log_remarks();
     setup.config.check()?;
+    super::admin::check(setup)?;
     setup.config.persistence.iter().try_for_each(check_store)?;
 
     // A service manager often makes these folders just before the start.
@@ -29,11 +30,6 @@ pub(super) fn run(setup: &Setup) -> Result<(), Error> {
         let target = if path.exists() { path } else { folder_of(path) };
         if let Err(error) = check_writable(keyword, target) {
             warn!("{error}");
-        }
-    }
-    if let Err(error) = setup.check_available() {
-        for line in error.to_string().lines() {
-            warn!("{line}, and will refuse to start");
         }
     }
     drop(log);

@@ -14,6 +14,7 @@ use super::output::{Output, Printer};
 use super::session::{Cut, RECONNECT, Session};
 use crate::client::{Event, Message, Outcome, Receipt, Received, RetainHandling, Subscription};
 use crate::codec::Version;
+use crate::topic::{TopicFilter, TopicName};
 
 /// The most messages to take, write and acknowledge at once.
 const BATCH: usize = 1024;
@@ -239,18 +240,8 @@ impl Reader {
 }
 
 fn matches(filter: &str, topic: &str) -> bool {
-    if topic.starts_with('$') && filter.starts_with(['+', '#']) {
-        return false;
-    }
-    let mut levels = topic.split('/');
-    for wanted in filter.split('/') {
-        match (wanted, levels.next()) {
-            ("#", _) => return true,
-            (_, Some(level)) if wanted == "+" || wanted == level => {}
-            _ => return false,
-        }
-    }
-    levels.next().is_none()
+    let (filter, topic) = (TopicFilter::new(filter.as_bytes()), TopicName::new(topic.as_bytes()));
+    matches!((filter, topic), (Ok(filter), Ok(topic)) if filter.matches(topic))
 }
 
 fn draw(share: f64) -> bool {

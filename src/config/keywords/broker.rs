@@ -45,6 +45,12 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// The most subscriptions in one session.
         Global max_subscriptions: COUNT = "`1000000`",
             |file, most| file.settings.max_subscriptions = most;
+        /// The most publishes a second from one client. Past it, the client is read more slowly.
+        Global max_message_rate: COUNT_LIMIT = "`0`",
+            |file, limit| file.settings.max_message_rate = limit;
+        /// Likewise the most bytes of PUBLISH a second.
+        Global max_byte_rate: SIZE_LIMIT = "`0`",
+            |file, limit| file.settings.max_byte_rate = limit;
     }
 
     Works "Delivery" {

@@ -4,6 +4,8 @@ use crate::config::forms::*;
 use crate::config::keyword::{Section, sections};
 use crate::server::Address;
 
+const HOSTS: Form<String> = HOST.adding_up();
+
 pub(super) const SECTIONS: &[Section] = sections! {
     Works "Listeners" {
         /// Opens a port, on every IPv4 and IPv6 address unless one is given, or a Unix socket. Port
@@ -22,7 +24,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// Takes connections only on this network device.
         Listener bind_interface: NAME = "any",
             |port, name| port.listener.bind_interface = Some(name);
-        /// What the port speaks.
+        /// What the port speaks. `http_api` is the [admin listener](admin.md).
         ListenerOrDefault protocol: PROTOCOL = "`mqtt`",
             |port, protocol| port.protocol = protocol;
         /// An origin from which web pages may connect. Repeat it for several. A request with no
@@ -41,6 +43,9 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// The most sockets open at once. Further ones are closed unanswered.
         ListenerOrDefault max_connections: COUNT_LIMIT = "`-1`",
             |port, limit| port.listener.max_connections = limit;
+        /// The most new connections a second. Further ones wait to be accepted.
+        Listener max_connection_rate: COUNT_LIMIT = "`0`",
+            |port, limit| port.listener.max_connection_rate = limit;
         /// The highest QoS that is accepted or granted.
         ListenerOrDefault max_qos | maximum_qos: QOS = "`2`",
             |port, qos| port.listener.policy.max_qos = qos;
@@ -54,6 +59,16 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// get. No `/` is added.
         ListenerOrDefault mount_point: TOPIC = "none",
             |port, prefix| port.listener.policy.mount_point = Some(prefix);
+    }
+
+    Works "Admin" {
+        /// The file with the admin token. It is made if it is missing.
+        Global admin_token_file: PATH = "admin-token in the store's folder, or else a temporary file",
+            |file, path| file.admin.token_file = Some(path);
+        /// A host name by which the page and the API may be asked for without TLS. Repeat it for
+        /// several.
+        Global admin_host: HOSTS = "addresses, localhost and this machine's name",
+            |file, name| file.admin.hosts.push(name);
     }
 
     Works "TLS" {

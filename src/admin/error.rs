@@ -1,0 +1,72 @@
+//! How a request is turned down: a status, and a sentence in JSON.
+
+use axum::Json;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use super::MAX_BODY;
+use crate::broker::observe::Denial;
+use crate::topic::TopicError;
+
+pub(super) type Reply<T> = Result<Json<T>, Refusal>;
+/// Extractors whose failure is left to `?`, and so has the same form as any other.
+pub(super) type Params<T> = Result<axum::extract::Query<T>, QueryRejection>;
+pub(super) type Posted<T> = Result<Json<T>, JsonRejection>;
+
+#[derive(Debug)]
+pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
+
+impl Refusal {
+    pub(super) fn invalid(why: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, why.to_string())
+    }
+
+    pub(super) fn not_found(why: &str) -> Self {
+        Self(StatusCode::NOT_FOUND, why.into())
+    }
+
+    pub(super) fn unavailable(why: impl ToString) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, why.to_string())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({ "error": self.1 }))).into_response()
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Absent(why) => Self::not_found(why),
+            Denial::Invalid(_) => Self::invalid(denial),
+            Denial::NoRoom(_) => Self::unavailable(denial),
+        }
+    }
+}
+
+impl From<TopicError> for Refusal {
+    fn from(error: TopicError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl From<QueryRejection> for Refusal {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::invalid(rejection.body_text())
+    }
+}
+
+impl From<JsonRejection> for Refusal {
+    fn from(rejection: JsonRejection) -> Self {
+        match rejection.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                Self(status, format!("a request may have at most {MAX_BODY} bytes"))
+            }
+            _ => Self::invalid(rejection.body_text()),
+        }
+    }
+}

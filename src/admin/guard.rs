@@ -1,0 +1,134 @@
+//! Who may ask: the token, the checks against other web sites, and the ways to come by the token.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use axum::extract::{Query, Request};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::error::{Params, Posted, Refusal, Reply};
+use super::listener::Caller;
+use super::{Shared, State};
+
+/// For a request's body to arrive and its answer to begin.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+const HEADERS: [(HeaderName, &str); 5] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'; trusted-types 'none'",
+    ),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "no-referrer"),
+    (header::CACHE_CONTROL, "no-store"),
+    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+];
+
+/// What goes round every request.
+pub(super) async fn frame(request: Request, next: Next) -> Response {
+    let late = |_| Refusal(StatusCode::REQUEST_TIMEOUT, format!("it took over {DEADLINE:?}"));
+    let outcome = tokio::time::timeout(DEADLINE, next.run(request)).await;
+    let mut response = outcome.map_err(late).into_response();
+    response
+        .headers_mut()
+        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+/// Refuses a page from another site, and one whose name has been pointed at this machine.
+pub(super) async fn check_site(
+    shared: State,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    judge_site(&shared, caller, request.headers())?;
+    Ok(next.run(request).await)
+}
+
+fn judge_site(shared: &Shared, caller: Caller, headers: &HeaderMap) -> Result<(), Refusal> {
+    let forbid = |why: &str| Err(Refusal(StatusCode::FORBIDDEN, why.into()));
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = text(header::HOST).unwrap_or_default();
+    let is_ours = |authority: Authority| {
+        let name = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
+        name.parse::<IpAddr>().is_ok()
+            || shared.hosts.iter().any(|it| it.eq_ignore_ascii_case(name))
+    };
+    // With TLS, the browser has checked the name against the certificate.
+    if !caller.has_tls && !host.parse().is_ok_and(is_ours) {
+        return forbid(
+            "this Host is not known; use an IP address, or add the name with admin_host",
+        );
+    }
+    // Not the scheme, which a proxy that ends TLS changes.
+    let is_same =
+        |origin: &str| origin.split_once("://").is_some_and(|it| it.1.eq_ignore_ascii_case(host));
+    if !text(header::ORIGIN).is_none_or(is_same) {
+        return forbid("requests from other web pages are refused");
+    }
+    Ok(())
+}
+
+pub(super) async fn check_token(shared: State, request: Request, next: Next) -> Response {
+    let value = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+    match value.and_then(|value| value.split_once(' ')) {
+        Some((scheme, token))
+            if scheme.eq_ignore_ascii_case("bearer") && shared.token.secret().is(token.trim()) =>
+        {
+            next.run(request).await
+        }
+        _ => unauthorized("this needs the admin token, as `Authorization: Bearer TOKEN`"),
+    }
+}
+
+fn unauthorized(why: &str) -> Response {
+    let refusal = Refusal(StatusCode::UNAUTHORIZED, why.into());
+    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+}
+
+#[derive(Deserialize)]
+pub(super) struct Hello {
+    nonce: String,
+}
+
+/// Tells a program on this machine where the token is, and proves that it is this broker's.
+/// Without the proof, whoever took the port could have any file sent to it.
+pub(super) async fn hello(
+    shared: State,
+    Extension(caller): Extension<Caller>,
+    params: Params<Hello>,
+) -> Reply<Value> {
+    let Query(Hello { nonce }) = params?;
+    if !caller.is_local() {
+        let why = "only a program on the broker's machine can find the token; give it with --token-file or CULEX_TOKEN";
+        return Err(Refusal(StatusCode::FORBIDDEN, why.into()));
+    }
+    let proof = shared.token.secret().proof(&nonce, caller.local);
+    Ok(Json(json!({ "token_file": shared.token.path().to_string_lossy(), "proof": proof })))
+}
+
+pub(super) async fn issue_code(shared: State) -> Reply<Value> {
+    let code = shared.token.issue_code().map_err(Refusal::unavailable)?;
+    Ok(Json(json!({ "code": code.expose() })))
+}
+
+#[derive(Deserialize)]
+pub(super) struct SignIn {
+    code: String,
+}
+
+pub(super) async fn sign_in(shared: State, body: Posted<SignIn>) -> Result<Response, Refusal> {
+    Ok(match shared.token.redeem(&body?.code) {
+        Some(token) => Json(json!({ "token": token.expose() })).into_response(),
+        None => unauthorized("that link is used or too old; `culex ctl page` makes a new one"),
+    })
+}

@@ -1,0 +1,155 @@
+//! `/metrics`, in Prometheus's text format. No label comes from a client.
+
+use std::fmt::{Display, Write};
+
+use axum::http::header;
+use axum::response::IntoResponse;
+
+use super::State;
+use super::error::Refusal;
+use super::status::store_state;
+use crate::bridge::Report;
+use crate::broker::journal::Room;
+use crate::broker::observe::Vitals;
+use crate::broker::{DropReason, Packets};
+use crate::codec::{Kind, QoS};
+use crate::server::{Histogram, Inside, Timings};
+
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, Refusal> {
+    let look = |it: Inside<'_>| (it.broker.vitals(), *it.timings, it.bridges.reports(it.broker));
+    let (vitals, Timings { turns, commits }, bridges) = shared.probe.ask(look).await?;
+    let mut out = Exposition::default();
+    out.family("build_info", "The version of culex.").with("version", env!("CARGO_PKG_VERSION"), 1);
+    out.family("start_time_seconds", "When the broker started.").value(shared.started_at / 1000);
+    out.traffic(&vitals);
+    out.holdings(&vitals);
+    out.histogram("loop_turn_seconds", "How long a turn of the loop takes.", &turns);
+    out.histogram("store_commit_seconds", "How long a group takes to write and sync.", &commits);
+    out.bridges(&bridges);
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.text))
+}
+
+#[derive(Default)]
+struct Exposition {
+    text: String,
+    /// The family that samples are being added to.
+    name: String,
+}
+
+impl Exposition {
+    fn traffic(&mut self, Vitals { counters, .. }: &Vitals) {
+        self.packets("received", &counters.received);
+        self.packets("sent", &counters.sent);
+        for (name, help, value) in [
+            ("received_bytes_total", "Bytes of MQTT received.", counters.bytes_received),
+            ("sent_bytes_total", "Bytes of MQTT sent.", counters.bytes_sent),
+            ("connections_total", "Connections accepted.", counters.sockets),
+            ("logins_total", "Connections let in.", counters.logins),
+            (
+                "logins_refused_total",
+                "Connections that spoke and were not let in.",
+                counters.refused_logins,
+            ),
+            ("sessions_expired_total", "Sessions that expired offline.", counters.expired_sessions),
+            (
+                "publishes_refused_total",
+                "Publishes that a rule or limit turned down.",
+                counters.refused,
+            ),
+            (
+                "rate_pauses_total",
+                "Times that a client was paused for its rate.",
+                counters.throttled,
+            ),
+        ] {
+            self.family(name, help).value(value);
+        }
+        self.family("deliveries_dropped_total", "Deliveries that were given up.");
+        DropReason::ALL
+            .into_iter()
+            .for_each(|why| self.with("reason", why.name(), counters.dropped[why]));
+    }
+
+    fn packets(&mut self, way: &str, packets: &Packets) {
+        self.family(&format!("packets_{way}_total"), &format!("Packets {way}."));
+        for kind in (1..16).map(|number| Kind::of(number << 4)) {
+            self.with("type", &kind.to_string().to_lowercase(), packets.of(kind));
+        }
+        self.family(&format!("publishes_{way}_total"), &format!("PUBLISH packets {way}."));
+        for qos in [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce] {
+            self.with("qos", &qos.to_string(), packets.at(qos));
+        }
+    }
+
+    fn holdings(&mut self, Vitals { usage, budgets, store, .. }: &Vitals) {
+        for (name, help, value) in [
+            ("open_connections", "Connections, logged in or not.", usage.connections),
+            ("subscriptions", "Subscriptions, shared or not.", usage.subscriptions),
+            ("retained_messages", "Retained messages.", usage.retained),
+            ("queued_messages", "Messages in memory that wait for readers.", usage.queued),
+            (
+                "held_publishers",
+                "Connections with a publish that is held back.",
+                usage.held_publishers,
+            ),
+        ] {
+            self.family(name, help).value(value);
+        }
+        self.family("sessions", "Sessions.").with("state", "online", usage.online);
+        self.with("state", "offline", usage.sessions - usage.online);
+        self.family("budget_used_bytes", "Memory in use against each budget.");
+        budgets.iter().for_each(|(name, used, _)| self.with("budget", name, used));
+        self.family("budget_limit_bytes", "The size of each budget.");
+        budgets.iter().for_each(|(name, _, limit)| self.with("budget", name, limit));
+        self.family("store_state", "1 for the state that the store is in.");
+        let rooms = [Room::Ample, Room::Scarce, Room::Reserve, Room::Failing].map(Some);
+        for room in [None].into_iter().chain(rooms) {
+            self.with("state", store_state(room), u8::from(room == *store));
+        }
+    }
+
+    fn bridges(&mut self, bridges: &[Report]) {
+        self.family("bridge_connected", "Whether each bridge is connected.");
+        bridges.iter().for_each(|it| self.with("bridge", &it.name, u8::from(it.connected)));
+        self.family("bridge_queued_messages", "Messages that wait to go out over each bridge.");
+        bridges.iter().for_each(|it| self.with("bridge", &it.name, it.queued));
+    }
+
+    fn histogram(&mut self, name: &str, help: &str, Histogram { counts, sum }: &Histogram) {
+        self.head(name, help, "histogram");
+        let bounds = Histogram::BOUNDS.map(|micros| (micros as f64 / 1e6).to_string());
+        let mut total = 0;
+        for (bound, count) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(counts) {
+            total += count;
+            self.sample(format_args!("_bucket{{le=\"{bound}\"}}"), total);
+        }
+        self.sample("_sum", sum.as_secs_f64());
+        self.sample("_count", total);
+    }
+
+    /// Starts a counter if the name ends in `_total`, and otherwise a gauge.
+    fn family(&mut self, name: &str, help: &str) -> &mut Self {
+        self.head(name, help, if name.ends_with("_total") { "counter" } else { "gauge" });
+        self
+    }
+
+    fn head(&mut self, name: &str, help: &str, kind: &str) {
+        self.name = format!("culex_{name}");
+        _ = write!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}\n", self.name);
+    }
+
+    fn value(&mut self, value: impl Display) {
+        self.sample("", value);
+    }
+
+    fn with(&mut self, label: &str, text: &str, value: impl Display) {
+        let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        self.sample(format_args!("{{{label}=\"{text}\"}}"), value);
+    }
+
+    fn sample(&mut self, suffix: impl Display, value: impl Display) {
+        _ = writeln!(self.text, "{}{suffix} {value}", self.name);
+    }
+}

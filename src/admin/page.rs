@@ -1,0 +1,29 @@
+//! The files that are built into the program. None holds any of the broker's data.
+
+use axum::http::{Uri, header};
+use axum::response::IntoResponse;
+
+use super::error::Refusal;
+
+macro_rules! files {
+    ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("page/", $name)))),+] };
+}
+
+const FILES: &[(&str, &str)] = files!["index.html"];
+
+pub(super) async fn file(uri: Uri) -> Result<impl IntoResponse, Refusal> {
+    let wanted = Some(uri.path().trim_start_matches('/')).filter(|it| !it.is_empty());
+    let found = FILES.iter().find(|(name, _)| *name == wanted.unwrap_or("index.html"));
+    let (name, contents) = found.ok_or_else(|| Refusal::not_found("there is no such page"))?;
+    let kind = match name.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/html; charset=utf-8",
+    };
+    Ok(([(header::CONTENT_TYPE, kind)], *contents))
+}
+
+pub(super) async fn openapi() -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))
+}

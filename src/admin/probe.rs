@@ -1,0 +1,68 @@
+//! Asking the loop, one question at a time.
+
+use std::time::Duration;
+
+use tokio::sync::{Mutex, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::error::Refusal;
+use crate::broker::observe::Done;
+use crate::server::{Handle, Inside, Visit};
+
+/// How long the loop, or the disk, may take to answer.
+const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_millis(2);
+
+pub(super) struct Probe {
+    /// Held until the answer, so that a turn of the loop has at most one question.
+    broker: Mutex<Handle>,
+}
+
+impl Probe {
+    pub(super) fn new(broker: Handle) -> Self {
+        Self { broker: Mutex::new(broker) }
+    }
+
+    /// Has the loop run `step`, which must be bounded.
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(Inside<'_>) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (answer, answered) = oneshot::channel();
+        let mut visit: Visit = Box::new(move |inside| {
+            // A request that was told it had failed must not take effect later.
+            if !answer.is_closed() {
+                _ = answer.send(step(inside));
+            }
+        });
+        let exchange = async {
+            let broker = self.broker.lock().await;
+            while let Err(returned) = broker.visit(visit) {
+                visit = returned;
+                sleep(RETRY).await;
+            }
+            answered.await.ok()
+        };
+        let answer = timeout(PATIENCE, exchange).await.ok().flatten();
+        answer.ok_or_else(|| Refusal::unavailable("the broker's loop does not answer"))
+    }
+
+    /// As [`ask`](Self::ask), for a step that nobody waits for and that must not be skipped.
+    pub(super) async fn insist(&self, step: impl Fn(Inside<'_>) + Clone + Send + 'static) {
+        while self.ask(step.clone()).await.is_err() {
+            sleep(PATIENCE).await;
+        }
+    }
+
+    /// The outcome of an action, once a crash can no longer take it back.
+    pub(super) async fn settle<T>(&self, Done { outcome, ticket }: Done<T>) -> Result<T, Refusal> {
+        let stored = async {
+            while !self.ask(move |it| it.broker.is_durable(ticket)).await? {
+                sleep(RETRY).await;
+            }
+            Ok(outcome)
+        };
+        let late = |_| Refusal::unavailable("it was done, but the store has not yet confirmed it");
+        timeout(PATIENCE, stored).await.map_err(late)?
+    }
+}

@@ -1,0 +1,92 @@
+//! The broker at a glance, and whether it is well.
+
+use std::cmp::Reverse;
+
+use axum::Json;
+use axum::http::StatusCode;
+use serde_json::{Map, Value, json};
+
+use super::error::{Refusal, Reply};
+use super::{Shared, State, warnings};
+use crate::broker::DropReason;
+use crate::broker::journal::Room;
+use crate::broker::observe::{BacklogSummary, Vitals};
+
+/// How many of the longest backlogs are named.
+const BACKLOGS: usize = 5;
+
+pub(super) async fn health(shared: State) -> (StatusCode, String) {
+    let trouble = match shared.probe.ask(|it| it.broker.vitals().store).await {
+        Ok(store) => warnings::store_trouble(store).map(str::to_owned),
+        Err(Refusal(_, why)) => Some(why),
+    };
+    match trouble {
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
+}
+
+pub(super) async fn status(shared: State) -> Reply<Value> {
+    let backlogs = longest_backlogs(&shared).await?;
+    let look = |it: crate::server::Inside<'_>| {
+        (it.broker.vitals(), it.broker.incidents(), it.bridges.reports(it.broker))
+    };
+    let (vitals, incidents, bridges) = shared.probe.ask(look).await?;
+    let now = crate::store::unix_millis();
+    let mut warnings = warnings::of_vitals(&vitals);
+    warnings.extend(shared.growth.warnings(&backlogs, now));
+    warnings.extend(warnings::of_incidents(&incidents, now));
+    warnings.extend(warnings::of_bridges(&bridges));
+
+    let Vitals { counters, usage, budgets, store } = vitals;
+    let dropped = DropReason::ALL.map(|why| (why.name().to_owned(), counters.dropped[why].into()));
+    Ok(Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "now": now,
+        "started_at": shared.started_at,
+        "mqtt_port": shared.mqtt_port,
+        "store": store_state(store),
+        "online": usage.online,
+        "offline": usage.sessions - usage.online,
+        "subscriptions": usage.subscriptions,
+        "retained": usage.retained,
+        "queued": usage.queued,
+        "held_publishers": usage.held_publishers,
+        "totals": {
+            "received": counters.received.publishes(),
+            "sent": counters.sent.publishes(),
+            "dropped": counters.dropped.total(),
+            "refused": counters.refused,
+            "bytes_received": counters.bytes_received,
+            "bytes_sent": counters.bytes_sent,
+            "logins": counters.logins,
+            "refused_logins": counters.refused_logins,
+        },
+        "dropped": Map::from_iter(dropped),
+        "budgets": budgets.map(|(name, used, limit)| json!({ "name": name, "used": used, "limit": limit })),
+        "backlogs": backlogs,
+        "bridges": bridges,
+        "warnings": warnings,
+    })))
+}
+
+pub(super) fn store_state(store: Option<Room>) -> &'static str {
+    match store {
+        None => "none",
+        Some(Room::Ample) => "ok",
+        Some(Room::Scarce) => "scarce",
+        Some(Room::Reserve) => "full",
+        Some(Room::Failing) => "failing",
+    }
+}
+
+async fn longest_backlogs(shared: &Shared) -> Result<Vec<BacklogSummary>, Refusal> {
+    let (mut longest, mut share) = (Vec::new(), 0);
+    while let Some(found) = shared.probe.ask(move |it| it.broker.backlogs(share, BACKLOGS)).await? {
+        longest.extend(found);
+        longest.sort_by_key(|backlog| Reverse(backlog.messages));
+        longest.truncate(BACKLOGS);
+        share += 1;
+    }
+    Ok(longest)
+}

@@ -1,0 +1,110 @@
+//! The live topic tree: filled for as long as somebody asks for it, and then let go.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::Query;
+use serde::Deserialize;
+
+use super::api::Limit;
+use super::error::{Params, Refusal, Reply};
+use super::tree::{History, Listing, Tree};
+use super::{Shared, State};
+use crate::broker::observe::Sample;
+use crate::topic::TopicFilter;
+
+const INTERVAL: Duration = Duration::from_millis(200);
+/// How long the tree outlives the last request for it.
+const LINGER: Duration = Duration::from_secs(60);
+
+/// The tree, and when it was last asked for.
+#[derive(Default)]
+pub(super) struct Watch(Mutex<Option<(Tree, Instant)>>);
+
+impl Watch {
+    fn lock(&self) -> MutexGuard<'_, Option<(Tree, Instant)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Tree) -> T) -> Option<T> {
+        self.lock().as_mut().map(|(tree, _)| change(tree))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wanted {
+    parent: Option<String>,
+    search: Option<String>,
+    after: Option<String>,
+    #[serde(default)]
+    limit: Limit,
+}
+
+pub(super) async fn list(shared: State, params: Params<Wanted>) -> Reply<Listing> {
+    let Query(Wanted { parent, search, after, limit: Limit(limit) }) = params?;
+    Ok(Json(read(&shared, |tree| match &search {
+        Some(text) => tree.search(text, after.as_deref(), limit),
+        None => tree.children(parent.as_deref(), after.as_deref(), limit),
+    })))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct One {
+    name: String,
+}
+
+pub(super) async fn one(shared: State, params: Params<One>) -> Reply<History> {
+    let Query(One { name }) = params?;
+    let history = read(&shared, |tree| tree.history(&name));
+    history.map(Json).ok_or_else(|| Refusal::not_found("no message has been seen on that topic"))
+}
+
+fn read<T>(shared: &Arc<Shared>, look: impl FnOnce(&mut Tree) -> T) -> T {
+    let mut open = shared.topics.lock();
+    let (tree, asked_at) = open.get_or_insert_with(|| {
+        tokio::spawn(keep(Arc::clone(shared)));
+        (Tree::new(crate::server::memory::available()), Instant::now())
+    });
+    *asked_at = Instant::now();
+    look(tree)
+}
+
+/// The one task that fills the tree, and that ends it.
+async fn keep(shared: Arc<Shared>) {
+    _ = fill(&shared).await;
+    shared.probe.insist(|it| it.broker.stop_sampling()).await;
+    shared.topics.lock().take();
+}
+
+async fn fill(shared: &Shared) -> Result<(), Refusal> {
+    let mut collected = collect(shared).await?;
+    for filter in ["#", "$SYS/#"].map(|text| TopicFilter::from_checked(text.as_bytes())) {
+        let mut next = Some(0);
+        while let Some(start) = next {
+            let page = shared
+                .probe
+                .ask(move |it| it.broker.retained(filter, start, 1000, Sample::PAYLOAD_BYTES))
+                .await?;
+            let has_room = shared.topics.change(|tree| tree.seed(page.items));
+            next = page.next.filter(|_| has_room == Some(true));
+            if collected.elapsed() >= INTERVAL {
+                collected = collect(shared).await?;
+            }
+        }
+    }
+    shared.topics.change(Tree::finish_seeding);
+    while shared.topics.lock().as_ref().is_some_and(|(_, asked_at)| asked_at.elapsed() < LINGER) {
+        tokio::time::sleep(INTERVAL).await;
+        collect(shared).await?;
+    }
+    Ok(())
+}
+
+async fn collect(shared: &Shared) -> Result<Instant, Refusal> {
+    let samples = shared.probe.ask(|it| it.broker.samples()).await?;
+    shared.topics.change(|tree| tree.add(samples));
+    Ok(Instant::now())
+}

@@ -1,0 +1,102 @@
+//! A trace as a stream of JSON lines.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use axum::body::{Body, Bytes};
+use axum::extract::Query;
+use axum::http::header;
+use axum::response::IntoResponse;
+use http_body_util::channel::{Channel, Sender};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use super::error::{Params, Refusal};
+use super::{Shared, State};
+use crate::broker::observe::{Subject, Trace};
+
+const MAX_TRACES: usize = 8;
+const INTERVAL: Duration = Duration::from_millis(100);
+/// A blank line after this much silence keeps proxies waiting, and finds a viewer that has gone.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+
+pub(super) struct Slots {
+    free: Arc<Semaphore>,
+    last_id: AtomicU64,
+}
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self { free: Arc::new(Semaphore::new(MAX_TRACES)), last_id: AtomicU64::new(0) }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wanted {
+    client: Option<String>,
+    filter: Option<String>,
+}
+
+pub(super) async fn stream(
+    shared: State,
+    params: Params<Wanted>,
+) -> Result<impl IntoResponse, Refusal> {
+    let subject = match params? {
+        Query(Wanted { client: Some(id), filter: None }) => Subject::client(&id),
+        Query(Wanted { client: None, filter: Some(filter) }) => Subject::filter(&filter)?,
+        _ => return Err(Refusal::invalid("a trace needs either `client` or `filter`")),
+    };
+    let busy = |_| Refusal::unavailable(format!("at most {MAX_TRACES} traces can run at once"));
+    let slot = Arc::clone(&shared.traces.free).try_acquire_owned().map_err(busy)?;
+    let id = shared.traces.last_id.fetch_add(1, Ordering::Relaxed);
+    let (sender, body) = Channel::new(1);
+    // In a task, which unlike this handler is not dropped halfway when the viewer leaves.
+    tokio::spawn(async move {
+        relay(&shared, id, Arc::new(subject), sender).await;
+        shared.probe.insist(move |it| it.broker.stop_trace(id)).await;
+        drop(slot);
+    });
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::new(body)))
+}
+
+/// Ends when the viewer or the loop has gone. While the viewer does not read, nothing is collected.
+async fn relay(
+    shared: &Shared,
+    id: u64,
+    subject: Arc<Subject>,
+    mut viewer: Sender<Bytes>,
+) -> Option<()> {
+    let mut last_word = None::<Instant>;
+    loop {
+        let subject = Arc::clone(&subject);
+        let Trace { lines, lost_since } =
+            shared.probe.ask(move |it| it.broker.trace(id, &subject)).await.ok()?;
+        let now = crate::store::unix_millis();
+        let started =
+            last_word.is_none().then(|| json!({ "at": now, "event": "started", "detail": "" }));
+        let lost = lost_since.map(|at| {
+            let span = now.saturating_sub(at).max(1);
+            let detail =
+                format!("lines are missing for {span} ms: they came faster than they were read");
+            json!({ "at": at, "event": "lost", "detail": detail })
+        });
+        let lines = lines.iter().map(serde_json::to_string);
+        let lines = started
+            .iter()
+            .map(serde_json::to_string)
+            .chain(lines)
+            .chain(lost.iter().map(serde_json::to_string));
+        let mut text: String = lines.flatten().map(|line| line + "\n").collect();
+        if text.is_empty() && last_word.is_some_and(|at| at.elapsed() >= HEARTBEAT) {
+            text.push('\n');
+        }
+        if !text.is_empty() {
+            last_word = Some(Instant::now());
+        }
+        viewer.send_data(text.into()).await.ok()?;
+        tokio::time::sleep(INTERVAL).await;
+    }
+}

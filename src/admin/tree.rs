@@ -1,0 +1,233 @@
+//! The recent values of each topic, within a budget.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use crate::broker::observe::{RetainedSummary, Sample, Samples};
+
+/// The most memory, which is some 250,000 topics with small values.
+const BUDGET: usize = 96 << 20;
+const TOPIC_OVERHEAD: usize = 128;
+const VALUES_PER_TOPIC: usize = 120;
+/// How much of a value is in a listing, or is kept once the budget is used.
+const GLIMPSE: usize = 120;
+/// For how long the tree says that it is sampled after a message was passed over.
+const SAMPLED_FOR: Duration = Duration::from_secs(5);
+
+/// A topic with its `/` as NUL, which no topic holds and which sorts first. So all that lies under
+/// a topic comes straight after it.
+type Key = Box<str>;
+
+fn key(topic: &str) -> Key {
+    topic.replace('/', "\0").into()
+}
+
+fn topic(key: &str) -> String {
+    key.replace('\0', "/")
+}
+
+pub(super) struct Tree {
+    topics: BTreeMap<Key, Topic>,
+    bytes: usize,
+    budget: usize,
+    /// The topic whose history was last asked for. It keeps one when the others cannot.
+    focus: Key,
+    is_loading: bool,
+    is_full: bool,
+    sampled_at: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Topic {
+    messages: u64,
+    /// Oldest first, and never empty.
+    values: VecDeque<Sample>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Listing {
+    items: Vec<Branch>,
+    next: Option<String>,
+    total: usize,
+    loading: bool,
+    sampled: bool,
+    full: bool,
+}
+
+/// A topic, and the sums over all that lies under it.
+#[derive(Serialize)]
+struct Branch {
+    topic: String,
+    below: usize,
+    messages: u64,
+    updated_at: Option<u64>,
+    last: Option<Sample>,
+}
+
+#[derive(Serialize)]
+pub(super) struct History {
+    topic: String,
+    messages: u64,
+    values: VecDeque<Sample>,
+}
+
+impl Tree {
+    /// For a process that may use this much memory.
+    pub(super) fn new(memory: usize) -> Self {
+        Self {
+            topics: BTreeMap::new(),
+            bytes: 0,
+            budget: BUDGET.min(memory / 16),
+            focus: Key::default(),
+            is_loading: true,
+            is_full: false,
+            sampled_at: None,
+        }
+    }
+
+    /// Adds the retained values of topics that have no newer one. Returns whether there is room left.
+    pub(super) fn seed(&mut self, retained: Vec<RetainedSummary>) -> bool {
+        for RetainedSummary { topic, qos, payload, .. } in retained {
+            let key = key(&topic);
+            if !self.topics.contains_key(&key) {
+                self.update(
+                    key,
+                    0,
+                    [Sample { at: None, publisher: None, qos, retain: true, payload }],
+                );
+            }
+        }
+        // Half is left for what is published live.
+        self.is_full |= self.bytes > self.budget / 2;
+        !self.is_full
+    }
+
+    pub(super) fn finish_seeding(&mut self) {
+        self.is_loading = false;
+    }
+
+    pub(super) fn add(&mut self, Samples { topics, is_partial }: Samples) {
+        self.sampled_at = is_partial.then(Instant::now).or(self.sampled_at);
+        for (name, (count, values)) in topics {
+            self.update(key(&String::from_utf8_lossy(&name)), count, values);
+        }
+    }
+
+    fn update(&mut self, key: Key, count: u64, values: impl IntoIterator<Item = Sample>) {
+        let (is_spent, is_focus) = (self.bytes >= self.budget, key == self.focus);
+        if is_spent && !self.topics.contains_key(&key) {
+            self.is_full = true;
+            return;
+        }
+        let may_grow = is_focus || self.bytes < self.budget / 4;
+        let topic = self.topics.entry(key).or_insert_with_key(|key| {
+            self.bytes += TOPIC_OVERHEAD + key.len();
+            Topic { messages: 0, values: VecDeque::with_capacity(1) }
+        });
+        topic.messages += count;
+        for mut value in values {
+            if is_spent && !is_focus {
+                value.payload = value.payload.cut(GLIMPSE);
+            }
+            let is_long = !may_grow || topic.values.len() >= VALUES_PER_TOPIC;
+            self.bytes += size(&value);
+            self.bytes -= topic.values.pop_front_if(|_| is_long).as_ref().map_or(0, size);
+            topic.values.push_back(value);
+        }
+    }
+
+    pub(super) fn history(&mut self, name: &str) -> Option<History> {
+        let old = std::mem::replace(&mut self.focus, key(name));
+        // What the last one was let have beyond the budget comes back.
+        if let Some(old) =
+            self.topics.get_mut(&old).filter(|_| old != self.focus && self.bytes > self.budget)
+        {
+            self.bytes -=
+                old.values.drain(..old.values.len() - 1).map(|it| size(&it)).sum::<usize>();
+            old.values.shrink_to_fit();
+        }
+        let Topic { messages, values } = self.topics.get(&self.focus)?;
+        Some(History { topic: name.into(), messages: *messages, values: values.clone() })
+    }
+
+    /// The levels under `parent`, or at the top, that come after the topic `after`.
+    pub(super) fn children(
+        &self,
+        parent: Option<&str>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Listing {
+        let prefix = parent.map_or(String::new(), |parent| format!("{}\0", key(parent)));
+        let start =
+            after.map_or(String::new(), |after| format!("{}\u{1}", key(after))).max(prefix.clone());
+        let under = self.topics.range::<str, _>((Included(&*start), Unbounded));
+        let mut branches = Vec::<(&str, Branch)>::new();
+        for (key, entry) in under.take_while(|(key, _)| key.starts_with(&prefix)) {
+            let end = key[prefix.len()..].find('\0').map_or(key.len(), |at| prefix.len() + at);
+            let has_enough = branches.len() > limit;
+            match branches.last_mut() {
+                Some((child, branch)) if **child == key[..end] => branch.include(entry),
+                _ if has_enough => break,
+                _ => {
+                    branches.push((&key[..end], Branch::new(&key[..end], entry, end == key.len())))
+                }
+            }
+        }
+        self.listing(branches.into_iter().map(|(_, branch)| branch), limit)
+    }
+
+    /// The topics that hold `text`, in any letter case.
+    pub(super) fn search(&self, text: &str, after: Option<&str>, limit: usize) -> Listing {
+        let (needle, after) = (key(&text.to_lowercase()), after.map(key));
+        let all =
+            self.topics.range::<str, _>((after.as_deref().map_or(Unbounded, Excluded), Unbounded));
+        let found = all.filter(|(key, _)| key.to_lowercase().contains(&*needle));
+        self.listing(found.map(|(key, entry)| Branch::new(key, entry, true)), limit)
+    }
+
+    fn listing(&self, mut branches: impl Iterator<Item = Branch>, limit: usize) -> Listing {
+        let items: Vec<_> = branches.by_ref().take(limit).collect();
+        Listing {
+            next: branches.next().and(items.last()).map(|last| last.topic.clone()),
+            items,
+            total: self.topics.len(),
+            loading: self.is_loading,
+            sampled: self.sampled_at.is_some_and(|at| at.elapsed() < SAMPLED_FOR),
+            full: self.is_full,
+        }
+    }
+}
+
+impl Branch {
+    /// From the first topic in it, which may be its own.
+    fn new(key: &str, first: &Topic, is_own: bool) -> Self {
+        let last = first.values.back();
+        let glimpse = |it: &Sample| Sample {
+            payload: it.payload.cut(GLIMPSE),
+            publisher: it.publisher.clone(),
+            ..*it
+        };
+        Self {
+            topic: topic(key),
+            below: usize::from(!is_own),
+            messages: first.messages,
+            updated_at: last.and_then(|it| it.at),
+            last: last.filter(|_| is_own).map(glimpse),
+        }
+    }
+
+    fn include(&mut self, topic: &Topic) {
+        self.below += 1;
+        self.messages += topic.messages;
+        self.updated_at = self.updated_at.max(topic.values.back().and_then(|it| it.at));
+    }
+}
+
+/// With room for the spare capacity of its list.
+fn size(value: &Sample) -> usize {
+    let publisher = value.publisher.as_ref().map_or(0, String::capacity);
+    3 * size_of::<Sample>() / 2 + value.payload.bytes.capacity() + publisher
+}

@@ -1,0 +1,149 @@
+//! What an operator should be told, in plain words.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+
+use crate::bridge::Report;
+use crate::broker::Peer;
+use crate::broker::journal::Room;
+use crate::broker::observe::{BacklogSummary, Incident, Incidents, Vitals};
+
+/// How far back incidents count, in milliseconds, and how many make a pattern.
+const WINDOW: u64 = 5 * 60 * 1000;
+const TAKEOVERS: usize = 3;
+const REFUSALS: usize = 5;
+/// The most warnings of one kind.
+const MOST: usize = 5;
+/// A backlog is worth a word from this length, once it has waited for this many milliseconds.
+const LONG: usize = 100;
+const OLD: u64 = 5000;
+/// It is called growing for this long after it was last seen to.
+const GROWING: u64 = 60 * 1000;
+
+#[derive(Serialize)]
+pub(super) struct Warning {
+    kind: &'static str,
+    text: String,
+    /// Whose details say more.
+    client: Option<String>,
+}
+
+impl Warning {
+    fn new(kind: &'static str, text: String) -> Self {
+        Self { kind, text, client: None }
+    }
+}
+
+/// Why nothing new can be stored, if that is so.
+pub(super) fn store_trouble(store: Option<Room>) -> Option<&'static str> {
+    match store? {
+        Room::Ample | Room::Scarce => None,
+        Room::Reserve => Some("the store's disk is full"),
+        Room::Failing => Some("the store cannot be written"),
+    }
+}
+
+pub(super) fn of_vitals(Vitals { usage, budgets, store, .. }: &Vitals) -> Vec<Warning> {
+    let store = store_trouble(*store).map(|trouble| {
+        let text =
+            format!("Messages that need the disk are waiting: {trouble}. The log says more.");
+        Warning::new("store", text)
+    });
+    let held = (usage.held_publishers > 0).then(|| {
+        let count = usage.held_publishers;
+        Warning::new("held", format!("Publishers are held back until there is room: {count} now."))
+    });
+    let budgets = budgets.iter().filter(|&&(_, used, limit)| used > limit / 4 * 3);
+    let budgets = budgets.map(|(name, used, limit)| {
+        Warning::new("budget", format!("{name} is {}% used.", used / (limit / 100).max(1)))
+    });
+    store.into_iter().chain(held).chain(budgets).collect()
+}
+
+/// The longest backlogs as they last were, each with when it was last seen to grow.
+#[derive(Default)]
+pub(super) struct Growth(Mutex<BTreeMap<(bool, String), (usize, u64)>>);
+
+impl Growth {
+    pub(super) fn warnings(&self, backlogs: &[BacklogSummary], now: u64) -> Vec<Warning> {
+        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (before, mut warnings) = (std::mem::take(&mut *seen), Vec::new());
+        for &BacklogSummary { ref name, is_group, online, messages, waiting_since, .. } in backlogs
+        {
+            let key = (is_group, name.clone());
+            let grew_at =
+                before.get(&key).map_or(0, |&(was, at)| if messages > was { now } else { at });
+            seen.insert(key, (messages, grew_at));
+            if messages < LONG || now < waiting_since + OLD {
+                continue;
+            }
+            let whom = if is_group { "the shared group " } else { "" };
+            let trend = if now < grew_at + GROWING { ", and the backlog is growing" } else { "" };
+            let cause = if online { "is not keeping up" } else { "is offline" };
+            let text = format!("{messages} messages wait for {whom}{name}, which {cause}{trend}.");
+            warnings.push(Warning {
+                kind: "backlog",
+                text,
+                client: (!is_group).then(|| name.clone()),
+            });
+        }
+        warnings
+    }
+}
+
+pub(super) fn of_incidents(
+    Incidents { refusals, takeovers }: &Incidents,
+    now: u64,
+) -> Vec<Warning> {
+    let fights = patterns(takeovers, now, TAKEOVERS, |it| it.client.clone().unwrap_or_default());
+    let fights = fights.map(|(id, incidents)| {
+        let hosts: BTreeSet<_> = incidents.iter().map(|it| host(it.address)).collect();
+        let hosts = hosts.into_iter().take(MOST).collect::<Vec<_>>().join(", ");
+        let text = format!(
+            "The client id {id} was taken over {} times in five minutes, from {hosts}. Two devices \
+             may be using it: give each its own.",
+            incidents.len(),
+        );
+        Warning { kind: "takeover", text, client: Some(id) }
+    });
+    let logins =
+        patterns(refusals, now, REFUSALS, |it| host(it.address)).map(|(host, incidents)| {
+            let Incident { client, username, reason, .. } = incidents[incidents.len() - 1];
+            let named = [("client", client), ("user", username)].into_iter();
+            let named =
+                named.filter_map(|(what, name)| Some(format!(", {what} {}", name.as_ref()?)));
+            let (count, named) = (incidents.len(), named.collect::<String>());
+            let text = format!(
+                "{count} logins from {host} failed in five minutes. The last{named}: {reason}."
+            );
+            Warning::new("logins", text)
+        });
+    fights.chain(logins).collect()
+}
+
+/// The recent incidents by `key`, where there are at least `least`.
+fn patterns(
+    incidents: &VecDeque<Incident>,
+    now: u64,
+    least: usize,
+    key: impl Fn(&Incident) -> String,
+) -> impl Iterator<Item = (String, Vec<&Incident>)> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for incident in incidents.iter().filter(|it| it.at + WINDOW > now) {
+        groups.entry(key(incident)).or_default().push(incident);
+    }
+    groups.into_iter().filter(move |(_, group)| group.len() >= least).take(MOST)
+}
+
+fn host(peer: Peer) -> String {
+    if let Peer::Ip(address) = peer { address.ip().to_string() } else { peer.address() }
+}
+
+pub(super) fn of_bridges(bridges: &[Report]) -> impl Iterator<Item = Warning> {
+    bridges.iter().filter_map(|Report { name, address, error, .. }| {
+        let text = format!("Bridge {name} has no connection to {address}: {}.", error.as_ref()?);
+        Some(Warning::new("bridge", text))
+    })
+}

@@ -1,0 +1,179 @@
+//! `culex ctl`: the admin API from a terminal.
+
+mod connection;
+mod error;
+mod print;
+mod show;
+
+use std::process::ExitCode;
+
+use hyper::Method;
+use serde_json::{Value, json};
+
+use self::connection::Connection;
+pub(super) use self::error::Error;
+use self::print::Printer;
+
+/// The most items that the API gives at once.
+const PAGE: &str = "1000";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    place: connection::Place,
+
+    /// Print JSON: one object, or one a line for a list or a trace
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show the figures, the longest backlogs, the bridges and any warnings
+    Status,
+    /// List clients, or show all that is known of one
+    Clients {
+        /// The client to show
+        #[arg(conflicts_with_all = ["search", "state"])]
+        id: Option<String>,
+        /// Only those with this in their id, user name or address
+        #[arg(short, long, value_name = "TEXT")]
+        search: Option<String>,
+        /// Only those in this state
+        #[arg(long, value_parser = ["online", "offline", "gone"])]
+        state: Option<String>,
+    },
+    /// Close a client's connection
+    Kick {
+        /// Its client id
+        id: String,
+    },
+    /// End a session, with its subscriptions and all that waits for it
+    DropSession {
+        /// Its client id
+        id: String,
+    },
+    /// List retained messages, or delete them
+    Retained {
+        /// A topic or filter [default: #]
+        filter: Option<String>,
+        /// Delete those that match
+        #[arg(long, requires = "filter")]
+        delete: bool,
+    },
+    /// Follow the packets of a client, or the messages of a filter
+    #[command(group = clap::ArgGroup::new("subject").required(true))]
+    Trace {
+        /// The client id, which need not be connected yet
+        #[arg(short = 'i', long, value_name = "ID", group = "subject")]
+        client: Option<String>,
+        /// The topic or filter
+        #[arg(short, long, value_name = "FILTER", group = "subject")]
+        topic: Option<String>,
+    },
+    /// Reread the configuration, and fail if it has a fault
+    Reload,
+    /// Print a link that signs in to the page, once
+    Page,
+    /// Succeed if the loop answers and the store works. It needs no token
+    Health,
+}
+
+pub(super) fn run(args: &Args) -> Result<ExitCode, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    match runtime.block_on(act(args)) {
+        Err(Error::Io(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+            Ok(ExitCode::SUCCESS)
+        }
+        outcome => outcome.map(|()| ExitCode::SUCCESS),
+    }
+}
+
+async fn act(Args { command, place, json }: &Args) -> Result<(), Error> {
+    let (mut api, mut out) = (Connection::open(place).await?, Printer::new(*json));
+    if !matches!(command, Command::Health) {
+        api.find_token(place).await?;
+    }
+    match command {
+        Command::Status => out.object(&api.get("status", &[]).await?, show::status)?,
+        Command::Clients { id: Some(id), .. } => {
+            let mut client = api.get("client", &[("id", Some(id))]).await?;
+            while let Some(after) = client["filters"]["next"].as_u64().map(|it| it.to_string()) {
+                let mut more =
+                    api.get("client", &[("id", Some(id)), ("after", Some(&after))]).await?;
+                let items = [&client, &more].map(|it| show::list(&it["filters"]["items"])).concat();
+                client["filters"] =
+                    json!({ "items": items, "next": more["filters"]["next"].take() });
+            }
+            out.object(&client, show::client)?;
+        }
+        Command::Clients { search, state, .. } => {
+            let query = [("search", search.as_deref()), ("state", state.as_deref())];
+            list(&mut api, "clients", &query, &mut out, &show::CLIENTS).await?;
+        }
+        Command::Kick { id } => {
+            let answer = api.call(Method::POST, "client/disconnect", &[("id", Some(id))]).await?;
+            out.object(&answer, |_| vec![format!("Disconnected {id}.")])?;
+        }
+        Command::DropSession { id } => {
+            let answer = api.call(Method::DELETE, "client", &[("id", Some(id))]).await?;
+            out.object(&answer, |it| {
+                vec![format!("Dropped {id}, with {} queued messages.", it["dropped"])]
+            })?;
+        }
+        Command::Retained { filter, delete: false } => {
+            list(&mut api, "retained", &[("filter", filter.as_deref())], &mut out, &show::RETAINED)
+                .await?;
+        }
+        Command::Retained { filter, delete: true } => {
+            let answer =
+                api.call(Method::DELETE, "retained", &[("filter", filter.as_deref())]).await?;
+            out.object(&answer, |it| {
+                vec![format!("Deleted {} retained messages.", it["deleted"])]
+            })?;
+        }
+        Command::Trace { client, topic } => {
+            let query = [("client", client.as_deref()), ("filter", topic.as_deref())];
+            api.follow("trace", &query, |line| out.object(line, |it| vec![show::trace_line(it)]))
+                .await?;
+        }
+        Command::Reload => {
+            out.object(&api.call(Method::POST, "reload", &[]).await?, |_| {
+                vec!["Reloaded.".into()]
+            })?;
+        }
+        Command::Page => {
+            let answer = api.call(Method::POST, "codes", &[]).await?;
+            let link = format!("{}/#code={}", api.url(), show::text(&answer["code"]));
+            out.object(&json!({ "url": link }), |_| vec![link.clone()])?;
+        }
+        Command::Health => {
+            api.check_health().await?;
+            out.object(&json!({ "healthy": true }), |_| vec!["ok".into()])?;
+        }
+    }
+    Ok(())
+}
+
+/// Prints every page of a listing, each as it comes.
+async fn list(
+    api: &mut Connection,
+    path: &str,
+    query: &connection::Query<'_>,
+    out: &mut Printer,
+    table: &show::Table,
+) -> Result<(), Error> {
+    let mut after = None;
+    loop {
+        let paging = [("limit", Some(PAGE)), ("after", after.as_deref())];
+        let page = api.get(path, &[query, &paging].concat()).await?;
+        out.rows(table, show::list(&page["items"]))?;
+        match &page["next"] {
+            Value::Null => return Ok(out.end_rows(table)?),
+            next => after = Some(show::text(next)),
+        }
+    }
+}

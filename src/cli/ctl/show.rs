@@ -1,0 +1,194 @@
+//! The API's answers in words.
+
+use serde_json::Value;
+
+use crate::logging::local_time;
+
+/// How many characters of a payload a line shows.
+const GLIMPSE: usize = 100;
+
+pub(super) struct Table {
+    pub(super) heading: &'static [&'static str],
+    pub(super) row: fn(&Value) -> Vec<String>,
+    pub(super) empty: &'static str,
+}
+
+pub(super) const CLIENTS: Table = Table {
+    heading: &[
+        "CLIENT",
+        "STATE",
+        "USER",
+        "ADDRESS",
+        "MQTT",
+        "SUBS",
+        "QUEUED",
+        "SEEN",
+        "LAST DISCONNECT",
+    ],
+    row: |it| {
+        let plain = ["id", "state", "username", "address", "version", "subscriptions", "queued"];
+        let rest = [ago(&it["last_seen"]), text(&it["last_disconnect"]["reason"])];
+        plain.iter().map(|field| text(&it[field])).chain(rest).collect()
+    },
+    empty: "There is no such client.",
+};
+
+pub(super) const RETAINED: Table = Table {
+    heading: &["TOPIC", "QOS", "BYTES", "PAYLOAD"],
+    row: |it| {
+        vec![
+            text(&it["topic"]),
+            text(&it["qos"]),
+            text(&it["payload"]["size"]),
+            payload(&it["payload"]),
+        ]
+    },
+    empty: "There is no such retained message.",
+};
+
+pub(super) fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => "-".into(),
+        other => other.to_string(),
+    }
+}
+
+pub(super) fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn status(it: &Value) -> Vec<String> {
+    let totals = &it["totals"];
+    let mut lines = vec![
+        field(
+            "Broker",
+            format!("culex {}, started {}", text(&it["version"]), ago(&it["started_at"])),
+        ),
+        field("Store", text(&it["store"])),
+        field("Clients", format!("{} online, {} offline", it["online"], it["offline"])),
+        field(
+            "Logins",
+            format!("{} let in, {} refused", totals["logins"], totals["refused_logins"]),
+        ),
+        field("Subscriptions", &it["subscriptions"]),
+        field(
+            "Messages",
+            ["received", "sent", "refused", "dropped"]
+                .map(|what| format!("{} {what}", totals[what]))
+                .join(", "),
+        ),
+        field("Kept", format!("{} retained, {} queued", it["retained"], it["queued"])),
+    ];
+    let drops = it["dropped"].as_object().into_iter().flatten().filter(|(_, count)| *count != 0);
+    lines.extend(drops.map(|(why, count)| field("Dropped", format!("{count} {why}"))));
+    lines.extend(list(&it["budgets"]).iter().map(|it| {
+        field(&text(&it["name"]), format!("{} of {}", bytes(&it["used"]), bytes(&it["limit"])))
+    }));
+    lines.extend(list(&it["backlogs"]).iter().map(|it| {
+        let (name, size, oldest) =
+            (text(&it["name"]), bytes(&it["bytes"]), ago(&it["waiting_since"]));
+        field(
+            "Backlog",
+            format!("{name}: {} messages, {size}, the oldest from {oldest}", it["messages"]),
+        )
+    }));
+    lines.extend(list(&it["bridges"]).iter().map(|it| {
+        let state = if it["connected"] == true { "connected" } else { "not connected" };
+        let (name, address) = (text(&it["name"]), text(&it["address"]));
+        field("Bridge", format!("{name}: {state} to {address}, {} queued", it["queued"]))
+    }));
+    lines.extend(list(&it["warnings"]).iter().map(|it| field("Warning", text(&it["text"]))));
+    lines
+}
+
+pub(super) fn client(it: &Value) -> Vec<String> {
+    let (last, will) = (&it["last_disconnect"], &it["will"]);
+    let expiry = match it["session_expiry"].as_u64() {
+        Some(0) => "with the connection".into(),
+        Some(0xFFFF_FFFF) => "never".into(),
+        other => other.map_or("-".into(), |seconds| format!("{seconds} s after the connection")),
+    };
+    let mut lines = vec![
+        field("Client", text(&it["id"])),
+        field("State", text(&it["state"])),
+        field("User", text(&it["username"])),
+        field("Address", text(&it["address"])),
+        field("MQTT", text(&it["version"])),
+        field("Connected", ago(&it["connected_at"])),
+        field("Last seen", ago(&it["last_seen"])),
+        field("Keep-alive", it["keep_alive"].as_u64().map_or("-".into(), |it| format!("{it} s"))),
+        field("Session ends", expiry),
+        field(
+            "Messages",
+            format!("{} queued, {} in flight, {} held", it["queued"], it["in_flight"], it["held"]),
+        ),
+        field("Disconnects", &it["disconnects"]),
+    ];
+    lines.extend(last.is_object().then(|| field("Last disconnect", incident(last))));
+    lines.extend(list(&it["refusals"]).iter().map(|it| field("Refused", incident(it))));
+    lines.extend(will.is_object().then(|| field("Will", message(will))));
+    let filters = list(&it["filters"]["items"]).iter();
+    lines.extend(
+        filters.map(|it| {
+            field("Subscription", format!("{} at QoS {}", text(&it["filter"]), it["qos"]))
+        }),
+    );
+    lines
+}
+
+pub(super) fn trace_line(it: &Value) -> String {
+    let (millis, event) = (it["at"].as_u64().unwrap_or(0), text(&it["event"]));
+    let whom = it["client"].as_str().map(str::to_owned);
+    let whom = whom.or(it["group"].as_str().map(|name| format!("group {name}")));
+    let parts = [
+        whom,
+        it["packet"].as_str().map(str::to_owned),
+        it["message"].is_object().then(|| message(&it["message"])),
+        it["publisher"].as_str().map(|name| format!("from {name}")),
+        it["message"]["properties"].as_str().map(str::to_owned),
+        it["detail"].as_str().map(str::to_owned),
+    ];
+    let parts: Vec<_> = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect();
+    let time = local_time(c"%H:%M:%S", millis / 1000).unwrap_or_default();
+    format!("{time}.{:03}  {event:9}  {}", millis % 1000, parts.join("  ")).trim_end().into()
+}
+
+fn field(name: &str, value: impl std::fmt::Display) -> String {
+    format!("{name:17}{value}")
+}
+
+fn incident(it: &Value) -> String {
+    format!("{}, from {}: {}", ago(&it["at"]), text(&it["address"]), text(&it["reason"]))
+}
+
+fn message(it: &Value) -> String {
+    let retain = if it["retain"] == true { ", retained" } else { "" };
+    format!("{} (QoS {}{retain}) {}", text(&it["topic"]), it["qos"], payload(&it["payload"]))
+}
+
+fn payload(it: &Value) -> String {
+    let Some(text) = it["text"].as_str() else {
+        return format!("({} bytes, not text)", it["size"]);
+    };
+    let start: String = text.chars().take(GLIMPSE).collect();
+    if it["size"] == start.len() { start } else { start + "…" }
+}
+
+fn ago(at: &Value) -> String {
+    match at.as_u64().map(|at| crate::store::unix_millis().saturating_sub(at) / 1000) {
+        None => "-".into(),
+        Some(seconds @ ..120) => format!("{seconds} s ago"),
+        Some(seconds @ ..7200) => format!("{} min ago", seconds / 60),
+        Some(seconds @ ..172_800) => format!("{} h ago", seconds / 3600),
+        Some(seconds) => format!("{} days ago", seconds / 86_400),
+    }
+}
+
+fn bytes(count: &Value) -> String {
+    match count.as_u64().unwrap_or(0) {
+        count @ ..10_240 => format!("{count} B"),
+        count @ ..10_485_760 => format!("{} KiB", count >> 10),
+        count => format!("{} MiB", count >> 20),
+    }
+}
