@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::State;
 use super::error::{Params, Posted, Refusal, Reply};
-use crate::bridge::Report;
+
 use crate::broker::observe::{
     ClientDetail, ClientQuery, ClientSummary, Page, Presence, RetainedSummary,
 };
@@ -211,9 +211,9 @@ pub(super) async fn publish(shared: State, body: Posted<Publication>) -> Reply<V
     Ok(Json(json!({ "subscribers": shared.probe.settle(done).await? })))
 }
 
-pub(super) async fn bridges(shared: State) -> Reply<Page<Report, ()>> {
+pub(super) async fn bridges(shared: State) -> Reply<Value> {
     let items = shared.probe.ask(|it| it.bridges.reports(it.broker)).await?;
-    Ok(Json(Page { items, next: None }))
+    Ok(Json(json!({ "items": items })))
 }
 
 pub(super) async fn reload(shared: State) -> Reply<Value> {

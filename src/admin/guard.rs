@@ -61,7 +61,7 @@ fn judge_site(shared: &Shared, caller: Caller, headers: &HeaderMap) -> Result<()
     let is_ours = |authority: Authority| {
         let name = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
         name.parse::<IpAddr>().is_ok()
-            || shared.hosts.iter().any(|it| it.eq_ignore_ascii_case(name))
+            || shared.context.hosts.iter().any(|it| it.eq_ignore_ascii_case(name))
     };
     // With TLS, the browser has checked the name against the certificate.
     if !caller.has_tls && !host.parse().is_ok_and(is_ours) {
@@ -82,7 +82,8 @@ pub(super) async fn check_token(shared: State, request: Request, next: Next) -> 
     let value = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
     match value.and_then(|value| value.split_once(' ')) {
         Some((scheme, token))
-            if scheme.eq_ignore_ascii_case("bearer") && shared.token.secret().is(token.trim()) =>
+            if scheme.eq_ignore_ascii_case("bearer")
+                && shared.context.token.secret().is(token.trim()) =>
         {
             next.run(request).await
         }
@@ -112,12 +113,12 @@ pub(super) async fn hello(
         let why = "only a program on the broker's machine can find the token; give it with --token-file or CULEX_TOKEN";
         return Err(Refusal(StatusCode::FORBIDDEN, why.into()));
     }
-    let proof = shared.token.secret().proof(&nonce, caller.local);
-    Ok(Json(json!({ "token_file": shared.token.path().to_string_lossy(), "proof": proof })))
+    let proof = shared.context.token.secret().proof(&nonce, caller.local);
+    Ok(Json(json!({ "token_file": shared.context.token.path().to_string_lossy(), "proof": proof })))
 }
 
 pub(super) async fn issue_code(shared: State) -> Reply<Value> {
-    let code = shared.token.issue_code().map_err(Refusal::unavailable)?;
+    let code = shared.context.token.issue_code().map_err(Refusal::unavailable)?;
     Ok(Json(json!({ "code": code.expose() })))
 }
 
@@ -127,7 +128,7 @@ pub(super) struct SignIn {
 }
 
 pub(super) async fn sign_in(shared: State, body: Posted<SignIn>) -> Result<Response, Refusal> {
-    Ok(match shared.token.redeem(&body?.code) {
+    Ok(match shared.context.token.redeem(&body?.code) {
         Some(token) => Json(json!({ "token": token.expose() })).into_response(),
         None => unauthorized("that link is used or too old; `culex ctl page` makes a new one"),
     })

@@ -44,22 +44,20 @@ pub(crate) type Reload = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
 
 /// What the service needs of the program that runs it.
 pub(crate) struct Context {
-    pub(crate) broker: Handle,
     pub(crate) token: Arc<Token>,
-    pub(crate) reload: Reload,
     /// The names, besides addresses and this machine's own, by which it may be asked for.
     pub(crate) hosts: Vec<String>,
     /// A port that speaks plain MQTT, for the page's advice.
     pub(crate) mqtt_port: Option<u16>,
+    /// What the process may use, of which the topic tree takes a share.
+    pub(crate) memory: usize,
 }
 
 /// What every request can reach.
 struct Shared {
+    context: Context,
     probe: Probe,
-    token: Arc<Token>,
     reload: Reload,
-    hosts: Vec<String>,
-    mqtt_port: Option<u16>,
     started_at: u64,
     growth: warnings::Growth,
     topics: topics::Watch,
@@ -75,16 +73,18 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn start(sockets: Sockets, context: Context) -> io::Result<Self> {
-        let Context { broker, token, reload, mut hosts, mqtt_port } = context;
+    pub(crate) fn start(
+        sockets: Sockets,
+        mut context: Context,
+        broker: Handle,
+        reload: Reload,
+    ) -> io::Result<Self> {
         let own_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        hosts.extend(["localhost".into(), format!("{own_name}.local"), own_name]);
+        context.hosts.extend(["localhost".into(), format!("{own_name}.local"), own_name]);
         let router = router(Arc::new(Shared {
+            context,
             probe: Probe::new(broker),
-            token,
             reload,
-            hosts,
-            mqtt_port,
             started_at: crate::store::unix_millis(),
             growth: Default::default(),
             topics: Default::default(),

@@ -44,7 +44,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
         "version": env!("CARGO_PKG_VERSION"),
         "now": now,
         "started_at": shared.started_at,
-        "mqtt_port": shared.mqtt_port,
+        "mqtt_port": shared.context.mqtt_port,
         "store": store_state(store),
         "online": usage.online,
         "offline": usage.sessions - usage.online,

@@ -16,6 +16,8 @@ pub(crate) struct Admin {
     pub(crate) is_optional: bool,
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) hosts: Vec<String>,
+    /// What the process may use, of which the topic tree takes a share.
+    pub(crate) memory: usize,
 }
 
 impl Draft {

@@ -92,7 +92,7 @@ impl Draft {
             process: Process::default(),
             log: LogSettings::default(),
             store: StoreDraft::default(),
-            admin: Admin::default(),
+            admin: Admin { memory, ..Admin::default() },
             security: Security::default(),
             per_listener_settings: false,
             first_security_option: None,

@@ -71,6 +71,8 @@ proptest! {
                 found
             });
             assert_eq!(found, again);
+            assert_eq!(as_filter(filter).matches(as_name(name)), naive_match(filter, name));
+            assert!(model.iter().all(|(filter, &id)| tree.text(id) == **filter));
             let expected = model.keys().copied().filter(|filter| naive_match(filter, name));
             assert_eq!(found, expected.collect::<Vec<_>>());
         }

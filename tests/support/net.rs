@@ -155,6 +155,15 @@ impl Net {
         driver.turn();
     }
 
+    /// Does what an operator can, between two turns.
+    pub(crate) fn operate<T>(&self, action: impl FnOnce(&mut Broker) -> T) -> T {
+        let driver = &mut *self.0.borrow_mut();
+        let outcome = action(&mut driver.broker);
+        driver.turn();
+        driver.settle();
+        outcome
+    }
+
     pub(crate) fn usage(&self) -> Usage {
         self.0.borrow().broker.usage()
     }

@@ -21,10 +21,8 @@ pub(super) struct Bound(Option<Sockets>);
 /// Likewise, with their token.
 pub(super) struct Ready {
     sockets: Sockets,
-    token: Arc<Token>,
+    context: Context,
     temporary: Option<TempPath>,
-    hosts: Vec<String>,
-    mqtt_port: Option<u16>,
 }
 
 /// Dropping this stops the service, and removes a token that was for this run only.
@@ -85,13 +83,13 @@ impl Bound {
             });
         let is_plain = |it: &&Listener| it.tls.is_none() && it.websocket.is_none();
         let first = setup.config.listeners.first().filter(is_plain);
-        Ok(Some(Ready {
-            sockets,
+        let context = Context {
             token: Arc::new(token),
-            temporary,
             hosts: setup.admin.hosts.iter().chain(bound_names).cloned().collect(),
             mqtt_port: first.and(server.addresses().first()).map(SocketAddr::port),
-        }))
+            memory: setup.admin.memory,
+        };
+        Ok(Some(Ready { sockets, context, temporary }))
     }
 }
 
@@ -103,7 +101,8 @@ impl Ready {
         reloader: &Arc<Mutex<Reloader>>,
         show_link: bool,
     ) -> io::Result<Running> {
-        let Self { sockets, token, temporary, hosts, mqtt_port } = self;
+        let Self { sockets, context, temporary } = self;
+        let token = Arc::clone(&context.token);
         for (mut address, has_tls) in sockets.addresses() {
             if !has_tls && !address.ip().is_loopback() {
                 warn!(
@@ -123,12 +122,11 @@ impl Ready {
             }
         }
 
-        let renewed = Arc::clone(&token);
-        Reloader::lock(reloader).also(move || Ok(renewed.renew()?));
+        Reloader::lock(reloader).also(move || Ok(token.renew()?));
         let reloader = Arc::clone(reloader);
         let reload =
             Arc::new(move || Reloader::lock(&reloader).reload().map_err(|error| error.to_string()));
-        let service = Service::start(sockets, Context { broker, token, reload, hosts, mqtt_port })?;
+        let service = Service::start(sockets, context, broker, reload)?;
         Ok(Running { _service: service, _temporary: temporary })
     }
 }

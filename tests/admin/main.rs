@@ -1,0 +1,13 @@
+//! The admin listener and `culex ctl`, through the real program.
+
+mod api;
+mod ctl;
+mod guard;
+#[allow(dead_code, reason = "each binary that includes this uses a part of it")]
+#[path = "../cli/harness.rs"]
+mod harness;
+mod metrics;
+mod rig;
+mod schema;
+mod start;
+mod topics;

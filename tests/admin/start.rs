@@ -1,0 +1,64 @@
+//! Where the listener opens, and the file that its token is in.
+
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::harness::{ACCEPTED, Culex, Site};
+use crate::rig::{LISTENERS, Rig, announced, request};
+
+#[test]
+fn with_no_file_a_taken_port_is_only_a_notice() {
+    // If this fails, the port is taken as well.
+    let _taken = TcpListener::bind("127.0.0.1:9883");
+    let culex = Culex::spawn(&["-p", "0"]).running();
+    assert!(culex.log.contains("There is no admin page, as 127.0.0.1:9883"), "{}", culex.log);
+    assert_eq!(culex.connect(), ACCEPTED);
+    assert!(!Culex::spawn(&["-p", "0", "--no-admin"]).running().log.contains("admin"));
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    assert!(
+        Culex::spawn(&["-p", "0", "--admin-port", &port]).exits_with(1).contains("already in use")
+    );
+}
+
+#[test]
+fn a_file_opens_none_unless_it_or_a_flag_asks() {
+    assert!(!Culex::with_file("listener 0 127.0.0.1", &[]).running().log.contains("admin"));
+    let culex = Culex::with_file("listener 0 127.0.0.1", &["--admin-port", "0"]).running();
+    let (address, file) = announced(&culex.log);
+    let file = Path::new(file).to_owned();
+    assert!(address.ip().is_loopback() && file.exists());
+    assert_eq!(request(address, "GET /healthz", &[], "").status, 200);
+    culex.stop(Signal::TERM);
+    assert!(!file.exists());
+}
+
+#[test]
+fn a_token_of_ones_own_is_read_as_it_was_saved_or_refused_with_the_cause() {
+    let site = Site::new(&format!("user root\n{LISTENERS}admin_token_file token"));
+    let refusal = || site.start(&["--test-config"]).exits_with(1);
+    site.write("token", "\u{FEFF} a-token-of-my-own-choosing\t\r\n");
+    assert!(refusal().contains("chmod"));
+    site.set_mode("token", 0o640);
+    let culex = site.start(&[]).running();
+    let header = ["Authorization: bearer a-token-of-my-own-choosing"];
+    assert_eq!(request(announced(&culex.log).0, "GET /api/v1/status", &header, "").status, 200);
+
+    site.write("token", "short");
+    site.set_mode("token", 0o600);
+    assert!(refusal().contains("20 to 1024"));
+}
+
+#[test]
+fn new_connections_wait_for_their_rate() {
+    let rig = Rig::on(Site::new(&LISTENERS.replacen('\n', "\nmax_connection_rate 20\n", 1)));
+    let start = Instant::now();
+    let _early: Vec<_> =
+        (0..29).map(|_| TcpStream::connect(rig.culex.addresses()[0]).unwrap()).collect();
+    assert_eq!(rig.culex.connect(), ACCEPTED);
+    assert!(start.elapsed() >= Duration::from_millis(490));
+}

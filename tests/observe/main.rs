@@ -1,0 +1,21 @@
+//! What an operator sees of the core and does to it, in virtual time.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clients;
+mod control;
+mod events;
+mod rates;
+mod samples;
+mod trace;
+
+use culex::topic::{TopicFilter, TopicName};
+
+fn name(text: &str) -> TopicName<'_> {
+    TopicName::new(text.as_bytes()).unwrap()
+}
+
+fn pattern(text: &str) -> TopicFilter<'_> {
+    TopicFilter::new(text.as_bytes()).unwrap()
+}
