@@ -22,7 +22,7 @@ fn fault(text: &str) -> String {
 
 fn warnings(text: &str) -> String {
     let warnings = setup(text, &[]).unwrap().remarks.warnings;
-    warnings.iter().map(Remark::to_string).collect::<Vec<_>>().join("\n")
+    warnings.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
 }
 
 fn bridge(lines: &str) -> Bridge {

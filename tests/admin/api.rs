@@ -7,7 +7,7 @@ use culex::client::{Client, Message, Password};
 use serde_json::{Value, json};
 
 use crate::harness::{Site, eventually};
-use crate::rig::{HOSTILE, LISTENERS, Rig, column, encode};
+use crate::rig::{HOSTILE, LISTENERS, Rig, column, dead_bridge, encode};
 use crate::schema;
 
 const NOTHING: Value = Value::Null;
@@ -112,9 +112,8 @@ fn a_reload_applies_or_says_why_not() {
 
 #[test]
 fn the_status_warns_of_fights_failed_logins_backlogs_and_bridges() {
-    let site = Site::new(&format!(
-        "{LISTENERS}password_file passwd\nconnection up\naddress 127.0.0.1:1\ntopic up/# out 1"
-    ));
+    let (bridge, _far_end) = dead_bridge("up");
+    let site = Site::new(&format!("{LISTENERS}password_file passwd\n{bridge}"));
     site.set_user("ann");
     let rig = Rig::on(site);
     eventually(|| warning(&rig, "bridge").is_some());

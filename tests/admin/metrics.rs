@@ -6,11 +6,12 @@ use std::process::{Command, Stdio};
 use culex::QoS;
 use culex::client::Message;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, dead_bridge};
 
 /// After one message at each QoS from a client to itself.
 fn metrics() -> String {
-    let rig = Rig::new("persistence true\nconnection \"up\\\naddress 127.0.0.1:1\ntopic up/# out");
+    let (bridge, _far_end) = dead_bridge(r#""up\"#);
+    let rig = Rig::new(&format!("persistence true\n{bridge}"));
     let client = rig.client("secret-id");
     client.subscribe("secret-topic").wait().ok().unwrap();
     for qos in [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce] {

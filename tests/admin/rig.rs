@@ -8,6 +8,7 @@ use std::process::Command;
 use culex::client::{Client, Options};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use socket2::{Domain, Socket, Type};
 
 use crate::harness::{Culex, PATIENCE, PROGRAM, Site};
 use crate::schema;
@@ -141,6 +142,14 @@ pub(crate) fn request(to: SocketAddr, line: &str, headers: &[&str], body: &str) 
     let (mut body, mut head) = (BufReader::new(socket), String::new());
     while body.read_line(&mut head).unwrap() > 2 {}
     Answer { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), body }
+}
+
+/// The lines for a bridge whose far end refuses it, for as long as the socket is kept.
+pub(crate) fn dead_bridge(name: &str) -> (String, Socket) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (format!("connection {name}\naddress {address}\ntopic up/# out 1"), socket)
 }
 
 pub(crate) fn encode(text: &str) -> String {
