@@ -9,7 +9,29 @@ macro_rules! files {
     ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("page/", $name)))),+] };
 }
 
-const FILES: &[(&str, &str)] = files!["index.html"];
+const FILES: &[(&str, &str)] = files![
+    "api.js",
+    "chart.js",
+    "device.js",
+    "devices.js",
+    "dom.js",
+    "format.js",
+    "index.html",
+    "logo.svg",
+    "main.js",
+    "overview.js",
+    "parts.js",
+    "payload.js",
+    "poll.js",
+    "publish.js",
+    "route.js",
+    "sign-in.js",
+    "style.css",
+    "topic.js",
+    "topics.js",
+    "trace.js",
+    "tree.js",
+];
 
 pub(super) async fn file(uri: Uri) -> Result<impl IntoResponse, Refusal> {
     let wanted = Some(uri.path().trim_start_matches('/')).filter(|it| !it.is_empty());

@@ -1,0 +1,102 @@
+// Requests to the broker, the token that they carry, and what their answers say of the link.
+
+const TOKEN = 'culex-token';
+/** How long a question may take, in milliseconds. The broker bounds a change itself. */
+const PATIENCE = 10_000;
+
+/** Fires `reachable`, `unreachable`, and `unauthorized` when the token is turned down. */
+export const link = new EventTarget();
+
+/** The broker's latest status. It is known before any view is shown. */
+export let status = null;
+let skew = 0;
+
+/** The time by the broker's clock, which this machine's may differ from. */
+export const now = () => Date.now() + skew;
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+/** An answer that says no, and why. */
+export class Refusal extends Error {
+  constructor(code, why) {
+    super(why);
+    this.code = code;
+  }
+}
+
+export class Unreachable extends Error {
+  message = 'The broker cannot be reached.';
+}
+
+/** A query string, of those values that are not null. */
+export function query(values = {}) {
+  const given = Object.entries(values).filter(([, value]) => (value ?? null) !== null);
+  return given.length ? `?${new URLSearchParams(given)}` : '';
+}
+
+export function get(path, params, signal) {
+  const timely = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE)]);
+  return request('GET', path, { params, signal: timely }, (response) => response.json());
+}
+
+/** As `get`, but null for a thing that the broker does not know. */
+export function find(path, params, signal) {
+  return get(path, params, signal).catch((error) => {
+    if (error.code === 404) return null;
+    throw error;
+  });
+}
+
+export function send(method, path, options = {}) {
+  return request(method, path, options, (response) => response.json());
+}
+
+/** Passes the lines of a stream to `take`, in batches, until it ends. */
+export function stream(path, params, signal, take) {
+  return request('GET', path, { params, signal }, async (response) => {
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let chunk, rest = ''; !(chunk = await reader.read()).done; ) {
+      const lines = (rest + chunk.value).split('\n');
+      rest = lines.pop();
+      take(lines.filter(Boolean));
+    }
+  });
+}
+
+export async function refreshStatus(signal) {
+  status = await get('status', {}, signal);
+  skew = status.now - Date.now();
+  return status;
+}
+
+async function request(method, path, { params, body, signal, bearer = token.get() }, read) {
+  const headers = {};
+  if (bearer) headers.Authorization = `Bearer ${bearer}`;
+  if (body) headers['Content-Type'] = 'application/json';
+  try {
+    const options = { method, headers, signal, body: body && JSON.stringify(body) };
+    const response = await fetch(`api/v1/${path}${query(params)}`, options);
+    // What is neither done nor refused in JSON comes from a proxy that has lost the broker.
+    const refusal = response.ok ? null : await explain(response);
+    link.dispatchEvent(new Event('reachable'));
+    if (refusal) throw refusal;
+    return await read(response);
+  } catch (error) {
+    if (error.code === 401 && bearer && bearer === token.get()) {
+      link.dispatchEvent(new Event('unauthorized'));
+    }
+    if (error instanceof Refusal || signal?.reason?.name === 'AbortError') throw error;
+    link.dispatchEvent(new Event('unreachable'));
+    throw new Unreachable();
+  }
+}
+
+async function explain(response) {
+  const isTooLong = response.status === 414 || response.status === 431;
+  const why = isTooLong ? 'that name is too long to ask about' : (await response.json()).error;
+  return new Refusal(response.status, why);
+}

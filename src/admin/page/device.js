@@ -1,0 +1,128 @@
+// All that is known of one client, and what can be done to it.
+
+import { find, send } from './api.js';
+import { h, patch } from './dom.js';
+import { bytes, count, duration, plural, sentence, visible } from './format.js';
+import {
+  act, ago, card, confirmed, empty, facts, foreign, heading, linkButton, name, note, outcome,
+  presence, table, topicLink,
+} from './parts.js';
+import { whole } from './payload.js';
+import { poll } from './poll.js';
+import { href } from './route.js';
+
+const NEVER = 0xffff_ffff;
+
+export function device({ id = '' }, signal) {
+  const [state, buttons, body] = [h('span'), h('div.actions'), h('div')];
+  const [result, problem] = [outcome(), outcome()];
+  /** Where each page of subscriptions after the first starts, up to the one that is shown. */
+  const pages = [];
+
+  const disconnect = () => act(result, async () => {
+    await send('POST', 'client/disconnect', { params: { id } });
+    refresh();
+    return 'It was disconnected. Nothing keeps it from connecting again.';
+  });
+
+  const drop = async () => {
+    const loss = 'Its connection, its subscriptions and every message that waits for it are lost.';
+    if (!(await confirmed('Drop session', ['Drop the session of ', name(id), '?'], loss))) return;
+    await act(result, async () => {
+      const { dropped } = await send('DELETE', 'client', { params: { id } });
+      refresh();
+      return `The session was dropped, with ${plural(dropped, 'message')}.`;
+    });
+  };
+
+  const turn = (next) => () => {
+    if (next === undefined) pages.pop();
+    else if (next !== pages.at(-1)) pages.push(next);
+    refresh();
+  };
+
+  const refresh = poll({ signal, problem }, async (signal) => {
+    const client = await find('client', { id, after: pages.at(-1) }, signal);
+    const button = (tag, label, isPossible, action) => h(tag,
+      { 'aria-disabled': String(!isPossible), onclick: isPossible ? action : null }, label);
+    patch(state, client && presence(client.state));
+    patch(buttons,
+      linkButton('Trace', 'trace', { client: id }),
+      button('button', 'Disconnect', client?.state === 'online', disconnect),
+      button('button.danger', 'Drop session', client && client.state !== 'gone', drop));
+    if (!client) {
+      const advice = 'It will appear here when it connects. A trace shows why it cannot.';
+      return patch(body, h('section.card', empty('No client has this id', advice)));
+    }
+    const { next } = client.filters;
+    const pager = (pages.length > 0 || next !== null) && h('div.pager',
+      button('button', 'Previous', pages.length > 0, turn()),
+      button('button', 'Next', next !== null, turn(next)));
+    patch(body, h('div.cards',
+      [connection, session, departure].map((part) => part(client)),
+      subscriptions(client, pager),
+      [will, refusals].map((part) => part(client))));
+  });
+
+  const back = h('a.back', { href: href('devices') }, 'All devices');
+  const content = [back, heading(name(id), state, buttons), result, problem, body];
+  return { title: visible(id.slice(0, 80)), content };
+}
+
+function connection({ address, username, version, port, connected_at, last_seen, keep_alive }) {
+  return card('Connection', facts({
+    'Address': address && foreign(address),
+    'User': username === null ? h('span.muted', 'anonymous') : name(username),
+    'Protocol': version && `MQTT ${version}`,
+    'Listener’s port': port,
+    'Connected': connected_at && ago(connected_at),
+    'Last seen': ago(last_seen),
+    'Keep alive': keep_alive === 0 ? 'off' : keep_alive && `${count(keep_alive)} s`,
+  }));
+}
+
+function session({ state, queued, queued_bytes, in_flight, held, session_expiry: expiry }) {
+  if (state === 'gone') return card('Session', note('It has ended, so nothing is kept for it.'));
+  const ends = { 0: 'with the connection', [NEVER]: 'never' }[expiry];
+  return card('Session', facts({
+    'Backlog': `${plural(queued, 'message')}, ${bytes(queued_bytes)}`,
+    'Sent, not acknowledged': count(in_flight),
+    'Its publishes held back': count(held),
+    'Expires': ends ?? (expiry && `after ${duration(1000 * expiry)} offline`),
+  }));
+}
+
+function departure({ last_disconnect: last, disconnects }) {
+  if (!last) return card('Last disconnect', note('None is known since the broker started.'));
+  return card('Last disconnect',
+    h('p.reason', foreign(sentence(last.reason))),
+    facts({
+      'When': ago(last.at),
+      'From': foreign(last.address),
+      'Disconnects in all': count(disconnects),
+    }));
+}
+
+function subscriptions({ filters }, pager) {
+  const columns = [['Filter', (it) => name(it.filter)], ['QoS', (it) => it.qos, 'number']];
+  const none = note('It has none, so it receives no messages.');
+  return card('Subscriptions',
+    filters.items.length ? table(columns, filters.items, (it) => it.filter) : none,
+    pager);
+}
+
+function will({ will }) {
+  if (!will) return card('Will', note('No message is set for when its connection is lost.'));
+  return card('Will',
+    facts({ Topic: topicLink(will.topic), QoS: will.qos, Retained: will.retain ? 'yes' : 'no' }),
+    whole(will.payload));
+}
+
+function refusals({ refusals }) {
+  const item = ({ at, address, username, reason }) => h('li', { key: at },
+    foreign(sentence(reason)),
+    h('p.muted.small', ago(at), ', from ', foreign(address),
+      username !== null && [', as ', name(username)]));
+  return card('Refused logins',
+    refusals.length ? h('ul.stack', refusals.map(item)) : note('None lately under this id.'));
+}

@@ -1,0 +1,88 @@
+// The list of clients and sessions.
+
+import { get } from './api.js';
+import { h, patch } from './dom.js';
+import { count } from './format.js';
+import {
+  ago, choice, command, deviceLink, empty, foreign, heading, outcome, presence, searchBox, table,
+} from './parts.js';
+import { poll } from './poll.js';
+import { go, replace } from './route.js';
+
+const PAGE = 50;
+
+const STATES = [['', 'All'], ['online', 'Online'], ['offline', 'Offline'], ['gone', 'Gone']];
+
+const COLUMNS = [
+  ['Client id', (it) => deviceLink(it.id), 'clip lead'],
+  ['State', (it) => presence(it.state), 'state'],
+  ['User', (it) => it.username && foreign(it.username), 'clip roomy'],
+  ['Address', (it) => it.address && foreign(it.address), 'clip roomy muted'],
+  ['MQTT', (it) => it.version, 'number roomy muted'],
+  ['Filters', (it) => count(it.subscriptions), 'number roomy'],
+  ['Queued', (it) => h(it.queued ? 'strong' : 'span.muted', count(it.queued)), 'number'],
+  ['Last seen', (it) => ago(it.last_seen), 'number when roomy muted'],
+];
+
+export function devices(params, signal) {
+  const [list, pager, problem] = [h('div.devices'), h('div.pager'), outcome()];
+  /** For the start of each page that was reached from another, the start of that one. */
+  const earlier = new Map();
+  const narrow = (change) => {
+    earlier.clear();
+    replace('devices', { ...params, after: null, ...change });
+  };
+  const box = searchBox('Search ids, users and addresses', signal, (text) =>
+    narrow({ search: text || null }));
+  const states = choice('State', 'state', STATES, ({ target }) =>
+    narrow({ state: target.value || null }));
+
+  function turn(label, isPossible, after) {
+    const onclick = () => isPossible && go('devices', { ...params, after });
+    // A button that is really disabled would lose the focus.
+    return h('button', { 'aria-disabled': String(!isPossible), onclick }, label);
+  }
+
+  const refresh = poll({ signal, problem, interval: 2000 }, async (signal) => {
+    const { search, state, after } = params;
+    const { items, next } = await get('clients', { search, state, after, limit: PAGE }, signal);
+    if (next !== null) earlier.set(next, after);
+    patch(list, items.length ? table(COLUMNS, items, (it) => it.id) : nobody(params));
+    const isLater = after !== undefined;
+    patch(pager, (isLater || next !== null) && [
+      turn(!isLater || earlier.has(after) ? 'Previous' : 'First', isLater, earlier.get(after)),
+      turn('Next', next !== null, next),
+    ]);
+  });
+
+  function fill() {
+    if (document.activeElement !== box) box.value = params.search ?? '';
+    for (const it of states.querySelectorAll('input')) {
+      it.checked = it.value === (params.state ?? '');
+    }
+  }
+  fill();
+
+  const about = 'An offline device has a session waiting for it. One that is gone has none.';
+  return {
+    title: 'Devices',
+    content: [
+      heading('Devices', about),
+      h('div.toolbar', box, states, pager),
+      problem,
+      h('section.card.flush', list),
+    ],
+    update(fresh) {
+      params = fresh;
+      fill();
+      refresh();
+    },
+  };
+}
+
+function nobody({ search, state, after }) {
+  return search || state || after
+    ? empty('No device matches', 'Try a shorter search, or all states.')
+    : empty('No devices yet', 'Each client appears here as it connects. Try one:',
+      command('sub', "-i my-device -t '#'"));
+}

@@ -1,0 +1,88 @@
+// The frame round the views: which one is shown, signing in, and whether the broker answers.
+//
+// A view is a function of its address's parameters and of a signal that aborts when it is left. It
+// returns its `title`, its `content`, and perhaps `update`, to take new parameters in place.
+
+import { Unreachable, link, refreshStatus, send, status, token } from './api.js';
+import { device } from './device.js';
+import { devices } from './devices.js';
+import { h } from './dom.js';
+import { overview } from './overview.js';
+import { outcome } from './parts.js';
+import { poll } from './poll.js';
+import { publish } from './publish.js';
+import { current, href } from './route.js';
+import { signIn } from './sign-in.js';
+import { topics } from './topics.js';
+import { trace } from './trace.js';
+
+const VIEWS = new Map(Object.entries({ '': overview, devices, device, topics, publish, trace }));
+
+const [main, nav, banner, signOut] = ['main', 'nav', '#unreachable', '#sign-out'].map((selector) =>
+  document.querySelector(selector));
+
+let shown = null;
+
+function show(view, params) {
+  if (shown?.view === view && shown.update) return shown.update(params);
+  const isFirst = !shown;
+  shown?.life.abort();
+  const life = new AbortController();
+  shown = { view, life, ...view(params, life.signal) };
+  document.title = `${shown.title} · culex`;
+  nav.hidden = signOut.hidden = !token.get();
+  main.replaceChildren(h('div.view', shown.content));
+  scrollTo(0, 0);
+  if (!isFirst) main.focus({ preventScroll: true });
+}
+
+function route() {
+  const code = new URLSearchParams(location.hash.slice(1)).get('code');
+  if (code !== null) {
+    history.replaceState(null, '', href(''));
+    return show(waiting, { until: () => redeem(code) });
+  }
+  if (!token.get()) return show(signIn, { done: route });
+  if (!status) return show(waiting, { until: (signal) => refreshStatus(signal).then(route) });
+
+  const { view, params } = current();
+  if (!VIEWS.has(view)) return location.replace(href(''));
+  const tab = href(view === 'device' ? 'devices' : view);
+  for (const it of nav.children) it.ariaCurrent = it.hash === tab ? 'page' : null;
+  show(VIEWS.get(view), params);
+}
+
+/** The view for as long as the broker has not answered a first question. */
+function waiting({ until }, signal) {
+  const problem = outcome();
+  poll({ signal, problem }, until);
+  return { title: 'Connecting', content: problem };
+}
+
+async function redeem(code) {
+  try {
+    token.set((await send('POST', 'sign-in', { body: { code }, bearer: null })).token);
+  } catch (error) {
+    if (error instanceof Unreachable) throw error;
+    // A used link does not sign out a tab that is signed in.
+    if (!token.get()) return show(signIn, { done: route, error });
+  }
+  route();
+}
+
+function leave(error) {
+  token.forget();
+  show(signIn, { done: route, error });
+}
+
+link.addEventListener('reachable', () => (banner.hidden = true));
+link.addEventListener('unreachable', () => (banner.hidden = false));
+link.addEventListener('unauthorized', () =>
+  leave(new Error('the broker no longer takes this token, so sign in again')));
+signOut.onclick = () => leave();
+addEventListener('hashchange', route);
+
+// Not every view asks by itself, and so would not find that the broker is back.
+poll({ signal: new AbortController().signal, problem: outcome(), interval: 3000 }, (signal) =>
+  banner.hidden || refreshStatus(signal));
+route();

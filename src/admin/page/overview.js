@@ -1,0 +1,166 @@
+// The broker at a glance.
+
+import { refreshStatus, send } from './api.js';
+import { chart } from './chart.js';
+import { h, patch } from './dom.js';
+import { bytes, count, duration, plural, rate } from './format.js';
+import {
+  act, ago, badge, card, command, deviceLink, empty, facts, foreign, heading, name, note, outcome,
+  table,
+} from './parts.js';
+import { poll } from './poll.js';
+import { href } from './route.js';
+
+/** A chart spans from the first to the second of these, in milliseconds, as its history grows. */
+const [SHORTEST, LONGEST] = [30_000, 300_000];
+/** Readings further apart than this have a time between them when nobody was looking. */
+const GAP = 5000;
+
+const STORES = {
+  none: ['plain', 'memory only'],
+  ok: ['good', 'on disk'],
+  scarce: ['warn', 'little disk space'],
+  full: ['bad', 'disk full'],
+  failing: ['bad', 'failing'],
+};
+
+const DROPS = {
+  expired: 'Expired while waiting',
+  session_ended: 'The session ended first',
+  too_large: 'Too large for the client',
+  overflow: 'Over a queue’s cap',
+  qos0: 'QoS 0, to a reader that was behind',
+  will: 'Wills that found no room',
+  denied: 'Denied by the ACL',
+  damaged: 'Lost to damage in the store',
+};
+
+/** Oldest first. They outlast the view, so that the charts are still there on coming back. */
+let readings = [];
+
+export function overview(_, signal) {
+  const [about, body, result, problem] = [h('span'), h('div.stack'), outcome(), outcome()];
+  const reload = () => act(result, async () => {
+    await send('POST', 'reload');
+    return 'The configuration is reloaded.';
+  });
+
+  poll({ signal, problem }, async (signal) => {
+    const status = await refreshStatus(signal);
+    record(status);
+    const uptime = duration(status.now - status.started_at);
+    patch(about, `Version ${status.version}, up for ${uptime}`);
+    patch(body,
+      status.warnings.length > 0 && warnings(status),
+      status.totals.logins + status.offline === 0 && h('section.card', { key: 'empty' },
+        empty('No client has connected yet', 'Point a device at this broker, or try it with:',
+          command('pub', '-t hello -m world'))),
+      h('div.charts', { key: 'charts' }, charts(status)),
+      h('div.cards', { key: 'cards' },
+        [summary, budgets, backlogs, drops, bridges].map((part) => part(status))));
+  });
+
+  const button = h('button', { onclick: reload }, 'Reload configuration');
+  const content = [heading('Overview', about, button), result, problem, body];
+  return { title: 'Overview', content };
+}
+
+function record({ now, started_at, totals, online, offline, queued }) {
+  readings = readings.filter((it) => it.started_at === started_at && it.now > now - LONGEST);
+  const last = readings.at(-1);
+  // A rate over a moment would be mostly noise.
+  if (last && now - last.now < 500) return;
+  const reading = { now, started_at, totals, online, offline, queued };
+  if (last && now - last.now <= GAP) {
+    for (const [key, total] of Object.entries(totals)) {
+      reading[key] = (1000 * (total - last.totals[key])) / (now - last.now);
+    }
+  }
+  readings.push(reading);
+}
+
+function charts({ now }) {
+  const from = Math.min(readings[0].now, now - SHORTEST);
+  const panel = (title, format, lines) => {
+    const series = Object.keys(lines).map((key) =>
+      readings.filter((it) => key in it).map((it) => [it.now, it[key]]));
+    const figures = Object.entries(lines).map(([key, label], index) => {
+      const value = readings.at(-1)[key];
+      return h('p.figure',
+        h('strong', value === undefined ? '–' : format(value)), ' ',
+        h(`span.legend.series-${index}`, label));
+    });
+    const peak = Math.max(1, ...series.flat().map(([, value]) => value));
+    const unit = format === bytes ? 1024 ** Math.floor(Math.log2(peak) / 10) : 1;
+    return card(title,
+      h('div.figures', figures),
+      chart({ label: title, series, from, to: now, format, unit, counts: true, gap: GAP }));
+  };
+  return [
+    panel('Messages a second', rate, { received: 'in', sent: 'out' }),
+    panel('Bytes a second', bytes, { bytes_received: 'in', bytes_sent: 'out' }),
+    panel('Clients', count, { online: 'online', offline: 'offline' }),
+    panel('Queued messages', count, { queued: 'in memory' }),
+  ];
+}
+
+function warnings({ warnings }) {
+  const item = ({ kind, text, client }) =>
+    h(`li.notice.${kind === 'store' ? 'bad' : 'warn'}`, { key: `${kind} ${client}` },
+      foreign(text),
+      client !== null && h('a', { href: href('device', { id: client }) }, 'See the device'));
+  return h('ul.warnings', { 'aria-label': 'Warnings' }, warnings.map(item));
+}
+
+function summary({ store, subscriptions, retained, held_publishers, totals }) {
+  return card('Broker', facts({
+    'Store': badge(...STORES[store]),
+    'Subscriptions': count(subscriptions),
+    'Retained messages': count(retained),
+    'Messages in, out': `${count(totals.received)} / ${count(totals.sent)}`,
+    'Logins, refused': `${count(totals.logins)} / ${count(totals.refused_logins)}`,
+    'Publishers held back': held_publishers ? count(held_publishers) : null,
+  }));
+}
+
+function budgets({ budgets }) {
+  const budget = ({ name, used, limit }) => h('label.budget',
+    h('code', name),
+    h('span.muted', `${bytes(used)} of ${bytes(limit)}`),
+    h('meter', { value: used, max: limit, high: 0.75 * limit, optimum: 0 }));
+  return card('Memory budgets', budgets.map(budget));
+}
+
+function backlogs({ backlogs }) {
+  const holder = (it) => [
+    it.is_group ? [name(it.name), ' ', badge('plain', 'group')] : deviceLink(it.name),
+    h('p.muted.small', it.online ? 'online' : 'offline', ', oldest from ', ago(it.waiting_since)),
+  ];
+  const columns = [
+    ['For', holder],
+    ['Messages', (it) => count(it.messages), 'number'],
+    ['Size', (it) => bytes(it.bytes), 'number'],
+  ];
+  return card('Longest backlogs', backlogs.length
+    ? table(columns, backlogs, (it) => `${it.is_group} ${it.name}`)
+    : note('No message is waiting for anyone.'));
+}
+
+function drops({ dropped, totals }) {
+  const reasons = Object.entries(dropped).map(([why, number]) => [DROPS[why] ?? why, number]);
+  const counted = [...reasons, ['Publishes refused', totals.refused]].filter(([, it]) => it > 0);
+  return card('Not delivered', counted.length
+    ? facts(Object.fromEntries(counted.map(([why, number]) => [why, count(number)])))
+    : note('Nothing has been dropped or refused since the start.'));
+}
+
+function bridges({ bridges }) {
+  const bridge = (it) => h('li', { key: it.name },
+    h('a', { href: href('device', { id: it.client }) }, name(it.name)), ' ',
+    it.connected ? badge('good', 'connected') : badge('bad', 'down'),
+    h('p.muted.small', foreign(it.address), `, ${plural(it.queued, 'message')} waiting`),
+    it.error && h('p.small', foreign(it.error)));
+  return card('Bridges', bridges.length
+    ? h('ul.stack', bridges.map(bridge))
+    : note('There are none. A ', h('code', 'connection'), ' in the configuration makes one.'));
+}

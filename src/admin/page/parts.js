@@ -1,0 +1,134 @@
+// The small pieces that views share.
+
+import { now, status } from './api.js';
+import { h, patch } from './dom.js';
+import { date, duration, sentence, visible } from './format.js';
+import { href } from './route.js';
+
+/** Text that a client chose, kept apart from the text round it. */
+export const foreign = (text) => h('bdi', { dir: 'ltr' }, visible(text));
+
+/** An id, a topic or a level of one. */
+export const name = (text) => h('span.name', text === '' ? absent('empty') : foreign(text));
+
+/** A word that stands in for a value, and cannot be taken for one. */
+export const absent = (word) => h('span.absent', word);
+
+export const deviceLink = (id) => h('a', { key: id, href: href('device', { id }) }, name(id));
+
+export const topicLink = (topic) => h('a', { href: href('topics', { name: topic }) }, name(topic));
+
+export const linkButton = (label, view, params) =>
+  h('a.button', { href: href(view, params) }, label);
+
+export const badge = (tone, label) => h(`span.badge.${tone}`, label);
+
+export const presence = (state) => h(`span.presence.${state}`, state);
+
+export const ago = (at) =>
+  h('time', { title: date(at) }, now() - at < 2000 ? 'now' : `${duration(now() - at)} ago`);
+
+export const heading = (title, about, ...actions) =>
+  h('header.heading', h('div', h('h1', title), h('p.muted', about)), h('div.actions', actions));
+
+export const card = (title, ...content) =>
+  h('section.card', { key: title }, h('h2', title), content);
+
+export const note = (...text) => h('p.muted', text);
+
+export const notice = (tone, ...text) => h(`p.notice.${tone}`, text);
+
+export const failure = (error) => notice('bad', foreign(sentence(error.message)));
+
+/** A place for the result of an action, which a screen reader announces. */
+export const outcome = () => h('div.outcome', { role: 'status' });
+
+export const empty = (title, advice, example) =>
+  h('div.empty', h('h2', title), note(advice), example && h('pre.command', example));
+
+/** A command line for one of the MQTT tools, aimed at this broker. */
+export function command(tool, options) {
+  const host = location.hostname.replace(/^\[|\]$/g, '');
+  return `culex ${tool} -h ${host} -p ${status.mqtt_port ?? 'PORT'} ${options}`;
+}
+
+/** Pairs of a label and a value. Those whose value is null are left out. */
+export function facts(pairs) {
+  const known = Object.entries(pairs).filter(([, value]) => (value ?? null) !== null);
+  const fact = ([label, value]) => h('div', { key: label }, h('dt', label), h('dd', value));
+  return h('dl.facts', known.map(fact));
+}
+
+/** Each column is a title, a function from an item to its cell, and any classes. */
+export function table(columns, items, key = () => null) {
+  const row = (item) => columns.map(([, cell, classes]) => h('td', { class: classes }, cell(item)));
+  const titles = columns.map(([title, , classes]) => h('th', { class: classes }, title));
+  return h('table',
+    h('thead', h('tr', titles)),
+    h('tbody', items.map((item) => h('tr', { key: key(item) }, row(item)))));
+}
+
+export const field = (label, control) => h('label.field', h('span', label), control);
+
+/** A field for an id or a topic, which a phone must not correct. */
+export const input = (attributes) =>
+  h('input', { autocomplete: 'off', autocapitalize: 'off', spellcheck: 'false', ...attributes });
+
+/** Calls `search` when the typing pauses. */
+export function searchBox(label, signal, search) {
+  let timer;
+  const oninput = ({ target }) => {
+    clearTimeout(timer);
+    timer = setTimeout(() => signal.aborted || search(target.value), 150);
+  };
+  return input({ type: 'search', 'aria-label': label, placeholder: label, oninput });
+}
+
+/** One of a few, as radio buttons. `options` holds pairs of a value and a label. */
+export function choice(label, group, options, onchange) {
+  const option = ([value, text], index) =>
+    h('label', h('input', { type: 'radio', name: group, value, checked: index === 0 }), text);
+  return h('div.choice', { role: 'radiogroup', 'aria-label': label, onchange },
+    options.map(option));
+}
+
+/** A form that stays on the page, and hands `submit` its controls. */
+export function form(classes, submit, ...content) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    submit(event.target.elements);
+  };
+  return h('form', { class: classes, onsubmit }, content);
+}
+
+/** Runs `action`, unless the last is still running, and shows in `place` what it says. */
+export async function act(place, action) {
+  if (place.ariaBusy) return;
+  place.ariaBusy = 'true';
+  try {
+    const said = await action();
+    place.replaceChildren(...(said ? [notice('good', said)] : []));
+  } catch (error) {
+    patch(place, failure(error));
+  }
+  place.ariaBusy = null;
+}
+
+/** Asks before something that cannot be undone. Leaving the view answers no. */
+export function confirmed(verb, question, consequence) {
+  const answer = (value) => () => dialog.close(value);
+  const dialog = h('dialog', { 'aria-labelledby': 'question' },
+    h('h2', { id: 'question' }, question),
+    note(consequence),
+    h('div.actions',
+      h('button', { autofocus: true, onclick: answer('') }, 'Cancel'),
+      h('button.danger', { onclick: answer('yes') }, verb)));
+  document.querySelector('main').append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === 'yes');
+    };
+  });
+}

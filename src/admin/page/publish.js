@@ -1,0 +1,53 @@
+// Sending a message.
+
+import { send } from './api.js';
+import { h } from './dom.js';
+import { clock, plural } from './format.js';
+import { act, choice, field, form, heading, input, outcome, topicLink } from './parts.js';
+
+const FORMATS = [['text', 'Text'], ['hex', 'Hex']];
+const LEVELS = [0, 1, 2].map((qos) => [qos, `QoS ${qos}`]);
+
+export function publish(params) {
+  const result = outcome();
+
+  const submit = ({ topic, payload, format, qos, retain }) => act(result, async () => {
+    const body = { topic: topic.value, qos: Number(qos.value), retain: retain.checked };
+    if (format.value === 'hex') body.base64 = hexToBase64(payload.value);
+    else body.text = payload.value;
+    const { subscribers } = await send('POST', 'publish', { body });
+    return [
+      'Published to ', topicLink(body.topic), ` at ${clock(Date.now())}`,
+      subscribers ? `, for ${plural(subscribers, 'subscriber')}.` : '. Nobody is subscribed to it.',
+    ];
+  });
+
+  const onkeydown = ({ key, ctrlKey, metaKey, target }) => {
+    if (key === 'Enter' && (ctrlKey || metaKey)) target.form.requestSubmit();
+  };
+  const content = h('div.stack.slim',
+    heading('Publish', 'Send a message as the broker itself. No ACL limits the topic.'),
+    form('card stack', submit,
+      field('Topic', input({
+        name: 'topic', value: params.topic, required: true, placeholder: 'home/kitchen/light/set',
+      })),
+      field('Payload', h('textarea', {
+        name: 'payload', rows: 8, spellcheck: 'false', placeholder: '{"state": "on"}', onkeydown,
+      })),
+      h('div.toolbar',
+        choice('Format', 'format', FORMATS),
+        choice('Quality of service', 'qos', LEVELS),
+        h('label.check', h('input', { type: 'checkbox', name: 'retain' }), 'Retain'),
+        h('button.primary.last', 'Publish')),
+      h('p.muted.small', 'To retain an empty payload deletes the topic’s retained message.')),
+    result);
+  return { title: 'Publish', content };
+}
+
+function hexToBase64(text) {
+  const digits = text.replace(/\s/g, '');
+  if (digits.length % 2 || /[^\da-f]/i.test(digits)) {
+    throw new Error('hex needs two digits for each byte, as in 00 ff 1a');
+  }
+  return btoa(digits.replace(/../g, (pair) => String.fromCharCode(parseInt(pair, 16))));
+}

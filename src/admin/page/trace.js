@@ -1,0 +1,149 @@
+// Following one client or one filter, line by line.
+
+import { Refusal, now, stream } from './api.js';
+import { h, patch, selection } from './dom.js';
+import { instant, plural, sentence } from './format.js';
+import {
+  badge, choice, command, deviceLink, empty, failure, foreign, form, heading, input, name, outcome,
+  topicLink,
+} from './parts.js';
+import { glimpse } from './payload.js';
+import { poll, sleep } from './poll.js';
+import { go } from './route.js';
+
+/** The most lines that are shown, and that wait to be. */
+const LINES = 500;
+const RETRY = 2000;
+
+const KINDS = [['filter', 'Topic filter'], ['client', 'Client id']];
+const TONES = {
+  received: 'in', sent: 'out', published: 'in', queued: 'plain', unrouted: 'plain',
+  held: 'warn', closed: 'warn', dropped: 'bad', refused: 'bad',
+};
+
+export function trace({ client, filter }, signal) {
+  const [kind, subject] = client === undefined ? ['filter', filter] : ['client', client];
+  const problem = outcome();
+  const chooser = form('toolbar', (it) => go('trace', { [it.kind.value]: it.subject.value }),
+    choice('What to trace', 'kind', KINDS),
+    input({ name: 'subject', value: subject, required: true, 'aria-label': 'Filter or client id' }),
+    h('button.primary', 'Start'),
+    subject !== undefined && h('button', { type: 'button', onclick: () => go('trace') }, 'Stop'));
+  chooser.elements.kind.value = kind;
+
+  const body = subject === undefined
+    ? h('section.card', empty('Choose what to follow', [
+      'A filter, such as ', h('code', 'home/#'), ', shows who published each message, who got it, ',
+      'and who did not and why. A client id shows every packet of that device, from CONNECT on.',
+    ]))
+    : viewer({ [kind]: subject }, problem, signal);
+  const about = 'Packets and the fate of each message, as they happen.';
+  return { title: 'Trace', content: [heading('Trace', about), chooser, problem, body] };
+}
+
+function viewer(params, problem, signal) {
+  const log = h('ol.log', { tabindex: 0, 'aria-label': 'Trace lines' });
+  const [state, advice] = [h('p.muted'), h('div')];
+  /** The lines that are not shown yet, and how many before them had to make room. */
+  let [waiting, skipped] = [[], 0];
+  let [isPaused, isLive] = [false, false];
+
+  function take(lines) {
+    waiting = waiting.concat(lines);
+    skipped += waiting.splice(0, waiting.length - LINES).length;
+  }
+
+  function draw() {
+    // New lines push old ones out, so they wait for a reader who is busy with those.
+    const isBusy = log.scrollHeight - log.scrollTop - log.clientHeight > 40
+      || selection()?.intersectsNode(log)
+      || log.querySelector(':focus');
+    if (!isPaused && !isBusy && waiting.length) {
+      if (skipped) {
+        const detail = `${plural(skipped, 'line')} not shown: the page keeps the last ${LINES}`;
+        log.replaceChildren(line({ at: waiting[0].at, event: 'lost', detail }));
+      }
+      const most = LINES + (skipped ? 1 : 0);
+      log.append(...waiting.map(line));
+      for (let extra = log.childElementCount - most; extra > 0; extra--) log.firstChild.remove();
+      log.scrollTop = log.scrollHeight;
+      [waiting, skipped] = [[], 0];
+    }
+    const isHeld = isPaused || waiting.length > 0;
+    const mode = !isLive ? ['warn', 'not connected'] : isHeld ? ['plain', 'paused'] : null;
+    patch(state, badge(...(mode ?? ['good', 'live'])), ' ',
+      waiting.length > 0 && `${plural(waiting.length + skipped, 'new line')}`,
+      waiting.length > 0 && !isPaused && '. Resume to see them.');
+    patch(pause, isHeld ? 'Resume' : 'Pause');
+    patch(advice, isLive && !log.firstChild && !waiting.length && silence(params));
+  }
+
+  function toggle() {
+    isPaused = !isPaused && waiting.length === 0;
+    if (!isPaused) {
+      getSelection().removeAllRanges();
+      log.scrollTop = log.scrollHeight;
+    }
+    draw();
+  }
+
+  function clear() {
+    log.replaceChildren();
+    [waiting, skipped] = [[], 0];
+    draw();
+  }
+
+  function receive(texts) {
+    if (!isLive) patch(problem);
+    isLive = true;
+    take(texts.map((text) => JSON.parse(text)).filter(({ event }) => event !== 'started'));
+  }
+
+  async function follow() {
+    while (!signal.aborted) {
+      const error = await stream('trace', params, signal, receive).catch((error) => error);
+      if (isLive) take([{ at: now(), event: 'lost', detail: 'the connection broke off here' }]);
+      isLive = false;
+      if (error instanceof Refusal) patch(problem, failure(error));
+      if (error instanceof Refusal && error.code < 500) return;
+      await sleep(RETRY, signal);
+    }
+  }
+
+  const pause = h('button', { onclick: toggle });
+  follow();
+  poll({ signal, problem: outcome(), interval: 250 }, draw);
+  return h('section.card.flush',
+    h('div.toolbar', state, h('div.actions.last', pause, h('button', { onclick: clear }, 'Clear'))),
+    log,
+    advice);
+}
+
+function silence({ client }) {
+  return client === undefined
+    ? empty('Waiting for a message', 'Lines appear when one matches the filter. To send one:',
+      command('pub', '-t TOPIC -m hello'))
+    : empty('Waiting for a packet', 'Lines appear when this client connects, sends or is sent to.');
+}
+
+function line({ at, event, client, group, packet, publisher, message, detail }) {
+  const time = h('time', instant(at));
+  if (event === 'lost') return h('li.lost.warn', time, h('span', sentence(detail)));
+  const tone = TONES[event] ?? 'plain';
+  const who = client !== null ? deviceLink(client) : group !== null && ['group ', name(group)];
+  const remarks = [
+    message && `QoS ${message.qos}${message.retain ? ', retained' : ''}`,
+    message?.properties && foreign(message.properties),
+    publisher !== null && publisher !== client && ['from ', deviceLink(publisher)],
+  ];
+  return h(`li.${tone}`,
+    time,
+    badge(tone, event),
+    h('span.who', who),
+    h('span.what',
+      packet && h('strong', packet),
+      message && topicLink(message.topic),
+      detail && h('span.detail', foreign(detail)),
+      remarks.filter(Boolean).map((it) => h('span.muted', it)),
+      message && h('span.body', glimpse(message.payload))));
+}
