@@ -7,6 +7,7 @@ mod guard;
 #[path = "../cli/harness.rs"]
 mod harness;
 mod metrics;
+mod page;
 mod rig;
 mod schema;
 mod start;

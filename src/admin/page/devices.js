@@ -56,7 +56,7 @@ export function devices(params, signal) {
   });
 
   function fill() {
-    if (document.activeElement !== box) box.value = params.search ?? '';
+    box.show(params.search);
     for (const it of states.querySelectorAll('input')) {
       it.checked = it.value === (params.state ?? '');
     }
@@ -68,7 +68,7 @@ export function devices(params, signal) {
     title: 'Devices',
     content: [
       heading('Devices', about),
-      h('div.toolbar', box, states, pager),
+      h('div.toolbar', box.node, states, pager),
       problem,
       h('section.card.flush', list),
     ],

@@ -74,14 +74,18 @@ export const field = (label, control) => h('label.field', h('span', label), cont
 export const input = (attributes) =>
   h('input', { autocomplete: 'off', autocapitalize: 'off', spellcheck: 'false', ...attributes });
 
-/** Calls `search` when the typing pauses. */
+/** Calls `search` when the typing pauses. `show` takes the search that is in the address. */
 export function searchBox(label, signal, search) {
-  let timer;
+  let [timer, asked] = [0, ''];
   const oninput = ({ target }) => {
     clearTimeout(timer);
-    timer = setTimeout(() => signal.aborted || search(target.value), 150);
+    timer = setTimeout(() => signal.aborted || search((asked = target.value)), 150);
   };
-  return input({ type: 'search', 'aria-label': label, placeholder: label, oninput });
+  const node = input({ type: 'search', 'aria-label': label, placeholder: label, oninput });
+  const show = (text = '') => {
+    if (text !== asked) node.value = asked = text;
+  };
+  return { node, show };
 }
 
 /** One of a few, as radio buttons. `options` holds pairs of a value and a label. */

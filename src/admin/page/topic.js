@@ -23,6 +23,8 @@ const HISTORY = [
 export function topic(topicName, refresh) {
   const [actions, body, result] = [h('div.actions'), h('div.stack'), outcome()];
   let plotted = null;
+  /** What the tree last knew of it. */
+  let branch = null;
 
   async function deleteRetained(filter) {
     const question = ['Delete what is retained on ', name(filter), '?'];
@@ -57,7 +59,8 @@ export function topic(topicName, refresh) {
         : note('The plot starts with the next value.'));
   }
 
-  async function load(branch, signal) {
+  async function load(inTree, signal) {
+    branch = inTree ?? branch;
     const isBare = branch?.last === null;
     const history = isBare ? null : await find('topic', { name: topicName }, signal);
     const filter = isBare ? `${topicName}/#` : topicName;

@@ -28,7 +28,7 @@ export function topics(params, signal) {
   function take(fresh) {
     const isSame = detail && fresh.name === params.name;
     params = fresh;
-    if (document.activeElement !== box) box.value = params.search ?? '';
+    box.show(params.search);
     tree.show(params.name, params.search);
     if (isSame) return;
     detail = params.name === undefined ? null : topic(params.name, () => refresh());
@@ -48,7 +48,7 @@ export function topics(params, signal) {
     isWanted = false;
   });
 
-  const browser = h('section.card.flush.browser', h('div.toolbar', box), tree.node, advice);
+  const browser = h('section.card.flush.browser', h('div.toolbar', box.node), tree.node, advice);
   return {
     title: 'Topics',
     content: [heading('Topics', about), problem, notices, h('div.split', browser, side)],

@@ -47,6 +47,8 @@ function viewer(params, problem, signal) {
   /** The lines that are not shown yet, and how many before them had to make room. */
   let [waiting, skipped] = [[], 0];
   let [isPaused, isLive] = [false, false];
+  /** Where the log was last scrolled to for the reader. */
+  let end = 0;
 
   function take(lines) {
     waiting = waiting.concat(lines);
@@ -55,7 +57,7 @@ function viewer(params, problem, signal) {
 
   function draw() {
     // New lines push old ones out, so they wait for a reader who is busy with those.
-    const isBusy = log.scrollHeight - log.scrollTop - log.clientHeight > 40
+    const isBusy = log.scrollTop < Math.min(end, log.scrollHeight - log.clientHeight) - 40
       || selection()?.intersectsNode(log)
       || log.querySelector(':focus');
     if (!isPaused && !isBusy && waiting.length) {
@@ -67,13 +69,13 @@ function viewer(params, problem, signal) {
       log.append(...waiting.map(line));
       for (let extra = log.childElementCount - most; extra > 0; extra--) log.firstChild.remove();
       log.scrollTop = log.scrollHeight;
+      end = log.scrollTop;
       [waiting, skipped] = [[], 0];
     }
     const isHeld = isPaused || waiting.length > 0;
     const mode = !isLive ? ['warn', 'not connected'] : isHeld ? ['plain', 'paused'] : null;
     patch(state, badge(...(mode ?? ['good', 'live'])), ' ',
-      waiting.length > 0 && `${plural(waiting.length + skipped, 'new line')}`,
-      waiting.length > 0 && !isPaused && '. Resume to see them.');
+      waiting.length > 0 && plural(waiting.length + skipped, 'new line'));
     patch(pause, isHeld ? 'Resume' : 'Pause');
     patch(advice, isLive && !log.firstChild && !waiting.length && silence(params));
   }
