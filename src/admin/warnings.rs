@@ -106,7 +106,7 @@ pub(super) fn of_incidents(
              may be using it: give each its own.",
             incidents.len(),
         );
-        Warning { kind: "takeover", text, client: Some(id) }
+        Warning { kind: "takeover", text, client: Some(id).filter(|id| !id.ends_with('…')) }
     });
     let logins =
         patterns(refusals, now, REFUSALS, |it| host(it.address)).map(|(host, incidents)| {

@@ -40,7 +40,7 @@ pub(super) struct Former {
 pub struct Incident {
     /// When it was.
     pub at: u64,
-    /// The client id, which for a refusal is only claimed.
+    /// The client id, which for a refusal is only claimed. A very long one is cut, and ends in `…`.
     pub client: Option<String>,
     /// Likewise the user name.
     pub username: Option<String>,
@@ -113,7 +113,10 @@ impl History {
         if list.len() == INCIDENTS {
             list.pop_front();
         }
-        let cut = |name: &str| name[..name.floor_char_boundary(NAME)].to_owned();
+        let cut = |name: &str| match name.split_at(name.floor_char_boundary(NAME)) {
+            (whole, "") => whole.to_owned(),
+            (start, _) => format!("{start}…"),
+        };
         let (client, username) = (client.map(cut), username.map(cut));
         list.push_back(Incident { at, client, username, address, reason: why.to_string() });
     }
