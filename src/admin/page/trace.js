@@ -11,8 +11,8 @@ import { glimpse } from './payload.js';
 import { poll, sleep } from './poll.js';
 import { go } from './route.js';
 
-/** The most lines that are shown, and that wait to be. */
-const LINES = 500;
+/** The most lines that are shown, that wait to be, and that are added at once. */
+const [LINES, WAITING, BATCH] = [500, 400, 40];
 const RETRY = 2000;
 
 const KINDS = [['filter', 'Topic filter'], ['client', 'Client id']];
@@ -52,36 +52,38 @@ function viewer(params, problem, signal) {
 
   function take(lines) {
     waiting = waiting.concat(lines);
-    skipped += waiting.splice(0, waiting.length - LINES).length;
+    skipped += waiting.splice(0, waiting.length - WAITING).length;
   }
 
+  /** New lines push old ones out, so they also wait for a reader who is busy with those. */
+  const isHeld = () => isPaused
+    || log.scrollTop < Math.min(end, log.scrollHeight - log.clientHeight) - 40
+    || selection()?.intersectsNode(log)
+    || log.querySelector(':focus');
+
   function draw() {
-    // New lines push old ones out, so they wait for a reader who is busy with those.
-    const isBusy = log.scrollTop < Math.min(end, log.scrollHeight - log.clientHeight) - 40
-      || selection()?.intersectsNode(log)
-      || log.querySelector(':focus');
-    if (!isPaused && !isBusy && waiting.length) {
+    const wasHeld = isHeld();
+    if (!wasHeld && waiting.length) {
       if (skipped) {
-        const detail = `${plural(skipped, 'line')} not shown: the page keeps the last ${LINES}`;
-        log.replaceChildren(line({ at: waiting[0].at, event: 'lost', detail }));
+        const detail = `${plural(skipped, 'line')} not shown: at most ${WAITING} can wait`;
+        log.append(line({ at: waiting[0].at, event: 'lost', detail }));
+        skipped = 0;
       }
-      const most = LINES + (skipped ? 1 : 0);
-      log.append(...waiting.map(line));
-      for (let extra = log.childElementCount - most; extra > 0; extra--) log.firstChild.remove();
+      log.append(...waiting.splice(0, BATCH).map(line));
+      for (let extra = log.childElementCount - LINES; extra > 0; extra--) log.firstChild.remove();
       log.scrollTop = log.scrollHeight;
       end = log.scrollTop;
-      [waiting, skipped] = [[], 0];
     }
-    const isHeld = isPaused || waiting.length > 0;
-    const mode = !isLive ? ['warn', 'not connected'] : isHeld ? ['plain', 'paused'] : null;
-    patch(state, badge(...(mode ?? ['good', 'live'])), ' ',
+    const mode = wasHeld ? badge('plain', 'paused') : badge('good', 'live');
+    patch(state, isLive ? mode : badge('warn', 'not connected'), ' ',
       waiting.length > 0 && plural(waiting.length + skipped, 'new line'));
-    patch(pause, isHeld ? 'Resume' : 'Pause');
+    patch(pause, wasHeld ? 'Resume' : 'Pause');
     patch(advice, isLive && !log.firstChild && !waiting.length && silence(params));
   }
 
   function toggle() {
-    isPaused = !isPaused && waiting.length === 0;
+    // By its label, since the click itself may have ended a selection.
+    isPaused = pause.textContent === 'Pause';
     if (!isPaused) {
       getSelection().removeAllRanges();
       log.scrollTop = log.scrollHeight;

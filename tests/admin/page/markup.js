@@ -22,8 +22,8 @@ visit(async ({ page, see, open, follow, shows }) => {
   await client.publishAsync(NAME, NAME, { qos: 1, retain: true });
   await see('The client id <img');
   await check();
-  await follow('See the device');
-  await check('h1');
+  // The broker has kept only the start of so long an id, which would lead to no device.
+  await shows('.warnings a', []);
 
   await follow('Devices');
   await check('td.lead', 'td:nth-child(3)');

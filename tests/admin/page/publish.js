@@ -25,5 +25,5 @@ visit(async ({ page, see, press, follow, tolerate }) => {
   tolerate('400');
   await topic.fill('lamp/#');
   await press('Publish');
-  await see(/wildcard/i);
+  await see('cannot hold + or #');
 });

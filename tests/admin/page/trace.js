@@ -27,15 +27,16 @@ visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
   for (let number = 0; number < 300; number++) await writer.publishAsync('t/n', 'x', { qos: 1 });
   await see('600 new lines');
   await press('Resume');
-  await see('100 lines not shown');
-  assert.equal(await lines.count(), 501);
+  await see('200 lines not shown');
+  await eventually(() => lines.count(), 401);
 
   // More at once than the broker keeps for a viewer.
-  await eventually(() => {
+  await eventually(async () => {
     for (let number = 0; number < 3000; number++) writer.publish('t/n', 'x');
-    return page.getByText('Lines are missing').first().waitFor({ timeout: 3000 }).then(() => true);
+    await page.getByText('Lines are missing').first().waitFor({ timeout: 10_000 });
+    return true;
   });
-  assert.ok(await lines.count() <= 501);
+  await eventually(() => lines.count(), 500);
 
   await open('trace', { client: 'late' });
   await see('Waiting for a packet');
