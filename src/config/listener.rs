@@ -49,9 +49,10 @@ impl Draft {
         self.open().listener = Block::At(index);
     }
 
-    /// Whether no line has asked for a listener.
+    /// Whether no line has asked for an MQTT listener.
     pub(super) fn is_local_only(&self) -> bool {
-        !self.places.contains_key("listener") && self.listeners[DEFAULT].opened_at().is_none()
+        self.listeners[DEFAULT].opened_at().is_none()
+            && self.listeners[DEFAULT + 1..].iter().all(|it| it.protocol == Protocol::HttpApi)
     }
 
     /// The listeners to open, each with its draft. `ports` come from the command line.
@@ -78,7 +79,9 @@ impl Draft {
             (draft.listener.address, draft.listener.port) = (Address::Loopback, port);
             draft
         };
-        ports.iter().map(on_loopback).collect()
+        let mut drafts: Vec<_> = ports.iter().map(on_loopback).collect();
+        drafts.extend(self.listeners.drain(DEFAULT + 1..));
+        drafts
     }
 
     /// The file's listeners, and the default one if an option has changed it, as in Mosquitto 2.0.

@@ -77,7 +77,7 @@ impl FromStr for Config {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Setup {
     pub(crate) config: Config,
-    /// Whether no listener was named, so that only loopback is served.
+    /// Whether no MQTT listener was named, so that MQTT is served only on loopback.
     pub(crate) local_only: bool,
     pub(crate) process: Process,
     pub(crate) log: LogSettings,

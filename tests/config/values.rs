@@ -170,3 +170,8 @@ fn the_admin_listener_is_never_taken_for_an_mqtt_one() {
     assert_eq!(config.listeners.iter().map(|it| it.port).collect::<Vec<_>>(), [2]);
     refused("listener 0 /socket\nprotocol http_api", 2, "cannot go with a Unix socket");
 }
+
+#[test]
+fn an_admin_listener_alone_leaves_mqtt_on_loopback() {
+    assert_eq!(load("listener 1\nprotocol http_api"), load(""));
+}
