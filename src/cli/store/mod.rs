@@ -102,15 +102,14 @@ pub(super) fn run(command: &Command) -> Result<ExitCode, Error> {
 
 impl Source {
     fn folder(&self) -> Result<PathBuf, Error> {
-        match (&self.store, &self.config_file) {
-            (Some(path), _) if path.is_file() => Ok(Persistence::beside(path).folder),
-            (Some(path), _) => Ok(path.clone()),
-            (_, Some(file)) => {
-                let setup = Setup::load(Some(file), &[], env::vars_os(), &State::AsConfigured)?;
-                Ok(setup.config.persistence.ok_or(Error::NoPersistence)?.folder)
-            }
-            _ => Ok(state_folder::of_port(self.port.unwrap_or(DEFAULT_PORT))),
-        }
+        let state = match (&self.store, &self.config_file) {
+            (Some(path), _) if path.is_file() => return Ok(Persistence::beside(path).folder),
+            (Some(path), _) => return Ok(path.clone()),
+            (_, Some(_)) => State::AsConfigured,
+            _ => State::ByDefault(state_folder::of_port(self.port.unwrap_or(DEFAULT_PORT))),
+        };
+        let setup = Setup::load(self.config_file.as_deref(), &[], env::vars_os(), &state)?;
+        Ok(setup.config.persistence.ok_or(Error::NoPersistence)?.folder)
     }
 
     fn read(&self) -> Result<Snapshot, Error> {
