@@ -92,7 +92,9 @@ fn advice(cause: &client::Error, has_tls: bool) -> &'static str {
             ReasonCode::ClientIdNotValid => ". Try another id with -i.",
             _ => ". The broker's log may say more.",
         },
-        client::Error::Tls(_) => ". Check --cafile and the host name, and that the port takes TLS.",
+        client::Error::Tls(_) => {
+            ". Check --cafile and the host name, that the port takes TLS, and if it needs --cert."
+        }
         _ if is_hang_up(cause) && has_tls => {
             ". Check that the port takes TLS. It may need --cert, or --ws."
         }

@@ -47,7 +47,7 @@ impl<T> Machine<T> {
             match self.phase {
                 Phase::Greeting { .. } if header.kind() != Kind::ConnAck => {
                     return Err(Error::protocol(
-                        "the answer is not CONNACK; is that an MQTT port?",
+                        "the answer is not CONNACK, so that may not be an MQTT port",
                     ));
                 }
                 Phase::Greeting { .. } | Phase::Open(_) => {}
