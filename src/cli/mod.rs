@@ -3,6 +3,8 @@
 mod bench;
 #[cfg(feature = "admin")]
 mod ctl;
+#[cfg(feature = "manual")]
+mod manual;
 mod passwd;
 mod program;
 mod serve;
@@ -57,6 +59,9 @@ enum Command {
     /// Check, print, export or back up the state on disk, also of a running broker
     #[command(subcommand)]
     Store(store::Command),
+    #[cfg(feature = "manual")]
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 /// Runs the program with the process's arguments.
@@ -107,6 +112,8 @@ pub fn main() -> ExitCode {
         Some(Command::Rr(args)) => args.run().map_err(Failure::from),
         Some(Command::Store(command)) => store::run(command).map_err(Failure::from),
         Some(Command::Passwd(args)) => passwd::run(args).map_err(Failure::from),
+        #[cfg(feature = "manual")]
+        Some(Command::Manual(what)) => manual::run(what, Cli::command()).map_err(Failure::from),
     };
     outcome.unwrap_or_else(|failure| fail(&failure))
 }
@@ -148,6 +155,9 @@ enum Failure {
     #[cfg(feature = "admin")]
     #[error(transparent)]
     Ctl(#[from] ctl::Error),
+    #[cfg(feature = "manual")]
+    #[error(transparent)]
+    Manual(#[from] manual::Error),
     #[error(transparent)]
     Passwd(#[from] passwd::Error),
     #[error(transparent)]
@@ -163,6 +173,8 @@ impl Failure {
         match self {
             #[cfg(feature = "admin")]
             Self::Ctl(_) => ExitCode::FAILURE,
+            #[cfg(feature = "manual")]
+            Self::Manual(_) => ExitCode::FAILURE,
             Self::Passwd(error) => error.exit_code(),
             Self::Bench(error) if error.is_usage() => EXIT_INVALID.into(),
             Self::Store(store::Error::Config(_)) => EXIT_INVALID.into(),

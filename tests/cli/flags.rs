@@ -9,15 +9,9 @@ use rustix::process::Signal;
 
 use crate::harness::*;
 
-fn stdout(flag: &str) -> String {
-    let output = Command::new(PROGRAM).arg(flag).output().unwrap();
-    assert!(output.status.success());
-    String::from_utf8(output.stdout).unwrap()
-}
-
 #[test]
 fn help_lists_every_flag() {
-    for help in [stdout("-h"), stdout("--help")] {
+    for help in [stdout(&["-h"]), stdout(&["--help"])] {
         for flag in [
             "-c, --config-file",
             "-p, --port",
@@ -35,7 +29,7 @@ fn help_lists_every_flag() {
 
 #[test]
 fn version_is_the_packages() {
-    assert_eq!(stdout("--version"), format!("culex {VERSION}\n"));
+    assert_eq!(stdout(&["--version"]), format!("culex {VERSION}\n"));
 }
 
 #[test]

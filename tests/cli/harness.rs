@@ -157,6 +157,13 @@ impl Site {
     }
 }
 
+/// What a command prints, which must succeed.
+pub(crate) fn stdout(args: &[&str]) -> String {
+    let output = Command::new(PROGRAM).args(args).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
 #[track_caller]
 pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();

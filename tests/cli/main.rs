@@ -4,6 +4,10 @@ mod environment;
 mod flags;
 mod harness;
 mod log;
+#[cfg(feature = "manual")]
+mod manual;
+#[cfg(feature = "admin")]
+mod package;
 mod service;
 mod state;
 #[cfg(target_os = "linux")]
