@@ -2,8 +2,7 @@
 
 use std::io::Read;
 
-use crate::harness::Site;
-use crate::rig::{Broker, OPEN, Running, feed};
+use crate::rig::{Broker, Running};
 
 #[test]
 fn a_closed_pipe_ends_it_quietly_and_loses_nothing() {
@@ -62,17 +61,22 @@ fn a_failure_to_connect_says_what_to_try() {
 #[test]
 #[cfg(feature = "tls")]
 fn tls_checks_the_name_and_explains_a_plain_port() {
-    let secure = Broker::culex(crate::rig::certified("localhost"), crate::rig::SECURE);
+    use crate::rig::{OPEN, SECURE, certified};
+
+    let secure = Broker::culex(certified("localhost"), SECURE);
     secure.ok("pub -t a -n -q 1 --cafile server.crt -h localhost");
     secure.run("pub -t a -n --cafile server.crt").fails(8, "Check --cafile and the host name");
     secure.ok("pub -t a -n -q 1 --cafile server.crt --insecure");
-    let plain = Broker::culex(crate::rig::certified("localhost"), OPEN);
+    let plain = Broker::culex(certified("localhost"), OPEN);
     plain.run("pub -t a -n --cafile server.crt").fails(8, "the port takes TLS");
 }
 
 #[test]
 #[cfg(feature = "websocket")]
 fn a_url_reaches_a_websocket() {
+    use crate::harness::Site;
+    use crate::rig::{OPEN, feed};
+
     let broker = Broker::culex(Site::new(""), &format!("protocol websockets\n{OPEN}"));
     let url = format!("ws://127.0.0.1:{}/a/b", broker.port);
     feed(&mut broker.tool(&format!("pub -L {url} -s -r -q 1")), "x").ok();
