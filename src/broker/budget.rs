@@ -11,6 +11,8 @@ const SMALL: usize = 4096;
 const CONTENTION: Duration = Duration::from_millis(500);
 /// Room for a will and a few dozen subscriptions.
 const SMALL_SESSION: usize = 16 * 1024;
+/// Room for a few subscriptions, and about what the connection itself takes.
+const TINY_SESSION: usize = 1536;
 
 /// What is in use against each budget in [`Settings`].
 ///
@@ -107,9 +109,14 @@ impl Budget {
     }
 
     /// Whether a session may grow to this size. A small one that ends with its connection always
-    /// may, so that a flood of lasting sessions locks nobody out.
+    /// may, so that a flood of lasting sessions locks nobody out. A quarter past the budget, it
+    /// must be tiny.
     pub(super) fn admits_session_state(&self, bytes: usize, lasting: bool) -> bool {
-        self.sessions.used() < self.session_limit || !lasting && bytes <= SMALL_SESSION
+        let Some(excess) = self.sessions.used().checked_sub(self.session_limit) else {
+            return true;
+        };
+        let has_margin = excess < (self.session_limit / 4).max(4 * SMALL_SESSION);
+        !lasting && bytes <= if has_margin { SMALL_SESSION } else { TINY_SESSION }
     }
 
     /// How long a backlog may be before its further messages are kept on disk only.

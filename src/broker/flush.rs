@@ -1,12 +1,17 @@
 //! Handing out chains to their links: once a turn, and sooner for those that grow long.
 
+use std::io::IoSlice;
+
 use super::connection::{ConnectionId, Phase};
 use super::flow::drain;
 use super::fuel::Fuel;
 use super::hub::Hub;
 use super::out::{HIGH_WATER, MAX_UNFLUSHED, Output};
 use super::time::Timer;
-use super::{Broker, Links, Time};
+use super::{Broker, LinkId, Links, Time};
+
+/// While memory for output is scarce, a link that encodes is given no more than this at once.
+const PIECE: usize = 4 * 1024;
 
 /// Serves backlogs for a slice, then writes every chain and closes what has ended.
 pub(super) fn all(broker: &mut Broker, links: &mut dyn Links) {
@@ -16,6 +21,9 @@ pub(super) fn all(broker: &mut Broker, links: &mut dyn Links) {
         let Some(id) = next.flatten() else { break };
         serve(broker, id, links);
         broker.hub.journal.seal_if_large();
+        if broker.hub.output.is_overfull() {
+            break;
+        }
     }
     broker.hub.journal.seal();
     broker.hub.resumed.drain(..).for_each(|link| links.resume(link));
@@ -49,7 +57,7 @@ fn serve(Broker { hub, router, .. }: &mut Broker, id: ConnectionId, links: &mut 
         hub.fuel = Fuel::SLICE;
         let more = drain::serve(hub, router, session);
         let outlet = &hub.connections[id].outlet;
-        allowance = allowance.saturating_sub(outlet.unsent().max(HIGH_WATER));
+        allowance = allowance.saturating_sub(outlet.unsent().max(hub.output.water()));
         if !more || allowance == 0 || outlet.is_blocked() || outlet.is_gated() {
             break (more, Fuel::SLICE.0 - hub.fuel.0 + Fuel::SOCKET);
         }
@@ -76,6 +84,7 @@ fn write_dirty(Broker { hub, flushing, .. }: &mut Broker, links: &mut dyn Links)
         if !waits {
             hub.timers.set(Timer::Connection(id), &mut connection.alarm, Time::NEVER);
             links.close(hub.connections.remove(id).link);
+            hub.output.review();
         }
     }
 }
@@ -83,6 +92,26 @@ fn write_dirty(Broker { hub, flushing, .. }: &mut Broker, links: &mut dyn Links)
 #[inline]
 fn write(hub: &mut Hub, id: ConnectionId, links: &mut dyn Links) {
     let connection = &mut hub.connections[id];
-    let link = connection.link;
-    hub.output.write(&mut connection.outlet, hub.now, |bytes| links.write(link, bytes));
+    let (link, outlet) = (connection.link, &mut connection.outlet);
+    let is_frugal = outlet.filtered && hub.output.water() < HIGH_WATER;
+    hub.output.write(outlet, hub.now, |bytes| match is_frugal {
+        true => write_in_pieces(link, bytes, links),
+        false => links.write(link, bytes),
+    });
+    let in_link = if outlet.filtered { links.unsent(link) } else { 0 };
+    hub.output.recount(outlet, in_link);
+}
+
+/// So that the link is left with one piece at most.
+#[cold]
+fn write_in_pieces(link: LinkId, bytes: &[IoSlice<'_>], links: &mut dyn Links) -> usize {
+    let mut total = 0;
+    for piece in bytes.iter().flat_map(|slice| slice.chunks(PIECE)) {
+        let taken = links.write(link, &[IoSlice::new(piece)]);
+        total += taken;
+        if taken < piece.len() {
+            break;
+        }
+    }
+    total
 }

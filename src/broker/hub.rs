@@ -67,7 +67,7 @@ impl Hub {
             sessions: Sessions::default(),
             groups: Groups::default(),
             backlogs: Backlogs::default(),
-            output: Output::default(),
+            output: Output::new(settings.output_budget),
             realms: Realms::default(),
             challenges: Vec::new(),
             journal: Journal::default(),
@@ -116,7 +116,9 @@ impl Hub {
         terms: Terms<'_>,
     ) {
         match self.sender(id) {
-            Some(mut sender) if sender.is_ready_for(terms.qos) => sender.send(parcel, terms, None),
+            Some(mut sender) if sender.takes_now(&parcel.view, terms.qos) => {
+                sender.send(parcel, terms, None);
+            }
             _ => self.enqueue(Holder::Session(id), parcel, terms),
         }
     }
@@ -131,7 +133,7 @@ impl Hub {
             let free = session.backlog.is_none()
                 && session.in_flight.has_room()
                 && budget.admits_member(session.in_flight.copy_bytes());
-            if free && outlet.as_ref().is_some_and(|outlet| outlet.has_room()) {
+            if free && outlet.as_ref().is_some_and(|outlet| output.has_room(outlet)) {
                 fuel.spend(1);
                 return if session.may_read(topic) { Fitness::Ready } else { Fitness::Barred };
             }
@@ -158,7 +160,7 @@ impl Hub {
     ) {
         let mut terms = self.member_terms(id, grant, &parcel.view);
         if let Some(account) = self.groups[id].key.filter(|_| terms.qos > QoS::AtMostOnce) {
-            let ready = self.sender(member).is_some_and(|to| to.is_ready_for(terms.qos));
+            let ready = self.sender(member).is_some_and(|to| to.takes_now(&parcel.view, terms.qos));
             if !ready || !self.sessions[member].is_lasting() && terms.returns_to().is_some() {
                 let unassigned = Terms { subscription_ids: &[], ..terms };
                 self.journal.book(account, None, parcel, unassigned.manner(None), self.now);

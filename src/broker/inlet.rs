@@ -24,6 +24,9 @@ pub(super) struct Inlet {
     /// The start of a packet, or all that was left when the connection's turn ended.
     unread: Vec<u8>,
     rare: Option<Box<Rare>>,
+    /// What is kept for it elsewhere: by its transport, and to check its login.
+    in_transport: u32,
+    for_login: u32,
     /// For all of the above.
     charge: Charge,
 }
@@ -56,6 +59,8 @@ impl Inlet {
             unreleased: 0,
             unread,
             rare: None,
+            in_transport: 0,
+            for_login: 0,
             charge,
         }
     }
@@ -145,14 +150,25 @@ impl Inlet {
         }
     }
 
+    pub(super) fn set_in_transport(&mut self, bytes: usize) {
+        self.in_transport = bytes as u32;
+        self.recount();
+    }
+
+    pub(super) fn set_for_login(&mut self, bytes: usize) {
+        self.for_login = bytes as u32;
+        self.recount();
+    }
+
     /// Lets go of everything.
     pub(super) fn clear(&mut self) {
-        self.rare = None;
+        (self.rare, self.in_transport, self.for_login) = (None, 0, 0);
         self.keep_unread(Vec::new());
     }
 
     fn recount(&mut self) {
         let rare = self.rare.as_ref().map_or(0, |rare| rare.parked_bytes + rare.alias_bytes);
-        self.charge.set(self.unread.capacity() + rare);
+        let elsewhere = (self.in_transport + self.for_login) as usize;
+        self.charge.set(self.unread.capacity() + rare + elsewhere);
     }
 }

@@ -50,8 +50,8 @@ pub use self::access::{Introduction, Peer, Realm, RealmId};
 use self::close::Close;
 use self::connection::{ConnectionId, Phase};
 use self::flow::hold::{self, Held};
-use self::flow::load;
 use self::flow::watch::{self, Watch};
+use self::flow::{load, shed};
 use self::fuel::Fuel;
 use self::hub::Hub;
 use self::journal::{Progress, Request, Room};
@@ -99,6 +99,12 @@ pub trait Links {
     /// Sends what it can, and returns how many bytes that was. If it was not all, nothing more is
     /// offered until [`Broker::writable`].
     fn write(&mut self, link: LinkId, bytes: &[IoSlice<'_>]) -> usize;
+
+    /// The memory for what a link has taken and not yet sent, as TLS must once it has encrypted
+    /// it. Asked only of one that has been [introduced](Broker::introduce).
+    fn unsent(&mut self, _link: LinkId) -> usize {
+        0
+    }
 
     /// Ends a link after what it has taken. Its [`Connection`] must not be used again.
     fn close(&mut self, link: LinkId);
@@ -184,6 +190,7 @@ impl Broker {
         realms.into_iter().for_each(|(id, realm)| self.hub.realms.replace(id, realm));
         self.router.reconfigure(&settings);
         self.hub.budget.reconfigure(&settings);
+        self.hub.output.set_budget(settings.output_budget);
         (self.hub.settings, self.review) = (settings, Some(0));
     }
 
@@ -214,11 +221,21 @@ impl Broker {
     ) {
         let connection = &mut self.hub.connections[connection.0];
         connection.peer = peer.unwrap_or(connection.peer);
+        connection.outlet.filtered = true;
         let is_name = |name: &String| {
             (1..=0xFFFF).contains(&name.len()) && crate::text::check(name.as_bytes()).is_some()
         };
         if let Some(name) = username.filter(is_name) {
             connection.credentials.get_or_insert_default().certified = Some(name.into());
+        }
+    }
+
+    /// Notes how much unfinished input a connection's transport now holds.
+    pub fn transport_holds(&mut self, connection: Connection, bytes: usize) {
+        let connection = &mut self.hub.connections[connection.0];
+        if connection.phase != Phase::Closed {
+            connection.inlet.set_in_transport(bytes);
+            shed::input(self);
         }
     }
 
@@ -260,7 +277,7 @@ impl Broker {
         if let Err(reason) = outcome {
             lifecycle::close(self, from.0, reason);
         }
-        hold::shed_input(self);
+        shed::input(self);
         match outcome {
             Ok(reading) if self.hub.connections[from.0].phase != Phase::Closed => reading,
             _ => Reading::Stop,
@@ -271,7 +288,7 @@ impl Broker {
     #[inline]
     pub fn writable(&mut self, to: Connection) {
         let connection = &mut self.hub.connections[to.0];
-        if connection.outlet.is_blocked() {
+        if connection.outlet.is_blocked() || connection.outlet.stuck_bytes() > 0 {
             self.hub.output.unblock(&mut connection.outlet, self.hub.now);
             connection.session().into_iter().for_each(|session| self.hub.wake(session));
         }
@@ -301,6 +318,7 @@ impl Broker {
                 self.hub.journal.seal_if_large();
             }
         }
+        shed::output(self);
         flush::all(self, links);
     }
 
@@ -422,6 +440,7 @@ impl Broker {
             queued_bytes: hub.budget.queued.used() + hub.budget.wills.used(),
             qos0_bytes: hub.budget.qos0.used(),
             input_bytes: hub.budget.input.used(),
+            output_bytes: hub.output.stuck.used(),
             session_bytes: hub.budget.sessions.used(),
             retained_bytes: router.retained.bytes(),
         }

@@ -95,6 +95,7 @@ fn shrink(broker: &mut Broker, id: SessionId) -> bool {
     let (hub, subscriptions) = (&mut broker.hub, &mut broker.router.subscriptions);
     hub.fuel.spend(Fuel::UPDATE);
     let (group, filter) = (hub.groups.of(id).next(), subscriptions.of(Holder::Session(id)).next());
+    let nodes = subscriptions.nodes();
     if let Some(group) = group {
         leave_group(broker, group, id);
     } else if let Some(filter) = filter {
@@ -103,6 +104,7 @@ fn shrink(broker: &mut Broker, id: SessionId) -> bool {
         hub.sessions.remove(id);
         return true;
     }
+    broker.hub.fuel.spend(2 * (nodes - broker.router.subscriptions.nodes()));
     false
 }
 

@@ -11,7 +11,7 @@ use super::journal::record::{Key, Record};
 use super::journal::{Journal, Room};
 use super::message::{Lane, Parcel, View};
 use super::observe::{Event, Party};
-use super::out::{Extras, HIGH_WATER, Outlet, Output};
+use super::out::{Extras, HIGH_WATER, Outlet, Output, SHARE_FROM};
 use super::queue::{Entry, Terms};
 use super::run::Run;
 use super::session::{Session, SessionId};
@@ -64,8 +64,22 @@ impl<'a> Sender<'a> {
     #[inline]
     pub(super) fn is_ready_for(&self, qos: QoS) -> bool {
         self.session.backlog.is_none()
-            && self.outlet.has_room()
+            && self.output.has_room(self.outlet)
             && (qos == QoS::AtMostOnce || self.session.in_flight.has_room())
+    }
+
+    /// Likewise for this message. Each chain gets its own copy of a topic, so a long one reaches a
+    /// crowd through their backlogs, a few in each turn.
+    #[inline]
+    pub(super) fn takes_now(&self, view: &View<'_>, qos: QoS) -> bool {
+        self.is_ready_for(qos)
+            && (view.topic.as_bytes().len() < SHARE_FROM || !self.output.is_overfull())
+    }
+
+    /// Whether the connection can take a message that has been waiting.
+    #[inline]
+    pub(super) fn wants_backlog(&self) -> bool {
+        self.output.wants_backlog(self.outlet)
     }
 
     /// Commits a whole run to the connection, if none of it would have to be changed or kept.

@@ -66,8 +66,11 @@ pub struct Settings {
     pub abandon_after: Option<Duration>,
     /// The most held publishes, in bytes, for one connection.
     pub max_parked_bytes: usize,
-    /// Memory for unfinished packets, held publishes and topic aliases, over all connections.
+    /// Memory for unfinished packets and handshakes, held publishes, topic aliases and passwords,
+    /// over all connections.
     pub input_budget: usize,
+    /// Memory for what has been encoded for clients that are slow to read it.
+    pub output_budget: usize,
 
     /// The most QoS 0 messages, in bytes, that wait for one reader.
     pub max_qos0_bytes: usize,
@@ -94,10 +97,11 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The defaults for a process that may use this much memory.
+    /// The defaults for a broker whose budgets are shares of this much memory.
     pub fn for_memory(bytes: usize) -> Self {
         Self {
-            max_packet_size: 16 * MIB,
+            // One on its way to the disk is in memory several times over.
+            max_packet_size: (bytes / 32).clamp(256 * KIB, 16 * MIB),
             max_connect_size: 256 * KIB,
             max_subscribe_size: MIB,
             message_size_limit: None,
@@ -123,6 +127,7 @@ impl Settings {
             abandon_after: Some(Duration::from_secs(3600)),
             max_parked_bytes: 32 * MIB,
             input_budget: (bytes / 8).min(512 * MIB),
+            output_budget: (bytes / 8).min(1024 * MIB),
             max_qos0_bytes: 16 * MIB,
             qos0_budget: (bytes / 8).min(256 * MIB),
             queue_qos0_messages: false,

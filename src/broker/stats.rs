@@ -176,6 +176,8 @@ pub struct Usage {
     pub qos0_bytes: usize,
     /// In use against `input_budget`.
     pub input_bytes: usize,
+    /// In use against `output_budget`.
+    pub output_bytes: usize,
     /// In use against `session_budget`.
     pub session_bytes: usize,
     /// In use against `retained_budget`.

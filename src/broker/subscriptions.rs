@@ -137,6 +137,11 @@ impl Subscriptions {
         self.positions.len()
     }
 
+    /// The size of the tree of filters.
+    pub(super) fn nodes(&self) -> usize {
+        self.tree.node_count()
+    }
+
     /// Finds the filters that match `topic`, and returns whether `route` holds their subscribers
     /// already. If not, [`reroute`](Self::reroute) puts them there.
     #[inline]

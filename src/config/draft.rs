@@ -135,6 +135,10 @@ impl Draft {
         if let Some(persistence) = persistence {
             config = config.with_persistence(persistence);
         }
+        // A start or a compaction takes twice as much again for each message that waits on disk.
+        if config.persistence.is_some() && !self.places.contains_key("queue_budget") {
+            config.settings.queue_budget = config.settings.queue_budget.min(admin.memory / 8);
+        }
         if self.places.contains_key("abandon_after") {
             config.settings.abandon_after = abandon_after;
         }

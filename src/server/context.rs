@@ -123,6 +123,9 @@ impl Context {
         {
             broker.introduce(connection, introduction);
         }
+        if let Some(bytes) = filters.take_holding() {
+            broker.transport_holds(connection, bytes);
+        }
         self.flush();
         if bytes.is_empty() { Received::Nothing } else { Received::Bytes(bytes) }
     }
@@ -181,6 +184,11 @@ impl Context {
             self.filters = None;
             _ = self.socket.shutdown(Shutdown::Write);
         }
+    }
+
+    /// The memory for the output that waits in its filters.
+    pub(super) fn unsent(&self) -> usize {
+        self.filters.as_ref().map_or(0, |filters| filters.stack.unsent())
     }
 
     /// Ends the output after what has been taken, and returns whether the socket should linger.

@@ -23,6 +23,8 @@ use crate::transport::Scratch;
 const LINGER: Duration = Duration::from_secs(1);
 /// Past this many lingering sockets the oldest goes, so that they cannot use up the descriptors.
 const MAX_LINGERING: usize = 1024;
+/// Likewise past this much output in their filters, which no budget counts any more.
+const MAX_LINGERING_BYTES: usize = 2 * 1024 * 1024;
 
 /// A token is a slab key with a generation above it. The top bit is left for other sources.
 const KEY_BITS: u32 = usize::BITS * 2 / 3;
@@ -36,8 +38,10 @@ pub(super) struct Contexts {
     ready: VecDeque<Token>,
     /// Likewise, for those in a TLS handshake.
     handshakes: VecDeque<Token>,
-    /// Those that linger, oldest first, each with the end of its time. Some may have gone.
-    lingering: VecDeque<(Time, Token)>,
+    /// Those that linger, oldest first, each with the end of its time and the output that it had
+    /// left. Some may have gone.
+    lingering: VecDeque<(Time, Token, usize)>,
+    lingering_bytes: usize,
     /// How many connections each listener has.
     counts: Vec<usize>,
     /// Where filters encode output.
@@ -55,6 +59,7 @@ impl Contexts {
             ready: VecDeque::new(),
             handshakes: VecDeque::new(),
             lingering: VecDeque::new(),
+            lingering_bytes: 0,
             counts: vec![0; listeners],
             scratch: Scratch::default(),
             now: Time::ZERO,
@@ -146,12 +151,18 @@ impl Contexts {
 
     /// When the next lingering socket is to be closed.
     pub(super) fn deadline(&self) -> Time {
-        self.lingering.front().map_or(Time::NEVER, |&(until, _)| until)
+        self.lingering.front().map_or(Time::NEVER, |&(until, ..)| until)
     }
 
-    /// Closes the sockets that have lingered for long enough by `time`.
+    /// Closes the sockets that have lingered for long enough by `time`, or that are too many.
     pub(super) fn expire(&mut self, time: Time) {
-        while let Some((_, token)) = self.lingering.pop_front_if(|&mut (until, _)| until <= time) {
+        while let Some(&(until, token, bytes)) = self.lingering.front()
+            && (until <= time
+                || self.lingering.len() > MAX_LINGERING
+                || self.lingering_bytes > MAX_LINGERING_BYTES)
+        {
+            self.lingering.pop_front();
+            self.lingering_bytes -= bytes;
             self.remove(token);
         }
     }
@@ -172,6 +183,10 @@ impl Links for Contexts {
             self.schedule(token);
             bytes.iter().map(|slice| slice.len()).sum()
         })
+    }
+
+    fn unsent(&mut self, link: LinkId) -> usize {
+        self.get_mut(Token(link.0)).map_or(0, |context| context.unsent())
     }
 
     fn resume(&mut self, link: LinkId) {
@@ -198,15 +213,13 @@ impl Links for Contexts {
         if !context.end_output() {
             self.remove(token);
         } else {
-            self.lingering.push_back((self.now + LINGER, token));
+            let bytes = context.unsent();
+            self.lingering.push_back((self.now + LINGER, token, bytes));
+            self.lingering_bytes += bytes;
             self.schedule(token);
         }
         self.counts[listener] -= 1;
-        if self.lingering.len() > MAX_LINGERING
-            && let Some((_, oldest)) = self.lingering.pop_front()
-        {
-            self.remove(oldest);
-        }
+        self.expire(self.now);
     }
 }
 

@@ -17,6 +17,9 @@ use crate::transport::tls;
 use crate::transport::websocket;
 use crate::transport::{End, Stack};
 
+/// About what rustls keeps during a handshake, beyond what it keeps afterwards.
+const HANDSHAKE_BYTES: usize = 4 * 1024;
+
 /// Makes the filters for a listener's connections.
 pub(super) struct Transport {
     proxy: Option<Proxy>,
@@ -80,7 +83,8 @@ impl Transport {
             stack.get_or_insert_default().add_websocket(session);
         }
         let username = self.username;
-        Ok(stack.map(|stack| Box::new(Filters { stack, peer, username, introduced: false })))
+        let filters = |stack| Filters { stack, peer, username, introduced: false, reported: 0 };
+        Ok(stack.map(filters).map(Box::new))
     }
 }
 
@@ -91,6 +95,8 @@ pub(super) struct Filters {
     peer: Peer,
     username: Option<CertificateName>,
     introduced: bool,
+    /// What the broker takes them to hold of their input.
+    reported: u32,
 }
 
 /// How far an unfinished TLS handshake has come.
@@ -108,6 +114,13 @@ impl Filters {
             return Some(if tls.has_begun() { Handshake::Begun } else { Handshake::New });
         }
         None
+    }
+
+    /// How much unfinished input they hold, if that has changed since it was last asked.
+    pub(super) fn take_holding(&mut self) -> Option<usize> {
+        let is_shaking = self.handshake() == Some(Handshake::Begun);
+        let bytes = self.stack.held() + if is_shaking { HANDSHAKE_BYTES } else { 0 };
+        (std::mem::replace(&mut self.reported, bytes as u32) != bytes as u32).then_some(bytes)
     }
 
     /// Who the client is, the first time that this is asked. The handshakes must have ended.

@@ -2,12 +2,22 @@
 
 use rustix::process::{Resource, getrlimit};
 
-/// The machine's memory, or the lowest limit that is set on this process.
+/// The program itself, its threads, and its buffers of fixed size.
+const FIXED: u64 = 16 << 20;
+
+/// What the budgets are shares of: the machine's memory, or the lowest limit that is set on this
+/// process, less what no budget counts.
 pub(crate) fn available() -> usize {
+    // These count what is mapped, and an allocator maps far more than it uses.
     let resource_limits = [Resource::As, Resource::Data].map(|kind| getrlimit(kind).current);
-    let lowest =
-        resource_limits.into_iter().flatten().chain(cgroup_limits()).fold(physical(), u64::min);
-    usize::try_from(lowest).unwrap_or(usize::MAX)
+    let halves = resource_limits.into_iter().flatten().map(|limit| limit / 2);
+    let lowest = halves.chain(cgroup_limits()).fold(physical(), u64::min);
+    usize::try_from(for_budgets(lowest)).unwrap_or(usize::MAX)
+}
+
+/// A quarter is left for the allocator's slack and the kernel's sockets.
+fn for_budgets(limit: u64) -> u64 {
+    (limit - limit / 4).saturating_sub(FIXED).max(limit / 4)
 }
 
 #[allow(unsafe_code)]
@@ -48,6 +58,11 @@ fn limit_files(membership: &str) -> Vec<String> {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
+    #[test]
+    fn the_budgets_leave_room_for_what_they_do_not_count() {
+        assert_eq!([16, 64, 1024].map(|mib| super::for_budgets(mib << 20) >> 20), [4, 32, 752]);
+    }
+
     #[test]
     fn limits_are_sought_in_each_ancestor_under_both_cgroup_versions() {
         assert_eq!(

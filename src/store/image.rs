@@ -283,8 +283,19 @@ fn remove_first<T>(line: &mut VecDeque<T>, is_it: impl Fn(&T) -> bool) -> bool {
 }
 
 fn sorted(sequences: impl Iterator<Item = u64>) -> Vec<u64> {
-    let mut all: Vec<_> = sequences.collect();
-    all.sort_unstable();
-    all.dedup();
+    let tidy = |all: &mut Vec<u64>| {
+        all.sort_unstable();
+        all.dedup();
+    };
+    let mut all = Vec::new();
+    for sequence in sequences {
+        // Many queues hold the same messages.
+        if all.len() == all.capacity() {
+            tidy(&mut all);
+            all.reserve(all.len());
+        }
+        all.push(sequence);
+    }
+    tidy(&mut all);
     all
 }

@@ -220,6 +220,16 @@ impl Stack {
         false
     }
 
+    /// The memory for input that is not yet whole.
+    pub fn held(&self) -> usize {
+        self.held.capacity() + self.held_plain.capacity()
+    }
+
+    /// The memory for what the wire has not taken.
+    pub fn unsent(&self) -> usize {
+        self.unsent.capacity()
+    }
+
     /// Why no more input is taken, if that is so.
     pub fn end(&self) -> Option<&End> {
         self.end.as_deref()

@@ -51,6 +51,7 @@ fn each_global_keyword_sets_the_field_of_its_name() {
         abandon_after "never" => None,
         max_parked_bytes "4M" => 4 * MIB,
         input_budget "5M" => 5 * MIB,
+        output_budget "9M" => 9 * MIB,
         max_qos0_bytes "6M" => 6 * MIB,
         qos0_budget "7M" => 7 * MIB,
         queue_qos0_messages "true" => true,
@@ -107,6 +108,23 @@ fn memory_limit_sizes_the_budgets_that_are_not_set() {
     expected.queue_budget = MIB;
     assert_eq!(settings("queue_budget 1M\nmemory_limit 64M"), expected);
     assert_eq!(settings("memory_limit 64M\nqueue_budget 1M"), expected);
+}
+
+#[test]
+fn the_packet_size_that_is_announced_fits_the_budgets() {
+    for limit in ["8M", "64M", "1G"] {
+        let it = settings(&format!("memory_limit {limit}"));
+        assert!(4 * it.max_packet_size <= it.input_budget.min(it.queue_budget), "{limit}");
+    }
+}
+
+#[test]
+fn a_store_halves_the_queue_budget_that_is_not_set() {
+    let budget = |lines| settings(&format!("memory_limit 64M\n{lines}")).queue_budget / MIB;
+    assert_eq!(
+        ["", "persistence true", "persistence true\nqueue_budget 20M"].map(budget),
+        [16, 8, 20]
+    );
 }
 
 #[test]

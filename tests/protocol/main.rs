@@ -5,6 +5,7 @@ mod support;
 
 mod acl;
 mod connect;
+mod crowds;
 mod histories;
 mod holding;
 mod limits;
@@ -15,6 +16,8 @@ mod properties;
 mod qos;
 mod reload;
 mod retained;
+#[path = "../rig/mod.rs"]
+mod rig;
 mod routing;
 mod runs;
 mod sessions;

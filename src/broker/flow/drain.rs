@@ -42,7 +42,7 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
         let Some(sender) = hub.sender(session) else { return false };
         let (backlog, window_open) = (sender.session.backlog, sender.session.in_flight.has_room());
         let unacknowledged = sender.session.in_flight.copy_bytes();
-        if !sender.outlet.wants_backlog() || hub.fuel.is_spent() {
+        if !sender.wants_backlog() || hub.fuel.is_spent() {
             break true;
         }
         hub.fuel.spend(1);
@@ -198,7 +198,7 @@ fn replay(hub: &mut Hub, router: &mut Router, session: SessionId, backlog: Backl
         let no_room = !in_flight.has_room() || scarce && in_flight.copy_bytes() > 0;
         if qos > QoS::AtMostOnce && (no_room || sender.awaits_disk()) {
             break false;
-        } else if !sender.outlet.wants_backlog() {
+        } else if !sender.wants_backlog() {
             break true;
         }
         let terms = Terms {

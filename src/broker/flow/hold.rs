@@ -1,6 +1,5 @@
-//! Publishers that wait for room, and the budget for all input that the broker is sitting on.
+//! Publishers that wait for room.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
@@ -166,24 +165,4 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
         broker.held.forget(id);
     }
     true
-}
-
-/// If input is over its budget, closes the connections that hold the most.
-///
-/// It goes an eighth under, which pays for the search.
-#[inline]
-pub(crate) fn shed_input(broker: &mut Broker) {
-    let budget = broker.hub.settings.input_budget;
-    if broker.hub.budget.input.used() <= budget {
-        return;
-    }
-    let holders = broker.hub.connections.iter().map(|(id, holder)| (holder.inlet.bytes(), id));
-    let mut holders: Vec<_> = holders.filter(|&(bytes, _)| bytes > 0).collect();
-    holders.sort_unstable_by_key(|&(bytes, _)| Reverse(bytes));
-    for (_, id) in holders {
-        if broker.hub.budget.input.used() <= budget - budget / 8 {
-            break;
-        }
-        lifecycle::close(broker, id, Close::Quota("input_budget", budget));
-    }
 }

@@ -9,4 +9,5 @@ pub(super) mod admission;
 pub(super) mod drain;
 pub(super) mod hold;
 pub(super) mod load;
+pub(super) mod shed;
 pub(super) mod watch;

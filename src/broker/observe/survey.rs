@@ -19,7 +19,7 @@ pub struct Vitals {
     /// What it holds.
     pub usage: Usage,
     /// Each memory budget's setting, with the bytes that are used and those that may be.
-    pub budgets: [(&'static str, usize, usize); 5],
+    pub budgets: [(&'static str, usize, usize); 6],
     /// What more the store can take, if there is one.
     pub store: Option<Room>,
 }
@@ -57,6 +57,7 @@ impl Broker {
                 ("queue_budget", usage.queued_bytes, settings.queue_budget),
                 ("qos0_budget", usage.qos0_bytes, settings.qos0_budget),
                 ("input_budget", usage.input_bytes, settings.input_budget),
+                ("output_budget", usage.output_bytes, settings.output_budget),
                 ("session_budget", usage.session_bytes, settings.session_budget),
                 ("retained_budget", usage.retained_bytes, settings.retained_budget),
             ],

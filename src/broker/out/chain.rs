@@ -52,6 +52,11 @@ impl Chain {
         self.chunk.len()
     }
 
+    /// Its memory, without the messages that it shares.
+    pub(super) fn footprint(&self) -> usize {
+        self.chunk.capacity() + self.splices.capacity() * size_of::<Splice>()
+    }
+
     /// Puts a packet in between two others, `at` bytes from the start.
     pub(super) fn insert(&mut self, mut at: usize, packet: &[u8]) {
         for splice in &mut self.splices {
@@ -116,14 +121,13 @@ impl Chain {
 pub(super) struct Pool {
     chunks: Vec<Vec<u8>>,
     bytes: usize,
+    pub(super) max_bytes: usize,
     /// How many chunks at the bottom have not been needed since the last trim.
     unneeded: usize,
     next_trim: Time,
 }
 
 impl Pool {
-    /// Room for what one turn may leave unflushed, in chunks that are half full.
-    const MAX_BYTES: usize = 2 * super::MAX_UNFLUSHED;
     /// So little is not worth waking up for.
     const IDLE_BYTES: usize = 256 * 1024;
     const TRIM_INTERVAL: Duration = Duration::from_secs(1);
@@ -135,7 +139,7 @@ impl Pool {
     }
 
     fn give(&mut self, mut chunk: Vec<u8>) {
-        if chunk.capacity() > 0 && self.bytes + chunk.capacity() <= Self::MAX_BYTES {
+        if chunk.capacity() > 0 && self.bytes + chunk.capacity() <= self.max_bytes {
             self.bytes += chunk.capacity();
             chunk.clear();
             self.chunks.push(chunk);

@@ -3,6 +3,9 @@
 //! A chain takes messages only while it is short and its link is moving. The rest wait in a
 //! backlog, where they are shared and can be dropped. Control packets always join the chain, and
 //! so never wait behind a backlog.
+//!
+//! What a blocked link leaves in its chain counts against `output_budget`. Once half of that is
+//! used, chains stay far shorter, so that a crowd of slow readers fits in the other half.
 
 mod aliases;
 mod chain;
@@ -19,18 +22,21 @@ use super::Time;
 use super::connection::ConnectionId;
 use super::journal::Ticket;
 use super::message::Stored;
+use super::meter::{Charge, Meter};
 use super::observe::{Event, Tracer};
 use super::stats::Packets;
 use crate::codec::{Ack, MAX_PACKET_SIZE, Packet, Property, PropertyList, Publish, Version};
 
 /// A chain this long is flushed without waiting for the turn to end, and takes no more backlog.
 pub(super) const HIGH_WATER: usize = 64 * 1024;
+/// The same mark while memory for output is scarce.
+const LOW_WATER: usize = 2 * 1024;
 /// A client that leaves this many copied bytes unread is no longer read. Messages alone stay
 /// under it, so it is the client's own replies that it is not reading.
 const REPLY_LIMIT: usize = 4 * HIGH_WATER;
 /// From this size on, properties and payload are shared between chains and not copied.
 pub(super) const SHARE_FROM: usize = 2048;
-/// When all chains together have taken this much, they are all flushed.
+/// When all chains together have taken this much, they are all flushed. A small budget lowers it.
 pub(super) const MAX_UNFLUSHED: usize = 16 * 1024 * 1024;
 
 // Each splice makes two slices, and one write takes 1,024.
@@ -49,6 +55,10 @@ pub(super) struct Outlet {
     dirty: bool,
     /// Whether it is among [`Output::runnable`].
     runnable: bool,
+    /// Whether its link encodes what it takes, and may then be left with some of it.
+    pub(super) filtered: bool,
+    /// What waits for its link, as of the last write.
+    stuck: Option<Charge>,
     pub(super) id: ConnectionId,
     max_packet_size: u32,
     aliases: Option<Box<Aliases>>,
@@ -68,6 +78,8 @@ impl Outlet {
             blocked: false,
             dirty: false,
             runnable: false,
+            filtered: false,
+            stuck: None,
             id,
             max_packet_size: MAX_PACKET_SIZE as u32,
             aliases: None,
@@ -82,16 +94,10 @@ impl Outlet {
         self.aliases = (aliases > 0).then(|| Box::new(Aliases::new(aliases)));
     }
 
-    /// Whether it can take a new message. The margin lets a run that has begun finish unqueued.
+    /// What it holds of the output budget.
     #[inline]
-    pub(super) fn has_room(&self) -> bool {
-        !self.blocked && self.chain.len() < 2 * HIGH_WATER
-    }
-
-    /// Whether it can take a message that has been waiting.
-    #[inline]
-    pub(super) fn wants_backlog(&self) -> bool {
-        !self.blocked && self.chain.len() < HIGH_WATER
+    pub(super) fn stuck_bytes(&self) -> usize {
+        self.stuck.as_ref().map_or(0, Charge::bytes)
     }
 
     /// Whether a packet of this size is within the client's Maximum Packet Size.
@@ -141,11 +147,16 @@ pub(super) struct Output {
     pool: Pool,
     /// The connections with something to write, or to close.
     dirty: Vec<ConnectionId>,
-    /// Those that have reached [`HIGH_WATER`].
+    /// Those that have reached the water mark.
     full: Vec<ConnectionId>,
     /// The connections that may have room for their backlog, in turn.
     runnable: VecDeque<ConnectionId>,
     unflushed: usize,
+    pub(super) max_unflushed: usize,
+    /// [`HIGH_WATER`] or [`LOW_WATER`].
+    water: usize,
+    pub(super) stuck: Meter,
+    budget: usize,
     /// The connections that wait for each batch. Some may have gone.
     gated: BTreeMap<Ticket, Vec<ConnectionId>>,
     durable: Ticket,
@@ -158,6 +169,45 @@ pub(super) struct Output {
 }
 
 impl Output {
+    pub(super) fn new(budget: usize) -> Self {
+        let mut output = Self::default();
+        output.set_budget(budget);
+        output
+    }
+
+    pub(super) fn set_budget(&mut self, budget: usize) {
+        self.budget = budget;
+        self.max_unflushed = (budget / 4).clamp(2 * HIGH_WATER, MAX_UNFLUSHED);
+        // Room for what one turn may leave unflushed, in chunks that are half full.
+        self.pool.max_bytes = 2 * self.max_unflushed;
+        self.review();
+    }
+
+    /// Sets the water mark by how much of the budget is left.
+    #[inline]
+    pub(super) fn review(&mut self) {
+        self.water = if self.stuck.used() > self.budget / 2 { LOW_WATER } else { HIGH_WATER };
+    }
+
+    /// How long a chain gets before it is flushed.
+    #[inline]
+    pub(super) fn water(&self) -> usize {
+        self.water
+    }
+
+    /// Whether an outlet can take a new message. The margin lets a run that has begun finish
+    /// unqueued.
+    #[inline]
+    pub(super) fn has_room(&self, outlet: &Outlet) -> bool {
+        !outlet.blocked && outlet.chain.len() < 2 * self.water
+    }
+
+    /// Whether an outlet can take a message that has been waiting.
+    #[inline]
+    pub(super) fn wants_backlog(&self, outlet: &Outlet) -> bool {
+        !outlet.blocked && outlet.chain.len() < self.water
+    }
+
     /// Appends a PUBLISH, or returns false if it exceeds the client's Maximum Packet Size.
     ///
     /// `share` gives the stored message that `publish` was made from, if its tail is large.
@@ -265,7 +315,7 @@ impl Output {
         let len = outlet.chain.len();
         self.unflushed += len - before;
         self.mark_dirty(outlet);
-        if len >= HIGH_WATER && !outlet.blocked {
+        if len >= self.water && !outlet.blocked {
             self.full.push(outlet.id);
         }
     }
@@ -281,7 +331,8 @@ impl Output {
     /// Asks for the connection's backlog to be served, unless it waits for its link or the store.
     #[inline]
     pub(super) fn schedule(&mut self, outlet: &mut Outlet) {
-        if !outlet.runnable && (outlet.wants_backlog() || !outlet.blocked && !outlet.is_gated()) {
+        if !outlet.runnable && (self.wants_backlog(outlet) || !outlet.blocked && !outlet.is_gated())
+        {
             outlet.runnable = true;
             self.runnable.push_back(outlet.id);
         }
@@ -361,6 +412,16 @@ impl Output {
         }
     }
 
+    /// Counts what a write has left: in the chain, and `in_link` bytes beyond it.
+    #[inline]
+    pub(super) fn recount(&mut self, outlet: &mut Outlet, in_link: usize) {
+        if outlet.blocked || in_link > 0 || outlet.stuck.is_some() {
+            let bytes = in_link + if outlet.blocked { outlet.chain.footprint() } else { 0 };
+            outlet.stuck = (bytes > 0).then(|| self.stuck.charge(bytes));
+            self.review();
+        }
+    }
+
     /// Whether some chains should be written before the turn goes on.
     #[inline]
     pub(super) fn is_pressing(&self) -> bool {
@@ -369,7 +430,7 @@ impl Output {
 
     #[inline]
     pub(super) fn is_overfull(&self) -> bool {
-        self.unflushed >= MAX_UNFLUSHED
+        self.unflushed >= self.max_unflushed
     }
 
     pub(super) fn pop_full(&mut self) -> Option<ConnectionId> {

@@ -58,7 +58,8 @@ pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize 
             }
             let same = router.look_up(name, client.session, &mut hub.fuel)
                 && (!restricted || router.has_same_readers(hub, name));
-            if !same {
+            // A look-up among many wildcards can take a turn's fuel, and find the same route.
+            if !same || hub.fuel.is_spent() {
                 deliver(broker, client, &mould, &stream[start..end]);
                 start = end;
                 if broker.hub.fuel.is_spent() || broker.hub.output.is_pressing() {
@@ -143,10 +144,13 @@ impl Room {
     #[inline]
     fn new(broker: &Broker, qos: QoS) -> Self {
         let Some(fan_out) = broker.router.fan_out() else { return Self::default() };
-        let mut room = Self { bytes: MAX_BYTES, packets: Fuel::INPUT.0, shares: fan_out > 1 };
+        let output = &broker.hub.output;
+        let bytes = output.water() / 2;
+        let mut room = Self { bytes, packets: Fuel::INPUT.0, shares: fan_out > 1 };
         // The usual case is spared the divisions.
         if fan_out > MAX_UNFLUSHED / MAX_BYTES / 16 {
-            (room.bytes, room.packets) = (MAX_UNFLUSHED / fan_out, Fuel::INPUT.0 / fan_out);
+            room.bytes = bytes.min(output.max_unflushed / fan_out);
+            room.packets = Fuel::INPUT.0 / fan_out;
         }
         let half = broker.hub.budget.headroom() / 2;
         let overhead = Stored::OVERHEAD + fan_out * size_of::<Entry>();

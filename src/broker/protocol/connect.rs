@@ -77,7 +77,11 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
         Judgement::Refused(reason) => return Err(reason),
         // The wait is the broker's, and `max_pending_connections` bounds how many share it.
         Judgement::Pending => {
-            hub.timers.set(Timer::Connection(id), &mut hub.connections[id].alarm, Time::NEVER);
+            let connection = &mut hub.connections[id];
+            hub.timers.set(Timer::Connection(id), &mut connection.alarm, Time::NEVER);
+            // The challenge has a copy of each.
+            let password = connect.password.map_or(0, <[u8]>::len);
+            connection.inlet.set_for_login(2 * password + connect.username.map_or(0, str::len));
             return Ok(false);
         }
     }
@@ -162,6 +166,7 @@ fn negotiate<'a>(
     connection.receive_maximum = settings.receive_maximum();
     if let Some(password) = connect.password {
         connection.credentials.get_or_insert_default().password = password.into();
+        connection.inlet.set_for_login(password.len());
     }
     if method {
         return Err(Close::AuthenticationMethod);

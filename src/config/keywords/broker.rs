@@ -6,7 +6,7 @@ use crate::config::keyword::{Section, sections};
 pub(super) const SECTIONS: &[Section] = sections! {
     Works "Packets" {
         /// The largest packet that a client may send. A larger one ends its connection.
-        Global max_packet_size: PACKET_SIZE = "`16M`",
+        Global max_packet_size: PACKET_SIZE = "1/32 of memory, from 256K to 16M",
             |file, size| file.settings.max_packet_size = size;
         /// The largest CONNECT, which anyone can send, and the largest acknowledgement or
         /// DISCONNECT.
@@ -107,19 +107,23 @@ pub(super) const SECTIONS: &[Section] = sections! {
     }
 
     Works "Memory" {
-        /// The memory that the budgets below are shares of, if it is less than the machine, the
-        /// cgroup and the resource limits allow. It does not cap the heap.
+        /// The memory that the budgets below are shares of, if it is less than
+        /// [what the process may use](#what-counts-as-memory) leaves. It does not cap the heap.
         Global memory_limit: SIZE_LIMIT = "`0`",
             |file, limit| file.memory_limit = limit;
         /// For the QoS 1 and 2 messages that wait for all sessions together.
-        Global queue_budget: SIZE = "1/4 of memory, at most 1G",
+        Global queue_budget: SIZE = "1/4 of memory, or 1/8 with persistence; at most 1G",
             |file, size| file.settings.queue_budget = size;
         /// For the QoS 0 messages that wait for all readers together.
         Global qos0_budget: SIZE = "1/8 of memory, at most 256M",
             |file, size| file.settings.qos0_budget = size;
-        /// For unfinished packets, held publishes and topic aliases, over all connections.
+        /// For unfinished packets and handshakes, held publishes, topic aliases and passwords. Past
+        /// it, the connections that hold the most are closed.
         Global input_budget: SIZE = "1/8 of memory, at most 512M",
             |file, size| file.settings.input_budget = size;
+        /// For what has been encoded for clients that are slow to read it. Past it, likewise.
+        Global output_budget: SIZE = "1/8 of memory, at most 1G",
+            |file, size| file.settings.output_budget = size;
         /// For sessions, wills and subscriptions. Past it, only small clean sessions get in.
         Global session_budget: SIZE = "1/8 of memory",
             |file, size| file.settings.session_budget = size;

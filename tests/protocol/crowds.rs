@@ -1,0 +1,107 @@
+//! What is harmless in one client or one filter must be bounded over thousands of them.
+
+use culex::QoS;
+use culex::broker::Reading;
+use culex::codec::ReasonCode::*;
+use culex::codec::Version::V5;
+
+use crate::rig::Rig;
+use crate::support::*;
+use crate::{bulk, list};
+
+fn crowd(net: &Net, count: usize) -> Vec<Client> {
+    (0..count).map(|n| net.connect(hello(&n.to_string()))).collect()
+}
+
+#[test]
+fn a_crowd_of_slow_readers_fits_in_output_budget_and_loses_nothing() {
+    let net = Net::with(|settings| settings.output_budget = MIB);
+    let writer = net.connect("writer");
+    writer.publish_all((0..100).map(|n| msg(&format!("r/{n}"), n).sized(KIB).retained()));
+    let readers = crowd(&net, 100);
+    for reader in &readers {
+        reader.stall();
+        reader.subscribe([filter("r/#", 1)]);
+    }
+    writer.publish_all(bulk("r/live", 1, 100..110));
+    assert!((MIB / 2..MIB).contains(&net.usage().output_bytes));
+    for reader in readers {
+        reader.resume();
+        assert_eq!(reader.numbers(), list(0..110));
+    }
+    assert_eq!(net.usage().output_bytes, 0);
+}
+
+#[test]
+fn output_budget_sheds_the_largest_holder() {
+    let net = Net::with(|settings| settings.output_budget = 48 * KIB);
+    let [large, small] = ["large", "small"].map(|id| net.connect(id));
+    for (client, pings) in [(&small, KIB), (&large, 32 * KIB)] {
+        client.stall();
+        client.send(&b"\xC0\0".repeat(pings));
+    }
+    assert!(net.connect("other").ping());
+    assert!(large.is_closed() && !small.is_closed());
+    net.assert_logged("output_budget");
+}
+
+#[test]
+fn a_long_topic_is_not_copied_for_a_whole_crowd_at_once() {
+    let mut rig = Rig::new();
+    for _ in 0..1000 {
+        let reader = rig.connect(V5, 0);
+        rig.subscribe(reader, V5, "#", QoS::AtMostOnce);
+    }
+    let (writer, publish) = (rig.connect(V5, 0), msg(&"t".repeat(60_000), "").encode(V5));
+    _ = rig.broker.receive(writer, &publish, &mut rig.sink);
+    assert!(rig.broker.counters().sent.publishes() < 300);
+    rig.settle();
+    assert_eq!(rig.broker.counters().sent.publishes(), 1000);
+}
+
+#[test]
+fn passwords_count_against_input_budget_and_the_newest_goes() {
+    let net = Net::with(|settings| settings.input_budget = 100 * KIB);
+    let wordy = |id| hello(id).password(&"x".repeat(40 * KIB));
+    let earlier = ["a", "b"].map(|id| net.connect(wordy(id)));
+    net.wait(1);
+    net.attempt(wordy("c")).assert_closed(QuotaExceeded, "input_budget");
+    assert!(earlier.iter().all(Client::ping));
+}
+
+#[test]
+fn small_clean_sessions_must_be_tiny_once_they_are_far_past_session_budget() {
+    let net = Net::with(|settings| settings.session_budget = 256 * KIB);
+    for (n, client) in crowd(&net, 100).iter().enumerate() {
+        client.subscribe([filter(&format!("{n:010000}"), 0)]);
+    }
+    assert!((320 * KIB..340 * KIB).contains(&net.usage().session_bytes));
+    net.connect("tiny").subscribed("a/b", 1).subscribed("c/d", 1);
+}
+
+#[test]
+fn a_turn_ends_when_look_ups_have_used_its_fuel_though_they_find_one_route() {
+    let mut rig = Rig::new();
+    let client = rig.connect(V5, 0);
+    for bits in 0..1 << 12 {
+        let text: String = (0..12).map(|at| ["a/", "+/"][bits >> at & 1]).collect();
+        rig.subscribe(client, V5, &(text + "x"), QoS::AtMostOnce);
+    }
+    let near_misses = (0..500).flat_map(|n| msg(&format!("{}{n}", "a/".repeat(12)), "").encode(V5));
+    let reading = rig.broker.receive(client, &Vec::from_iter(near_misses), &mut rig.sink);
+    assert_eq!(reading, Reading::Yield);
+    assert!(rig.broker.counters().received.publishes() < 20);
+}
+
+#[test]
+fn deep_filters_are_taken_down_a_few_at_a_time() {
+    let mut rig = Rig::new();
+    let client = rig.connect(V5, 0);
+    for n in 0..500 {
+        rig.subscribe(client, V5, &format!("{n}{}", "/".repeat(200)), QoS::AtMostOnce);
+    }
+    rig.lose(&[client]);
+    assert!(rig.broker.usage().subscriptions > 300);
+    rig.settle();
+    assert_eq!(rig.broker.usage().subscriptions, 0);
+}
