@@ -90,7 +90,8 @@ impl Culex {
         self.log.clone()
     }
 
-    fn read_line(&mut self) -> bool {
+    /// Returns false at the end of the log.
+    pub(crate) fn read_line(&mut self) -> bool {
         match self.lines.recv_timeout(PATIENCE) {
             Ok(line) => self.log.extend([&line, "\n"]),
             Err(RecvTimeoutError::Disconnected) => return false,
@@ -143,8 +144,13 @@ impl Site {
 
     /// Makes `passwd` hold that user alone, with the password `secret`.
     pub(crate) fn set_user(&self, name: &str) {
+        self.set_hashed_user(name, &["-H", "sha512"]);
+    }
+
+    /// Likewise, with these flags for `culex passwd`.
+    pub(crate) fn set_hashed_user(&self, name: &str, flags: &[&str]) {
         let mut passwd = Command::new(PROGRAM);
-        passwd.args(["passwd", "-H", "sha512", "-c", "-b"]).arg(self.path("passwd"));
+        passwd.arg("passwd").args(flags).args(["-c", "-b"]).arg(self.path("passwd"));
         assert!(passwd.args([name, "secret"]).output().unwrap().status.success());
         self.set_mode("passwd", 0o644);
     }

@@ -10,7 +10,7 @@ use culex::codec::{
 
 use super::net::Driver;
 use super::wire::{Traces, Wire};
-use super::{Filter, Got, Message, encode, filter, packet_id};
+use super::{Filter, Got, Message, encode, filter, packet_id, subscription};
 
 /// One connection. It stays open when this is dropped.
 ///
@@ -53,13 +53,7 @@ impl Client {
 
     /// Sends one SUBSCRIBE, and returns the codes of the SUBACK if one came.
     pub(crate) fn subscribe(&self, filters: impl IntoIterator<Item = Filter>) -> Vec<u8> {
-        let (mut list, mut properties) = (FilterList::default(), PropertyList::default());
-        for Filter { text, options, id } in filters {
-            list.push(&text, options);
-            id.into_iter().for_each(|id| properties.push(Property::SubscriptionId(id)));
-        }
-        let request = list.subscribe(packet_id(u16::MAX), properties.as_properties());
-        self.send_packet(Packet::Subscribe(request));
+        self.send(&subscription(filters, self.version()));
         self.take(|got| if let Got::SubAck(codes) = got { Ok(codes) } else { Err(got) }).concat()
     }
 

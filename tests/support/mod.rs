@@ -31,9 +31,10 @@ pub(crate) use self::disk::FakeDisk;
 pub(crate) use self::door::{Door, Rules, password_file, rules};
 pub(crate) use self::net::Net;
 pub(crate) use self::packets::{
-    Filter, Got, Hello, Message, encode, filter, hello, msg, packet_id,
+    Filter, Got, Hello, Message, encode, filter, hello, msg, packet_id, subscription,
 };
 pub(crate) use self::store::{Chore, FIRST_MILLIS, Stop};
+pub(crate) use self::wire::answer_to;
 
 pub(crate) const VERSIONS: [Version; 3] = [Version::V31, Version::V311, Version::V5];
 pub(crate) const KIB: usize = 1024;

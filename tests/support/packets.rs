@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use culex::Policy;
 use culex::broker::Introduction;
 use culex::codec::{
-    Ack, AckKind, Connect, Delivery, Packet, PacketId, Properties, Property, PropertyList, Publish,
-    QoS, ReasonCode, RetainHandling, SubscriptionOptions, Version, Will,
+    Ack, AckKind, Connect, Delivery, FilterList, Packet, PacketId, Properties, Property,
+    PropertyList, Publish, QoS, ReasonCode, RetainHandling, SubscriptionOptions, Version, Will,
 };
 
 use super::Door;
@@ -252,6 +252,17 @@ impl Filter {
     pub(crate) fn id(self, id: u32) -> Self {
         Self { id: Some(id), ..self }
     }
+}
+
+/// One SUBSCRIBE.
+pub(crate) fn subscription(filters: impl IntoIterator<Item = Filter>, version: Version) -> Vec<u8> {
+    let (mut list, mut properties) = (FilterList::default(), PropertyList::default());
+    for Filter { text, options, id } in filters {
+        list.push(&text, options);
+        id.into_iter().for_each(|id| properties.push(Property::SubscriptionId(id)));
+    }
+    let request = list.subscribe(packet_id(u16::MAX), properties.as_properties());
+    encode(Packet::Subscribe(request), version)
 }
 
 /// A packet from the broker.

@@ -202,7 +202,8 @@ impl Wire {
     }
 }
 
-fn answer_to(packet: Packet<'_>) -> Option<Ack<'static>> {
+/// The client's next step in a QoS exchange.
+pub(crate) fn answer_to(packet: Packet<'_>) -> Option<Ack<'static>> {
     Some(match packet {
         Packet::Publish(publish) => {
             let id = publish.delivery.id()?;

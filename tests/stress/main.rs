@@ -1,0 +1,43 @@
+//! The real program with its default settings, under a memory cap and far more load than fits.
+//!
+//! In each test a [bystander](bystander) must be served throughout, the process must live, and
+//! each refusal must name its limit. Figures are printed, and none of them is a condition.
+//!
+//! ```sh
+//! cargo test --test stress -- --ignored --nocapture
+//! ```
+//!
+//! | Variable | Sets | Default |
+//! |---|---|---|
+//! | `STRESS_MIB` | The cap, and in proportion every crowd and flood | 64 |
+//! | `STRESS_SOAK_SECONDS` | How long the soak takes | 12 |
+//! | `STRESS_PROGRAM` | The program, such as a release build | The one that cargo built |
+
+#![cfg(target_os = "linux")]
+
+#[allow(dead_code, reason = "each binary that includes this uses a part of it")]
+#[path = "../admin/rig.rs"]
+mod admin;
+mod bystander;
+mod floods;
+#[allow(dead_code, reason = "likewise")]
+#[path = "../cli/harness.rs"]
+mod harness;
+mod peer;
+#[allow(dead_code, reason = "likewise")]
+#[path = "../transports/pki.rs"]
+mod pki;
+mod readers;
+#[allow(dead_code, reason = "likewise")]
+#[path = "../transports/rig.rs"]
+mod rig;
+#[allow(dead_code, reason = "likewise")]
+#[path = "../admin/schema.rs"]
+mod schema;
+mod soak;
+mod stage;
+mod storms;
+#[path = "../support/mod.rs"]
+mod support;
+mod together;
+mod unfinished;
