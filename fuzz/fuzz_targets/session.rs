@@ -13,7 +13,10 @@ use std::time::Duration;
 use arbitrary::{Arbitrary, Unstructured};
 use culex::Overflow::{DropNewest, DropOldest, Hold};
 use culex::Settings;
+use culex::broker::Broker;
+use culex::broker::observe::{ClientQuery, Subject};
 use culex::codec::{Ack, AckKind, Packet, Property, ReasonCode, RetainHandling, Verdict};
+use culex::topic::TopicFilter;
 
 use self::support::{Client, Hello, KIB, Message, Net, VERSIONS, filter, hello, msg, packet_id};
 
@@ -21,8 +24,17 @@ const SLOTS: usize = 4;
 const STEPS: usize = 200;
 const IDS: [&str; 5] = ["a", "b", "c", "d", ""];
 const TOPICS: [&str; 6] = ["a", "a/b", "a/c", "b", "$x", ""];
-const FILTERS: [&str; 8] =
-    ["#", "a", "a/+", "+/b", "$x", "$share/g/#", "$share/g/a", "$share/h/a/#"];
+const FILTERS: [&str; 9] = [
+    "#",
+    "a",
+    "a/+",
+    "+/b",
+    "$x",
+    "$SYS/broker/events/+",
+    "$share/g/#",
+    "$share/g/a",
+    "$share/h/a/#",
+];
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut source = Unstructured::new(bytes);
@@ -54,12 +66,12 @@ impl Pick {
 }
 
 #[derive(Arbitrary)]
-struct Limits([Pick; 11], [bool; 3]);
+struct Limits([Pick; 12], [bool; 3]);
 
 impl Limits {
     fn apply(&self, settings: &mut Settings) {
         let Self([queue, qos0, input, sessions, retained, rest @ ..], switches) = self;
-        let [window, bytes, cap, overflow, parked, abandon] = rest;
+        let [window, bytes, cap, overflow, parked, abandon, rate] = rest;
         let budget = |pick: &Pick| pick.of([256 * KIB, 16 * KIB, 2 * KIB]);
         settings.queue_budget = budget(queue);
         settings.qos0_budget = budget(qos0);
@@ -75,6 +87,8 @@ impl Limits {
         settings.queue_overflow =
             overflow.of([None, Some(Hold), Some(DropNewest), Some(DropOldest)]);
         settings.abandon_after = abandon.of([None, Some(Duration::from_secs(5))]);
+        settings.max_message_rate = rate.of([None, None, None, Some(20)]);
+        settings.sys_interval = rate.of([None, Some(Duration::from_secs(60)), None]);
         settings.hold_timeout = Duration::from_secs(3);
         settings.stall_timeout = Duration::from_secs(3);
         [
@@ -117,6 +131,18 @@ enum Action<'a> {
     HangUp,
     Wait(Pick),
     Bytes(&'a [u8]),
+    Operate(Operation, Pick),
+}
+
+#[derive(Arbitrary)]
+enum Operation {
+    TraceClient,
+    TraceFilter,
+    Sample,
+    Look,
+    Disconnect,
+    DropSession,
+    DeleteRetained,
 }
 
 impl Action<'_> {
@@ -153,6 +179,28 @@ impl Action<'_> {
             Self::HangUp => client.hang_up(),
             Self::Wait(milliseconds) => net.wait_ms(milliseconds.of([1, 100, 1100, 4000, 11_000])),
             Self::Bytes(bytes) => client.send(bytes),
+            Self::Operate(operation, pick) => net.operate(|broker| operation.apply(broker, pick)),
+        }
+    }
+}
+
+impl Operation {
+    fn apply(self, broker: &mut Broker, pick: Pick) {
+        let (id, text) = (pick.of(IDS), pick.of(FILTERS));
+        match self {
+            Self::TraceClient => _ = broker.trace(0, &Subject::client(id)),
+            Self::TraceFilter => _ = broker.trace(1, &Subject::filter(text).unwrap()),
+            Self::Sample => _ = broker.samples(),
+            Self::Look => {
+                let clients = broker.clients(&ClientQuery::default(), None, 100).items;
+                assert!(clients.iter().all(|it| broker.client(&it.id, 0).is_some()));
+                broker.backlogs(0, 5);
+            }
+            Self::Disconnect => _ = broker.disconnect(id),
+            Self::DropSession => _ = broker.drop_session(id),
+            Self::DeleteRetained => {
+                _ = broker.delete_retained(TopicFilter::new(text.as_bytes()).unwrap(), 0)
+            }
         }
     }
 }
