@@ -54,10 +54,18 @@ pub struct Message {
 }
 
 impl Message {
+    // Inlined, as are its callers: a value that is built field by field and then moved stalls the CPU.
+    #[inline(always)]
     pub(super) fn new(view: &View<'_>) -> Self {
         let (topic, properties) = (view.topic.as_bytes(), view.properties.as_bytes());
+        let mut body = Vec::with_capacity(view.body_len());
+        body.extend_from_slice(topic);
+        if !properties.is_empty() {
+            body.extend_from_slice(properties);
+        }
+        body.extend_from_slice(view.payload);
         Self {
-            body: [topic, properties, view.payload].concat().into(),
+            body: body.into_boxed_slice().into(),
             sequence: 0,
             expires: view.expires,
             properties_len: properties.len() as u32,
@@ -186,9 +194,13 @@ impl<'a> Parcel<'a> {
     }
 
     /// The message, sharing its bytes with any copy that has been made.
+    #[inline(always)]
     pub(super) fn to_message(&self) -> Message {
-        let copy = self.stored.iter().flatten().next().map(|stored| &stored.message);
-        let message = self.origin.or(copy).map_or_else(|| Message::new(&self.view), Clone::clone);
+        let message = match (self.origin, &self.stored) {
+            (Some(message), _) => message.clone(),
+            (_, [Some(copy), _] | [_, Some(copy)]) => copy.message.clone(),
+            _ => Message::new(&self.view),
+        };
         Message { sequence: self.sequence, ..message }
     }
 

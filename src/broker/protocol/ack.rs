@@ -63,11 +63,11 @@ pub(super) fn handle(
                     journal.free(copy.terms().account.map_or(0, |_| copy.size()));
                     session.promise(journal, |session| Record::Release { session, id });
                 }
-                Some(copy) => {
+                Some(copy) if journal.is_enabled() => {
                     let sent = session.key.map(|session| (session, id));
                     journal.settle(copy.terms().account, sent, copy.sequence(), copy.size());
                 }
-                None => {}
+                _ => {}
             }
             if releases {
                 reply(session, &mut connection.outlet, AckKind::PubRel, id);

@@ -229,7 +229,7 @@ pub(crate) struct Copies {
 }
 
 impl Copies {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_back(&mut self, id: PacketId, entry: Entry) {
         self.bytes += entry.size();
         self.entries.push_back((id, entry));
@@ -239,13 +239,13 @@ impl Copies {
         self.take(0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, id: PacketId, fuel: &mut Fuel) -> Option<Entry> {
         let at = position(&self.entries, fuel, |&(other, _)| other == id)?;
         self.take(at).map(|(_, entry)| entry)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, at: usize) -> Option<(PacketId, Entry)> {
         remove(&mut self.entries, at).inspect(|(_, entry)| self.bytes -= entry.size())
     }
@@ -295,7 +295,7 @@ fn position<T>(line: &VecDeque<T>, fuel: &mut Fuel, is_it: impl Fn(&T) -> bool) 
     line.iter().position(is_it)
 }
 
-#[inline]
+#[inline(always)]
 fn remove<T>(line: &mut VecDeque<T>, at: usize) -> Option<T> {
     if at == 0 { line.pop_front() } else { line.remove(at) }
 }
