@@ -59,7 +59,6 @@ pub fn run(
     mut watch: impl FnMut(Progress),
 ) -> Result<Report, Error> {
     plan.check()?;
-    crate::server::raise_file_limit();
     let mut engine = Engine::new(plan, target)?;
     match engine.drive(stop, &mut watch) {
         Err(error) if engine.fleet.ready() == 0 => Err(error),

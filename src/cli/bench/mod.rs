@@ -44,6 +44,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode, Error> {
     }
 
     let mut status = StatusLine::new(&plan);
+    crate::server::raise_file_limit();
     let report = load::run(&plan, &target, &stop, |progress| status.show(progress))?;
     drop(status);
 
