@@ -199,9 +199,13 @@ impl Net {
         if has_store {
             self.wait(2);
         }
+        let is_paced = self.0.borrow().broker.limits_rates();
         self.reconfigure(|settings| {
-            (settings.sys_interval, settings.clientid_prefixes) = (None, None)
+            (settings.sys_interval, settings.clientid_prefixes) = (None, None);
+            (settings.max_message_rate, settings.max_byte_rate) = (None, None);
         });
+        // What a paused client has sent is still read after it has hung up.
+        self.wait(is_paced.into());
         self.set_hashing(true);
         let links = 0..self.0.borrow().wires.0.len();
         let clients: Vec<_> = links.map(|link| Client::new(Rc::clone(&self.0), link)).collect();
