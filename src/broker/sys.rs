@@ -41,6 +41,11 @@ pub(super) struct Sys {
 }
 
 impl Sys {
+    /// How many of the retained messages are these.
+    pub(super) fn topics(&self) -> usize {
+        self.published.len()
+    }
+
     pub(super) fn deadline(&self, hub: &Hub) -> Time {
         match (hub.settings.sys_interval, self.times) {
             (Some(interval), Some((_, last))) => last + interval,

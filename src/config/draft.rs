@@ -124,10 +124,6 @@ impl Draft {
             .finish_listeners(ports)
             .into_iter()
             .partition(|(_, draft)| draft.protocol == Protocol::HttpApi);
-        if let ([(_, only), ..], []) = (&admin[..], &mqtt[..]) {
-            self.remarks
-                .fault(&only.place, "no listener speaks MQTT; add one, such as `listener 1883`");
-        }
         let admin = self.finish_admin(admin);
         let bridges = self.finish_bridges();
         let persistence = self.finish_store(state, local_only);

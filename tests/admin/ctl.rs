@@ -32,7 +32,8 @@ fn it_finds_the_token_and_steers_the_broker() {
     rig.subscribe_and_leave("a way/#", "t/#");
     lamp.publish(Message::new("t/1", "on").retained()).wait().ok().unwrap();
 
-    assert!(ctl(&["status"]).contains("1 online, 1 offline"));
+    let status = ctl(&["status"]);
+    assert!(status.contains("1 online, 1 offline") && status.contains(" 1 retained, 1 queued"));
     let table = ctl(&["clients"]);
     let starts: Vec<_> = table.lines().map(|line| &line[..16]).collect();
     assert_eq!(starts, ["CLIENT   STATE  ", "a way/#  offline", "lamp     online "]);

@@ -187,7 +187,6 @@ fn the_admin_listener_is_never_taken_for_an_mqtt_one() {
     let config: culex::Config = "listener 1\nprotocol http_api\nlistener 2".parse().unwrap();
     assert_eq!(config.listeners.iter().map(|it| it.port).collect::<Vec<_>>(), [2]);
     refused("listener 0 /a\nprotocol http_api\nlistener 2", 2, "cannot go with a Unix socket");
-    refused("listener 1\nprotocol http_api", 1, "no listener speaks MQTT");
 }
 
 #[test]

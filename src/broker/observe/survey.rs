@@ -16,7 +16,7 @@ use crate::topic::{TopicFilter, TopicName};
 pub struct Vitals {
     /// Totals since the start.
     pub counters: Counters,
-    /// What it holds.
+    /// What it holds, without its own retained figures.
     pub usage: Usage,
     /// Each memory budget's setting, with the bytes that are used and those that may be.
     pub budgets: [(&'static str, usize, usize); 6],
@@ -52,7 +52,7 @@ impl Broker {
         let (usage, settings, journal) = (self.usage(), &self.hub.settings, &self.hub.journal);
         Vitals {
             counters: self.counters(),
-            usage,
+            usage: Usage { retained: usage.retained.saturating_sub(self.sys.topics()), ..usage },
             budgets: [
                 ("queue_budget", usage.queued_bytes, settings.queue_budget),
                 ("qos0_budget", usage.qos0_bytes, settings.qos0_budget),
