@@ -110,7 +110,7 @@ impl<'a> Sender<'a> {
             for slot in &shape.slots {
                 let id = in_flight.free_id();
                 chunk[start + slot.id_at as usize..][..2].copy_from_slice(&id.get().to_be_bytes());
-                in_flight.sent(id, qos, slot.payload_len as usize, None);
+                in_flight.sent(id, qos, slot.payload_len as usize);
             }
         });
         self.output.sent.add_publishes(qos, shape.count);
@@ -207,10 +207,11 @@ impl<'a> Sender<'a> {
             if session.in_flight.len() == 0 {
                 outlet.last_progress = *now;
             }
-            let may_go_again = session.is_lasting() || terms.returns_to().is_some();
-            let copy =
-                may_go_again.then(|| Entry::new(parcel.stored(lane, &budget.queued, *now), terms));
-            session.in_flight.sent(id, terms.qos, payload.len(), copy);
+            session.in_flight.sent(id, terms.qos, payload.len());
+            if session.is_lasting() || terms.returns_to().is_some() {
+                let copy = Entry::new(parcel.stored(lane, &budget.queued, *now), terms);
+                session.in_flight.keep(id, copy, &budget.queued);
+            }
         }
     }
 

@@ -46,6 +46,18 @@ fn output_budget_sheds_the_largest_holder() {
 }
 
 #[test]
+fn the_windows_of_a_crowd_that_acknowledges_nothing_count_against_queue_budget() {
+    let net = Net::with(|settings| settings.queue_budget = MIB);
+    let reader =
+        |n: usize| net.connect(hello(&n.to_string()).lasting().manual()).subscribed("t", 1);
+    let _readers: Vec<_> = (0..100).map(reader).collect();
+    let writer = net.connect("writer");
+    writer.publish_all((0..1000).map(|n| msg("t", n).qos(1)));
+    assert!(writer.receipts().len() < 300);
+    net.assert_logged("held back: queue_budget");
+}
+
+#[test]
 fn a_long_topic_is_not_copied_for_a_whole_crowd_at_once() {
     let mut rig = Rig::new();
     for _ in 0..1000 {

@@ -153,12 +153,14 @@ fn a_full_budget_drops_instead_of_holding_if_the_operator_says_so() {
 }
 
 #[test]
-fn unacknowledged_messages_count_against_the_budget_for_each_offline_session() {
+fn unacknowledged_messages_count_against_the_budget_for_each_session_online_or_not() {
     let net = small_net();
     let join = |number| net.connect(hello(&format!("{number}")).lasting().manual());
     let readers: Vec<_> = (0..20).map(|number| join(number).subscribed("t", 1)).collect();
     net.connect("writer").publish_all(series("t", 1, 0..100));
-    let shared = net.usage().queued_bytes;
+    // The messages themselves take far less.
+    let places = 20 * 100 * 4 * size_of::<u64>();
+    assert!(net.usage().queued_bytes >= places);
     readers.iter().for_each(Client::hang_up);
-    assert!(net.usage().queued_bytes >= shared + 20 * 100 * size_of::<usize>());
+    assert!(net.usage().queued_bytes >= places);
 }

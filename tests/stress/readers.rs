@@ -82,6 +82,19 @@ fn of_one_topic() {
     stage.finish();
 }
 
+/// The kernel takes a whole window of such small messages.
+#[test]
+#[ignore = "needs thousands of sockets"]
+fn with_lasting_sessions() {
+    let mut stage = Stage::with("hold_timeout 1s");
+    let reader = |n: usize| stage.connect(hello(&n.to_string()).lasting()).subscribed("t", 1);
+    let _readers: Vec<_> = (0..crowd(64 * KIB)).map(reader).collect();
+    let mut publisher = stage.connect("");
+    publisher.publish_all((0..1024).map(|n| msg("t", n).qos(1)));
+    assert!(publisher.reason.contains("queue_budget"), "{}", publisher.reason);
+    stage.finish();
+}
+
 /// A payload is shared between readers, and a topic is not.
 #[test]
 #[ignore = "needs thousands of sockets"]

@@ -5,11 +5,14 @@ use std::mem;
 
 use crate::broker::fuel::Fuel;
 use crate::broker::message::Stored;
+use crate::broker::meter::{Charge, Meter};
 use crate::broker::queue::Entry;
 use crate::codec::{AckKind, PacketId, QoS};
 
 /// Lines that together have room for no more than this are not worth shrinking.
 const KEPT_CAPACITY: usize = 12;
+/// What a message with a copy takes in the lines.
+const PLACE: usize = size_of::<Exchange>() + size_of::<(PacketId, Entry)>();
 
 /// How much may be unacknowledged at once.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +34,8 @@ pub(crate) struct InFlight {
     /// Of those in `published` that may have to be sent again. A session that ends with its
     /// connection never resends, so it keeps only ids.
     copies: Copies,
+    /// For the places of the copies. A message that many sessions have in flight counts only once.
+    places: Option<Charge>,
     payload_bytes: usize,
     next_id: PacketId,
     /// How many ids from `next_id` on are known to be free.
@@ -105,18 +110,22 @@ impl InFlight {
         self.free_run = taken.get(skipped).unwrap_or(&u16::MAX) - skipped as u16;
     }
 
-    /// Records a PUBLISH, new or resent, with a copy if it may have to go again.
+    /// Records a PUBLISH, new or resent.
     #[inline(always)]
-    pub(crate) fn sent(&mut self, id: PacketId, qos: QoS, payload_len: usize, copy: Option<Entry>) {
+    pub(crate) fn sent(&mut self, id: PacketId, qos: QoS, payload_len: usize) {
         if id == self.next_id {
             self.next_id = id.next();
             self.free_run = self.free_run.saturating_sub(1);
         }
         self.payload_bytes += payload_len;
         self.published.push_back(Exchange { id, qos, payload_len: payload_len as u32 });
-        if let Some(entry) = copy {
-            self.copies.push_back(id, entry);
-        }
+    }
+
+    /// Keeps a copy of the message that was just sent, which may have to go again.
+    #[inline]
+    pub(crate) fn keep(&mut self, id: PacketId, copy: Entry, meter: &Meter) {
+        self.copies.push_back(id, copy);
+        self.places.get_or_insert_with(|| meter.charge(0)).set(self.copies.len() * PLACE);
     }
 
     /// Applies a PUBACK, PUBREC or PUBCOMP. A PUBREC that `failed` ends its exchange.
@@ -145,6 +154,9 @@ impl InFlight {
         remove(line, at);
         let has_copy = kind != AckKind::PubComp && !self.copies.is_empty();
         let copy = if has_copy { self.copies.remove(id, fuel) } else { None };
+        if let Some(places) = &mut self.places {
+            places.set(self.copies.len() * PLACE);
+        }
         if kind == AckKind::PubRec && !failed {
             self.released.push_back(exchange);
         } else {
@@ -171,7 +183,7 @@ impl InFlight {
 
     /// Ends this connection's part, and gives up the copies to resend on the next.
     pub(crate) fn interrupt(&mut self) -> Copies {
-        self.published = VecDeque::new();
+        (self.published, self.places) = (VecDeque::new(), None);
         self.released.shrink_to_fit();
         self.payload_bytes = self.released.iter().map(|open| open.payload_len as usize).sum();
         mem::take(&mut self.copies)
@@ -214,6 +226,7 @@ impl Default for InFlight {
             published: VecDeque::new(),
             released: VecDeque::new(),
             copies: Copies::default(),
+            places: None,
             payload_bytes: 0,
             next_id: PacketId::FIRST,
             free_run: u16::MAX,
