@@ -8,11 +8,14 @@ const FIXED: u64 = 16 << 20;
 /// What the budgets are shares of: the machine's memory, or the lowest limit that is set on this
 /// process, less what no budget counts.
 pub(crate) fn available() -> usize {
-    // These count what is mapped, and an allocator maps far more than it uses.
-    let resource_limits = [Resource::As, Resource::Data].map(|kind| getrlimit(kind).current);
-    let halves = resource_limits.into_iter().flatten().map(|limit| limit / 2);
-    let lowest = halves.chain(cgroup_limits()).fold(physical(), u64::min);
+    let shares = usable_shares(|kind| getrlimit(kind).current);
+    let lowest = shares.into_iter().flatten().chain(cgroup_limits()).fold(physical(), u64::min);
     usize::try_from(for_budgets(lowest)).unwrap_or(usize::MAX)
+}
+
+/// An allocator maps far more than it uses, and reserves addresses for more again.
+fn usable_shares(limit: impl Fn(Resource) -> Option<u64>) -> [Option<u64>; 2] {
+    [(Resource::Data, 2), (Resource::As, 4)].map(|(kind, parts)| Some(limit(kind)? / parts))
 }
 
 /// A quarter is left for the allocator's slack and the kernel's sockets.
@@ -61,6 +64,7 @@ mod tests {
     #[test]
     fn the_budgets_leave_room_for_what_they_do_not_count() {
         assert_eq!([16, 64, 1024].map(|mib| super::for_budgets(mib << 20) >> 20), [4, 32, 752]);
+        assert_eq!(super::usable_shares(|_| Some(512)), [Some(256), Some(128)]);
     }
 
     #[test]
