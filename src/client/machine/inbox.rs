@@ -1,13 +1,26 @@
 //! The QoS exchanges of the messages that arrive.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
 
 use crate::client::Error;
-use crate::codec::{Ack, AckKind, Delivery, PacketId, QoS};
+use crate::codec::{Ack, AckKind, PacketId, Publish, QoS};
 
 /// Stands for a message that is to be acknowledged. No two are the same, across sessions too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Claim(u64, pub(in crate::client) PacketId);
+
+/// A message that has arrived, and may again.
+///
+/// Its packet id alone does not tell a repeat. A broker gives the id to another message if it loses
+/// the session, which the client does not always learn, or if a crash takes back a QoS 1 delivery.
+#[derive(Clone, Copy)]
+struct Known {
+    claim: Claim,
+    digest: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Inbox {
@@ -15,11 +28,12 @@ pub(super) struct Inbox {
     /// The messages that the program has not acknowledged.
     held: HashSet<Claim>,
     /// The acknowledgements that this link is owed, in the order that they must keep [MQTT-4.6.0-2].
-    owed: VecDeque<(Ack<'static>, Claim)>,
+    owed: VecDeque<(Ack<'static>, Known)>,
     /// QoS 1 messages that an earlier link brought, and was not told of.
-    carried: HashMap<PacketId, Claim>,
+    carried: HashMap<PacketId, Known>,
     /// QoS 2 messages, until their PUBREL.
-    unreleased: HashMap<PacketId, Claim>,
+    unreleased: HashMap<PacketId, Known>,
+    hasher: RandomState,
 }
 
 pub(super) enum Arrival {
@@ -28,25 +42,33 @@ pub(super) enum Arrival {
 }
 
 impl Inbox {
-    pub(super) fn arrive(&mut self, delivery: Delivery) -> Result<Arrival, Error> {
+    pub(super) fn arrive(&mut self, publish: &Publish<'_>) -> Result<Arrival, Error> {
+        let Publish { delivery, retain, topic, payload, .. } = *publish;
         let Some(id) = delivery.id() else { return Ok(Arrival::New(None)) };
         if self.owed.len() > u16::MAX.into() {
             return Err(Error::protocol("more than 65535 messages are unacknowledged"));
         }
-        let fresh = Claim(self.last_claim + 1, id);
-        let (kind, claim) = match delivery.qos() {
-            QoS::ExactlyOnce => (AckKind::PubRec, *self.unreleased.entry(id).or_insert(fresh)),
+        let claim = Claim(self.last_claim + 1, id);
+        let fresh = Known { claim, digest: self.hasher.hash_one((retain, topic, payload)) };
+        let same_or_fresh = |earlier: Option<Known>| {
+            earlier.filter(|it| it.digest == fresh.digest).unwrap_or(fresh)
+        };
+        let (kind, known) = match delivery.qos() {
+            QoS::ExactlyOnce => {
+                let known = self.unreleased.entry(id).or_insert(fresh);
+                *known = same_or_fresh(Some(*known));
+                (AckKind::PubRec, *known)
+            }
             _ => {
                 // Repeats come first. One that has not come has expired, and its id may be reused.
                 if !delivery.is_repeat() {
                     self.carried.clear();
                 }
-                let earlier = self.carried.remove(&id);
-                (AckKind::PubAck, earlier.unwrap_or(fresh))
+                (AckKind::PubAck, same_or_fresh(self.carried.remove(&id)))
             }
         };
-        self.owed.push_back((Ack::new(kind, id), claim));
-        if claim != fresh {
+        self.owed.push_back((Ack::new(kind, id), known));
+        if known.claim != claim {
             return Ok(Arrival::Repeat);
         }
         self.last_claim += 1;
@@ -64,18 +86,18 @@ impl Inbox {
 
     /// The next acknowledgement that may be sent.
     pub(super) fn next_ack(&mut self) -> Option<Ack<'static>> {
-        self.owed.pop_front_if(|(_, claim)| !self.held.contains(claim)).map(|(ack, _)| ack)
+        self.owed.pop_front_if(|(_, it)| !self.held.contains(&it.claim)).map(|(ack, _)| ack)
     }
 
     /// Whether nothing is owed that the program has acknowledged.
     pub(super) fn is_settled(&self) -> bool {
-        self.owed.front().is_none_or(|(_, claim)| self.held.contains(claim))
+        self.owed.front().is_none_or(|(_, it)| self.held.contains(&it.claim))
     }
 
     /// What was owed is owed again only once the broker repeats the message.
     pub(super) fn link_lost(&mut self) {
         let owed = self.owed.drain(..).filter(|(ack, _)| ack.kind == AckKind::PubAck);
-        self.carried.extend(owed.map(|(ack, claim)| (ack.id, claim)));
+        self.carried.extend(owed.map(|(ack, known)| (ack.id, known)));
     }
 
     pub(super) fn session_lost(&mut self) {

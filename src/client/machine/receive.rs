@@ -149,7 +149,7 @@ impl<T> Machine<T> {
     fn arrived(&mut self, publish: &Publish<'_>) -> Result<(), Error> {
         let message =
             Message::from_packet(publish).ok_or(Error::protocol("a topic is not valid"))?;
-        if let Arrival::New(claim) = self.session.inbox.arrive(publish.delivery)? {
+        if let Arrival::New(claim) = self.session.inbox.arrive(publish)? {
             self.news.push_back(News::Message(message, claim));
         }
         Ok(())
