@@ -25,6 +25,17 @@ fn a_backlog_of_many_times_the_budget_survives_and_drains_in_order() {
 }
 
 #[test]
+fn a_backlog_drains_though_what_waits_behind_the_disk_exhausts_the_budget() {
+    let (_, net) = fresh();
+    subscribe_and_leave(&net, "reader", "a");
+    net.connect("writer").publish_all(bulk("a", 0..10));
+    net.restart(Stop::Kill);
+    net.connect("writer").publish_all(bulk("a", 10..100));
+    net.reconfigure(|settings| settings.queue_budget = 64 * KIB);
+    assert_eq!(resume(&net, "reader").numbers(), list(0..100));
+}
+
+#[test]
 fn others_are_served_while_a_backlog_cannot_be_read() {
     let (disk, net) = fresh();
     subscribe_and_leave(&net, "reader", "a");

@@ -31,6 +31,9 @@ pub(crate) struct Loads {
     bytes: usize,
     last_id: u64,
     not_before: Time,
+    /// What was in use when a block was last read past an exhausted budget, and until when that
+    /// counts.
+    overdraft: (usize, Time),
     warning: Throttle,
 }
 
@@ -50,6 +53,15 @@ fn ahead(hub: &Hub) -> usize {
     if hub.budget.is_full_for(0) { 0 } else { AHEAD.min(hub.settings.queue_budget / 16) }
 }
 
+/// What exhausts the budget may be waiting behind messages that are on disk only, and then nothing
+/// would ever be freed. So one block at a time is read past it: the next when that memory has come
+/// back, or when its reader has had its time.
+fn has_memory(hub: &Hub) -> bool {
+    let (level, until) = hub.loads.overdraft;
+    let is_repaid = hub.budget.queued.used() <= level || until <= hub.now;
+    !hub.budget.is_exhausted() || hub.loads.under_way.is_empty() && is_repaid
+}
+
 /// Has a backlog read back, if its reader is nearing what is on disk only.
 #[inline]
 pub(crate) fn want(hub: &mut Hub, id: BacklogId) {
@@ -66,7 +78,7 @@ pub(crate) fn want(hub: &mut Hub, id: BacklogId) {
 pub(crate) fn advance(Broker { hub, .. }: &mut Broker) {
     let mut waiting = 0;
     while hub.loads.deadline() <= hub.now && !hub.fuel.is_spent() {
-        if waiting == hub.loads.wanted.len() || hub.budget.is_exhausted() {
+        if waiting == hub.loads.wanted.len() || !has_memory(hub) {
             hub.loads.not_before = hub.now + PAUSE;
             return;
         }
@@ -83,6 +95,10 @@ pub(crate) fn advance(Broker { hub, .. }: &mut Broker) {
             }
             Some((at, mut sequences)) => {
                 let loads = &mut hub.loads;
+                if hub.budget.is_exhausted() {
+                    loads.overdraft =
+                        (hub.budget.queued.used(), hub.now + hub.settings.stall_timeout);
+                }
                 loads.last_id += 1;
                 let bytes = hub.backlogs[id].reliable.begin_load(at, loads.last_id);
                 loads.under_way.insert(loads.last_id, (id, bytes));
