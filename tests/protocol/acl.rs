@@ -259,6 +259,19 @@ fn a_message_that_goes_back_to_its_group_reaches_a_reader_or_is_counted() {
 }
 
 #[test]
+fn a_message_that_has_expired_goes_to_no_second_member() {
+    let (net, door) = restricted(Net::new());
+    let first = net.connect(door.user("ann").lasting().manual()).subscribed(CREW, 1);
+    net.connect("writer").publish(msg("a", 0).qos(1).with(MessageExpiry(5)));
+    assert_eq!(first.numbers(), [0]);
+    let all = net.connect(door.user("all")).subscribed(CREW, 1);
+    net.wait(10);
+    let denied = net.connect(door.hello("ann").user("bob").lasting());
+    assert!(denied.messages().is_empty() && all.messages().is_empty());
+    assert_eq!(net.drops(), [(DropReason::Expired, 1)]);
+}
+
+#[test]
 fn what_waits_for_one_member_is_held_to_the_cap_and_to_the_budget() {
     for (cap, acknowledged) in [(Some(10), 1000..1001), (None, 100..300)] {
         let (net, door) = restricted(small_net());

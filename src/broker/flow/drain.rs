@@ -104,7 +104,7 @@ fn pop_live(hub: &mut Hub, backlog: BacklogId, lane: Lane) -> Option<Entry> {
 }
 
 fn send(hub: &mut Hub, to: SessionId, entry: &Entry, terms: Terms<'_>, earlier: Option<PacketId>) {
-    let mut parcel = entry.parcel();
+    let (mut parcel, now) = (entry.parcel(), hub.now);
     let Some(mut sender) = hub.sender(to) else { return };
     // The rules, or the session's user, may have changed since it was queued.
     if sender.session.may_read(parcel.view.topic) {
@@ -113,6 +113,10 @@ fn send(hub: &mut Hub, to: SessionId, entry: &Entry, terms: Terms<'_>, earlier: 
     let unseen = earlier.is_none() || terms.returns_to().is_some();
     let group = terms.group.filter(|&id| unseen && sender.groups.still_wants(id, entry.sequence()));
     match group {
+        // Only the member that it was first sent to may still be sent it [MQTT-3.3.2-5].
+        Some(_) if entry.stored.message.has_expired(now) => {
+            sender.pass_over(DropReason::Expired, &parcel, terms, earlier)
+        }
         Some(group) => {
             sender.settle(&parcel, terms, earlier);
             hub.divert(group, &mut parcel);
