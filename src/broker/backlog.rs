@@ -16,6 +16,7 @@ use super::session::Copies;
 use super::subscriptions::Holder;
 use super::time::{Alarm, Timer, Timers};
 use crate::arena::{Arena, Id};
+use crate::codec::QoS;
 
 /// How long expired messages may linger, so that a steady stream of them is swept in batches.
 const SWEEP_DELAY: Duration = Duration::from_secs(1);
@@ -26,12 +27,14 @@ pub(super) type BacklogId = Id<Backlog>;
 ///
 /// Messages go out in the order in which they were routed, with two exceptions. What an earlier
 /// connection left unacknowledged goes first. QoS 0 passes QoS 1 and 2 that wait for a window or
-/// for the disk.
+/// for the disk, but never other QoS 0.
 pub(super) struct Backlog {
     pub(super) holder: Holder,
     pub(super) unconfirmed: Copies,
     pub(super) reliable: Queue,
     pub(super) lossy: Queue,
+    /// The last QoS 0 message that went into `reliable`, to be kept on disk.
+    last_stored_qos0: u64,
     /// Each is a barrier: it follows every older message and precedes every newer one, so a
     /// retained value neither overtakes nor is overtaken.
     pub(super) replays: VecDeque<Replay>,
@@ -64,6 +67,8 @@ impl Backlog {
         let head =
             |lane| self.queue(lane).head().filter(|it| barrier.is_none_or(|at| it.sequence < at));
         let (reliable, lossy) = (head(Lane::Reliable), head(Lane::Lossy).map(|it| it.sequence));
+        let lossy = lossy
+            .filter(|_| reliable.as_ref().is_none_or(|it| it.sequence > self.last_stored_qos0));
         let ready = reliable.filter(|it| window_open && it.in_memory).map(|it| it.sequence);
         match (ready, lossy) {
             (Some(at), _) if lossy.is_none_or(|lossy| at <= lossy) => {
@@ -89,6 +94,13 @@ impl Backlog {
         match lane {
             Lane::Lossy => &mut self.lossy,
             Lane::Reliable => &mut self.reliable,
+        }
+    }
+
+    #[inline]
+    fn note_stored(&mut self, qos: QoS, sequence: u64) {
+        if qos == QoS::AtMostOnce {
+            self.last_stored_qos0 = sequence;
         }
     }
 
@@ -150,6 +162,7 @@ impl Backlogs {
                 unconfirmed: Copies::default(),
                 reliable: Queue::new(&budget.queued),
                 lossy: Queue::new(&budget.qos0),
+                last_stored_qos0: 0,
                 replays: VecDeque::new(),
                 dropping: false,
                 wants_load: false,
@@ -181,6 +194,9 @@ impl Backlogs {
     #[inline]
     pub(super) fn push(&mut self, id: BacklogId, lane: Lane, entry: Entry, timers: &mut Timers) {
         self.watch_expiry(id, entry.stored.message.expires, timers);
+        if lane == Lane::Reliable {
+            self.arena[id].note_stored(entry.terms().qos, entry.sequence());
+        }
         let queue = self.arena[id].queue_mut(lane);
         if lane == Lane::Lossy {
             self.lossy_inflow += entry.size();
@@ -200,6 +216,7 @@ impl Backlogs {
         timers: &mut Timers,
     ) {
         self.watch_expiry(id, item.expires, timers);
+        self.arena[id].note_stored(terms.qos, item.sequence);
         self.arena[id].reliable.push_cold(item, terms);
     }
 

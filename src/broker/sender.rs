@@ -224,7 +224,8 @@ impl<'a> Sender<'a> {
     /// Tells the journal of a PUBLISH that begins at `start` in the chain. Returns the account that
     /// the message is on from now.
     ///
-    /// QoS 1 may be repeated after a crash, so only QoS 2 waits for the disk.
+    /// QoS 1 may be repeated after a crash, so it does not wait for the disk. QoS 0 waits only if
+    /// it comes from there, and not while nothing can be written, when consumers must still drain.
     #[inline]
     fn record(
         &mut self,
@@ -253,6 +254,11 @@ impl<'a> Sender<'a> {
                 self.session.commit.max(routed.unwrap_or_default()),
                 start,
             );
+        } else if terms.qos == QoS::AtMostOnce
+            && terms.account.is_some()
+            && self.journal.room() < Room::Failing
+        {
+            self.output.gate(self.outlet, self.journal.demand(), start);
         }
         if stays { terms.account } else { own }
     }

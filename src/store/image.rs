@@ -84,11 +84,20 @@ impl Image {
                 self.sessions.remove(&key);
                 self.queues.remove(&key);
             }
-            Record::Subscribe { session, subscription, .. } => {
+            Record::Subscribe { session, subscription, replay } => {
                 subscription.group.into_iter().for_each(|group| self.saw_key(group.key));
                 let group = subscription.group.map_or("", |group| group.name);
                 let name = (group.into(), subscription.filter.as_bytes().into());
-                self.session(session)?.subscriptions.insert(name, Encoded::new(record));
+                let subscriptions = &mut self.session(session)?.subscriptions;
+                // Subscribing again without asking for retained messages calls off none that are owed.
+                let replay = replay.or_else(|| match subscriptions.get(&name)?.decode() {
+                    Record::Subscribe { replay, .. } => replay,
+                    _ => None,
+                });
+                subscriptions.insert(
+                    name,
+                    Encoded::new(&Record::Subscribe { session, subscription, replay }),
+                );
             }
             Record::Replayed { session, filter, replay: done } => {
                 let name = (Box::default(), filter.as_bytes().into());

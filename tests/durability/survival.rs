@@ -2,6 +2,7 @@
 
 use culex::codec::AckKind::*;
 use culex::codec::Property::*;
+use culex::codec::RetainHandling;
 
 use crate::support::*;
 use crate::*;
@@ -40,6 +41,46 @@ fn a_session_with_its_subscriptions_queue_and_messages_in_flight() {
     assert_eq!(messages.iter().map(Message::text).collect::<Vec<_>>(), ["1", "2", "3"]);
     assert_eq!(messages[0], sent.repeated());
     assert_eq!(messages[2].properties(), [SubscriptionId(7)]);
+}
+
+#[test]
+fn retained_messages_that_are_still_owed_though_it_has_subscribed_again() {
+    let (_, net) = fresh();
+    net.connect("writer").publish_all([msg("a", 0), msg("b", 1)].map(|it| it.qos(1).retained()));
+    let reader =
+        net.connect(hello("reader").lasting().manual().with(ReceiveMaximum(1))).subscribed("#", 1);
+    reader.subscribe([filter("#", 1).retain_handling(RetainHandling::IfNew)]);
+    assert_eq!(reader.numbers().len(), 1);
+    net.restart(Stop::PowerCut);
+    let numbers = resume(&net, "reader").numbers();
+    assert!(numbers.contains(&0) && numbers.contains(&1), "{numbers:?}");
+}
+
+#[test]
+fn stored_qos_0_keeps_its_order() {
+    let net = Net::on(&FakeDisk::new(0), |settings| settings.queue_qos0_messages = true);
+    subscribe_and_leave(&net, "reader", "a");
+    net.connect("writer").publish_all([msg("a", 0).qos(1), msg("a", 1).qos(1), msg("a", 2)]);
+    let reader = net.connect(hello("reader").lasting().manual().with(ReceiveMaximum(1)));
+    net.connect("writer").publish(msg("a", 3));
+    let first = reader.message();
+    reader.set_acknowledging(true);
+    reader.ack(PubAck, first.id);
+    assert_eq!(reader.numbers(), [1, 2, 3]);
+}
+
+#[test]
+fn stored_qos_0_comes_at_most_once() {
+    let net = Net::on(&FakeDisk::new(0), |settings| settings.queue_qos0_messages = true);
+    subscribe_and_leave(&net, "reader", "a");
+    net.connect("writer").publish(msg("a", 0));
+    net.restart(Stop::Orderly);
+    net.set_storing(false);
+    let reader = net.attempt(hello("reader").lasting());
+    [Chore::Commit, Chore::Report, Chore::Load].into_iter().for_each(|chore| net.run(chore));
+    net.restart(Stop::Kill);
+    net.set_storing(true);
+    assert_eq!([reader.numbers(), resume(&net, "reader").numbers()].concat(), [0]);
 }
 
 #[test]
