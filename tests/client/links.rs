@@ -51,7 +51,7 @@ pub(crate) fn weather_a_storm(address: SocketAddr, version: Version) {
     let outcomes: Vec<_> = receipts.iter().map(|(qos, it)| (*qos, it.wait())).collect();
     send(&client, [numbered("storm", LAST, QoS::ExactlyOnce)]);
     let arrived = numbers_until(&watcher, LAST);
-    check_receipts(&outcomes, &arrived, true);
+    check_receipts(&outcomes, &arrived);
     assert!((0..14).all(|round| arrived.contains(&(31 * round))));
     assert!(outcomes.iter().any(|it| it.1 == Outcome::Unknown));
 }
@@ -94,7 +94,7 @@ fn an_outage_is_noticed_and_leaves_no_stale_backlog_and_no_duplicates() {
 
     proxy.set(Weather::Clear);
     send(&sensor, [reading(LAST)]);
-    check_receipts(&outcomes, &numbers_until(&watcher, LAST), true);
+    check_receipts(&outcomes, &numbers_until(&watcher, LAST));
 }
 
 #[test]

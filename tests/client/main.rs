@@ -5,7 +5,6 @@ mod bridges;
 #[allow(dead_code, reason = "each binary that includes this uses a part of it")]
 #[path = "../cli/harness.rs"]
 mod harness;
-mod histories;
 mod links;
 mod mosquitto;
 mod outages;

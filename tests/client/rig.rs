@@ -118,7 +118,7 @@ pub(crate) fn first_copies(numbers: &[usize]) -> Vec<usize> {
 
 /// Holds the receipt of message number N, at index N, against what a subscriber has got.
 #[track_caller]
-pub(crate) fn check_receipts(receipts: &[(QoS, Outcome)], arrived: &[usize], once: bool) {
+pub(crate) fn check_receipts(receipts: &[(QoS, Outcome)], arrived: &[usize]) {
     for (number, (qos, outcome)) in receipts.iter().enumerate() {
         let copies = arrived.iter().filter(|&&it| it == number).count();
         let is_true = match outcome {
@@ -127,7 +127,7 @@ pub(crate) fn check_receipts(receipts: &[(QoS, Outcome)], arrived: &[usize], onc
             Outcome::NeverSent(_) | Outcome::Rejected(_) => copies == 0,
             Outcome::Unknown => true,
         };
-        let may_repeat = *qos == QoS::AtLeastOnce || *qos == QoS::ExactlyOnce && !once;
+        let may_repeat = *qos == QoS::AtLeastOnce;
         assert!(
             is_true && (copies <= 1 || may_repeat),
             "message {number} at QoS {qos} was {outcome}, and came {copies} times"

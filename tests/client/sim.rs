@@ -3,45 +3,33 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use culex::client::machine::{Machine, News, Order, Request};
+use culex::client::machine::Request;
 use culex::client::{Error, Message, Options, Outcome, Status, Subscription};
-use culex::codec::{Frame, Packet, Version};
+use culex::codec::Packet;
 
 use crate::rig::{ms, number};
-use crate::support::{self, KIB, Net};
+use crate::support::{Device, Net, Witness};
 
 pub(crate) const CLIENT_ID: &str = "device";
 pub(crate) const STEP: u64 = 50;
-/// What the link takes that it has not delivered.
-const BUFFER: usize = 4 * KIB;
 
 pub(crate) struct Sim<'a> {
     net: &'a Net,
-    pub(crate) machine: Machine<usize>,
+    pub(crate) device: Device,
+    pub(crate) seen: Seen,
+}
+
+/// What has happened at the client until `now`.
+pub(crate) struct Seen {
     pub(crate) now: Instant,
-    link: Option<Link>,
-    pub(crate) is_reachable: bool,
-    /// The bytes that cross in a step: to the broker, and from it.
-    pub(crate) rates: (usize, usize),
-    /// How each request has ended, and when.
-    pub(crate) outcomes: Vec<Option<(Outcome, Instant)>>,
+    outcomes: Vec<Option<Outcome>>,
     /// When a link first took a byte of the message with that number, of those that went whole.
     pub(crate) first_sent: HashMap<usize, Instant>,
     /// The number and packet id of each whole PUBLISH.
     pub(crate) sent: Vec<(usize, u16)>,
-    pub(crate) messages: Vec<Message>,
+    messages: Vec<Message>,
     pub(crate) statuses: Vec<(Status, Instant)>,
 }
-
-struct Link {
-    far: support::Client,
-    up: Vec<u8>,
-    down: Vec<u8>,
-    /// The start of a packet that the link has taken, and when it took the first byte.
-    overheard: (Vec<u8>, Instant),
-}
-
-pub(crate) const FAST: (usize, usize) = (usize::MAX, usize::MAX);
 
 impl<'a> Sim<'a> {
     /// A client that is connected.
@@ -49,35 +37,25 @@ impl<'a> Sim<'a> {
         let (mut options, now) = (Options::new("broker").unwrap(), Instant::now());
         options.client_id = CLIENT_ID.into();
         change(&mut options);
-        let mut sim = Self {
-            net,
-            machine: Machine::new(options, seed, now).unwrap(),
-            now,
-            link: None,
-            is_reachable: true,
-            rates: FAST,
-            outcomes: Vec::new(),
-            first_sent: HashMap::new(),
-            sent: Vec::new(),
-            messages: Vec::new(),
-            statuses: Vec::new(),
-        };
+        let (outcomes, first_sent, sent, messages, statuses) = Default::default();
+        let seen = Seen { now, outcomes, first_sent, sent, messages, statuses };
+        let mut sim = Self { net, device: Device::new(options, seed, now), seen };
         sim.run(4 * STEP);
-        assert!(sim.machine.is_connected());
+        assert!(sim.device.machine.is_connected());
         sim
     }
 
     /// Returns the request's index.
     pub(crate) fn submit(&mut self, request: Request, deadline: Duration) -> usize {
-        let index = self.outcomes.len();
-        self.outcomes.push(None);
-        self.machine.submit(request, self.now.checked_add(deadline), index, self.now);
-        self.collect();
+        let (index, now) = (self.seen.outcomes.len(), self.seen.now);
+        self.seen.outcomes.push(None);
+        self.device.machine.submit(request, now.checked_add(deadline), index, now);
+        self.device.collect(&mut self.seen);
         index
     }
 
     pub(crate) fn publish(&mut self, message: Message) -> usize {
-        self.submit(Request::Publish(message), self.machine.options().deadline)
+        self.submit(Request::Publish(message), self.device.machine.options().deadline)
     }
 
     pub(crate) fn subscribe(&mut self, filter: &str) {
@@ -87,11 +65,11 @@ impl<'a> Sim<'a> {
     }
 
     pub(crate) fn outcome(&self, index: usize) -> Option<Outcome> {
-        self.outcomes[index].clone().map(|(outcome, _)| outcome)
+        self.seen.outcomes[index].clone()
     }
 
     pub(crate) fn received(&self) -> Vec<usize> {
-        self.messages.iter().map(|message| number(&message.payload)).collect()
+        self.seen.messages.iter().map(|message| number(&message.payload)).collect()
     }
 
     /// Each cause, with its time.
@@ -100,24 +78,16 @@ impl<'a> Sim<'a> {
             Status::Disconnected { cause, .. } => Some((cause.clone(), *at)),
             _ => None,
         };
-        self.statuses.iter().filter_map(loss).collect()
+        self.seen.statuses.iter().filter_map(loss).collect()
     }
 
-    /// Both ends see the link end, and what is in it is lost.
     pub(crate) fn reset(&mut self) {
-        if let Some(link) = self.link.take() {
-            link.far.hang_up();
-            self.machine.link_down(Error::Closed, self.now);
-        }
+        self.device.reset(self.seen.now);
     }
 
     pub(crate) fn go_offline(&mut self) {
-        self.is_reachable = false;
+        self.device.is_reachable = false;
         self.reset();
-    }
-
-    pub(crate) fn heal(&mut self) {
-        (self.is_reachable, self.rates) = (true, FAST);
     }
 
     /// The broker forgets the client's session.
@@ -128,84 +98,30 @@ impl<'a> Sim<'a> {
     pub(crate) fn run(&mut self, milliseconds: u64) {
         for _ in 0..milliseconds / STEP {
             self.net.wait_ms(STEP);
-            self.now += ms(STEP);
-            self.carry();
-            self.machine.tick(self.now);
-            self.obey();
-            self.collect();
-            self.transmit();
-            self.collect();
+            self.seen.now += ms(STEP);
+            self.device.step(self.net, self.seen.now, &mut self.seen);
+        }
+    }
+}
+
+impl Witness for Seen {
+    fn sent(&mut self, packet: Packet<'_>, since: Instant) {
+        if let Packet::Publish(publish) = packet {
+            let number = number(publish.payload);
+            self.first_sent.entry(number).or_insert(since);
+            self.sent.push((number, publish.delivery.id().map_or(0, |id| id.get())));
         }
     }
 
-    fn carry(&mut self) {
-        let Some(Link { far, up, down, .. }) = &mut self.link else { return };
-        let crossing: Vec<_> = up.drain(..up.len().min(self.rates.0)).collect();
-        far.send(&crossing);
-        if !crossing.is_empty() && !up.is_empty() {
-            self.machine.link_moved(self.now);
-        }
-        down.extend(far.take_bytes());
-        let crossing: Vec<_> = down.drain(..down.len().min(self.rates.1)).collect();
-        if !crossing.is_empty() {
-            self.machine.receive(&crossing, self.now);
-        } else if far.is_closed() && self.rates.1 > 0 {
-            self.machine.link_down(Error::Closed, self.now);
-        }
+    fn settled(&mut self, index: usize, outcome: Outcome) {
+        assert_eq!(self.outcomes[index].replace(outcome), None, "it ends twice");
     }
 
-    fn obey(&mut self) {
-        while let Some(order) = self.machine.next_order() {
-            match order {
-                Order::Dial if self.is_reachable => {
-                    let (far, overheard) = (self.net.open().raw(), (Vec::new(), self.now));
-                    self.link = Some(Link { far, up: Vec::new(), down: Vec::new(), overheard });
-                    self.machine.link_up(self.now);
-                }
-                Order::Dial => self.machine.link_down(Error::Closed, self.now),
-                // A broker behind a dead link does not hear of it.
-                Order::HangUp { .. } if self.rates.0 == 0 => self.link = None,
-                Order::HangUp { .. } => self.link.take().iter().for_each(|it| it.far.hang_up()),
-                Order::Finish => {}
-            }
-        }
+    fn status(&mut self, status: Status) {
+        self.statuses.push((status, self.now));
     }
 
-    fn transmit(&mut self) {
-        let Some(Link { up, overheard: (heard, since), .. }) = &mut self.link else { return };
-        let version: Version = self.machine.options().version;
-        self.machine.transmit(self.now, |bytes| {
-            let taken = &bytes[..bytes.len().min(BUFFER - up.len())];
-            if heard.is_empty() {
-                *since = self.now;
-            }
-            up.extend(taken);
-            heard.extend(taken);
-            while let Some(frame) = Frame::parse(heard).unwrap() {
-                if let Packet::Publish(publish) = Packet::decode(frame, version).unwrap() {
-                    let number = number(publish.payload);
-                    self.first_sent.entry(number).or_insert(*since);
-                    self.sent.push((number, publish.delivery.id().map_or(0, |id| id.get())));
-                }
-                heard.drain(..frame.bytes().len());
-                *since = self.now;
-            }
-            taken.len()
-        });
-    }
-
-    fn collect(&mut self) {
-        for (index, outcome) in self.machine.settled() {
-            assert_eq!(self.outcomes[index].replace((outcome, self.now)), None, "it ends twice");
-        }
-        while let Some(news) = self.machine.next_news() {
-            match news {
-                News::Status(status) => self.statuses.push((status, self.now)),
-                News::Message(message, claim) => {
-                    self.messages.push(message);
-                    claim.into_iter().for_each(|claim| self.machine.acknowledge(claim));
-                }
-            }
-        }
+    fn message(&mut self, message: Message) {
+        self.messages.push(message);
     }
 }

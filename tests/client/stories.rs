@@ -8,8 +8,8 @@ use culex::codec::Property;
 use culex::{Overflow, QoS, Version};
 
 use crate::rig::{ms, numbered};
-use crate::sim::{CLIENT_ID, FAST, STEP, Sim};
-use crate::support::{KIB, Net, VERSIONS, hello, msg};
+use crate::sim::{CLIENT_ID, STEP, Sim};
+use crate::support::{FAST, KIB, Net, VERSIONS, hello, msg};
 
 const ACKNOWLEDGED: Option<Outcome> = Some(Outcome::Acknowledged);
 
@@ -30,19 +30,19 @@ fn a_dead_link_gets_nothing_after_two_seconds_and_is_given_up_after_five() {
     for qos in crate::rig::LEVELS {
         let net = Net::new();
         let mut sim = Sim::new(&net, 0, |_| {});
-        let cut = sim.now;
-        (sim.rates, sim.is_reachable) = ((0, 0), false);
+        let cut = sim.seen.now;
+        (sim.device.rates, sim.device.is_reachable) = ((0, 0), false);
         for number in 0..80 {
             sim.publish(numbered("t", number, qos));
             sim.run(100);
         }
         let (cause, at) = &sim.disconnections()[0];
         assert!(matches!(cause, Error::Silent) && *at - cut < ms(6000), "{:?}", *at - cut);
-        assert!(sim.first_sent.values().all(|&at| at - cut < ms(2500)));
+        assert!(sim.seen.first_sent.values().all(|&at| at - cut < ms(2500)));
         sim.run(30_000);
         for number in 0..80 {
             let is_unsent = matches!(sim.outcome(number), Some(Outcome::NeverSent(_)));
-            assert_eq!(is_unsent, !sim.first_sent.contains_key(&number));
+            assert_eq!(is_unsent, !sim.seen.first_sent.contains_key(&number));
             assert_ne!(sim.outcome(number), ACKNOWLEDGED);
         }
     }
@@ -54,7 +54,7 @@ fn an_idle_link_is_kept_alive_and_a_dead_one_is_found_by_the_keep_alive() {
     let mut sim = Sim::new(&net, 0, |_| {});
     sim.run(300_000);
     assert!(sim.disconnections().is_empty());
-    sim.rates = (0, 0);
+    sim.device.rates = (0, 0);
     sim.run(66_000);
     assert!(matches!(sim.disconnections()[..], [(Error::Silent, _)]));
 }
@@ -64,7 +64,7 @@ fn a_slow_link_is_not_taken_for_dead_in_either_direction() {
     let net = Net::new();
     let mut sim = Sim::new(&net, 0, |options| options.deadline = Duration::MAX);
     sim.subscribe("t");
-    sim.rates = (100, 100);
+    sim.device.rates = (100, 100);
     let large = sim.publish(Message::new("t", format!("1{}", " ".repeat(100 * KIB))));
     sim.run(40_000);
     assert_eq!(sim.outcome(large), None);
@@ -106,7 +106,7 @@ fn a_refusal_comes_with_its_reason_and_what_the_broker_rules_out_is_not_sent() {
     assert!(reason.text.unwrap().contains("may not write"));
     assert_eq!(sim.outcome(retained), never(Unsent::Unsupported(ReasonCode::RetainNotSupported)));
     assert!(matches!(sim.outcome(invalid), Some(Outcome::NeverSent(Unsent::Invalid(_)))));
-    assert!(sim.sent.len() == 1 && sim.disconnections().is_empty());
+    assert!(sim.seen.sent.len() == 1 && sim.disconnections().is_empty());
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn offline_the_queue_is_bounded_and_takes_no_qos_0() {
     let [.., fourth] = [0, 1, 2, 3].map(|number| sim.publish(reading(number)));
     assert_eq!(sim.outcome(lossy), never(Unsent::Offline));
     assert_eq!(sim.outcome(fourth), never(Unsent::QueueFull));
-    sim.heal();
+    sim.device.heal();
     sim.run(2000);
     assert_eq!(watcher.numbers(), [0, 1, 2]);
 }
@@ -134,7 +134,7 @@ fn expiry_counts_the_time_in_the_queue() {
     let brief = sim.publish(reading(0).expiring(ms(5000)));
     sim.publish(reading(1).expiring(ms(60_000)));
     sim.run(20_000);
-    sim.heal();
+    sim.device.heal();
     sim.run(1000);
     assert_eq!(sim.outcome(brief), never(Unsent::Deadline));
     assert_eq!(watcher.message().properties(), [Property::MessageExpiry(40)]);
@@ -149,7 +149,7 @@ fn keep_latest_sends_one_value_for_each_topic() {
     for number in 0..10 {
         sim.publish(numbered(["a", "b"][number % 2], number, QoS::AtLeastOnce));
     }
-    sim.heal();
+    sim.device.heal();
     sim.run(2000);
     assert_eq!(watcher.numbers(), [8, 9]);
     assert!((0..8).all(|index| sim.outcome(index) == never(Unsent::Superseded)));
@@ -168,18 +168,18 @@ fn what_was_in_flight_is_resent_with_its_id_unless_all_is_stale_and_the_option_i
             (options.restart_when_stale, options.reconnect) = (restarts, Some((ms(50), ms(50))));
         });
         sim.subscribe("in");
-        (sim.rates, sim.is_reachable) = ((0, 0), false);
+        (sim.device.rates, sim.device.is_reachable) = ((0, 0), false);
         sim.publish(reading(0));
         sim.run(outage);
-        sim.heal();
+        sim.device.heal();
         sim.run(2000);
-        assert_eq!(sim.sent, vec![sim.sent[0]; 1 + usize::from(is_resent)]);
+        assert_eq!(sim.seen.sent, vec![sim.seen.sent[0]; 1 + usize::from(is_resent)]);
         assert_eq!(watcher.numbers().len(), usize::from(is_resent));
 
         // The session that it has now lasts, and has the subscription.
         sim.go_offline();
         watcher.publish(msg("in", 7).qos(1));
-        sim.heal();
+        sim.device.heal();
         sim.run(2000);
         assert_eq!(sim.received(), [7]);
     }
@@ -194,16 +194,16 @@ fn a_lost_session_is_subscribed_again_and_gets_no_second_copy() {
     sim.subscribe("dropped");
     sim.submit(Request::Unsubscribe("dropped".into()), Duration::MAX);
     sim.run(1000);
-    sim.rates = (FAST.0, 0);
+    sim.device.rates = (FAST.0, 0);
     let unanswered = sim.publish(reading(0).qos(QoS::ExactlyOnce));
     sim.run(1000);
     sim.wipe_session();
     sim.reset();
-    sim.heal();
+    sim.device.heal();
     sim.run(2000);
     assert_eq!((sim.outcome(unanswered), watcher.numbers()), (Some(Outcome::Unknown), vec![0]));
     assert!(matches!(
-        &sim.statuses[sim.statuses.len() - 2..],
+        &sim.seen.statuses[sim.seen.statuses.len() - 2..],
         [(Status::Connected { resumed: false }, _), (Status::Subscribed { .. }, _)]
     ));
     watcher.publish_all([msg("dropped", 1), msg("kept", 2)]);
@@ -223,14 +223,36 @@ fn it_subscribes_again_even_if_the_connack_that_told_of_the_loss_is_lost() {
         if wipes {
             sim.wipe_session();
         }
-        sim.rates = (FAST.0, 0);
+        sim.device.rates = (FAST.0, 0);
         sim.run(2000);
         sim.reset();
-        sim.heal();
+        sim.device.heal();
         sim.run(2000);
         writer.publish(msg("t", 1));
         sim.run(STEP);
         assert_eq!(sim.received(), if wipes { &[0, 0, 1][..] } else { &[0, 1] });
+    }
+}
+
+#[test]
+fn a_new_message_with_the_id_of_an_open_exchange_is_not_taken_for_a_repeat() {
+    for qos in [1, 2] {
+        let net = Net::new();
+        let writer = net.connect("writer");
+        // MQTT 3.1 does not say that the session is lost.
+        let mut sim = Sim::new(&net, 0, lasting(Version::V31));
+        sim.subscribe("t");
+        sim.device.is_busy = true;
+        writer.publish(msg("t", 0).qos(qos));
+        sim.run(STEP);
+        sim.reset();
+        sim.wipe_session();
+        sim.run(2000);
+        // The first copy is lost, so that the next is marked as a repeat.
+        writer.publish(msg("t", 1).qos(qos));
+        sim.reset();
+        sim.run(2000);
+        assert_eq!(sim.received(), [0, 1]);
     }
 }
 
@@ -243,12 +265,12 @@ fn an_id_that_an_earlier_program_left_unreleased_does_not_swallow_a_message() {
     earlier.hang_up();
     let mut sim = Sim::new(&net, 0, lasting(Version::V5));
     // The first attempt to free the ids is lost with its link.
-    sim.rates = (0, 0);
+    sim.device.rates = (0, 0);
     let receipts =
         Vec::from_iter((3..600).map(|it| sim.publish(numbered("t", it, QoS::ExactlyOnce))));
     sim.run(500);
     sim.reset();
-    sim.heal();
+    sim.device.heal();
     sim.run(5000);
     assert!(receipts.into_iter().all(|index| sim.outcome(index) == ACKNOWLEDGED));
     assert_eq!(watcher.numbers(), Vec::from_iter(0..600));

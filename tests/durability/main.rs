@@ -3,11 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-mod actor;
 mod damage;
 mod faults;
-mod histories;
-mod model;
 mod size;
 mod survival;
 mod writes;

@@ -6,7 +6,6 @@ mod support;
 mod acl;
 mod connect;
 mod crowds;
-mod histories;
 mod holding;
 mod limits;
 mod logins;
@@ -23,6 +22,7 @@ mod runs;
 mod sessions;
 mod shared;
 mod slow_readers;
+mod splits;
 mod sys;
 mod wills;
 

@@ -105,7 +105,12 @@ impl Client {
 
     /// Reads up to this many more bytes, and then stalls.
     pub(crate) fn read(&self, bytes: usize) {
-        self.change(|wire| wire.room = if wire.hung_up { usize::MAX } else { bytes });
+        let mut wire = self.wire();
+        wire.room = if wire.hung_up { usize::MAX } else { bytes };
+        if wire.blocked {
+            drop(wire);
+            self.driver.borrow_mut().settle();
+        }
     }
 
     /// Reads everything from now on.
@@ -120,7 +125,6 @@ impl Client {
 
     /// Leaves the whole protocol to the test, which reads with [`take_bytes`](Self::take_bytes).
     pub(crate) fn raw(self) -> Self {
-        self.set_acknowledging(false);
         self.wire().tape = Some(Vec::new());
         self
     }

@@ -16,6 +16,10 @@ pub(super) fn capture() {
     LINES.take();
 }
 
+pub(super) fn take() -> Vec<String> {
+    LINES.take()
+}
+
 pub(super) fn containing(text: &str) -> Vec<String> {
     LINES.with_borrow(|lines| lines.iter().filter(|line| line.contains(text)).cloned().collect())
 }

@@ -14,6 +14,7 @@
 #![allow(dead_code, unused_imports, reason = "each binary that includes this uses a part of it")]
 
 mod client;
+mod device;
 mod dice;
 mod disk;
 mod door;
@@ -26,6 +27,7 @@ mod wire;
 use culex::codec::Version;
 
 pub(crate) use self::client::Client;
+pub(crate) use self::device::{Device, FAST, Witness};
 pub(crate) use self::dice::Dice;
 pub(crate) use self::disk::FakeDisk;
 pub(crate) use self::door::{Door, Rules, password_file, rules};

@@ -104,7 +104,7 @@ impl Net {
         self.open_for(&hello(""))
     }
 
-    fn open_for(&self, hello: &Hello) -> Client {
+    pub(super) fn open_for(&self, hello: &Hello) -> Client {
         let mut driver = self.0.borrow_mut();
         let link = driver.wires.0.len();
         let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 40_000 + link as u16));
@@ -181,6 +181,11 @@ impl Net {
     /// The lines of the log that contain `text`.
     pub(crate) fn log(&self, text: &str) -> Vec<String> {
         logs::containing(text)
+    }
+
+    /// The lines of the log since the last call.
+    pub(crate) fn take_log(&self) -> Vec<String> {
+        logs::take()
     }
 
     #[track_caller]

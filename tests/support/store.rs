@@ -84,7 +84,9 @@ impl Net {
         let (log, snapshot) =
             Log::open(Arc::new(store.disk.clone()), store.durability, unix_millis)?;
         (store.clocks, driver.now) = (snapshot.now, snapshot.now.time);
-        driver.broker.add_realm(rules().0);
+        if driver.doors.is_empty() {
+            driver.broker.add_realm(rules().0);
+        }
         snapshot.restore(&mut driver.broker, log.progress())?;
         let (batches, loads, compaction) = Default::default();
         store.running = Some(Running { log, batches, loads, compaction });

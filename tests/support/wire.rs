@@ -25,7 +25,7 @@ impl Links for Wires {
         let mut taken = 0;
         for slice in slices {
             let part = &slice[..slice.len().min(wire.room - taken)];
-            wire.output.extend_from_slice(part);
+            wire.tape.as_mut().unwrap_or(&mut wire.output).extend_from_slice(part);
             taken += part.len();
             wire.blocked |= part.len() < slice.len();
         }
@@ -73,7 +73,7 @@ pub(super) struct Wire {
     pub(super) blocked: bool,
     output: Vec<u8>,
     pub(super) inbox: VecDeque<Got>,
-    /// The same packets as bytes, if the test wants them.
+    /// Takes the output in place of the inbox, if the test wants bytes.
     pub(super) tape: Option<Vec<u8>>,
     /// Those of the last packet other than a PUBLISH.
     pub(super) reply_properties: PropertyList,
@@ -193,7 +193,7 @@ impl Wire {
             }
         }
         let taken = self.output.len() - rest.len();
-        self.tape.iter_mut().for_each(|tape| tape.extend(&self.output[..taken]));
+
         self.output.drain(..taken);
         if !answers.is_empty() {
             self.send(&answers);

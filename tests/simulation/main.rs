@@ -1,0 +1,71 @@
+//! The real core, store and client machines, through seeded histories of faults.
+//!
+//! ```text
+//! CARGO_PROFILE_TEST_OPT_LEVEL=3 CULEX_SEEDS=0..100000 cargo test --test simulation every_seed -- --nocapture
+//! ```
+//!
+//! A failure names its seed. A range of one seed, such as `7..8`, prints its transcript.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cast;
+mod model;
+mod moves;
+mod tally;
+mod transcript;
+mod world;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use self::cast::Setting;
+use self::tally::Tally;
+use self::world::World;
+
+#[test]
+fn every_seed_keeps_every_promise() {
+    const QUICK: Range<u64> = 0..60;
+    let seeds = std::env::var("CULEX_SEEDS").map_or(QUICK, |text| {
+        let (first, end) = text.split_once("..").expect("CULEX_SEEDS is a range");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let mut tally = Tally::default();
+    let mut fails = |&seed: &u64| {
+        let play = || World::new(Setting::of(seed), seeds.end - seeds.start == 1).play();
+        let outcome = catch_unwind(play).map(|story| tally += story.tally);
+        outcome.inspect_err(|_| println!("seed {seed} fails")).is_err()
+    };
+    let failures: Vec<_> = seeds.clone().filter(&mut fails).take(20).collect();
+    println!("{tally}");
+    assert!(failures.is_empty(), "these seeds fail: {failures:?}");
+    assert!(seeds != QUICK || tally.missing().is_empty(), "too tame: {:?}", tally.missing());
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let transcript = |seed| World::new(Setting::of(seed), true).play().transcript;
+    let first: Vec<_> = (0..6).map(transcript).collect();
+    assert!(first.iter().all(|lines| lines.len() > 100) && first[0] != first[1]);
+    for (seed, first) in (0..).zip(first) {
+        let again = transcript(seed);
+        assert_eq!(first.iter().zip(&again).find(|(one, other)| one != other), None);
+        assert_eq!(first.len(), again.len());
+    }
+}
+
+#[test]
+fn a_crash_or_a_failure_at_each_step_of_the_disk_in_turn_breaks_no_promise() {
+    let world = || World::new(Setting::short(1), false);
+    let steps = world().play().disk_steps;
+    assert!(steps > 20, "only {steps} steps");
+    for step in 0..steps {
+        let (halting, failing) = (world(), world());
+        halting.disk.halt(step);
+        failing.disk.fail(step, 1);
+        for (world, how) in [(halting, "halting"), (failing, "failing")] {
+            let outcome = catch_unwind(AssertUnwindSafe(|| world.play()));
+            assert!(outcome.is_ok(), "{how} at step {step}");
+        }
+    }
+}
