@@ -205,7 +205,7 @@ impl<'a> Parcel<'a> {
     }
 
     /// The lane's one copy, which is charged to `meter` if it has to be made.
-    #[inline]
+    #[inline(always)]
     pub(super) fn stored(&mut self, lane: Lane, meter: &Meter, now: Time) -> Rc<Stored> {
         if let Some(stored) = &self.stored[lane as usize] {
             return Rc::clone(stored);

@@ -36,6 +36,12 @@ pub(super) fn handle(
         output.ack(outlet, Ack::new(kind, id));
     };
     let (mut kind, mut id, mut failed) = (first.kind, first.id, first.verdict.code.is_error());
+    if session.in_flight.copy_bytes() > 0 {
+        let mut ahead = *stream;
+        session
+            .in_flight
+            .warm(std::iter::from_fn(|| Ack::take_plain(&mut ahead)).take(BATCH).count());
+    }
     for left in (0..BATCH).rev() {
         debug!("Received {} from {} (Mid: {id})", Kind::from(kind), session.identity.client_id);
         if kind == AckKind::PubRel {

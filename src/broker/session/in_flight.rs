@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::rc::Rc;
 
 use crate::broker::fuel::Fuel;
 use crate::broker::message::Stored;
@@ -122,10 +123,20 @@ impl InFlight {
     }
 
     /// Keeps a copy of the message that was just sent, which may have to go again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn keep(&mut self, id: PacketId, copy: Entry, meter: &Meter) {
         self.copies.push_back(id, copy);
         self.places.get_or_insert_with(|| meter.charge(0)).set(self.copies.len() * PLACE);
+    }
+
+    /// Reads the copies that the next `count` acknowledgements will most likely end. They have left
+    /// the cache, and in this tight loop the misses overlap.
+    #[inline]
+    pub(crate) fn warm(&self, count: usize) {
+        let copies = self.copies.entries.iter().take(count);
+        std::hint::black_box(
+            copies.map(|(_, copy)| Rc::strong_count(&copy.stored) + copy.size()).sum::<usize>(),
+        );
     }
 
     /// Applies a PUBACK, PUBREC or PUBCOMP. A PUBREC that `failed` ends its exchange.
