@@ -36,7 +36,7 @@ pub(super) type Query<'a> = [(&'a str, Option<&'a str>)];
 
 #[derive(clap::Args)]
 pub(super) struct Place {
-    /// The admin listener's port on this machine [default: 9883]
+    /// The admin listener's port on this machine, if it is not 9883
     #[arg(short, long, global = true, conflicts_with_all = ["url", "config_file"])]
     port: Option<u16>,
 
@@ -44,7 +44,7 @@ pub(super) struct Place {
     #[arg(short, long, global = true, value_name = "FILE", conflicts_with = "url")]
     config_file: Option<PathBuf>,
 
-    /// The admin listener, as http://HOST:PORT or https://HOST:PORT
+    /// The admin listener, as `http://HOST:PORT` or `https://HOST:PORT`
     #[arg(long, global = true, value_parser = url)]
     url: Option<Uri>,
 

@@ -58,7 +58,7 @@ enum Command {
     },
     /// List retained messages, or delete them
     Retained {
-        /// A topic or filter [default: #]
+        /// A topic or filter. Without one, all are listed
         filter: Option<String>,
         /// Delete those that match
         #[arg(long, requires = "filter")]
