@@ -17,7 +17,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use log::info;
+use log::{info, warn};
 use mio::{Registry, Token, Waker};
 
 use self::local::Home;
@@ -30,6 +30,8 @@ use crate::client::link::Space;
 
 /// Above the tokens of clients and of listeners.
 const FIRST_TOKEN: usize = 3 << (usize::BITS - 2);
+/// How many sessions without a bridge the log names.
+const NAMED: usize = 10;
 
 /// How one bridge is doing.
 #[derive(serde::Serialize)]
@@ -139,6 +141,14 @@ impl Bridges {
         for settings in wanted {
             let relay = self.start(settings, home, now);
             self.relays.push(relay);
+        }
+        // The usual id holds the host's name, which changes when a container is made anew.
+        for id in home.broker.unclaimed("local.").take(NAMED) {
+            warn!(
+                "No bridge has the stored session {id}, with {} queued messages. Give one \
+                 `local_clientid {id}` to send them, or drop the session.",
+                home.broker.queued_for(id)
+            );
         }
     }
 

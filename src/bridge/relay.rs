@@ -11,11 +11,12 @@ use mio::{Registry, Token, Waker};
 use super::local::{Home, LocalLink, Pipes};
 use super::routes::Renamer;
 use super::{Bridge, Direction, Report, StartType};
-use crate::broker::Broker;
+use crate::broker::{Broker, Settings};
 use crate::client::link::{Dial, Line, Space};
 use crate::client::machine::{Claim, Machine, News, Relaying, Request};
 use crate::client::{Error, Message, Outcome, ReasonCode, Status, Unsent};
 use crate::codec::{QoS, Version};
+use crate::topic::TopicName;
 
 /// With this much on its way to one side, no more is taken from the other.
 const BACKLOG: usize = 4 * 1024 * 1024;
@@ -176,7 +177,7 @@ impl Relay {
         self.line.pull(&mut self.remote, has_room, registry, space, now);
         self.look(home, now);
         self.hear_remote(home, now);
-        self.hear_local(now);
+        self.hear_local(home, now);
         self.settle(now);
         if self.leave_by.is_some_and(|at| at <= now || self.local.queued_bytes() == 0) {
             self.leave_home(home, now);
@@ -197,6 +198,10 @@ impl Relay {
                 News::Message(..) if self.is_winding_down => {}
                 News::Message(mut message, claim) => {
                     self.inward.rename(&mut message.topic);
+                    if self.drops_deep(&message, home.broker.settings().max_topic_depth, now) {
+                        claim.into_iter().for_each(|claim| self.remote.acknowledge(claim));
+                        continue;
+                    }
                     self.early.push_back((message, claim));
                     self.pass_inward(now);
                 }
@@ -231,11 +236,13 @@ impl Relay {
         }
     }
 
-    fn hear_local(&mut self, now: Instant) {
+    fn hear_local(&mut self, home: &Home<'_>, now: Instant) {
+        // MQTT has no way to state the other broker's limit.
+        let depth = home.broker.settings().max_topic_depth.max(Settings::USUAL_TOPIC_DEPTH);
         while let Some(news) = self.local.next_news() {
             match news {
                 News::Message(..) if self.is_winding_down => {}
-                News::Message(message, claim) => self.pass_outward(message, claim, now),
+                News::Message(message, claim) => self.pass_outward(message, claim, depth, now),
                 News::Status(Status::Connected { .. }) => {
                     self.local.open_with(self.settings.local_opening(), now);
                     self.pass_inward(now);
@@ -258,9 +265,15 @@ impl Relay {
         }
     }
 
-    fn pass_outward(&mut self, mut message: Message, claim: Option<Claim>, now: Instant) {
+    fn pass_outward(
+        &mut self,
+        mut message: Message,
+        claim: Option<Claim>,
+        depth: usize,
+        now: Instant,
+    ) {
         // The session may have subscriptions from an earlier configuration.
-        if !self.outward.rename(&mut message.topic) {
+        if !self.outward.rename(&mut message.topic) || self.drops_deep(&message, depth, now) {
             return claim.into_iter().for_each(|claim| self.local.acknowledge(claim));
         } else if message.qos == QoS::AtMostOnce && self.remote.queued_bytes() >= MAX_BACKLOG {
             return self.warn_of_drop("QoS 0 comes faster than the link takes it", now);
@@ -286,6 +299,16 @@ impl Relay {
         pass(&mut self.local, &mut self.remote);
         failure.into_iter().for_each(|outcome| self.warn_of_drop(&outcome.to_string(), now));
         any
+    }
+
+    /// A broker hangs up on such a topic each time that it is offered, and nothing would pass it.
+    fn drops_deep(&mut self, message: &Message, depth: usize, now: Instant) -> bool {
+        let topic = TopicName::new(message.topic.as_bytes());
+        let is_deep = topic.is_ok_and(|topic| topic.is_deeper_than(depth));
+        if is_deep {
+            self.warn_of_drop(&format!("a topic is deeper than max_topic_depth ({depth})"), now);
+        }
+        is_deep
     }
 
     fn warn_of_drop(&mut self, why: &str, now: Instant) {

@@ -59,8 +59,12 @@ impl Realms {
         self.realms[id.0 as usize] = realm;
     }
 
+    pub(super) fn is_unknown(&self, id: RealmId) -> bool {
+        self.unknown == Some(id)
+    }
+
     pub(super) fn port_of(&self, id: RealmId) -> Option<u16> {
-        (self.unknown != Some(id) && !self[id].is_for_bridges).then(|| self[id].port)
+        (!self.is_unknown(id) && !self[id].is_for_bridges).then(|| self[id].port)
     }
 
     /// The realm for a restored session. Where there is doubt it gets no rules: they are applied

@@ -44,6 +44,7 @@ mod sys;
 mod time;
 
 use std::io::IoSlice;
+use std::ops::Bound;
 use std::sync::Arc;
 
 pub use self::access::{Introduction, Peer, Realm, RealmId};
@@ -413,6 +414,20 @@ impl Broker {
         let backlog =
             self.hub.sessions.find(client_id).and_then(|id| self.hub.sessions[id].backlog);
         backlog.map_or(0, |id| self.hub.backlogs[id].messages())
+    }
+
+    /// The sessions from the store or an import whose ids begin with `prefix`, and that neither a
+    /// client nor a bridge has resumed.
+    pub(crate) fn unclaimed(&self, prefix: &str) -> impl Iterator<Item = &str> {
+        let Hub { sessions, realms, .. } = &self.hub;
+        let all = sessions.from(Bound::Included(prefix)).map(|id| &sessions[id].identity);
+        all.take_while(move |who| who.client_id.starts_with(prefix))
+            .filter(|who| realms.is_unknown(who.realm))
+            .map(|who| &*who.client_id)
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.hub.settings
     }
 
     /// Totals since the start.

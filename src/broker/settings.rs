@@ -97,6 +97,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Mosquitto's limit, and the default.
+    pub(crate) const USUAL_TOPIC_DEPTH: usize = 200;
+
     /// The defaults for a broker whose budgets are shares of this much memory.
     pub fn for_memory(bytes: usize) -> Self {
         Self {
@@ -105,7 +108,7 @@ impl Settings {
             max_connect_size: 256 * KIB,
             max_subscribe_size: MIB,
             message_size_limit: None,
-            max_topic_depth: 200,
+            max_topic_depth: Self::USUAL_TOPIC_DEPTH,
             connect_timeout: Duration::from_secs(10),
             max_pending_connections: 16_384,
             global_max_connections: None,

@@ -173,3 +173,15 @@ fn a_client_cannot_take_a_bridges_session() {
     let edge = edge_of(core.address(), "topic t");
     assert!(Client::connect_with(lasting(edge.address(), "local.edge")).is_err());
 }
+
+#[test]
+fn a_topic_that_its_prefix_makes_too_deep_does_not_stop_those_behind_it() {
+    let core = broker("");
+    let edge = edge_of(core.address(), "topic up/# out 1 \"\" p/\ntopic down/# in 1 p/ \"\"");
+    let (near, far) = (reader(edge.address(), "p/#"), reader(core.address(), "p/#"));
+    for (from, to, way) in [(&near, &far, "up"), (&far, &near, "down")] {
+        let topics = [format!("{way}{}", "/".repeat(200)), way.into()];
+        send(from, topics.map(|topic| Message::new(topic, "1")));
+        assert_eq!(text(to), format!("p/{way} 1"));
+    }
+}

@@ -1,5 +1,6 @@
 //! A bridge's promise, when its link or its broker goes away.
 
+use std::io::Read;
 use std::net::TcpListener;
 
 use culex::QoS;
@@ -159,4 +160,69 @@ fn a_clean_local_session_keeps_nothing_while_down_and_misses_nothing_once_up() {
     await_state(core.address(), "1");
     send(&near, [Message::new("t", "1")]);
     assert_eq!(next(&far).payload, b"1");
+}
+
+/// A remote broker that takes one QoS 2 message as far as `answers` go, and hangs up.
+fn take_one(core: &TcpListener, connack: &[u8], publish: &[u8], answers: &[u8]) {
+    let mut link = core.accept().unwrap().0;
+    answer(&link, b"\x10", b"");
+    let mut len = [0];
+    link.read_exact(&mut len).unwrap();
+    link.read_exact(&mut vec![0; len[0].into()]).unwrap();
+    answer(&link, b"", connack);
+    answer(&link, publish, answers);
+    answer(&link, if answers.is_empty() { b"" } else { b"\x62\x02\0\x01" }, b"");
+}
+
+const QUIET_BRIDGE: &str = "topic t out 2\nnotifications false\nbridge_attempt_unsubscribe false";
+
+/// Mosquitto routes a message only at its PUBREL.
+#[test]
+fn a_qos_2_exchange_that_one_address_has_not_completed_begins_again_at_the_next() {
+    let (first, second) = (TcpListener::bind("127.0.0.1:0").unwrap(), broker(""));
+    let far = reader(second.address(), "t");
+    let addresses = format!("{} {}", first.local_addr().unwrap(), second.address());
+    let edge = broker(&bridge(addresses, QUIET_BRIDGE));
+    send(&connect(edge.address()), [numbered("t", 7, QoS::ExactlyOnce)]);
+    take_one(&first, b"\x20\x02\0\0", b"\x34\x06\0\x01t\0\x017", b"\x50\x02\0\x01");
+    assert_eq!(next(&far).payload, b"7");
+}
+
+#[test]
+fn what_is_in_flight_is_lowered_to_the_terms_of_the_next_connection() {
+    let core = TcpListener::bind("127.0.0.1:0").unwrap();
+    let lines = format!("{QUIET_BRIDGE}\nbridge_protocol_version mqttv50");
+    let edge = broker(&bridge(core.local_addr().unwrap(), &lines));
+    send(&connect(edge.address()), [numbered("t", 7, QoS::ExactlyOnce)]);
+    take_one(&core, b"\x20\x03\0\0\0", b"\x34\x07\0\x01t\0\x01\x007", b"");
+    take_one(&core, b"\x20\x05\x01\0\x02\x24\x01", b"\x32\x07\0\x01t\0\x02\x007", b"");
+}
+
+#[test]
+fn a_restart_keeps_a_queue_that_has_outwaited_persistent_client_expiration() {
+    let core = broker("");
+    let (proxy, far) = (Proxy::new(core.address()), reader(core.address(), "t"));
+    proxy.cut_off();
+    let site = durable_edge(&proxy, "topic t out 1\npersistent_client_expiration 1s");
+    let edge = site.start(&[]).running();
+    std::thread::sleep(ms(1500));
+    send(&connect(edge.addresses()[0]), [Message::new("t", "kept")]);
+    drop(edge);
+    proxy.set(Weather::Clear);
+    let _edge = site.start(&[]).running();
+    assert_eq!(next(&far).payload, b"kept");
+}
+
+#[test]
+fn the_log_names_a_queue_whose_bridge_now_has_another_id() {
+    let core = broker("");
+    let proxy = Proxy::new(core.address());
+    proxy.cut_off();
+    let site = durable_edge(&proxy, "topic t out 1");
+    let edge = site.start(&[]).running();
+    send(&connect(edge.addresses()[0]), [Message::new("t", "kept")]);
+    drop(edge);
+    let file = std::fs::read_to_string(site.path("FILE")).unwrap();
+    site.write("FILE", &format!("{file}local_clientid other"));
+    site.start(&[]).await_line("No bridge has the stored session local.edge, with 1 queued");
 }

@@ -7,11 +7,13 @@ use super::record::{self, Client, Item, Key, Record};
 use super::{Progress, Room, sessions};
 use crate::broker::access::{Identity, Realms};
 use crate::broker::groups::GroupId;
+use crate::broker::hub::Hub;
 use crate::broker::message::{Lane, Message, Parcel};
 use crate::broker::protocol::subscribe;
 use crate::broker::queue::{Entry, Terms};
 use crate::broker::session::{Copies, Expiry, SessionId, Will};
 use crate::broker::subscriptions::{Grant, Holder};
+use crate::broker::time::Timer;
 use crate::broker::{Broker, Time, lifecycle};
 use crate::codec::PacketId;
 use crate::topic::{self, TopicName};
@@ -108,7 +110,15 @@ impl Restorer<'_> {
         // Or each restart would start their expiry afresh.
         interrupted.into_iter().for_each(|id| sessions::save(&mut broker.hub, id));
         for holder in holders.into_values() {
-            if let Holder::Session(id) = holder {
+            let Holder::Session(id) = holder else { continue };
+            let Hub { sessions, realms, timers, now, .. } = &mut broker.hub;
+            let session = &mut sessions[id];
+            // `persistent_client_expiration` is not for a bridge, which claims its session before
+            // the first timers fire.
+            let may_be_a_bridge = realms.is_unknown(session.identity.realm);
+            if may_be_a_bridge && session.is_lasting() && session.ends_at() <= *now {
+                timers.set(Timer::Session(id), &mut session.alarm, *now);
+            } else {
                 lifecycle::session_timer(broker, id);
                 broker.hub.journal.seal_if_large();
             }

@@ -29,7 +29,7 @@ pub(crate) use self::relaying::Relaying;
 use self::request::Checked;
 pub use self::request::Request;
 use self::transmit::Output;
-use super::{Error, Message, Options, Outcome, Status, Subscription, Unsent};
+use super::{Endpoint, Error, Message, Options, Outcome, Status, Subscription, Unsent};
 use crate::codec::{Packet, PacketId, QoS};
 
 /// A connection that lasts this long starts the back-off afresh. Two clients that fight over one
@@ -64,8 +64,8 @@ struct Session<T> {
     /// Those that the broker has granted, by filter.
     subscriptions: BTreeMap<String, Subscription>,
     next_id: PacketId,
-    /// Whether the broker has ever accepted this client.
-    has_begun: bool,
+    /// The broker that last accepted this client.
+    broker: Option<Endpoint>,
     /// Whether a CONNECT has gone unanswered. It may have begun a new session, which the next
     /// CONNACK would call present.
     may_be_new: bool,
@@ -137,7 +137,7 @@ impl<T> Machine<T> {
                 inbox: Inbox::default(),
                 subscriptions: BTreeMap::new(),
                 next_id: PacketId::FIRST,
-                has_begun: false,
+                broker: None,
                 may_be_new: false,
                 doubt: Doubt::NONE,
             },
@@ -189,7 +189,7 @@ impl<T> Machine<T> {
         match self.phase {
             Phase::Open(_) | Phase::Leaving { .. } | Phase::Stopped => {}
             // A first connection gets its chance.
-            _ if self.session.outbox.is_awaited() && !self.session.has_begun => {}
+            _ if self.session.outbox.is_awaited() && self.session.broker.is_none() => {}
             _ => {
                 self.orders.push_back(Order::HangUp { discard: true });
                 self.stop();
@@ -231,7 +231,7 @@ impl<T> Machine<T> {
     pub fn link_up(&mut self, now: Instant) {
         let Phase::Dialling { since } = self.phase else { return };
         let Options { clean_start, restart_when_stale, version, .. } = self.options;
-        let resumes = self.session.has_begun && version.is_v5() && self.relaying.is_none();
+        let resumes = self.session.broker.is_some() && version.is_v5() && self.relaying.is_none();
         let clean =
             clean_start && !resumes || restart_when_stale && self.session.outbox.is_stale(now);
         let is_private = self.relaying.is_some_and(|it| it.is_private);

@@ -127,6 +127,12 @@ impl<T> Outbox<T> {
         }
     }
 
+    pub(super) fn requeue_if(&mut self, is_chosen: impl Fn(&Flight<T>) -> bool) {
+        let chosen = self.flights.iter().filter(|(_, flight)| is_chosen(flight));
+        let chosen: Vec<_> = chosen.map(|(&serial, _)| serial).collect();
+        chosen.into_iter().for_each(|serial| self.requeue(serial));
+    }
+
     fn enqueue(&mut self, serial: Serial, item: Item<T>) {
         if let (Some(latest), Some(message)) = (&mut self.latest, item.what.message()) {
             latest.insert(message.topic.clone(), serial);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::doubt::Doubt;
 use super::handshake::Terms;
 use super::inbox::Arrival;
-use super::outbox::{FIRST, Serial, Stage};
+use super::outbox::{FIRST, Flight, Serial, Stage};
 use super::pulse::Pulse;
 use super::request::Request;
 use super::{Link, Machine, News, Phase, Relaying};
@@ -102,13 +102,21 @@ impl<T> Machine<T> {
         let may_be_resumed = !clean && (connack.session_present || version == Version::V31);
         let resumed = may_be_resumed && connack.session_present;
         let is_certain = !std::mem::take(&mut session.may_be_new) && resumed;
+        let endpoint = &self.options.endpoint;
+        let is_stranger = session.broker.replace(endpoint.clone()).as_ref() != Some(endpoint);
+        if is_stranger {
+            // Its packet ids have nothing to do with the last broker's, which may route a QoS 2
+            // message only at a PUBREL that it will now never get.
+            session.outbox.requeue_if(|_| true);
+            session.inbox.session_lost();
+        }
         if !may_be_resumed {
             if self.relaying.is_none() {
                 session.outbox.session_lost();
             }
             session.inbox.session_lost();
             session.doubt = Doubt::NONE;
-        } else if !session.has_begun {
+        } else if is_stranger {
             session.doubt = Doubt::ALL;
         } else if !is_certain && self.relaying.is_none() {
             // A broker that has lost the message sends PUBCOMP just the same.
@@ -127,7 +135,6 @@ impl<T> Machine<T> {
             });
             session.outbox.put_first(all.map(Request::Subscribe), now);
         }
-        session.has_begun = true;
         if clean && !self.options.clean_start && !version.is_v5() {
             // In MQTT 3 a session that starts clean cannot last, so this one only wiped the old.
             return self.leave(now);
@@ -136,6 +143,9 @@ impl<T> Machine<T> {
         if let Some(Relaying { max_packet_size, .. }) = self.relaying {
             terms.max_packet_size =
                 terms.max_packet_size.min(max_packet_size.unwrap_or(usize::MAX));
+            let is_unfit =
+                |it: &Flight<T>| it.stage != Stage::Released && !it.item.what.fits(&terms);
+            session.outbox.requeue_if(is_unfit);
             session.outbox.waiting.values_mut().for_each(|item| item.what.fit(&terms));
         }
         let patience = self.options.patience.saturating_mul(1 << self.stretch);

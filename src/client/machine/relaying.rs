@@ -7,7 +7,8 @@ use super::{Machine, Order, Phase, Request};
 use crate::client::Options;
 
 /// Makes a machine pass on messages that a broker has already acknowledged, so that giving up on
-/// one would lose it. It resends them even into a new session, offers them again after a refusal
+/// one would lose it. It resends them even into a new session, begins them again with another broker,
+/// offers them again after a refusal
 /// for lack of room, and lowers their QoS and RETAIN to what the broker takes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Relaying {
@@ -37,11 +38,6 @@ impl<T> Machine<T> {
     /// Changes the broker or the dialect for the next connection, unless the options are not valid.
     pub(crate) fn redirect(&mut self, options: Options) {
         let Ok(greeting) = Greeting::new(&options) else { return };
-        if options.endpoint != self.options.endpoint {
-            // Its packet ids have nothing to do with the last broker's.
-            self.session.inbox.session_lost();
-            self.session.has_begun = false;
-        }
         (self.options, self.greeting) = (options, greeting);
     }
 

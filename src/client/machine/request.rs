@@ -60,6 +60,11 @@ impl Checked {
         self.message().map(|message| message.qos)
     }
 
+    /// Whether [`fit`](Self::fit) would change nothing.
+    pub(super) fn fits(&self, terms: &Terms) -> bool {
+        self.message().is_none_or(|it| it.qos <= terms.max_qos && (terms.retain || !it.retain))
+    }
+
     /// Lowers a message's QoS and RETAIN to what the broker takes.
     pub(super) fn fit(&mut self, terms: &Terms) {
         if let Request::Publish(message) = &mut self.request {
