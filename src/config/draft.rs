@@ -222,6 +222,13 @@ impl Draft {
         }
 
         let target = self.target(keyword, name)?;
+        if line.is_suffixed
+            && matches!((&keyword.scope, target), (Scope::Security(_), Target::Global))
+        {
+            return Err("this would apply to every listener; remove the suffix, or set \
+                        CULEX_PER_LISTENER_SETTINGS=true"
+                .into());
+        }
         let (value, surplus) = keyword.extent.cut(&line.rest);
         let stored = if value.is_empty() { None } else { self.store(keyword, target, value) };
         self.record(keyword, target);

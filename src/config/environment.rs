@@ -42,7 +42,8 @@ impl Script {
                     None => {
                         let (keyword, rest) =
                             (variable.keyword.names[0].into(), variable.value.clone());
-                        self.lines.push(Line { place, unit, keyword, rest });
+                        let is_suffixed = variable.group > 1;
+                        self.lines.push(Line { place, unit, is_suffixed, keyword, rest });
                     }
                 }
             }

@@ -23,6 +23,8 @@ pub(super) struct Line {
     pub(super) place: Place,
     /// Which file or group of variables it is from. A block does not reach past its unit.
     pub(super) unit: usize,
+    /// Whether it is a variable with a suffix, and so meant for one listener among several.
+    pub(super) is_suffixed: bool,
     pub(super) keyword: String,
     /// All after the keyword, trimmed. Whether `#` starts a comment in it depends on the keyword.
     pub(super) rest: String,
@@ -46,9 +48,13 @@ impl Script {
         let (mut place, unit) = (Place::new(name, 0), self.new_unit());
         for (number, keyword, rest) in syntax::directives(text) {
             (place.order, place.line) = (self.lines.len(), Some(number));
-            let line =
-                Line { place: place.clone(), unit, keyword: keyword.into(), rest: rest.into() };
-            self.lines.push(line);
+            self.lines.push(Line {
+                place: place.clone(),
+                unit,
+                is_suffixed: false,
+                keyword: keyword.into(),
+                rest: rest.into(),
+            });
             if keyword == "include_dir" && !rest.is_empty() {
                 self.include(rest, &place, depth);
             }

@@ -258,6 +258,8 @@ fn a_variable_that_would_be_lost_is_a_fault_and_a_foreign_one_is_not() {
     for (name, words) in [
         ("CULEX_PASWORD_FILE", "did you mean CULEX_PASSWORD_FILE?"),
         ("CULEX_CERTFILE_3", "needs CULEX_LISTENER_3"),
+        ("CULEX_ALLOW_ANONYMOUS_2", "would apply to every listener"),
+        ("CULEX_ACL_FILE_2", "would apply to every listener"),
         ("CULEX_CONNECTION", "only in a file"),
         ("CULEX_INCLUDE_DIR", "only in a file"),
     ] {
