@@ -38,6 +38,8 @@ use crate::server::Handle;
 
 /// The largest request body.
 const MAX_BODY: usize = 2 << 20;
+/// Anyone can send one of these, and keep it waiting.
+const MAX_SIGN_IN: usize = 1024;
 
 /// Rereads the configuration, or says why not. It may block.
 pub(crate) type Reload = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
@@ -127,7 +129,8 @@ fn router(shared: Arc<Shared>) -> Router {
         .route("/openapi.json", get(page::openapi))
         .fallback(async || Refusal::not_found("the API has no such path"))
         .layer(from_fn_with_state(Arc::clone(&shared), guard::check_token));
-    let api = with_token.route("/hello", get(guard::hello)).route("/sign-in", post(guard::sign_in));
+    let sign_in = post(guard::sign_in).layer(DefaultBodyLimit::max(MAX_SIGN_IN));
+    let api = with_token.route("/hello", get(guard::hello)).route("/sign-in", sign_in);
     Router::new()
         .nest("/api/v1", api)
         .fallback(get(page::file))

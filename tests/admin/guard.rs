@@ -75,6 +75,9 @@ fn a_code_is_traded_for_the_token_once() {
     };
     assert!(sign_in().text().contains(&rig.token));
     assert_eq!(sign_in().status, 401);
+    let long = format!("{code}{:1024}", "");
+    let answer = rig.request("POST /api/v1/sign-in", &["Content-Type: application/json"], &long);
+    assert_eq!(answer.status, 413);
 }
 
 #[test]
