@@ -67,32 +67,14 @@ impl FromStr for Url {
         if path.len() > 1 && !is_websocket {
             return Err(invalid("may have no path; in a password, write / as %2F"));
         }
-        let (login, place) = match authority.rsplit_once('@') {
-            Some((login, place)) => (Some(login), place),
-            None => (None, authority),
-        };
-        let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().map_err(|_| invalid("has no valid port"))?),
-            None => (place, usual_port),
-        };
-        let host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
-            Some(address) => address,
-            None if host.contains(':') => return Err(invalid("needs [ ] around an IPv6 address")),
-            None => host,
-        };
-        if host.is_empty() || host.contains(['?', '#', ' ']) {
-            return Err(invalid("must end in a host, or a host and a port"));
-        }
+        let Authority { user, password, host, port } =
+            Authority::new(authority).map_err(invalid)?;
         let endpoint = match scheme.ends_with("+srv") {
-            true if host != place => {
+            true if port.is_some() || host.contains(':') => {
                 return Err(invalid("must end in a domain: SRV gives the port"));
             }
             true => Endpoint::Srv { domain: host.into(), name_server: None },
-            false => Endpoint::Tcp(host.into(), port),
-        };
-        let (user, password) = match login.and_then(|it| it.split_once(':')) {
-            Some((user, password)) => (Some(user), Some(password)),
-            None => (login, None),
+            false => Endpoint::Tcp(host.into(), port.unwrap_or(usual_port)),
         };
         Ok(Self {
             endpoint,
@@ -102,6 +84,36 @@ impl FromStr for Url {
             username: user.map(text).transpose()?,
             password: password.map(|it| Password(percent_decode_str(it).collect())),
         })
+    }
+}
+
+/// `[USER[:PASSWORD]@]HOST[:PORT]`, with nothing decoded.
+pub(crate) struct Authority<'a> {
+    pub(crate) user: Option<&'a str>,
+    pub(crate) password: Option<&'a str>,
+    /// With no brackets.
+    pub(crate) host: &'a str,
+    pub(crate) port: Option<u16>,
+}
+
+impl<'a> Authority<'a> {
+    /// The error says what is wrong with the URL that it is from.
+    pub(crate) fn new(text: &'a str) -> Result<Self, &'static str> {
+        let (login, place) = text.rsplit_once('@').map_or((None, text), |it| (Some(it.0), it.1));
+        let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
+            Some((host, port)) => (host, Some(port.parse().map_err(|_| "has no valid port")?)),
+            None => (place, None),
+        };
+        let host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+            Some(address) => address,
+            None if host.contains(':') => return Err("needs [ ] around an IPv6 address"),
+            None => host,
+        };
+        if host.is_empty() || host.contains(['?', '#', ' ']) {
+            return Err("must end in a host, or a host and a port");
+        }
+        let (user, password) = login.and_then(|it| it.split_once(':')).unzip();
+        Ok(Self { user: user.or(login), password, host, port })
     }
 }
 

@@ -45,6 +45,7 @@ mod outcome;
 mod receipt;
 mod shared;
 
+pub(crate) use self::endpoint::Authority;
 pub use self::endpoint::Endpoint;
 pub use self::event::{Event, Received, Status};
 pub use self::handle::{Client, NoResponse};

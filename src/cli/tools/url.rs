@@ -5,14 +5,7 @@ use std::ffi::{OsStr, OsString};
 use percent_encoding::percent_decode_str;
 
 use super::Error;
-use crate::client::{Password, Socks5};
-
-struct Authority<'a> {
-    user: Option<&'a str>,
-    password: Option<&'a str>,
-    host: &'a str,
-    port: u16,
-}
+use crate::client::{Authority, Password, Socks5};
 
 /// The flags that `-L` stands for. As in Mosquitto, nothing in it is percent-encoded.
 pub(super) fn flags(url: &OsStr) -> Result<Vec<OsString>, Error> {
@@ -26,8 +19,8 @@ pub(super) fn flags(url: &OsStr) -> Result<Vec<OsString>, Error> {
             _ => return None,
         };
         let (authority, topic) = rest.split_once('/')?;
-        let Authority { user, password, host, port } = Authority::new(authority, usual_port)?;
-        let port = port.to_string();
+        let Authority { user, password, host, port } = Authority::new(authority).ok()?;
+        let port = port.unwrap_or(usual_port).to_string();
         let values = [
             ("h", Some(host)),
             ("p", Some(&port)),
@@ -45,24 +38,12 @@ pub(super) fn flags(url: &OsStr) -> Result<Vec<OsString>, Error> {
 pub(super) fn proxy(url: &str) -> Result<Socks5, Error> {
     let read = || {
         let authority = url.strip_prefix("socks5h://")?.trim_end_matches('/');
-        let Authority { user, password, host, port } = Authority::new(authority, 1080)?;
+        let Authority { user, password, host, port } = Authority::new(authority).ok()?;
+        let port = port.unwrap_or(1080);
         let password =
             Password::new(percent_decode_str(password.unwrap_or("")).collect::<Vec<_>>());
         let user = user.map(|it| percent_decode_str(it).decode_utf8()).transpose().ok()?;
         Some(Socks5 { host: host.into(), port, login: user.map(|user| (user.into(), password)) })
     };
     read().ok_or_else(|| Error::usage("--proxy takes socks5h://[USER[:PASSWORD]@]HOST[:PORT]"))
-}
-
-impl<'a> Authority<'a> {
-    fn new(text: &'a str, usual_port: u16) -> Option<Self> {
-        let (login, place) = text.rsplit_once('@').map_or((None, text), |it| (Some(it.0), it.1));
-        let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().ok()?),
-            None => (place, usual_port),
-        };
-        let (user, password) = login.and_then(|it| it.split_once(':')).unzip();
-        let host = host.trim_matches(['[', ']']);
-        (!host.is_empty()).then_some(Self { user: user.or(login), password, host, port })
-    }
 }
