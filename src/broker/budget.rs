@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::meter::Meter;
+use super::queue::Entry;
 use super::{Settings, Time};
 
 /// A message this small always reaches a client that is online and owed nothing.
@@ -28,6 +29,8 @@ pub(super) struct Budget {
     pub(super) sessions: Meter,
     limit: usize,
     session_limit: usize,
+    /// What wills' entries have asked for since the reserve last had room for one.
+    will_overdraft: usize,
     /// Until when a publish that was turned away makes the budget count as full.
     contended_until: Time,
     /// Likewise for the store's share of the disk.
@@ -51,6 +54,7 @@ impl Budget {
             sessions: Meter::default(),
             limit: settings.queue_budget,
             session_limit: settings.session_budget,
+            will_overdraft: 0,
             contended_until: Time::ZERO,
             disk_contended_until: Time::ZERO,
         }
@@ -103,9 +107,13 @@ impl Budget {
         self.wills.used() < self.reserve()
     }
 
-    /// Whether a will may join one more backlog. Its entry there comes out of the common reserve.
-    pub(super) fn has_room_for_will_entries(&self) -> bool {
-        self.queued.used() < self.limit - self.reserve() / 4
+    /// Whether a will may join one more backlog. Its entry there comes out of the common reserve,
+    /// of which wills get a quarter even if one large message has taken it all.
+    pub(super) fn admit_will_entry(&mut self) -> bool {
+        let share = self.reserve() / 4;
+        let is_past = self.queued.used() >= self.limit - share;
+        self.will_overdraft = if is_past { self.will_overdraft + size_of::<Entry>() } else { 0 };
+        self.will_overdraft <= share
     }
 
     /// Whether a session may grow to this size. A small one that ends with its connection always

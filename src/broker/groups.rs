@@ -140,6 +140,11 @@ impl Group {
         self.members.keys().copied()
     }
 
+    /// The number of members.
+    pub(super) fn len(&self) -> usize {
+        self.members.len()
+    }
+
     /// Whether any member would take a message above QoS 0.
     #[inline]
     pub(super) fn is_reliable(&self) -> bool {

@@ -197,13 +197,14 @@ impl Hub {
 
     /// Whether a holder may be given a topic. For a group that is: whether any member may.
     #[inline]
-    pub(super) fn may_read(&self, holder: Holder, topic: TopicName<'_>) -> bool {
+    pub(super) fn may_read(&mut self, holder: Holder, topic: TopicName<'_>) -> bool {
         !self.realms.are_restricted()
             || match holder {
                 Holder::Session(id) => self.sessions[id].may_read(topic),
-                Holder::Group(id) => {
-                    self.groups[id].members().any(|member| self.sessions[member].may_read(topic))
-                }
+                Holder::Group(id) => self.groups[id].members().any(|member| {
+                    self.fuel.spend(1);
+                    self.sessions[member].may_read(topic)
+                }),
             }
     }
 
@@ -233,7 +234,7 @@ impl Hub {
         };
         let why = if online { "it has not taken the earlier ones" } else { "it is offline" };
         self.trace(Event::Queued, holder, &parcel.view, why);
-        self.fuel.spend(2);
+        self.fuel.spend(2 + terms.subscription_ids.len() / 4);
         if let Holder::Session(id) = holder
             && let Some(connection) = self.sessions[id].connection
         {
@@ -374,9 +375,7 @@ impl Hub {
             .free(self.account_of(holder).map_or(0, |_| before - self.backlogs[id].bytes()));
         self.count_expired(holder, expired);
         self.close_backlog_if_empty(holder);
-        if let Holder::Session(session) = holder {
-            self.wake(session);
-        }
+        self.wake_readers(holder);
     }
 
     /// Counts expired messages, given by lane.
@@ -384,6 +383,18 @@ impl Hub {
         self.counters.dropped[DropReason::Expired] += lossy + reliable;
         if let Holder::Session(id) = holder {
             self.sessions[id].in_flight.skip_ids(reliable);
+        }
+    }
+
+    /// [Wakes](Self::wake) a session, or each member of a group.
+    pub(super) fn wake_readers(&mut self, holder: Holder) {
+        match holder {
+            Holder::Session(id) => self.wake(id),
+            Holder::Group(id) => {
+                self.fuel.spend(self.groups[id].len());
+                let members: Vec<_> = self.groups[id].members().collect();
+                members.into_iter().for_each(|member| self.wake(member));
+            }
         }
     }
 

@@ -122,14 +122,29 @@ impl Router {
         (!self.route.has_duplicates()).then_some(self.route.targets.len())
     }
 
+    /// How many subscription identifiers a message on the current route carries in all.
+    #[inline]
+    pub(super) fn id_count(&self) -> usize {
+        self.route.id_count()
+    }
+
+    /// How many members the groups on the current route have.
+    pub(super) fn members(&self, hub: &Hub) -> usize {
+        let size = |target: &Target| match target.holder {
+            Holder::Group(id) => hub.groups[id].len(),
+            Holder::Session(_) => 0,
+        };
+        self.route.targets.iter().map(size).sum()
+    }
+
     /// Whether the same recipients on the current route may read this topic as the one that was
     /// last [screened](Self::screen). The messages of a run must agree in that.
     #[inline]
-    pub(super) fn has_same_readers(&self, hub: &Hub, topic: TopicName<'_>) -> bool {
+    pub(super) fn has_same_readers(&self, hub: &mut Hub, topic: TopicName<'_>) -> bool {
         readers(&self.route, hub, topic).eq(self.readers.iter().copied())
     }
 
-    pub(super) fn screen(&mut self, hub: &Hub, topic: TopicName<'_>) {
+    pub(super) fn screen(&mut self, hub: &mut Hub, topic: TopicName<'_>) {
         self.readers.clear();
         self.readers.extend(readers(&self.route, hub, topic));
     }
@@ -311,7 +326,7 @@ fn trace_routing(
     }
 }
 
-fn readers(route: &Route, hub: &Hub, topic: TopicName<'_>) -> impl Iterator<Item = bool> {
+fn readers(route: &Route, hub: &mut Hub, topic: TopicName<'_>) -> impl Iterator<Item = bool> {
     route.targets.iter().map(move |target| hub.may_read(target.holder, topic))
 }
 

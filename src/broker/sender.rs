@@ -173,6 +173,7 @@ impl<'a> Sender<'a> {
             (_, None) => (Delivery::new(terms.qos, session.in_flight.free_id()), &budget.queued),
         };
         self.fuel.spend_bytes(payload.len().min(HIGH_WATER));
+        self.fuel.spend(terms.subscription_ids.len() / 4);
         // A chain can hold one message of any size, which only the budget bounds.
         if lane == Lane::Lossy
             && parcel.view.size() > HIGH_WATER

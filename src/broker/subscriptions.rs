@@ -216,6 +216,12 @@ impl Route {
         &self.subscription_ids[target.ids.start as usize..target.ids.end as usize]
     }
 
+    /// How many subscription identifiers the targets have together.
+    #[inline]
+    pub(super) fn id_count(&self) -> usize {
+        self.subscription_ids.len()
+    }
+
     /// Whether any filter matches.
     #[inline]
     pub(super) fn is_matched(&self) -> bool {

@@ -86,6 +86,8 @@ impl Image {
             }
             Record::Subscribe { session, subscription, replay } => {
                 subscription.group.into_iter().for_each(|group| self.saw_key(group.key));
+                // Or later messages would be numbered before the replay, and pass it.
+                replay.into_iter().for_each(|sequence| self.saw_sequence(sequence));
                 let group = subscription.group.map_or("", |group| group.name);
                 let name = (group.into(), subscription.filter.as_bytes().into());
                 let subscriptions = &mut self.session(session)?.subscriptions;

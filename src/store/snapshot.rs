@@ -332,7 +332,9 @@ fn is_plausible(record: &Record<'_>) -> bool {
             item.sequence.max(item.manner.group.unwrap_or(*holder).max(*holder).0.get())
         }
         Record::Session { key, .. } => key.0.get(),
-        Record::Subscribe { subscription, .. } => subscription.group.map_or(0, |it| it.key.0.get()),
+        Record::Subscribe { subscription, replay, .. } => {
+            subscription.group.map_or(0, |it| it.key.0.get()).max(replay.unwrap_or(0))
+        }
         _ => 0,
     };
     highest < u64::MAX / 2

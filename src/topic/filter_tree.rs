@@ -114,8 +114,8 @@ impl<T> FilterTree<T> {
         value
     }
 
-    /// Finds the filters that match, for [`matches`](Self::matches) to give. Returns how many nodes
-    /// it visited.
+    /// Finds the filters that match, for [`matches`](Self::matches) to give. Returns the work
+    /// that it took, in nodes visited.
     #[inline]
     pub fn search(&mut self, name: TopicName<'_>) -> usize {
         self.matches.clear();
@@ -123,7 +123,7 @@ impl<T> FilterTree<T> {
             Recall::Known(filters) => {
                 // Too few for a call to `memcpy`.
                 filters.iter().for_each(|&filter| self.matches.push(filter));
-                0
+                filters.len() / 4
             }
             Recall::Unknown(hash) => {
                 let visited = self.walk(name);

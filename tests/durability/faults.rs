@@ -23,6 +23,31 @@ fn a_slow_disk_holds_publishers_back() {
 }
 
 #[test]
+fn a_slow_disk_holds_back_new_connections_and_upgraded_qos_0_too() {
+    for qos in [0, 1] {
+        let net = Net::on(&FakeDisk::new(0), |settings| settings.upgrade_outgoing_qos = qos == 0);
+        subscribe_and_leave(&net, "reader", "a");
+        net.set_storing(false);
+        (0..6).for_each(|n| net.connect("writer").publish(msg("a", n).qos(qos).sized(15 * MIB)));
+        net.assert_logged("a slow, full or failing disk");
+        assert_passing_traffic_flows(&net);
+        net.connect("writer").disconnect();
+        net.set_storing(true);
+        assert_eq!(resume(&net, "reader").numbers(), list(0..5));
+    }
+}
+
+#[test]
+fn a_consumer_whose_own_arrival_shows_that_the_disk_has_failed_gets_in_at_its_next_attempt() {
+    let (disk, net) = fresh();
+    subscribe_and_leave(&net, "reader", "a");
+    net.connect("writer").publish(msg("a", 0).qos(1));
+    disk.fail(0, usize::MAX);
+    net.attempt(hello("reader").lasting()).hang_up();
+    assert_eq!(resume(&net, "reader").numbers(), [0]);
+}
+
+#[test]
 fn a_full_disk_can_be_drained_and_then_takes_more() {
     let disk = FakeDisk::new(0);
     disk.set_capacity(2 * MIB);

@@ -57,6 +57,36 @@ fn retained_messages_that_are_still_owed_though_it_has_subscribed_again() {
 }
 
 #[test]
+fn a_replay_that_is_owed_still_comes_before_newer_messages() {
+    let (_, net) = fresh();
+    let writer = net.connect("writer");
+    let reader =
+        net.connect(hello("reader").lasting().manual().with(ReceiveMaximum(1))).subscribed("w", 1);
+    writer.publish_all([msg("w", 0).qos(1), msg("t", 1).qos(1).retained()]);
+    // These are given sequence numbers that the store never sees.
+    writer.publish_all((0..10).map(|number| msg("other", number).with(MessageExpiry(9))));
+    reader.subscribe([filter("t", 1)]);
+    net.restart(Stop::PowerCut);
+    net.connect("writer").publish(msg("t", 2).qos(1));
+    assert_eq!(resume(&net, "reader").numbers(), [0, 1, 2]);
+}
+
+#[test]
+fn a_group_goes_on_when_what_it_was_reading_back_expires() {
+    let (_, net) = fresh();
+    subscribe_and_leave(&net, "member", "$share/g/a");
+    net.connect("writer").publish(msg("a", 0).qos(1).with(MessageExpiry(5)));
+    net.restart(Stop::Orderly);
+    net.set_storing(false);
+    let member = net.attempt(hello("member").lasting());
+    [Chore::Commit, Chore::Report].into_iter().for_each(|chore| net.run(chore));
+    net.wait(10);
+    net.set_storing(true);
+    net.connect("writer").publish(msg("a", 1).qos(1));
+    assert_eq!(member.numbers(), [1]);
+}
+
+#[test]
 fn stored_qos_0_keeps_its_order() {
     let net = Net::on(&FakeDisk::new(0), |settings| settings.queue_qos0_messages = true);
     subscribe_and_leave(&net, "reader", "a");

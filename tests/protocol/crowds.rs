@@ -2,6 +2,7 @@
 
 use culex::QoS;
 use culex::broker::Reading;
+use culex::codec::Property::ReceiveMaximum;
 use culex::codec::ReasonCode::*;
 use culex::codec::Version::V5;
 
@@ -116,4 +117,38 @@ fn deep_filters_are_taken_down_a_few_at_a_time() {
     assert!(rig.broker.usage().subscriptions > 300);
     rig.settle();
     assert_eq!(rig.broker.usage().subscriptions, 0);
+}
+
+#[test]
+fn the_groups_of_a_member_that_is_behind_count_toward_its_turn() {
+    let net = Net::new();
+    let member = net.connect(hello("member").manual().with(ReceiveMaximum(1))).subscribed("t", 1);
+    net.connect("writer").publish(msg("t", 0).qos(1));
+    member.subscribe((0..2000).map(|n| filter(&format!("$share/{n}/s"), 1)));
+    assert!(member.outlasts_a_turn((0..100).map(|_| subscription([filter("t", 1)], V5))));
+}
+
+#[test]
+fn the_members_that_may_not_read_a_topic_count_toward_its_publishers_turn() {
+    let net = Net::new();
+    let door = net.listen(rules().acl("user writer\ntopic readwrite #"));
+    for n in 0..500 {
+        net.connect(door.hello(&n.to_string()).lasting()).subscribed("$share/g/#", 1).disconnect();
+    }
+    let writer = net.connect(door.user("writer"));
+    assert!(writer.outlasts_a_turn((0..1000).map(|n| msg(["a", "b"][n % 2], n).encode(V5))));
+}
+
+#[test]
+fn subscription_identifiers_count_toward_the_turn_and_the_budget() {
+    let net = Net::with(|settings| settings.queue_budget = MIB);
+    let text =
+        |bits: u32| (0..12).map(|at| ["a/", "+/"][(bits >> at & 1) as usize]).collect::<String>();
+    let reader = net.connect(hello("reader").lasting());
+    (0..1 << 12).for_each(|bits| _ = reader.subscribe([filter(&text(bits), 1).id(bits + 1)]));
+    reader.disconnect();
+    let (writer, message) = (net.connect("writer"), msg(&text(0), 0));
+    assert!(writer.outlasts_a_turn((0..500).map(|_| message.clone().retained().encode(V5))));
+    writer.publish_all((0..500).map(|_| message.clone().qos(1)));
+    assert!(net.usage().queued_bytes <= MIB);
 }

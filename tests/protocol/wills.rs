@@ -125,6 +125,17 @@ fn a_will_that_meets_a_full_budget_still_joins_the_largest_backlog() {
 }
 
 #[test]
+fn a_will_is_queued_though_one_message_has_taken_the_whole_budget() {
+    let net = small_net();
+    subscribe_and_leave(&net, "away", "will");
+    let _idle = net.connect(hello("idle").lasting().manual()).subscribed("t", 1);
+    net.connect("writer").publish(msg("t", 0).qos(1).sized(MIB / 4));
+    assert!(net.usage().queued_bytes > MIB / 4);
+    net.connect(mortal()).hang_up();
+    assert_eq!(net.connect(hello("away").lasting()).texts(), ["gone"]);
+}
+
+#[test]
 fn a_flood_of_wills_is_bounded_and_counted_and_still_reaches_those_who_keep_up() {
     let net = small_net();
     subscribe_and_leave(&net, "away", "#");

@@ -3,6 +3,7 @@
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
+use culex::broker::Reading;
 use culex::codec::{
     Ack, AckKind, FilterList, Packet, Properties, Property, PropertyList, ReasonCode, Verdict,
     Version,
@@ -91,6 +92,15 @@ impl Client {
 
     pub(crate) fn send(&self, bytes: &[u8]) {
         self.change(|wire| wire.send(bytes));
+    }
+
+    /// Sends packets in one read, and returns whether the broker needs more than a turn for them.
+    pub(crate) fn outlasts_a_turn(&self, packets: impl Iterator<Item = Vec<u8>>) -> bool {
+        self.wire().send(&packets.flatten().collect::<Vec<_>>());
+        self.driver.borrow_mut().turn();
+        let yields = self.wire().reading == Reading::Yield;
+        self.driver.borrow_mut().settle();
+        yields
     }
 
     /// Closes the socket without a word.

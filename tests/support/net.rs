@@ -295,7 +295,7 @@ impl Driver {
     }
 
     /// Returns whether anything was read or written.
-    fn turn(&mut self) -> bool {
+    pub(super) fn turn(&mut self) -> bool {
         let Self { broker, wires, .. } = self;
         for wire in wires.0.iter_mut().filter(|wire| wire.blocked && wire.room > 0) {
             wire.blocked = false;

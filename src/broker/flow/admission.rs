@@ -46,7 +46,7 @@ impl Limit {
             Self::Bytes => "max_queued_bytes",
             Self::Budget => "queue_budget",
             Self::Disk => "the free space on the store's disk",
-            Self::Store => "a full or failing disk",
+            Self::Store => "a slow, full or failing disk",
         }
     }
 }
@@ -54,7 +54,9 @@ impl Limit {
 /// False if [`check`] would pass any recipient, which spares asking for each.
 #[inline]
 pub(crate) fn may_refuse(hub: &Hub, size: usize) -> bool {
-    has_caps(&hub.settings) || hub.budget.is_full_for(size) || hub.journal.room() > Room::Ample
+    has_caps(&hub.settings)
+        || hub.budget.is_full_for(size)
+        || hub.journal.room_for_messages() > Room::Ample
 }
 
 /// Whether a publisher can be held while the budget has room.
@@ -69,7 +71,7 @@ fn has_caps(settings: &Settings) -> bool {
 }
 
 /// The limit, if any, that stands between a recipient and a message of this size.
-pub(crate) fn check(hub: &Hub, holder: Holder, qos: QoS, size: usize) -> Option<Refusal> {
+pub(crate) fn check(hub: &mut Hub, holder: Holder, qos: QoS, size: usize) -> Option<Refusal> {
     let in_flight = match holder {
         _ if qos == QoS::AtMostOnce => return None,
         Holder::Session(id) if hub.sessions[id].has_ended() => return None,
@@ -89,7 +91,7 @@ pub(crate) fn check(hub: &Hub, holder: Holder, qos: QoS, size: usize) -> Option<
         }
         claim.bytes += backlog.bytes();
     }
-    match hub.journal.room() {
+    match hub.journal.room_for_messages() {
         _ if hub.account_of(holder).is_none() => {}
         Room::Reserve | Room::Failing => return Some(Refusal::STORE),
         Room::Scarce if claim.bytes > LARGE_ON_DISK => {
@@ -102,9 +104,12 @@ pub(crate) fn check(hub: &Hub, holder: Holder, qos: QoS, size: usize) -> Option<
 }
 
 /// Where members' rules differ, a group's messages may wait with a member and not with the group.
-fn diverted_bytes(hub: &Hub, group: GroupId) -> usize {
-    let members = hub.realms.are_restricted().then(|| hub.groups[group].members());
-    let backlogs = members.into_iter().flatten().filter_map(|member| hub.sessions[member].backlog);
+fn diverted_bytes(hub: &mut Hub, group: GroupId) -> usize {
+    if !hub.realms.are_restricted() {
+        return 0;
+    }
+    hub.fuel.spend(hub.groups[group].len());
+    let backlogs = hub.groups[group].members().filter_map(|member| hub.sessions[member].backlog);
     backlogs.map(|id| hub.backlogs[id].reliable.bytes()).max().unwrap_or(0)
 }
 
@@ -126,7 +131,7 @@ pub(crate) fn make_room(
             return true;
         }
         (Overflow::Hold, Standing::Will)
-            if parcel.is_stored(Lane::Reliable) && hub.budget.has_room_for_will_entries() =>
+            if parcel.is_stored(Lane::Reliable) && hub.budget.admit_will_entry() =>
         {
             return true;
         }

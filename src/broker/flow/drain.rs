@@ -38,6 +38,7 @@ pub(crate) fn serve_now(hub: &mut Hub, router: &mut Router, session: SessionId) 
 /// should be called again: the chain is full, or the fuel ran out.
 pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> bool {
     let mut groups = backlogged_groups(hub, session);
+    let is_member = hub.sessions[session].benched;
     let more = loop {
         let Some(sender) = hub.sender(session) else { return false };
         let (backlog, window_open) = (sender.session.backlog, sender.session.in_flight.has_room());
@@ -74,6 +75,10 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
         }
     };
     hub.close_backlog_if_empty(Holder::Session(session));
+    if is_member {
+        // Paid last, or a member of very many groups would have no fuel left to send with.
+        hub.fuel.spend(2 * hub.groups.of(session).count());
+    }
     read_ahead(hub, session);
     rejoin(hub, session);
     more && hub.sessions[session].is_behind()

@@ -11,7 +11,6 @@ use crate::broker::hub::Hub;
 use crate::broker::journal::Load;
 use crate::broker::message::Message;
 use crate::broker::stats::DropReason;
-use crate::broker::subscriptions::Holder;
 use crate::broker::time::Throttle;
 use crate::broker::{Broker, Time};
 
@@ -128,11 +127,6 @@ pub(crate) fn finish(hub: &mut Hub, load: u64, messages: &[Message]) {
     if lost > 0 && hub.loads.warning.allows(hub.now) {
         error!("The store is damaged: {lost} messages queued for {} are lost.", hub.name(holder));
     }
-    match holder {
-        Holder::Session(session) => hub.wake(session),
-        Holder::Group(group) => {
-            hub.groups[group].members().collect::<Vec<_>>().into_iter().for_each(|it| hub.wake(it));
-        }
-    }
+    hub.wake_readers(holder);
     hub.close_backlog_if_empty(holder);
 }

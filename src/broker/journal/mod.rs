@@ -251,12 +251,20 @@ impl Journal {
         self.room
     }
 
+    /// A disk that is far behind takes no more messages than a full one. Pausing those who wait for
+    /// it does not reach a new connection, or QoS 0 that is upgraded.
+    #[inline]
+    pub(super) fn room_for_messages(&self) -> Room {
+        if self.is_overrun() { self.room.max(Room::Reserve) } else { self.room }
+    }
+
     /// Whether the disk is behind, so that those who give it work should wait for it.
     #[inline]
     pub(super) fn is_congested(&self) -> bool {
         self.unsynced_bytes > self.window
     }
 
+    #[inline]
     pub(super) fn is_overrun(&self) -> bool {
         self.unsynced_bytes > OVERRUN
     }

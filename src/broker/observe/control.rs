@@ -4,6 +4,7 @@ use log::info;
 
 use crate::broker::access::is_public;
 use crate::broker::close::Close;
+use crate::broker::flow::admission::Limit;
 use crate::broker::fuel::Fuel;
 use crate::broker::journal::{Room, Ticket};
 use crate::broker::message::Parcel;
@@ -123,8 +124,8 @@ impl Broker {
 
     fn route(&mut self, view: View<'_>) -> Result<usize, Denial> {
         let Self { hub, router, .. } = self;
-        if view.retain && hub.journal.room() >= Room::Reserve {
-            return Err(Denial::NoRoom("a full or failing disk"));
+        if view.retain && hub.journal.room_for_messages() >= Room::Reserve {
+            return Err(Denial::NoRoom(Limit::Store.setting()));
         } else if !router.can_retain(hub, &view, SessionId::MAX) {
             return Err(Denial::NoRoom("retained_budget"));
         }

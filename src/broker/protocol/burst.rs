@@ -67,7 +67,7 @@ pub(super) fn take(broker: &mut Broker, client: Client, stream: &[u8]) -> usize 
                 }
                 broker.router.reroute(client.session, &mut broker.hub.fuel);
                 if restricted {
-                    broker.router.screen(&broker.hub, name);
+                    broker.router.screen(&mut broker.hub, name);
                 }
             }
 
@@ -101,7 +101,7 @@ impl Mould {
             connection.inlet.parked() > 0
                 || connection.inlet.unreleased >= connection.receive_maximum.into()
                 || admission::caps_hold(settings)
-                || hub.journal.room() > journal::Room::Ample
+                || hub.journal.room_for_messages() > journal::Room::Ample
                 || qos == QoS::ExactlyOnce && hub.sessions[client.session].account().is_some()
         };
         let unusual = qos > hub.realms[connection.realm].policy.max_qos
@@ -143,17 +143,20 @@ impl Room {
     /// publish would have to be held.
     #[inline]
     fn new(broker: &Broker, qos: QoS) -> Self {
-        let Some(fan_out) = broker.router.fan_out() else { return Self::default() };
-        let output = &broker.hub.output;
-        let bytes = output.water() / 2;
+        let Broker { hub, router, .. } = broker;
+        let Some(fan_out) = router.fan_out() else { return Self::default() };
+        // Under rules, each member of a group may have to be asked about each message.
+        let asked = if hub.realms.are_restricted() { router.members(hub) } else { 0 };
+        let (steps, bytes) = (fan_out + asked + router.id_count(), hub.output.water() / 2);
         let mut room = Self { bytes, packets: Fuel::INPUT.0, shares: fan_out > 1 };
         // The usual case is spared the divisions.
-        if fan_out > MAX_UNFLUSHED / MAX_BYTES / 16 {
-            room.bytes = bytes.min(output.max_unflushed / fan_out);
-            room.packets = Fuel::INPUT.0 / fan_out;
+        if steps > MAX_UNFLUSHED / MAX_BYTES / 16 {
+            room.bytes = bytes.min(hub.output.max_unflushed / fan_out);
+            room.packets = Fuel::INPUT.0 / steps;
         }
-        let half = broker.hub.budget.headroom() / 2;
-        let overhead = Stored::OVERHEAD + fan_out * size_of::<Entry>();
+        let half = hub.budget.headroom() / 2;
+        let entries = fan_out * size_of::<Entry>() + router.id_count() * size_of::<u32>();
+        let overhead = Stored::OVERHEAD + entries;
         if qos > QoS::AtMostOnce && half / MAX_BYTES < overhead {
             (room.bytes, room.packets) = (room.bytes.min(half), room.packets.min(half / overhead));
         }

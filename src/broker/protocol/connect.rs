@@ -127,10 +127,15 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
     );
     attach(hub, id, session, request);
     sessions::save(hub, session);
+    let earlier = hub.sessions[session].commit;
     if waits {
         sessions::promise(hub, session);
     }
     hub.output.gate(&mut hub.connections[id].outlet, hub.sessions[session].commit, 0);
+    // Or if this write is the first to fail, the client's next attempts would wait for it too.
+    if resumed.is_some() {
+        hub.sessions[session].commit = earlier;
+    }
     drain::serve_now(hub, &mut broker.router, session);
     events::connected(broker, id, session, resumed.is_some());
     Ok(true)

@@ -196,7 +196,7 @@ pub(crate) fn attempt(
     }
 
     let remembered = exactly_once && hub.sessions[client.session].account().is_some();
-    if (view.retain || remembered) && hub.journal.room() >= Room::Reserve {
+    if (view.retain || remembered) && hub.journal.room_for_messages() >= Room::Reserve {
         held.turned_away(hub, view.size(), Holder::Session(client.session), Refusal::STORE);
         return Ok(Outcome::MustWait(Limit::Store));
     }
