@@ -192,4 +192,9 @@ fn the_admin_listener_is_never_taken_for_an_mqtt_one() {
 #[test]
 fn an_admin_listener_alone_leaves_mqtt_on_loopback() {
     assert_eq!(load("listener 1\nprotocol http_api"), load(""));
+    for file in
+        ["#\nprotocol http_api", "port 1\nprotocol http_api", "#\nprotocol http_api\nlistener 1"]
+    {
+        refused(file, 2, "must stand below a `listener`");
+    }
 }
