@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use culex::Settings;
+use culex::broker::observe::ClientQuery;
 use culex::broker::{Broker, Counters, DropReason, LinkId, Reading, Realm, Time, Usage};
 use culex::codec::ReasonCode;
 
@@ -219,6 +220,13 @@ impl Net {
         for id in traces.iter().filter_map(|traces| traces.client_id.as_deref()) {
             if self.usage().sessions > 0 {
                 self.attempt(id).hang_up();
+            }
+        }
+        // A client that did not read its CONNACK never learned the id that it was given.
+        let left = self.0.borrow().broker.clients(&ClientQuery::default(), None, 1000).items;
+        for client in left.iter().filter(|it| it.id.starts_with("auto-")) {
+            if self.usage().sessions > 0 {
+                self.attempt(&*client.id).hang_up();
             }
         }
         let mut janitor = self.attempt("j");
