@@ -106,6 +106,8 @@ impl InFlight {
         let distance = |open: &Exchange| ((u32::from(open.id.get()) + ids - from) % ids) as u16;
         let mut taken: Vec<_> = self.published.iter().chain(&self.released).map(distance).collect();
         taken.sort_unstable();
+        // A damaged store can give one id to two exchanges.
+        taken.dedup();
         let skipped = taken.iter().zip(0..=u16::MAX).take_while(|&(&at, n)| at == n).count();
         self.next_id = self.next_id.after(skipped as u16);
         self.free_run = taken.get(skipped).unwrap_or(&u16::MAX) - skipped as u16;
@@ -322,4 +324,20 @@ fn position<T>(line: &VecDeque<T>, fuel: &mut Fuel, is_it: impl Fn(&T) -> bool) 
 #[inline(always)]
 fn remove<T>(line: &mut VecDeque<T>, at: usize) -> Option<T> {
     if at == 0 { line.pop_front() } else { line.remove(at) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_that_was_restored_twice_is_skipped_like_any_other() {
+        let (mut in_flight, id) = (InFlight::default(), |number| PacketId::new(number).unwrap());
+        [1, 1, 2, 4].into_iter().for_each(|number| in_flight.await_completion(id(number)));
+        in_flight.resume_at(id(1));
+        for expected in [3, 5] {
+            assert_eq!(in_flight.free_id(), id(expected));
+            in_flight.sent(id(expected), QoS::AtLeastOnce, 0);
+        }
+    }
 }
