@@ -144,7 +144,7 @@ impl<T> Machine<T> {
             terms.max_packet_size =
                 terms.max_packet_size.min(max_packet_size.unwrap_or(usize::MAX));
             let is_unfit =
-                |it: &Flight<T>| it.stage != Stage::Released && !it.item.what.fits(&terms);
+                |it: &Flight<T>| it.stage != Stage::Released && it.item.what.suits(&terms).is_err();
             session.outbox.requeue_if(is_unfit);
             session.outbox.waiting.values_mut().for_each(|item| item.what.fit(&terms));
         }

@@ -7,9 +7,9 @@ use super::{Machine, Order, Phase, Request};
 use crate::client::Options;
 
 /// Makes a machine pass on messages that a broker has already acknowledged, so that giving up on
-/// one would lose it. It resends them even into a new session, begins them again with another broker,
-/// offers them again after a refusal
-/// for lack of room, and lowers their QoS and RETAIN to what the broker takes.
+/// one would lose it. It resends them even into a new session, begins them again with another
+/// broker, offers them again after a refusal for lack of room, and lowers their QoS and RETAIN to
+/// what the broker takes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Relaying {
     /// Whether CONNECT says that it is from a bridge, as Mosquitto's `try_private` does.

@@ -60,11 +60,6 @@ impl Checked {
         self.message().map(|message| message.qos)
     }
 
-    /// Whether [`fit`](Self::fit) would change nothing.
-    pub(super) fn fits(&self, terms: &Terms) -> bool {
-        self.message().is_none_or(|it| it.qos <= terms.max_qos && (terms.retain || !it.retain))
-    }
-
     /// Lowers a message's QoS and RETAIN to what the broker takes.
     pub(super) fn fit(&mut self, terms: &Terms) {
         if let Request::Publish(message) = &mut self.request {
@@ -119,7 +114,8 @@ impl Checked {
         Ok(())
     }
 
-    fn suits(&self, terms: &Terms) -> Result<(), ReasonCode> {
+    /// The error is what the broker would say to it.
+    pub(super) fn suits(&self, terms: &Terms) -> Result<(), ReasonCode> {
         Err(match &self.request {
             Request::Publish(it) if it.qos > terms.max_qos => ReasonCode::QoSNotSupported,
             Request::Publish(it) if it.retain && !terms.retain => ReasonCode::RetainNotSupported,
