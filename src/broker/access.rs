@@ -67,6 +67,11 @@ impl Realms {
         (!self.is_unknown(id) && !self[id].is_for_bridges).then(|| self[id].port)
     }
 
+    /// The realm of this broker's own bridges, if it can have any.
+    pub(super) fn for_bridges(&self) -> Option<RealmId> {
+        self.realms.iter().position(|realm| realm.is_for_bridges).map(|at| RealmId(at as u32))
+    }
+
     /// The realm for a restored session. Where there is doubt it gets no rules: they are applied
     /// when it connects, while a wrong denial would cost it messages.
     pub(super) fn on_port(&mut self, port: Option<u16>) -> RealmId {

@@ -11,6 +11,7 @@
 
 mod access;
 mod backlog;
+mod bridges;
 mod budget;
 mod close;
 mod connection;
@@ -44,10 +45,10 @@ mod sys;
 mod time;
 
 use std::io::IoSlice;
-use std::ops::Bound;
 use std::sync::Arc;
 
 pub use self::access::{Introduction, Peer, Realm, RealmId};
+pub use self::bridges::BRIDGE_PREFIX;
 use self::close::Close;
 use self::connection::{ConnectionId, Phase};
 use self::flow::hold::{self, Held};
@@ -55,7 +56,7 @@ use self::flow::watch::{self, Watch};
 use self::flow::{load, shed};
 use self::fuel::Fuel;
 use self::hub::Hub;
-use self::journal::{Progress, Request, Room};
+use self::journal::{Loaded, Progress, Request, Room};
 pub use self::login::Challenge;
 pub use self::message::{Message, View};
 pub(crate) use self::pace::Pace;
@@ -346,9 +347,9 @@ impl Broker {
         }
     }
 
-    /// Takes the answer to a [`Request::Load`]: the messages that were found, in order.
-    pub fn loaded(&mut self, load: u64, messages: &[Message]) {
-        load::finish(&mut self.hub, load, messages);
+    /// Takes the answer to a [`Request::Load`].
+    pub fn loaded(&mut self, loaded: Loaded) {
+        load::finish(&mut self.hub, loaded.id, &loaded.messages);
     }
 
     /// When the next turn is due, if nothing happens before. It may be in the past.
@@ -398,32 +399,6 @@ impl Broker {
         });
         journal::write_gathered(self, true);
         flush::all(self, links);
-    }
-
-    /// Whether another broker's bridge has yet to acknowledge a message. It does so only after its
-    /// own disk, and would pass the message on twice if this broker stopped meanwhile.
-    pub fn awaits_bridge(&self) -> bool {
-        let bridges = self.hub.connections.iter().filter(|(_, connection)| connection.bridge);
-        bridges
-            .filter_map(|(_, connection)| connection.session())
-            .any(|id| self.hub.sessions[id].in_flight.len() > 0)
-    }
-
-    /// How many messages wait for the session with this client id.
-    pub fn queued_for(&self, client_id: &str) -> usize {
-        let backlog =
-            self.hub.sessions.find(client_id).and_then(|id| self.hub.sessions[id].backlog);
-        backlog.map_or(0, |id| self.hub.backlogs[id].messages())
-    }
-
-    /// The sessions from the store or an import whose ids begin with `prefix`, and that neither a
-    /// client nor a bridge has resumed.
-    pub(crate) fn unclaimed(&self, prefix: &str) -> impl Iterator<Item = &str> {
-        let Hub { sessions, realms, .. } = &self.hub;
-        let all = sessions.from(Bound::Included(prefix)).map(|id| &sessions[id].identity);
-        all.take_while(move |who| who.client_id.starts_with(prefix))
-            .filter(|who| realms.is_unknown(who.realm))
-            .map(|who| &*who.client_id)
     }
 
     pub(crate) fn settings(&self) -> &Settings {

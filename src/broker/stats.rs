@@ -24,11 +24,15 @@ pub enum DropReason {
     Denied,
     #[error("the store has lost the message to damage")]
     Damaged,
+    #[error("its backlog was full and kept others waiting, so it is suspended")]
+    Suspended,
+    #[error("the message can never cross the bridge")]
+    Undeliverable,
 }
 
 impl DropReason {
     /// Every reason.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Expired,
         Self::SessionEnded,
         Self::TooLarge,
@@ -37,6 +41,8 @@ impl DropReason {
         Self::Will,
         Self::Denied,
         Self::Damaged,
+        Self::Suspended,
+        Self::Undeliverable,
     ];
 
     /// One word for it, as in metrics.
@@ -50,6 +56,8 @@ impl DropReason {
             Self::Will => "will",
             Self::Denied => "denied",
             Self::Damaged => "damaged",
+            Self::Suspended => "suspended",
+            Self::Undeliverable => "undeliverable",
         }
     }
 }

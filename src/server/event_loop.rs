@@ -225,7 +225,7 @@ impl EventLoop {
                     took.into_iter().for_each(|took| self.timings.commits.record(took));
                     self.broker.stored(progress, &mut self.contexts)
                 }
-                store::Event::Loaded(load, messages) => self.broker.loaded(load, &messages),
+                store::Event::Loaded(loaded) => self.broker.loaded(loaded),
                 store::Event::Broken => {
                     return Err(io::Error::other("the store's thread panicked"));
                 }

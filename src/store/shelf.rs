@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::segment::{self, Segment};
 use crate::broker::Message;
-use crate::broker::journal::Load;
+use crate::broker::journal::{Load, Loaded};
 
 /// A way to read messages back while the store is being written and compacted.
 #[derive(Clone)]
@@ -17,14 +17,14 @@ impl Shelf {
     }
 
     /// The messages that are intact. An error may pass, and the load can be tried again.
-    pub fn load(&self, load: &Load) -> io::Result<Vec<Message>> {
+    pub fn load(&self, load: &Load) -> io::Result<Loaded> {
         let (segments, mut messages) =
             (self.segments().clone(), Vec::with_capacity(load.sequences.len()));
         segment::read_messages(&segments, &load.sequences, |sequence, message| {
             messages.push(Message::numbered(&message, sequence));
             Ok(())
         })?;
-        Ok(messages)
+        Ok(Loaded { id: load.id, messages })
     }
 
     /// The size of all the files.

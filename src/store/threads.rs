@@ -14,8 +14,8 @@ use super::clock::Clock;
 use super::compaction::Compacted;
 use super::log::Log;
 use super::shelf::Shelf;
-use crate::broker::journal::{Batch, Load, Progress, Request};
-use crate::broker::{Message, Throttle, Time};
+use crate::broker::journal::{Batch, Load, Loaded, Progress, Request};
+use crate::broker::{Throttle, Time};
 
 const READ_RETRY: Duration = Duration::from_secs(1);
 
@@ -31,7 +31,7 @@ pub(crate) struct Store {
 pub(crate) enum Event {
     /// With how long the commit took, if it made more durable.
     Progress(Progress, Option<Duration>),
-    Loaded(u64, Vec<Message>),
+    Loaded(Loaded),
     /// The writer has panicked.
     Broken,
 }
@@ -180,7 +180,7 @@ fn read(shelf: &Shelf, loads: &Receiver<Load>, clock: Clock, reporter: &Reporter
         };
         for load in round {
             match shelf.load(&load) {
-                Ok(messages) => _ = reporter.tell(Event::Loaded(load.id, messages)),
+                Ok(loaded) => _ = reporter.tell(Event::Loaded(loaded)),
                 Err(cause) => {
                     if warning.allows(clock.at(Instant::now())) {
                         error!(

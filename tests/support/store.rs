@@ -186,10 +186,11 @@ impl Store {
             }
             Chore::Report => broker.stored(log.progress(), wires),
             Chore::Load => {
-                let Some(Ok(messages)) = loads.front().map(|it| log.shelf().load(it)) else {
+                let Some(Ok(loaded)) = loads.front().map(|it| log.shelf().load(it)) else {
                     return false;
                 };
-                loads.pop_front().into_iter().for_each(|load| broker.loaded(load.id, &messages));
+                loads.pop_front();
+                broker.loaded(loaded);
             }
             Chore::Seal => *compaction = compaction.take().or_else(|| log.compact_now(stamp)),
             Chore::Compact => {

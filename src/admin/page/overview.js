@@ -33,6 +33,8 @@ const DROPS = {
   will: 'Wills that found no room',
   denied: 'Denied by the ACL',
   damaged: 'Lost to damage in the store',
+  suspended: 'Missed by a suspended backlog',
+  undeliverable: 'Can never cross a bridge',
 };
 
 /** Oldest first. They outlast the view, so that the charts are still there on coming back. */

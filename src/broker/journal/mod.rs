@@ -21,7 +21,7 @@ pub(super) use self::gather::{Gathered, write_gathered};
 use self::record::{Item, Key, Manner, Record};
 pub use self::restore::Restorer;
 use super::Time;
-use super::message::Parcel;
+use super::message::{Message, Parcel};
 use crate::codec::PacketId;
 
 /// A batch this large is sealed at the next chance, which keeps reading one message back cheap.
@@ -66,6 +66,15 @@ pub struct Load {
     pub id: u64,
     /// Their sequence numbers, rising. All are durable.
     pub sequences: Vec<u64>,
+}
+
+/// The answer to a [`Load`].
+#[derive(Debug)]
+pub struct Loaded {
+    /// The load that it answers.
+    pub id: u64,
+    /// The messages that were found, in order.
+    pub messages: Vec<Message>,
 }
 
 /// How far a store has got.

@@ -14,7 +14,7 @@ use crate::broker::queue::{Entry, Terms};
 use crate::broker::session::{Copies, Expiry, SessionId, Will};
 use crate::broker::subscriptions::{Grant, Holder};
 use crate::broker::time::Timer;
-use crate::broker::{Broker, Time, lifecycle};
+use crate::broker::{BRIDGE_PREFIX, Broker, Time, lifecycle};
 use crate::codec::PacketId;
 use crate::topic::{self, TopicName};
 
@@ -159,7 +159,9 @@ impl Restorer<'_> {
         (session.identity.username, session.identity.realm) = (username, realm);
         let mount = hub.realms[realm].policy.mount_point.as_deref().map(Rc::from);
         session.access = hub.realms.access(&session.identity, mount);
-        (session.key, session.expiry) = (Some(key), expiry.capped(&hub.settings));
+        let is_bridge = hub.realms[realm].is_for_bridges;
+        session.expiry = if is_bridge { expiry } else { expiry.capped(&hub.settings) };
+        session.key = Some(key);
         // Nobody knows when the broker went down, so the client gets all its time.
         session.offline_since = offline_since.unwrap_or(hub.now).min(hub.now);
         session.will = will.map(|record::Will { message, delay, lifetime }| {
@@ -213,5 +215,10 @@ impl Restorer<'_> {
 
 fn identity(client: Client<'_>, realms: &mut Realms) -> Identity {
     let (client_id, username) = (client.id.into(), client.username.map(Rc::from));
-    Identity { client_id, username, realm: realms.on_port(client.port) }
+    let for_bridges = realms.for_bridges().filter(|_| client.id.starts_with(BRIDGE_PREFIX));
+    Identity {
+        client_id,
+        username,
+        realm: for_bridges.unwrap_or_else(|| realms.on_port(client.port)),
+    }
 }

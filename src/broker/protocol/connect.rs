@@ -18,7 +18,7 @@ use crate::broker::message::{Message, View};
 use crate::broker::observe::events;
 use crate::broker::session::{Expiry, SessionId, Sessions, Will, Window};
 use crate::broker::time::Timer;
-use crate::broker::{Broker, Policy, Settings, Time};
+use crate::broker::{BRIDGE_PREFIX, Broker, Policy, Settings, Time};
 use crate::codec::{
     self, Ack, AckKind, ConnAck, Connect, Frame, Kind, MAX_PACKET_SIZE, Packet, Property,
     PropertyList, QoS, ReasonCode, Version,
@@ -87,10 +87,10 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
     }
     let existing = hub.sessions.find(&request.client_id);
     let is_bridge = |realm| hub.realms[realm].is_for_bridges;
-    // Or any client could empty a bridge's queue.
-    if existing.is_some_and(|old| is_bridge(hub.sessions[old].identity.realm))
-        && !is_bridge(hub.connections[id].realm)
-    {
+    // A client is refused a bridge's id, because Clean Start would delete the bridge's queue.
+    let names_a_bridge = request.client_id.starts_with(BRIDGE_PREFIX)
+        || existing.is_some_and(|old| is_bridge(hub.sessions[old].identity.realm));
+    if names_a_bridge && !is_bridge(hub.connections[id].realm) {
         return Err(Close::NotAuthorized);
     }
     let resumed = existing.filter(|&old| !connect.clean_start && hub.sessions[old].is_lasting());

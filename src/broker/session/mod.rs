@@ -224,6 +224,16 @@ impl Sessions {
         self.by_client_id.remove(&session.identity.client_id);
     }
 
+    /// Gives a session another client id, which no session has.
+    #[allow(dead_code)]
+    pub(super) fn rename(&mut self, id: SessionId, client_id: &str) {
+        let (session, client_id) = (&mut self.arena[id], Rc::<str>::from(client_id));
+        self.by_client_id.remove(&session.identity.client_id);
+        session.identity.client_id = Rc::clone(&client_id);
+        session.recount();
+        self.by_client_id.insert(client_id, id);
+    }
+
     /// Forgets a session that has ended.
     pub(super) fn remove(&mut self, id: SessionId) {
         self.arena.remove(id);
