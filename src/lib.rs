@@ -29,7 +29,7 @@ pub mod topic;
 #[doc(hidden)]
 pub mod transport;
 
-pub use broker::{CertificateName, Overflow, Policy, Settings};
+pub use broker::{CertificateName, Overflow, Policy, Settings, Takeover};
 pub use codec::{QoS, Version};
 pub use config::ConfigError;
 pub use server::{

@@ -38,7 +38,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
     warnings.extend(warnings::of_incidents(&incidents, now));
     warnings.extend(warnings::of_bridges(&bridges));
 
-    let Vitals { counters, usage, budgets, store } = vitals;
+    let Vitals { counters, usage, budgets, store, .. } = vitals;
     let dropped = DropReason::ALL.map(|why| (why.name().to_owned(), counters.dropped[why].into()));
     Ok(Json(json!({
         "version": env!("CARGO_PKG_VERSION"),

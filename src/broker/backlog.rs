@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::Time;
 use super::budget::Budget;
+use super::flow::admission::Eviction;
 use super::fuel::Fuel;
-use super::journal::record::Item;
+use super::journal::record::{Item, Key, SpoolSummary};
 use super::message::{Lane, Message};
 use super::meter::Charge;
 use super::queue::{Entry, Queue, Terms};
@@ -30,7 +31,7 @@ pub(super) type BacklogId = Id<Backlog>;
 /// for the disk, but never other QoS 0.
 pub(super) struct Backlog {
     pub(super) holder: Holder,
-    pub(super) unconfirmed: Copies,
+    unconfirmed: Copies,
     pub(super) reliable: Queue,
     pub(super) lossy: Queue,
     /// The last QoS 0 message that went into `reliable`, to be kept on disk.
@@ -42,9 +43,15 @@ pub(super) struct Backlog {
     pub(super) dropping: bool,
     /// Whether it is in line to be read back from the store.
     pub(super) wants_load: bool,
+    /// Whether it is in line to have its spool swept.
+    pub(super) wants_sweep: bool,
+    /// The drops of its oldest messages that wait for its spool to be read.
+    pub(super) eviction: Option<Eviction>,
     alarm: Alarm,
     /// For the entries that `unconfirmed` last began with. Messages carry their own.
     unconfirmed_charge: Charge,
+    /// For their number.
+    unconfirmed_count: Charge,
 }
 
 /// A part of a [`Backlog`].
@@ -100,7 +107,7 @@ impl Backlog {
     #[inline]
     fn note_stored(&mut self, qos: QoS, sequence: u64) {
         if qos == QoS::AtMostOnce {
-            self.last_stored_qos0 = sequence;
+            self.last_stored_qos0 = self.last_stored_qos0.max(sequence);
         }
     }
 
@@ -108,9 +115,26 @@ impl Backlog {
     pub(super) fn keep_unconfirmed(&mut self, copies: Copies) {
         self.unconfirmed.prepend(copies);
         self.unconfirmed_charge.set(self.unconfirmed.footprint());
+        self.unconfirmed_count.set(self.unconfirmed.len());
     }
 
-    /// What it holds of the queue budget, though others may share the messages.
+    /// Takes something out of what a connection left unacknowledged.
+    pub(super) fn take_unconfirmed<T>(&mut self, take: impl FnOnce(&mut Copies) -> T) -> T {
+        let taken = take(&mut self.unconfirmed);
+        self.unconfirmed_count.set(self.unconfirmed.len());
+        if self.unconfirmed.is_empty() {
+            self.unconfirmed = Copies::default();
+            self.unconfirmed_charge.set(0);
+        }
+        taken
+    }
+
+    pub(super) fn unconfirmed_bytes(&self) -> usize {
+        self.unconfirmed.bytes()
+    }
+
+    /// The memory that its QoS 1 and 2 messages take, or would if they were all read back. Others
+    /// may share them.
     pub(super) fn bytes(&self) -> usize {
         self.unconfirmed.bytes() + self.reliable.bytes()
     }
@@ -166,8 +190,11 @@ impl Backlogs {
                 replays: VecDeque::new(),
                 dropping: false,
                 wants_load: false,
+                wants_sweep: false,
+                eviction: None,
                 alarm: Alarm::OFF,
                 unconfirmed_charge: budget.queued.charge(0),
+                unconfirmed_count: budget.unconfirmed.charge(0),
             })
         })
     }
@@ -220,6 +247,33 @@ impl Backlogs {
         self.arena[id].reliable.push_cold(item, terms);
     }
 
+    /// Queues a message that has joined this account's spool in the journal.
+    #[inline]
+    pub(super) fn push_spooled(
+        &mut self,
+        id: BacklogId,
+        account: Key,
+        item: &Item<'_>,
+        timers: &mut Timers,
+    ) {
+        self.watch_expiry(id, item.expires, timers);
+        self.arena[id].note_stored(item.manner.qos, item.sequence);
+        self.arena[id].reliable.push_spooled(account, item);
+    }
+
+    /// Gives a backlog the spool that the store has for it.
+    pub(super) fn restore_spool(
+        &mut self,
+        id: BacklogId,
+        account: Key,
+        summary: SpoolSummary,
+        timers: &mut Timers,
+    ) {
+        self.watch_expiry(id, summary.expires, timers);
+        self.arena[id].note_stored(QoS::AtMostOnce, summary.last_qos0);
+        self.arena[id].reliable.add_spool(account, summary);
+    }
+
     /// Puts back a message that a member of a group was given and never acknowledged.
     pub(super) fn give_back(&mut self, id: BacklogId, entry: Entry, timers: &mut Timers) {
         self.watch_expiry(id, entry.stored.message.expires, timers);
@@ -252,23 +306,26 @@ impl Backlogs {
     }
 
     /// As the QoS 0 messages near their budget, cuts the longest lines down to a common level.
-    /// Returns how many went.
+    /// Returns how many went, by holder.
     #[inline]
-    pub(super) fn shed_qos0(&mut self, budget: &Budget, limit: usize) -> u64 {
-        let (high, step) = (limit - limit / 8, limit / 64);
+    pub(super) fn shed_qos0(&mut self, budget: &Budget, limit: usize) -> Vec<(Holder, u64)> {
+        let (high, step, mut dropped) = (limit - limit / 8, limit / 64, Vec::new());
         if budget.qos0.used() < high || self.lossy_inflow < step && budget.qos0.used() < limit {
-            return 0;
+            return dropped;
         }
         self.lossy_inflow = 0;
-        let mut dropped = 0;
         while budget.qos0.used() > high - step {
             self.lossy.retain(|&id| !self.arena[id].lossy.is_empty());
             let longest = self.lossy.iter().map(|&id| self.arena[id].lossy.bytes()).max();
             let Some(level) = longest.map(|bytes| bytes - bytes.div_ceil(8)) else { break };
-            dropped +=
-                self.lossy.iter().map(|&id| self.arena[id].lossy.trim_to(level)).sum::<u64>();
+            let trim = |&id| (self.arena[id].holder, self.arena[id].lossy.trim_to(level));
+            dropped.extend(self.lossy.iter().map(trim).filter(|&(_, count)| count > 0));
         }
         dropped
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.arena.len()
     }
 
     pub(super) fn get(&self, id: BacklogId) -> Option<&Backlog> {

@@ -7,7 +7,7 @@ use super::queue::Entry;
 use super::{Settings, Time};
 
 /// A message this small always reaches a client that is online and owed nothing.
-const SMALL: usize = 4096;
+pub(super) const SMALL: usize = 4096;
 /// Longer than a held publisher waits between tries.
 const CONTENTION: Duration = Duration::from_millis(500);
 /// Room for a will and a few dozen subscriptions.
@@ -17,9 +17,10 @@ const TINY_SESSION: usize = 1536;
 
 /// What is in use against each budget in [`Settings`].
 ///
-/// The last eighth of the queue budget is a reserve. Once the rest is used the budget is *full*,
-/// and a backlog may grow only while it is under a sixteenth of the reserve that is left. So
-/// however many readers are stuck, they stop growing before they use it up.
+/// The last eighth of the queue budget is a reserve. A backlog may grow while it is smaller than
+/// what is free of the rest. Once the rest is used the budget is *full*, and a backlog may grow
+/// only while it is under a sixteenth of the reserve that is left. So however many readers are
+/// stuck, they stop growing before they use it up.
 pub(super) struct Budget {
     pub(super) queued: Meter,
     /// Wills that met a full budget. They cannot be held, so they have a reserve of their own.
@@ -27,14 +28,14 @@ pub(super) struct Budget {
     pub(super) qos0: Meter,
     pub(super) input: Meter,
     pub(super) sessions: Meter,
+    /// Counts messages, not bytes: those that a connection has left unacknowledged.
+    pub(super) unconfirmed: Meter,
     limit: usize,
     session_limit: usize,
     /// What wills' entries have asked for since the reserve last had room for one.
     will_overdraft: usize,
     /// Until when a publish that was turned away makes the budget count as full.
     contended_until: Time,
-    /// Likewise for the store's share of the disk.
-    disk_contended_until: Time,
 }
 
 /// What a recipient already holds of the queue budget.
@@ -52,11 +53,11 @@ impl Budget {
             qos0: Meter::default(),
             input: Meter::default(),
             sessions: Meter::default(),
+            unconfirmed: Meter::default(),
             limit: settings.queue_budget,
             session_limit: settings.session_budget,
             will_overdraft: 0,
             contended_until: Time::ZERO,
-            disk_contended_until: Time::ZERO,
         }
     }
 
@@ -83,15 +84,35 @@ impl Budget {
         (self.limit - self.reserve()).saturating_sub(self.queued.used())
     }
 
-    /// Whether this recipient may have a message of this size out of the reserve.
-    pub(super) fn reserve_admits(&self, claim: Claim, size: usize) -> bool {
+    /// Whether this recipient may have one more message of this size.
+    #[inline]
+    pub(super) fn admits(&self, claim: Claim, size: usize) -> bool {
+        claim.bytes < self.headroom() && !self.is_full_for(size) || self.reserve_admits(claim, size)
+    }
+
+    /// The size at which a recipient is out of room, as things stand.
+    pub(super) fn room_for(&self, online: bool) -> usize {
+        self.headroom().max(self.ceiling(online).saturating_sub(self.queued.used()) / 16)
+    }
+
+    /// Whether any backlog can be as large as `1 / parts` of its room.
+    #[inline]
+    pub(super) fn is_used_to(&self, parts: usize) -> bool {
+        self.queued.used().saturating_mul(parts) >= self.headroom()
+    }
+
+    fn reserve_admits(&self, claim: Claim, size: usize) -> bool {
         let used = self.queued.used();
         if claim.online && claim.bytes == 0 {
             return size <= SMALL || used < self.limit;
         }
-        // Offline sessions give nothing back, so they get only half.
-        let ceiling = self.limit - if claim.online { 0 } else { self.reserve() / 2 };
-        ceiling.checked_sub(used + size).is_some_and(|free| claim.bytes <= free / 16)
+        let free = self.ceiling(claim.online).checked_sub(used + size);
+        free.is_some_and(|free| claim.bytes <= free / 16)
+    }
+
+    /// Offline sessions give nothing back, so they get only half of the reserve.
+    fn ceiling(&self, online: bool) -> usize {
+        self.limit - if online { 0 } else { self.reserve() / 2 }
     }
 
     /// Whether a member that has this much unacknowledged may take more from its groups.
@@ -99,7 +120,7 @@ impl Budget {
     /// What it takes leaves the group's backlog, which would then be let grow again.
     #[inline]
     pub(super) fn admits_member(&self, bytes: usize) -> bool {
-        !self.is_full_for(0) || self.reserve_admits(Claim { bytes, online: true }, 0)
+        self.admits(Claim { bytes, online: true }, 0)
     }
 
     /// Whether the reserve for wills can pay for another.
@@ -130,10 +151,11 @@ impl Budget {
     /// How long a backlog may be before its further messages are kept on disk only.
     #[inline]
     pub(super) fn spills_from(&self, online: bool) -> usize {
-        match (self.is_half_used(), online) {
-            (false, _) => (self.limit / 16).min(8 << 20),
-            (true, true) => (self.limit / 64).min(256 << 10),
-            (true, false) => 0,
+        match online {
+            _ if self.queued.used() < self.limit / 4 => (self.limit / 16).min(8 << 20),
+            true if !self.is_half_used() => (self.limit / 16).min(8 << 20),
+            true if !self.is_full_for(0) => (self.limit / 64).min(256 << 10),
+            _ => 0,
         }
     }
 
@@ -150,25 +172,13 @@ impl Budget {
     /// Notes that a publish of this size had to wait.
     pub(super) fn turned_away(&mut self, size: usize, now: Time) {
         // A message that dwarfs the budget is no reason to act against anyone else.
-        if size <= self.limit / 2 {
+        if size <= self.limit / 2 && self.is_full_for(size) {
             self.contended_until = now + CONTENTION;
         }
     }
 
-    /// Notes that a publish had to wait because backlogs fill the store's share of the disk.
-    pub(super) fn turned_away_from_disk(&mut self, now: Time) {
-        self.disk_contended_until = now + CONTENTION;
-    }
-
     /// Whether the budget is full, or holds so much that publishers are waiting.
     pub(super) fn is_contended(&self, now: Time) -> bool {
-        self.is_full_for(0)
-            || now < self.disk_contended_until
-            || now < self.contended_until && self.queued.used() >= self.limit / 3
-    }
-
-    /// Notes that room was made, so that only a publish that waits from now on counts.
-    pub(super) fn relieved(&mut self) {
-        (self.contended_until, self.disk_contended_until) = (Time::ZERO, Time::ZERO);
+        self.is_full_for(0) || now < self.contended_until && self.queued.used() >= self.limit / 3
     }
 }

@@ -20,6 +20,8 @@ pub(super) enum Close {
     Shutdown,
     #[error("not authorised")]
     NotAuthorized,
+    #[error("not authorised: the session with its client id belongs to another user")]
+    OtherUser,
     #[error("an administrator closed it")]
     Administrator,
     #[error("not authorised: its certificate gives no user name")]
@@ -85,7 +87,7 @@ impl Close {
             Self::KeepAlive => ReasonCode::KeepAliveTimeout,
             Self::Shutdown => ReasonCode::ServerShuttingDown,
             Self::Administrator => ReasonCode::AdministrativeAction,
-            Self::NotAuthorized | Self::Revoked => ReasonCode::NotAuthorized,
+            Self::NotAuthorized | Self::OtherUser | Self::Revoked => ReasonCode::NotAuthorized,
             Self::NoCertifiedName => ReasonCode::BadUserNameOrPassword,
             Self::VersionRefused => ReasonCode::UnsupportedProtocolVersion,
             Self::WillTooLarge(_) if !version.is_v5() => ReasonCode::NotAuthorized,
@@ -116,6 +118,7 @@ impl Close {
             self,
             Self::Decode(DecodeError::ProtocolLevel(_))
                 | Self::NotAuthorized
+                | Self::OtherUser
                 | Self::NoCertifiedName
                 | Self::VersionRefused
                 | Self::EmptyClientId

@@ -9,6 +9,8 @@ impl Fuel {
     pub(super) const INPUT: Self = Self(1 << 17);
     /// For timers and other background work, which goes to cold memory.
     pub(super) const SLICE: Self = Self(1 << 14);
+    /// For all the sessions that one turn serves as soon as they connect or subscribe.
+    pub(super) const EAGER: Self = Self(1 << 11);
 
     /// The steps that a change to a subscription, a session or a retained message is worth.
     pub(super) const UPDATE: usize = 16;

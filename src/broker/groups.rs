@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::backlog::BacklogId;
 use super::journal::record::Key;
+use super::losses::Losses;
 use super::session::SessionId;
 use super::subscriptions::{Grant, Holder, Subscriptions};
 use crate::arena::{Arena, Id};
@@ -27,6 +28,9 @@ pub(super) struct Group {
     pub(super) online: usize,
     /// Its name in the journal, once a lasting session has joined.
     pub(super) key: Option<Key>,
+    pub(super) losses: Losses,
+    /// The offline members that may have some of its messages, which an online one could take.
+    pub(super) absent: BTreeSet<SessionId>,
     filter: FilterId,
     /// The routing sequence when it was formed. An older message was some other group's.
     formed: u64,
@@ -193,6 +197,8 @@ impl Groups {
             backlog: None,
             online: 0,
             key: None,
+            losses: Losses::default(),
+            absent: BTreeSet::new(),
             filter: FilterId::MIN,
             formed: sequence,
             members: BTreeMap::new(),
@@ -232,6 +238,7 @@ impl Groups {
     ) -> Option<Group> {
         let group = &mut self.arena[id];
         self.memberships.remove(&(member, id));
+        group.absent.remove(&member);
         group.online -= usize::from(group.remove(member) && online);
         if group.members().next().is_some() {
             return None;
@@ -240,6 +247,10 @@ impl Groups {
         subscriptions.remove(Holder::Group(id), group.filter);
         self.by_name.remove(&(group.filter, Rc::clone(&group.name)));
         Some(group)
+    }
+
+    pub(super) fn get(&self, id: GroupId) -> Option<&Group> {
+        self.arena.get(id)
     }
 
     pub(super) fn is_member(&self, id: GroupId, session: SessionId) -> bool {

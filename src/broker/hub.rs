@@ -7,12 +7,15 @@ use super::backlog::{Backlog, BacklogId, Backlogs};
 use super::budget::Budget;
 use super::connection::Connections;
 use super::flow::admission;
-use super::flow::load::Loads;
+use super::flow::load::{self, Loads};
+use super::flow::overload::{self, Overload};
+use super::flow::reclaim::Reclaims;
 use super::fuel::Fuel;
 use super::groups::{Fitness, GroupId, Groups};
 use super::journal::record::Key;
 use super::journal::{Journal, Room};
 use super::login::Challenges;
+use super::losses::Losses;
 use super::message::{Lane, Message, Parcel, View};
 use super::observe::{Event, History, Sampler};
 use super::out::Output;
@@ -35,6 +38,8 @@ pub(super) struct Hub {
     pub(super) now: Time,
     /// What is left of the turn under way.
     pub(super) fuel: Fuel,
+    /// What is left of this turn's work for sessions that are served ahead of their turn.
+    pub(super) eager_fuel: Fuel,
     pub(super) budget: Budget,
     pub(super) counters: Counters,
     pub(super) timers: Timers,
@@ -47,6 +52,8 @@ pub(super) struct Hub {
     pub(super) challenges: Challenges,
     pub(super) journal: Journal,
     pub(super) loads: Loads,
+    pub(super) overload: Overload,
+    pub(super) reclaims: Reclaims,
     /// The links whose pause the next flush ends.
     pub(super) resumed: Vec<LinkId>,
     pub(super) history: History,
@@ -60,6 +67,7 @@ impl Hub {
         Self {
             now: Time::ZERO,
             fuel: Fuel::SLICE,
+            eager_fuel: Fuel::EAGER,
             budget: Budget::new(&settings),
             counters: Counters::default(),
             timers: Timers::default(),
@@ -72,6 +80,8 @@ impl Hub {
             challenges: Vec::new(),
             journal: Journal::default(),
             loads: Loads::default(),
+            overload: Overload::default(),
+            reclaims: Reclaims::default(),
             resumed: Vec::new(),
             history: History::default(),
             sampler: None,
@@ -125,12 +135,18 @@ impl Hub {
 
     /// Sends a message to the next member of a group that has room, and queues it if none has.
     pub(super) fn hand_to_group(&mut self, id: GroupId, parcel: &mut Parcel<'_>, terms: Terms<'_>) {
+        if self.groups[id].losses.is_suspended()
+            && overload::miss_or_resume(self, Holder::Group(id), &parcel.view)
+        {
+            return;
+        }
         let Self { groups, sessions, connections, output, fuel, budget, .. } = self;
         let topic = parcel.view.topic;
         let fitness = |member| {
             let session = &mut sessions[member];
             let outlet = session.connection.map(|id| &mut connections[id].outlet);
             let free = session.backlog.is_none()
+                && !session.losses.is_suspended()
                 && session.in_flight.has_room()
                 && budget.admits_member(session.in_flight.copy_bytes());
             if free && outlet.as_ref().is_some_and(|outlet| output.has_room(outlet)) {
@@ -185,7 +201,7 @@ impl Hub {
         self.fuel.spend(seen);
         let Some((member, grant)) = least_loaded else {
             self.trace(Event::Dropped, Holder::Group(id), &parcel.view, DropReason::Denied);
-            return self.counters.dropped[DropReason::Denied] += 1;
+            return self.miss(Holder::Group(id), DropReason::Denied, 1);
         };
         let terms = self.member_terms(id, &grant, &parcel.view);
         // The operator's caps were held against the group's backlog, which this does not join.
@@ -224,6 +240,13 @@ impl Hub {
                 let why = "it is offline, and queue_qos0_messages is false";
                 return self.trace(Event::Dropped, holder, &parcel.view, why);
             }
+            // A message that a member is given has been taken on by its group.
+            _ if terms.group.is_none()
+                && self.losses(holder).is_suspended()
+                && overload::miss_or_resume(self, holder, &parcel.view) =>
+            {
+                return;
+            }
             Lane::Lossy if !online && account.is_some() && self.can_store_qos0(holder) => {
                 Lane::Reliable
             }
@@ -245,15 +268,22 @@ impl Hub {
 
         let backlog = self.open_backlog(holder);
         if let Some(account) = account.filter(|_| lane == Lane::Reliable) {
-            let item = self.journal.book(account, None, parcel, terms.manner(None), self.now);
-            terms.account = Some(account);
-            if self.backlogs[backlog].reliable.bytes() >= self.budget.spills_from(online) {
-                return self.backlogs.push_cold(backlog, &item, terms, &mut self.timers);
+            let (queue, manner) = (&self.backlogs[backlog].reliable, terms.manner(None));
+            if queue.has_spool() || queue.bytes() >= self.budget.spills_from(online) {
+                let item = self.journal.spool(account, parcel, manner, self.now);
+                return self.backlogs.push_spooled(backlog, account, &item, &mut self.timers);
             }
+            self.journal.book(account, None, parcel, manner, self.now);
+            terms.account = Some(account);
         }
         let meter = if lane == Lane::Reliable { &self.budget.queued } else { &self.budget.qos0 };
         let entry = Entry::new(parcel.stored(lane, meter, self.now), terms);
         self.backlogs.push(backlog, lane, entry, &mut self.timers);
+        if let (Holder::Session(member), Some(group)) =
+            (holder, terms.returns_to().filter(|_| !online))
+        {
+            self.groups[group].absent.insert(member);
+        }
     }
 
     /// Whether a QoS 0 message for an offline holder can wait on disk, among the others.
@@ -265,7 +295,7 @@ impl Hub {
                 && self.settings.max_queued_messages.is_none_or(|cap| backlog.promised() < cap)
         };
         let idle = self.journal.room() == Room::Ample && !self.journal.is_congested();
-        idle && !self.budget.is_full_for(0) && backlog.is_none_or(has_room)
+        idle && admission::shortage(self, holder, 0).is_none() && backlog.is_none_or(has_room)
     }
 
     /// The key under which a holder's queue is kept on disk, if it is.
@@ -280,8 +310,10 @@ impl Hub {
     /// Drops the oldest QoS 0 messages as needed for a new one. False if it must go itself.
     fn make_qos0_room(&mut self, holder: Holder, size: usize) -> bool {
         let (cap, budget) = (self.settings.max_qos0_bytes, self.settings.qos0_budget);
-        let mut dropped = self.backlogs.shed_qos0(&self.budget, budget);
-        let mut fits = self.budget.qos0.used() < budget;
+        for (other, count) in self.backlogs.shed_qos0(&self.budget, budget) {
+            self.count_drops(other, DropReason::Qos0, count, "qos0_budget");
+        }
+        let (mut fits, mut dropped) = (self.budget.qos0.used() < budget, 0);
         if let Some(backlog) = self.backlog_of(holder) {
             let offline_cap = self.settings.max_queued_messages.filter(|_| !self.is_online(holder));
             let Backlog { lossy, reliable, .. } = &mut self.backlogs[backlog];
@@ -289,15 +321,55 @@ impl Hub {
             dropped += lossy.trim_to(cap.saturating_sub(size));
         }
         dropped += u64::from(!fits);
-        if dropped > 0 {
-            self.count_drops(holder, DropReason::Qos0, dropped, "max_qos0_bytes or qos0_budget");
-        }
+        self.count_drops(holder, DropReason::Qos0, dropped, "max_qos0_bytes or qos0_budget");
         fits
+    }
+
+    /// Counts messages that a holder will not get, in all and under its name.
+    pub(super) fn miss(&mut self, holder: Holder, why: DropReason, count: u64) {
+        if count == 0 {
+            return;
+        }
+        self.counters.dropped[why] += count;
+        // A slow reader's QoS 0 is no reason to write, and is saved with its session.
+        let (now, is_kept) =
+            (self.now, why != DropReason::Qos0 && self.account_of(holder).is_some());
+        let losses = self.losses_mut(holder);
+        losses.add(why, count, now);
+        if is_kept && losses.mark_unsaved() {
+            self.journal.save_misses_soon(holder, now);
+        }
+    }
+
+    #[inline]
+    pub(super) fn losses(&self, holder: Holder) -> &Losses {
+        match holder {
+            Holder::Session(id) => &self.sessions[id].losses,
+            Holder::Group(id) => &self.groups[id].losses,
+        }
+    }
+
+    pub(super) fn losses_mut(&mut self, holder: Holder) -> &mut Losses {
+        match holder {
+            Holder::Session(id) => &mut self.sessions[id].losses,
+            Holder::Group(id) => &mut self.groups[id].losses,
+        }
+    }
+
+    /// Whether an id that was kept for a while still names a holder, which may be a later one.
+    pub(super) fn exists(&self, holder: Holder) -> bool {
+        match holder {
+            Holder::Session(id) => self.sessions.get(id).is_some(),
+            Holder::Group(id) => self.groups.get(id).is_some(),
+        }
     }
 
     /// Counts messages that a limit cost, and tells the log once for each backlog.
     pub(super) fn count_drops(&mut self, holder: Holder, why: DropReason, count: u64, limit: &str) {
-        self.counters.dropped[why] += count;
+        if count == 0 {
+            return;
+        }
+        self.miss(holder, why, count);
         if self.output.tracer.is_on() {
             let (party, detail) = (
                 holder.party(&self.sessions, &self.groups),
@@ -374,13 +446,14 @@ impl Hub {
         self.journal
             .free(self.account_of(holder).map_or(0, |_| before - self.backlogs[id].bytes()));
         self.count_expired(holder, expired);
+        load::want_sweep(self, id);
         self.close_backlog_if_empty(holder);
         self.wake_readers(holder);
     }
 
     /// Counts expired messages, given by lane.
     pub(super) fn count_expired(&mut self, holder: Holder, [lossy, reliable]: [u64; 2]) {
-        self.counters.dropped[DropReason::Expired] += lossy + reliable;
+        self.miss(holder, DropReason::Expired, lossy + reliable);
         if let Holder::Session(id) = holder {
             self.sessions[id].in_flight.skip_ids(reliable);
         }

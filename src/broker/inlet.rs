@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::message::Message;
 use super::meter::{Charge, Meter};
@@ -36,6 +37,9 @@ struct Rare {
     parked: VecDeque<Parked>,
     parked_bytes: usize,
     parked_qos2: IdSet,
+    /// When the parked publishes are next reviewed, and the one that the search has come to.
+    next_review: Time,
+    searched: usize,
     aliases: BTreeMap<u16, Rc<[u8]>>,
     alias_bytes: usize,
 }
@@ -123,11 +127,31 @@ impl Inlet {
         self.rare.as_ref()?.parked.front()
     }
 
+    /// The first parked message, unless the last review was less than `interval` ago.
+    pub(super) fn begin_review(&mut self, now: Time, interval: Duration) -> Option<Message> {
+        let rare = self.rare.as_mut().filter(|rare| rare.next_review <= now)?;
+        rare.next_review = now + interval;
+        rare.parked.front().map(|first| first.message.clone())
+    }
+
+    /// The parked message that the search has come to, after passing over those that it has no need
+    /// to see. At the end there is none, and the next search starts again.
+    pub(super) fn search_parked(
+        &mut self,
+        is_passed: impl Fn(&Message) -> bool,
+    ) -> Option<Message> {
+        let Rare { parked, searched, .. } = self.rare.as_deref_mut()?;
+        let next = parked.range(*searched..).position(|it| !is_passed(&it.message));
+        *searched = next.map_or(0, |steps| *searched + steps);
+        next.map(|_| parked[*searched].message.clone())
+    }
+
     /// Lets go of the publish that has been held longest.
     pub(super) fn unpark(&mut self) {
         let Some(rare) = &mut self.rare else { return };
         let Some(Parked { message, id, .. }) = rare.parked.pop_front() else { return };
         rare.parked_bytes -= message.size();
+        rare.searched = rare.searched.saturating_sub(1);
         if message.view().qos == QoS::ExactlyOnce {
             rare.parked_qos2.remove(id);
         }

@@ -82,7 +82,7 @@ fn packets(
         let Connection { outlet, inlet, .. } = &mut hub.connections[id];
         // When writes fail, its publishes are parked instead, so that its pings are still read.
         let outruns_disk = || hub.journal.is_congested() && hub.journal.room() < Room::Reserve;
-        if outlet.is_gated() && (outlet.is_swamped() || outruns_disk()) {
+        if outlet.awaits_store() && (outlet.is_swamped() || outruns_disk()) {
             inlet.paused = true;
             return Ok(Reading::Pause);
         } else if outlet.is_swamped() {

@@ -6,6 +6,7 @@ use log::{Level, info, log};
 
 use super::close::Close;
 use super::connection::{ConnectionId, Phase};
+use super::flow::reclaim;
 use super::fuel::Fuel;
 use super::hub::Hub;
 use super::journal::{Room, sessions};
@@ -45,6 +46,7 @@ pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
     broker.held.forget(id);
     let connection = &mut hub.connections[id];
     connection.inlet.clear();
+    hub.output.commit_acks(&mut connection.outlet);
     let last_wait = if connection.outlet.is_gated() { hub.now + LAST_WAIT } else { Time::NEVER };
     hub.timers.set(Timer::Connection(id), &mut connection.alarm, last_wait);
     hub.output.mark_dirty(&mut connection.outlet);
@@ -141,7 +143,8 @@ fn go_offline(broker: &mut Broker, id: SessionId) {
     }
     if let Some(backlog) = hub.sessions[id].backlog.filter(|_| !hub.settings.queue_qos0_messages) {
         let lossy = hub.backlogs[backlog].lossy.take();
-        broker.reaper.discard(lossy, DropReason::Qos0, &mut hub.counters);
+        hub.miss(Holder::Session(id), DropReason::Qos0, lossy.len() as u64);
+        broker.reaper.free(lossy);
         hub.close_backlog_if_empty(Holder::Session(id));
     }
 }
@@ -159,6 +162,7 @@ fn settle_offline(broker: &mut Broker, id: SessionId) {
         hub.backlogs[backlog].reliable.evict_to_disk(account, &mut hub.fuel);
     }
     sessions::save(hub, id);
+    reclaim::member_left(hub, id);
     session_timer(broker, id);
 }
 
@@ -200,11 +204,15 @@ pub(super) fn connection_timer(broker: &mut Broker, id: ConnectionId) {
             hub.output.mark_dirty(&mut connection.outlet);
         }
         (Phase::Open(session), deadline) if deadline > hub.now => {
+            let greets = hub.output.stop_delaying_greeting(&mut connection.outlet);
             let in_flight = &mut hub.sessions[session].in_flight;
             if in_flight.has_slack() {
                 in_flight.shrink();
             }
             hub.timers.set(Timer::Connection(id), &mut connection.alarm, deadline);
+            if greets {
+                hub.wake(session);
+            }
         }
         (Phase::Open(_), _) => close(broker, id, Close::KeepAlive),
         _ => {

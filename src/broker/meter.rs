@@ -11,6 +11,8 @@ pub(super) struct Meter(Rc<Dials>);
 struct Dials {
     bytes: Cell<usize>,
     messages: Cell<usize>,
+    waiting: Cell<usize>,
+    on_disk: Cell<usize>,
 }
 
 impl Meter {
@@ -22,6 +24,18 @@ impl Meter {
     /// How many stored messages are among the charges.
     pub(super) fn messages(&self) -> &Cell<usize> {
         &self.0.messages
+    }
+
+    /// How many messages are in queues, each counted for every queue that it is in.
+    #[inline]
+    pub(super) fn waiting(&self) -> &Cell<usize> {
+        &self.0.waiting
+    }
+
+    /// How many of those are on disk only.
+    #[inline]
+    pub(super) fn on_disk(&self) -> &Cell<usize> {
+        &self.0.on_disk
     }
 
     #[inline]

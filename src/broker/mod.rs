@@ -25,10 +25,12 @@ mod intake;
 pub mod journal;
 mod lifecycle;
 mod login;
+mod losses;
 mod message;
 mod meter;
 pub mod observe;
 mod out;
+mod ownership;
 mod pace;
 mod protocol;
 mod queue;
@@ -44,6 +46,7 @@ mod subscriptions;
 mod sys;
 mod time;
 
+use std::cell::Cell;
 use std::io::IoSlice;
 use std::sync::Arc;
 
@@ -53,16 +56,17 @@ use self::close::Close;
 use self::connection::{ConnectionId, Phase};
 use self::flow::hold::{self, Held};
 use self::flow::watch::{self, Watch};
-use self::flow::{load, shed};
+use self::flow::{load, reclaim, shed};
 use self::fuel::Fuel;
 use self::hub::Hub;
 use self::journal::{Loaded, Progress, Request, Room};
 pub use self::login::Challenge;
 pub use self::message::{Message, View};
+use self::meter::Meter;
 pub(crate) use self::pace::Pace;
 use self::reaper::Reaper;
 use self::routing::Router;
-pub use self::settings::{CertificateName, Overflow, Policy, Settings};
+pub use self::settings::{CertificateName, Overflow, Policy, Settings, Takeover};
 pub use self::stats::{Counters, DropReason, Drops, Packets, Usage};
 use self::sys::Sys;
 pub(crate) use self::time::Throttle;
@@ -89,6 +93,7 @@ pub struct Broker {
     review: Option<usize>,
     door_warning: Throttle,
     subscribe_warning: Throttle,
+    takeover_warning: Throttle,
     // Scratch space, kept so that the usual publish allocates nothing.
     flushing: Vec<ConnectionId>,
     properties: PropertyList,
@@ -157,6 +162,7 @@ impl Broker {
             review: None,
             door_warning: Throttle::default(),
             subscribe_warning: Throttle::default(),
+            takeover_warning: Throttle::default(),
             flushing: Vec::new(),
             properties: PropertyList::default(),
             spare: Vec::new(),
@@ -307,6 +313,7 @@ impl Broker {
             let chores = [
                 Self::fire_timers,
                 reaper::advance,
+                reclaim::advance,
                 hold::retry,
                 watch::advance,
                 login::review,
@@ -320,6 +327,7 @@ impl Broker {
                 self.hub.journal.seal_if_large();
             }
         }
+        self.hub.eager_fuel = Fuel::EAGER;
         shed::output(self);
         flush::all(self, links);
     }
@@ -349,7 +357,7 @@ impl Broker {
 
     /// Takes the answer to a [`Request::Load`].
     pub fn loaded(&mut self, loaded: Loaded) {
-        load::finish(&mut self.hub, loaded.id, &loaded.messages);
+        load::finish(&mut self.hub, &loaded);
     }
 
     /// When the next turn is due, if nothing happens before. It may be in the past.
@@ -366,7 +374,8 @@ impl Broker {
         let tidying =
             router.retained.deadline().min(hub.output.trim_deadline()).min(self.sys.deadline(hub));
         let tidying = tidying.min(router.gathered.deadline(hub)).min(hub.loads.deadline());
-        hub.timers.next().min(held.deadline()).min(watch.deadline(hub)).min(tidying)
+        let tidying = tidying.min(hub.journal.misses_due()).min(hub.reclaims.deadline());
+        hub.timers.next().min(held.deadline()).min(watch.deadline(hub, held.len() > 0)).min(tidying)
     }
 
     fn fire_timers(&mut self) {
@@ -387,6 +396,7 @@ impl Broker {
         self.router.retained.sweep(self.hub.now, &mut self.hub.fuel);
         self.hub.journal.free(before - self.router.retained.bytes());
         journal::write_gathered(self, false);
+        journal::write_misses(self, false);
         self.hub.output.trim(self.hub.now);
     }
 
@@ -398,6 +408,7 @@ impl Broker {
             self.hub.journal.seal_if_large();
         });
         journal::write_gathered(self, true);
+        journal::write_misses(self, true);
         flush::all(self, links);
     }
 
@@ -415,15 +426,18 @@ impl Broker {
     pub fn usage(&self) -> Usage {
         let Self { hub, router, held, .. } = self;
         let (groups, memberships) = hub.groups.counts();
+        let meters = [&hub.budget.queued, &hub.budget.wills, &hub.budget.qos0];
+        let count = |dial: fn(&Meter) -> &Cell<usize>| {
+            meters.iter().map(|it| dial(it).get()).sum::<usize>()
+        };
         Usage {
             connections: hub.connections.len(),
             sessions: hub.sessions.len(),
             online: hub.connections.open(),
             shared_subscriptions: memberships,
-            queued: [&hub.budget.queued, &hub.budget.wills, &hub.budget.qos0]
-                .map(|meter| meter.messages().get())
-                .iter()
-                .sum(),
+            queued: count(Meter::waiting) + hub.budget.unconfirmed.used(),
+            stored: count(Meter::messages) + count(Meter::on_disk),
+            suspended: hub.overload.suspended(),
             subscriptions: router.subscriptions.len() - groups + memberships,
             retained: router.retained.len(),
             held_publishers: held.len(),

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 
 use super::Broker;
 use super::backlog::Backlog;
+use super::flow::reclaim::give_back;
 use super::fuel::Fuel;
-use super::groups::{Fitness, GroupId};
-use super::hub::Hub;
+use super::groups::GroupId;
 use super::journal::sessions;
-use super::queue::{Entry, Queue, Terms};
+use super::losses::Losses;
+use super::queue::Queue;
 use super::retained::Replay;
 use super::session::SessionId;
 use super::stats::{Counters, DropReason};
@@ -32,6 +33,12 @@ impl Reaper {
     /// Gives up a queue's messages.
     pub(super) fn discard(&mut self, queue: Queue, why: DropReason, counters: &mut Counters) {
         counters.dropped[why] += queue.len() as u64;
+        self.free(queue);
+    }
+
+    /// Frees a queue whose messages have been counted.
+    pub(super) fn free(&mut self, mut queue: Queue) {
+        queue.remove_spool();
         if !queue.is_empty() {
             self.queues.push((queue, true));
         }
@@ -48,44 +55,21 @@ impl Reaper {
 /// Frees a session that has ended: at once if it is small, and otherwise through [`advance`].
 pub(super) fn bury(broker: &mut Broker, id: SessionId) {
     let Broker { hub, reaper, .. } = broker;
-    if let Some(backlog) = hub.backlogs.take(&mut hub.sessions[id].backlog, &mut hub.timers) {
-        hub.fuel.spend(backlog.unconfirmed.len());
-        backlog.unconfirmed.into_entries().rev().for_each(|entry| give_back(hub, entry));
+    hub.overload.forget(Holder::Session(id));
+    hub.sessions[id].losses = Losses::default();
+    if let Some(mut backlog) = hub.backlogs.take(&mut hub.sessions[id].backlog, &mut hub.timers) {
+        let (unconfirmed, (spooled, bytes)) =
+            (backlog.take_unconfirmed(std::mem::take), backlog.reliable.remove_spool());
+        hub.fuel.spend(unconfirmed.len());
+        unconfirmed.into_entries().rev().for_each(|entry| give_back(hub, entry));
+        hub.counters.dropped[DropReason::SessionEnded] += spooled as u64;
+        hub.journal.free(bytes);
         reaper.discard_own(backlog.reliable);
         reaper.discard(backlog.lossy, DropReason::Qos0, &mut hub.counters);
         reaper.replays.extend(Some(backlog.replays).filter(|replays| !replays.is_empty()));
     }
     if !(0..64).any(|_| shrink(broker, id)) {
         broker.reaper.sessions.push_back(id);
-    }
-}
-
-/// Returns an unacknowledged message to the shared group that it came through, if it may go back.
-fn give_back(hub: &mut Hub, entry: Entry) {
-    let (terms, sequence) = (entry.terms(), entry.sequence());
-    let Some(group) = terms.returns_to().filter(|&id| hub.groups.still_wants(id, sequence)) else {
-        hub.counters.dropped[DropReason::SessionEnded] += 1;
-        // The session's own account has ended with it.
-        return match terms.group {
-            Some(_) => hub.journal.unqueue(terms.account, sequence, entry.size()),
-            None => hub.journal.free(terms.account.map_or(0, |_| entry.size())),
-        };
-    };
-    let account = hub.groups[group].key.filter(|_| terms.account.is_some());
-    let unassigned = Terms { subscription_ids: &[], group: None, account, ..terms };
-    if let Some(account) = account.filter(|_| account != terms.account) {
-        hub.journal.book(account, None, &mut entry.parcel(), unassigned.manner(None), hub.now);
-    }
-    let backlog = hub.open_backlog(Holder::Group(group));
-    hub.backlogs.give_back(backlog, Entry::new(entry.stored.clone(), unassigned), &mut hub.timers);
-    let mut benched = Vec::new();
-    hub.groups[group].pick(|member| {
-        benched.push(member);
-        Fitness::Busy
-    });
-    for member in benched {
-        hub.sessions[member].benched = true;
-        hub.wake(member);
     }
 }
 
@@ -115,6 +99,7 @@ pub(super) fn leave_group(broker: &mut Broker, group: GroupId, member: SessionId
     let Some(mut ended) = hub.groups.leave(group, member, online, &mut router.subscriptions) else {
         return;
     };
+    hub.overload.forget(Holder::Group(group));
     let backlog = hub.backlogs.take(&mut ended.backlog, &mut hub.timers);
     sessions::end(hub, ended.key, backlog.as_ref().map_or(0, Backlog::bytes));
     if let Some(backlog) = backlog {

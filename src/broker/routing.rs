@@ -4,6 +4,8 @@ use log::warn;
 
 use super::access::Identity;
 use super::flow::admission::{self, Refusal};
+use super::flow::overload;
+use super::flow::share::{self, Share};
 use super::fuel::Fuel;
 use super::hub::Hub;
 use super::journal::Gathered;
@@ -149,14 +151,31 @@ impl Router {
         self.readers.extend(readers(&self.route, hub, topic));
     }
 
-    /// What a PUBACK says of a message on the current route.
+    /// The reason code for a message of this size on the current route, before it is delivered.
     #[inline]
-    pub(super) fn outcome(&self) -> ReasonCode {
-        if self.route.is_matched() {
-            ReasonCode::Success
-        } else {
-            ReasonCode::NoMatchingSubscribers
+    pub(super) fn outcome(&self, hub: &Hub, qos: QoS, size: usize) -> ReasonCode {
+        let is_missed_by_all = || {
+            let mut targets = self.route.targets.iter().peekable();
+            targets.peek().is_some() && targets.all(|it| overload::turns_away(hub, it.holder, size))
+        };
+        // Like Mosquitto, a PUBREC does not say that nobody is subscribed.
+        let is_unmatched = qos == QoS::AtLeastOnce && !self.route.is_matched();
+        match is_unmatched || hub.overload.suspended() > 0 && is_missed_by_all() {
+            true => ReasonCode::NoMatchingSubscribers,
+            false => ReasonCode::Success,
         }
+    }
+
+    /// How much can be queued on the current route before the budget or any backlog is full.
+    #[inline]
+    pub(super) fn headroom(&self, hub: &Hub) -> usize {
+        let budget = hub.budget.headroom() / 2;
+        if !share::may_reach(hub, 1) {
+            return budget - hub.budget.queued.used() / 2;
+        }
+        let takers =
+            self.route.targets.iter().filter(|it| !overload::turns_away(hub, it.holder, 0));
+        takers.map(|target| Share::of(hub, target.holder).left()).fold(budget, usize::min)
     }
 
     /// Hands a run, for which the budget has room, to each recipient on the current route.
@@ -250,13 +269,31 @@ impl Plan<'_> {
         if !self.guarded {
             return None;
         }
-        self.router.route.targets.iter().find_map(|target| {
+        self.router.route.targets.iter().find_map(|target| obstacle(hub, target, view))
+    }
+
+    /// Every such recipient.
+    pub(super) fn obstacles(&self, hub: &mut Hub, view: &View<'_>) -> Vec<(Holder, Refusal)> {
+        self.router.route.targets.iter().filter_map(|target| obstacle(hub, target, view)).collect()
+    }
+
+    /// Whether any recipient would get the message, or have it queued, if it were delivered now.
+    pub(super) fn has_taker(&self, hub: &mut Hub, view: &View<'_>) -> bool {
+        self.router.route.targets.iter().any(|target| {
+            let (holder, qos) = (target.holder, qos_of(hub, target, view));
             hub.fuel.spend(1);
-            let qos = qos_of(hub, target, view);
-            let refusal = admission::check(hub, target.holder, qos, view.size())?;
-            (refusal.policy == Overflow::Hold && hub.may_read(target.holder, view.topic))
-                .then_some((target.holder, refusal))
+            (hub.is_online(holder) || qos > QoS::AtMostOnce || hub.settings.queue_qos0_messages)
+                && !matches!(holder, Holder::Session(id) if hub.sessions[id].has_ended())
+                && !overload::turns_away(hub, holder, view.size())
+                && admission::check(hub, holder, qos, view.size()).is_none()
+                && hub.may_read(holder, view.topic)
         })
+    }
+
+    /// See [`Router::outcome`].
+    #[inline]
+    pub(super) fn outcome(&self, hub: &Hub, view: &View<'_>) -> ReasonCode {
+        self.router.outcome(hub, view.qos, view.size())
     }
 
     /// Hands the message to each recipient, and retains it if it asks for that.
@@ -279,6 +316,13 @@ impl Plan<'_> {
             router.retain(hub, parcel, publisher, standing);
         }
     }
+}
+
+fn obstacle(hub: &mut Hub, target: &Target, view: &View<'_>) -> Option<(Holder, Refusal)> {
+    hub.fuel.spend(1);
+    let refusal = admission::check(hub, target.holder, qos_of(hub, target, view), view.size())?;
+    (refusal.policy == Overflow::Hold && hub.may_read(target.holder, view.topic))
+        .then_some((target.holder, refusal))
 }
 
 /// Has a trace name the publisher of whatever `deliver` hands out.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Time;
-use super::budget::Budget;
+use super::budget::{Budget, Claim};
 use super::fuel::Fuel;
 use super::groups::Groups;
 use super::hub::Hub;
@@ -16,10 +16,12 @@ use super::queue::{Entry, Terms};
 use super::run::Run;
 use super::session::{Session, SessionId};
 use super::stats::{Counters, DropReason};
+use super::subscriptions::Holder;
 use crate::codec::{Ack, AckKind, Delivery, PacketId, Publish, QoS};
 
 /// A connected session, and what sending to it needs.
 pub(super) struct Sender<'a> {
+    id: SessionId,
     pub(super) session: &'a mut Session,
     pub(super) outlet: &'a mut Outlet,
     output: &'a mut Output,
@@ -37,6 +39,7 @@ impl<'a> Sender<'a> {
     pub(super) fn to(hub: &'a mut Hub, id: SessionId) -> Option<Self> {
         let session = &mut hub.sessions[id];
         Some(Self {
+            id,
             outlet: &mut hub.connections[session.connection?].outlet,
             session,
             output: &mut hub.output,
@@ -64,6 +67,7 @@ impl<'a> Sender<'a> {
     #[inline]
     pub(super) fn is_ready_for(&self, qos: QoS) -> bool {
         self.session.backlog.is_none()
+            && !self.session.losses.is_suspended()
             && self.output.has_room(self.outlet)
             && (qos == QoS::AtMostOnce || self.session.in_flight.has_room())
     }
@@ -74,6 +78,16 @@ impl<'a> Sender<'a> {
     pub(super) fn takes_now(&self, view: &View<'_>, qos: QoS) -> bool {
         self.is_ready_for(qos)
             && (view.topic.as_bytes().len() < SHARE_FROM || !self.output.is_overfull())
+            && (qos == QoS::AtMostOnce
+                || self.session.account().is_none()
+                || self.has_memory_for(view))
+    }
+
+    /// Only the disk limits a session that is kept there, so this is what bounds its copies.
+    #[inline]
+    fn has_memory_for(&self, view: &View<'_>) -> bool {
+        self.budget
+            .admits(Claim { bytes: self.session.in_flight.copy_bytes(), online: true }, view.size())
     }
 
     /// Whether the connection can take a message that has been waiting.
@@ -141,6 +155,10 @@ impl<'a> Sender<'a> {
         earlier: Option<PacketId>,
     ) {
         self.counters.dropped[why] += 1;
+        self.session.losses.add(why, 1, self.now);
+        if self.session.account().is_some() && self.session.losses.mark_unsaved() {
+            self.journal.save_misses_soon(Holder::Session(self.id), self.now);
+        }
         self.trace(Event::Dropped, &parcel.view, format_args!("{why}"));
         self.settle(parcel, terms, earlier);
         match (terms.qos, earlier) {
@@ -148,8 +166,7 @@ impl<'a> Sender<'a> {
             (QoS::ExactlyOnce, Some(id)) => {
                 self.session.in_flight.await_completion(id);
                 self.session.promise(self.journal, |session| Record::Release { session, id });
-                self.output.gate(self.outlet, self.session.commit, self.outlet.unsent());
-                self.output.ack(self.outlet, Ack::new(AckKind::PubRel, id));
+                self.output.ack(self.outlet, Ack::new(AckKind::PubRel, id), self.session.commit);
             }
             (QoS::AtMostOnce, _) | (_, Some(_)) => {}
             (_, None) => self.session.in_flight.skip_ids(1),

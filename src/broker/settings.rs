@@ -34,6 +34,8 @@ pub struct Settings {
     pub max_keepalive: Option<u16>,
     /// The longest that a session outlives its connection.
     pub persistent_client_expiration: Option<Duration>,
+    /// Who may connect with the id of a session that was made under a verified login.
+    pub session_takeover: Takeover,
     /// The most subscriptions in one session.
     pub max_subscriptions: usize,
     /// Memory for sessions, wills and subscriptions. Past it, only small clean sessions get in.
@@ -56,13 +58,15 @@ pub struct Settings {
     pub max_queued_messages: Option<usize>,
     /// A cap on the payload queued for one session.
     pub max_queued_bytes: Option<usize>,
-    /// What to do at a cap or a full budget. Unset, a cap drops the newest and the budget holds.
+    /// What to do at a cap, or when a backlog has used its share. Unset, a cap drops the newest, and
+    /// a full backlog holds its publishers until that delays others, when it is suspended.
     pub queue_overflow: Option<Overflow>,
     /// How long an MQTT 5 publish is held before it is refused.
     pub hold_timeout: Duration,
-    /// How long a connected client may take nothing while a budget is full.
+    /// How long a connected client may take nothing while that holds publishers back.
     pub stall_timeout: Duration,
-    /// How long a session's oldest message may wait before a full budget expires the session.
+    /// How long the oldest message of a large offline backlog may wait before its session expires,
+    /// if others need the room.
     pub abandon_after: Option<Duration>,
     /// The most held publishes, in bytes, for one connection.
     pub max_parked_bytes: usize,
@@ -94,6 +98,9 @@ pub struct Settings {
     pub clientid_prefixes: Option<String>,
     /// How often the `$SYS` topics are brought up to date. Unset, there are none.
     pub sys_interval: Option<Duration>,
+    /// Whether each connect and disconnect is published under `$SYS`, with the client's id, user
+    /// name and address.
+    pub sys_events: bool,
 }
 
 impl Settings {
@@ -115,6 +122,7 @@ impl Settings {
             global_max_clients: None,
             max_keepalive: None,
             persistent_client_expiration: None,
+            session_takeover: Takeover::Owner,
             max_subscriptions: 1_000_000,
             session_budget: bytes / 8,
             max_message_rate: None,
@@ -127,7 +135,7 @@ impl Settings {
             queue_overflow: None,
             hold_timeout: Duration::from_secs(30),
             stall_timeout: Duration::from_secs(30),
-            abandon_after: Some(Duration::from_secs(3600)),
+            abandon_after: Some(Duration::from_secs(14 * 24 * 3600)),
             max_parked_bytes: 32 * MIB,
             input_budget: (bytes / 8).min(512 * MIB),
             output_budget: (bytes / 8).min(1024 * MIB),
@@ -141,6 +149,7 @@ impl Settings {
             check_retain_source: false,
             clientid_prefixes: None,
             sys_interval: Some(Duration::from_secs(10)),
+            sys_events: false,
         }
     }
 
@@ -164,6 +173,15 @@ pub enum Overflow {
     DropNewest,
     /// That session loses its oldest queued messages.
     DropOldest,
+}
+
+/// Who may take a session that was made under a verified login.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takeover {
+    /// Only that user, while the session is connected or has messages waiting.
+    Owner,
+    /// Any client that is let in, as in Mosquitto.
+    Any,
 }
 
 /// The rules for the clients of one listener.

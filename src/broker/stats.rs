@@ -31,7 +31,7 @@ pub enum DropReason {
 }
 
 impl DropReason {
-    /// Every reason.
+    /// Every reason. The store's format has counts in this order, so a new one goes at the end.
     pub const ALL: [Self; 10] = [
         Self::Expired,
         Self::SessionEnded,
@@ -152,6 +152,10 @@ pub struct Counters {
     pub throttled: u64,
     /// Sessions that expired while offline.
     pub expired_sessions: u64,
+    /// The times that a backlog was suspended.
+    pub suspensions: u64,
+    /// Stretches of the store that could not be read when the broker started.
+    pub damaged_stretches: u64,
     /// Publishes that were not routed, or not retained, because of a limit or a rule.
     pub refused: u64,
     /// Deliveries that were given up.
@@ -172,8 +176,14 @@ pub struct Usage {
     pub subscriptions: usize,
     /// Those that are shared.
     pub shared_subscriptions: usize,
-    /// Messages kept for readers, each counted once however many they are.
+    /// Messages that wait for a session or a group, in memory or on disk. One that waits for
+    /// several counts for each.
     pub queued: usize,
+    /// Messages that are kept for readers, waiting or in flight. One in memory counts once however
+    /// many its readers are, and one on disk only counts for each.
+    pub stored: usize,
+    /// Sessions and groups that are suspended.
+    pub suspended: usize,
     /// Retained messages.
     pub retained: usize,
     /// Connections with a publish that is held back.

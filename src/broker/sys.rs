@@ -76,7 +76,7 @@ impl Sys {
         put(&["clients/connected", "clients/active"], &usage.online);
         put(&["clients/disconnected", "clients/inactive"], &(usage.sessions - usage.online));
         put(&["clients/expired"], &counters.expired_sessions);
-        put(&["messages/stored", "store/messages/count"], &(usage.queued + usage.retained));
+        put(&["messages/stored", "store/messages/count"], &(usage.stored + usage.retained));
         put(&["store/messages/bytes"], &stored_bytes);
         put(&["subscriptions/count"], &(usage.subscriptions - usage.shared_subscriptions));
         put(&["shared_subscriptions/count"], &usage.shared_subscriptions);

@@ -193,6 +193,10 @@ pub(super) const OVERFLOW: Form<Overflow> =
         lookup(word, &choices)
     });
 
+pub(super) const TAKEOVER: Form<crate::Takeover> = Form::word("`owner` or `any`", |word| {
+    lookup(word, &[("owner", crate::Takeover::Owner), ("any", crate::Takeover::Any)])
+});
+
 pub(super) const LOG_TYPE: Form<LogTypes> = Form::word(
     "`error`, `warning`, `notice`, `information`, `debug`, `subscribe`, `unsubscribe`, `all` or \
      `none`",

@@ -1,13 +1,13 @@
 //! Writing a base: a whole state in one file, which appears complete or not at all.
 
 use std::io;
-use std::ops::RangeInclusive;
 
 use super::clock::Stamp;
 use super::disk::Disk;
 use super::frame::Frame;
 use super::segment::{Name, Segment};
-use crate::broker::journal::record::Record;
+use crate::broker::journal::Outline;
+use crate::broker::journal::record::{Item, Key, Record};
 
 /// The name of a base until it is complete.
 pub(super) const UNFINISHED: &str = "base.unfinished";
@@ -29,7 +29,7 @@ pub struct BaseWriter<'a> {
     now: Stamp,
     frames: u64,
     records: Vec<u8>,
-    sequences: Option<RangeInclusive<u64>>,
+    outline: Outline,
     unwritten: Vec<u8>,
     synced: u64,
 }
@@ -48,18 +48,37 @@ impl<'a> BaseWriter<'a> {
         now: Stamp,
     ) -> io::Result<Self> {
         let segment = Some(Segment::create(disk, Name::new(number, true), UNFINISHED)?);
-        let (records, sequences, unwritten) = Default::default();
-        Ok(Self { disk, segment, covers, now, frames: 0, records, sequences, unwritten, synced: 0 })
+        let (records, outline, unwritten) = Default::default();
+        Ok(Self { disk, segment, covers, now, frames: 0, records, outline, unwritten, synced: 0 })
     }
 
     /// Adds a record.
     pub fn push(&mut self, record: &Record<'_>) -> io::Result<()> {
+        let start = self.records.len();
         record.encode(&mut self.records);
         if let Record::Message { sequence, .. } = *record {
-            self.sequences =
-                Some(self.sequences.take().map_or(sequence, |it| *it.start())..=sequence);
+            self.outline.add_message(sequence, start..self.records.len());
         }
         if self.records.len() >= FRAME { self.seal(WRITE) } else { Ok(()) }
+    }
+
+    /// Adds the next item of a spool. [`end_spool`](Self::end_spool) must follow the last.
+    #[inline]
+    pub(super) fn push_spooled(&mut self, holder: Key, item: &Item<'_>) -> io::Result<()> {
+        let mut index = self.segment().index();
+        index.push(holder, item);
+        index.finish_due();
+        drop(index);
+        self.flush(WRITE)
+    }
+
+    pub(super) fn end_spool(&mut self, holder: Key) -> io::Result<()> {
+        self.segment().index().finish(Some(holder));
+        self.flush(WRITE)
+    }
+
+    fn segment(&self) -> &Segment {
+        self.segment.as_ref().expect("only finishing takes it")
     }
 
     /// Makes the base durable, under its name.
@@ -72,7 +91,7 @@ impl<'a> BaseWriter<'a> {
             self.seal(WRITE)?;
         }
         self.seal(0)?;
-        let segment = self.segment.as_ref().expect("only this takes it");
+        let segment = self.segment();
         segment.file.sync()?;
         self.disk.rename(UNFINISHED, &segment.name.text())?;
         let segment = self.segment.take().expect("it was there just now");
@@ -82,9 +101,8 @@ impl<'a> BaseWriter<'a> {
     /// Ends a frame, and writes if at least `enough` has gathered.
     fn seal(&mut self, enough: usize) -> io::Result<()> {
         let segment = self.segment.as_ref().expect("only finishing takes it");
-        if let Some(sequences) = self.sequences.take() {
-            segment.note(segment.size() + self.unwritten.len() as u64, &sequences);
-        }
+        let offset = segment.size() + self.unwritten.len() as u64 + Frame::OVERHEAD;
+        segment.index().add(offset, &self.records, &std::mem::take(&mut self.outline));
         self.frames += 1;
         let frame = Frame {
             number: self.frames,
@@ -94,6 +112,17 @@ impl<'a> BaseWriter<'a> {
         };
         frame.encode(segment.name.marker, &mut self.unwritten);
         self.records.clear();
+        self.flush(enough)
+    }
+
+    /// Adds the index's finished chunks, and writes if at least `enough` has gathered.
+    fn flush(&mut self, enough: usize) -> io::Result<()> {
+        let segment = self.segment.as_ref().expect("only finishing takes it");
+        let mut index = segment.index();
+        index.write(segment.name.marker, segment.size(), 0, &mut self.unwritten);
+        // Nobody reads a base before it is synced.
+        index.synced(0);
+        drop(index);
         if self.unwritten.len() >= enough {
             if self.disk.free_space()? < self.unwritten.len() as u64 + LEFT_FOR_LOG {
                 return Err(io::ErrorKind::StorageFull.into());

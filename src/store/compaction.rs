@@ -13,9 +13,10 @@ use super::StoreError;
 use super::base::BaseWriter;
 use super::clock::Stamp;
 use super::disk::Disk;
+use super::replay::{Damage, Indexing};
 use super::segment::{Name, Segment};
 use super::shelf::Shelf;
-use super::snapshot::{Damage, Snapshot};
+use super::snapshot::Snapshot;
 use crate::broker::Time;
 
 /// A store smaller than this is left alone while it is being written, and this once it is quiet.
@@ -24,6 +25,9 @@ const SMALL_WHEN_QUIET: u64 = 256 * 1024;
 const QUIET: Duration = Duration::from_secs(2);
 /// Each start and each failure adds a file.
 const MANY_FILES: usize = 32;
+/// Many spools that grow side by side make many small chunks, and a base merges those. It is
+/// written once the logs' indexes take this much more memory than its own.
+const LARGE_INDEX: usize = 12 * 1024 * 1024;
 
 /// One compaction, which can run on any thread.
 pub struct Compaction {
@@ -45,10 +49,12 @@ pub struct Compacted {
 impl Compaction {
     /// Does it. If it fails, is `cancelled` or is cut short, the store still holds the same state.
     pub fn run(self, cancelled: &AtomicBool) -> Result<Compacted, StoreError> {
-        let mut snapshot = Snapshot::of(self.sealed.clone(), |_| self.now)?;
-        if let Some(last) = self.sealed.last().filter(|_| snapshot.last_frame < self.last_frame) {
+        let mut snapshot = Snapshot::of(self.sealed.clone(), Indexing::Done, |_| self.now)?;
+        if let Some(last) =
+            self.sealed.last().filter(|_| snapshot.tail.last_frame < self.last_frame)
+        {
             let (file, bytes) = (last.name.text(), snapshot.torn_bytes);
-            let batches = Some(self.last_frame - snapshot.last_frame);
+            let batches = Some(self.last_frame - snapshot.tail.last_frame);
             snapshot.damage.push(Damage { file, offset: last.size() - bytes, bytes, batches });
         }
         report(&snapshot.damage);
@@ -101,12 +107,20 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    /// When a store of this size should next be compacted, if nothing more is written.
-    pub(super) fn due(&self, size: u64, files: usize, short_of_space: bool) -> Time {
-        let share = if short_of_space { size / 8 } else { size / 2 };
+    /// When a store of these files should next be compacted, if nothing more is written.
+    pub(super) fn due(&self, files: &[Arc<Segment>], spare: u64, short_of_space: bool) -> Time {
+        let size: u64 = files.iter().map(|file| file.size()).sum();
+        let index = |is_base| -> usize {
+            let files = files.iter().filter(|file| file.name.is_base == is_base);
+            files.map(|file| file.index().footprint()).sum()
+        };
+        // Garbage counts against the backlogs' shares, so it is not left to take much of their room.
+        let share = if short_of_space { size / 8 } else { (spare / 4).clamp(size / 8, size / 2) };
+        let short_of_space = short_of_space || spare < size;
         let wanted = match size {
-            _ if self.running.is_some() || files == 0 => Time::NEVER,
-            _ if files > MANY_FILES => Time::ZERO,
+            _ if self.running.is_some() || files.is_empty() => Time::NEVER,
+            _ if files.len() > MANY_FILES => Time::ZERO,
+            _ if index(false) > LARGE_INDEX + index(true) => Time::ZERO,
             _ if self.freed <= share => Time::NEVER,
             SMALL.. => Time::ZERO,
             _ if short_of_space => Time::ZERO,
@@ -114,6 +128,10 @@ impl Schedule {
             _ => Time::NEVER,
         };
         wanted.max(self.not_before)
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.running.is_some()
     }
 
     pub(super) fn begin(&mut self, now: Time) {

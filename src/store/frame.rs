@@ -4,6 +4,7 @@ use std::io;
 
 use super::clock::Stamp;
 use super::disk::File;
+use crate::broker::Time;
 
 const HEADER: usize = 44;
 /// How much is read at once in a pass over a whole file.
@@ -12,7 +13,7 @@ pub(super) const READ_AHEAD: usize = 1024 * 1024;
 /// One batch of records.
 #[derive(Clone, Copy)]
 pub(super) struct Frame<'a> {
-    /// They count up through the log, from 1, and through each base.
+    /// They count up through the log, from 1, and through each base. A chunk of the index has 0.
     pub(super) number: u64,
     /// In the log, the last frame that was known to be durable when this one was written. In a
     /// base, the last frame of the log that it replaces.
@@ -21,8 +22,18 @@ pub(super) struct Frame<'a> {
     pub(super) records: &'a [u8],
 }
 
-impl Frame<'_> {
+impl<'a> Frame<'a> {
     pub(super) const OVERHEAD: u64 = HEADER as u64;
+
+    /// A frame that holds a chunk of the file's index in place of records.
+    pub(super) fn of_index(chunk: &'a [u8]) -> Self {
+        let stamp = Stamp { time: Time::ZERO, unix_millis: 0 };
+        Self { number: 0, synced: 0, stamp, records: chunk }
+    }
+
+    pub(super) fn is_index(&self) -> bool {
+        self.number == 0
+    }
 
     /// Each frame starts with its file's `marker`. That is random and never leaves the machine,
     /// so no payload can pass for a frame when a reader looks for the next one after damage.
@@ -63,10 +74,6 @@ impl<'a> Frames<'a> {
         Self { file, marker, offset: 0, end, read_ahead, buffer: Vec::new(), buffer_offset: 0 }
     }
 
-    pub(super) fn offset(&self) -> u64 {
-        self.offset
-    }
-
     pub(super) fn seek(&mut self, offset: u64) {
         self.offset = offset;
     }
@@ -90,8 +97,7 @@ impl<'a> Frames<'a> {
         self.offset += len as u64;
         let bytes = &self.buffer[(start - self.buffer_offset) as usize..][..len];
         let field = |at| u64::from_le_bytes(array(bytes, at));
-        let stamp =
-            Stamp { time: crate::broker::Time::from_millis(field(28)), unix_millis: field(36) };
+        let stamp = Stamp { time: Time::from_millis(field(28)), unix_millis: field(36) };
         Ok(Some((
             start,
             Frame { number: field(12), synced: field(20), stamp, records: &bytes[HEADER..] },

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use foldhash::fast::RandomState;
 
 use crate::broker::Time;
-use crate::broker::journal::record::{Item, Key, Manner, Record};
+use crate::broker::journal::record::{Item, Key, Manner, Record, SpoolSummary};
 use crate::codec::PacketId;
 
 /// Records that name what is not here are passed over: the rest of the journal is still good.
@@ -15,10 +15,20 @@ pub(super) struct Image {
     sessions: HashMap<Key, Session, RandomState>,
     /// What waits for each session and group.
     queues: HashMap<Key, Queue, RandomState>,
+    /// What waits behind that. The items stay in the files, so memory does not grow with them.
+    spools: HashMap<Key, SpoolSummary, RandomState>,
+    /// The item of the frame's last `Spool` record.
+    last_spooled: Option<Item<'static>>,
+    misses: BTreeMap<Key, Encoded>,
     retained: HashMap<Box<[u8]>, Retained, RandomState>,
     manners: Manners,
     pub(super) last_key: u64,
     pub(super) last_sequence: u64,
+    /// How many messages were ever written, and how many of those are in lost frames.
+    pub(super) written_messages: u64,
+    lost_messages: u64,
+    /// When the last frame was written.
+    now: Time,
 }
 
 /// A record that is kept until another replaces it.
@@ -27,6 +37,8 @@ struct Encoded(Box<[u8]>);
 #[derive(Default)]
 struct Session {
     header: Option<Encoded>,
+    /// Whether its user was verified by certificate, if at all.
+    verified: Option<bool>,
     /// By group and filter.
     subscriptions: BTreeMap<(Box<str>, Box<[u8]>), Encoded>,
     in_flight: VecDeque<(PacketId, Place)>,
@@ -66,10 +78,26 @@ struct Manners {
 }
 
 impl Image {
+    pub(super) fn begin_frame(&mut self, time: Time) {
+        (self.now, self.last_spooled) = (time, None);
+    }
+
+    /// A base has only the messages that are needed, and those that it lacks are found by name.
+    pub(super) fn end_base(&mut self) {
+        self.lost_messages = 0;
+    }
+
     #[inline]
     pub(super) fn apply(&mut self, record: &Record<'_>) -> Option<()> {
         match *record {
-            Record::Message { sequence, .. } => self.saw_sequence(sequence),
+            Record::Message { sequence, .. } => {
+                self.saw_sequence(sequence);
+                self.written_messages += 1;
+            }
+            Record::Written { messages } => {
+                self.lost_messages += messages.saturating_sub(self.written_messages);
+                self.written_messages = messages;
+            }
             Record::Retain { sequence, topic, expires, .. } => {
                 self.saw_sequence(sequence);
                 let retained = Retained { sequence, expires, record: Encoded::new(record) };
@@ -78,11 +106,14 @@ impl Image {
             Record::Unretain { topic } => _ = self.retained.remove(topic.as_bytes()),
             Record::Session { key, .. } => {
                 self.saw_key(key);
-                self.sessions.entry(key).or_default().header = Some(Encoded::new(record));
+                let session = self.sessions.entry(key).or_default();
+                (session.header, session.verified) = (Some(Encoded::new(record)), None);
             }
             Record::End { key } => {
                 self.sessions.remove(&key);
                 self.queues.remove(&key);
+                self.spools.remove(&key);
+                self.misses.remove(&key);
             }
             Record::Subscribe { session, subscription, replay } => {
                 subscription.group.into_iter().for_each(|group| self.saw_key(group.key));
@@ -117,6 +148,24 @@ impl Image {
             }
             Record::Queue { holder, id, ref item } => self.queue(holder, id, item)?,
             Record::Unqueue { holder, sequence } => self.queues.get_mut(&holder)?.vacate(sequence),
+            Record::Spool { holder, ref item } => {
+                self.saw_sequence(item.sequence);
+                self.last_spooled = Some(item.to_owned());
+                self.spool(holder)?;
+            }
+            Record::SpoolAlso { holder } => self.spool(holder)?,
+            Record::Spooled { holder, summary } if summary.len == 0 => {
+                _ = self.spools.remove(&holder)
+            }
+            Record::Spooled { holder, summary } => {
+                self.saw_key(holder);
+                self.saw_sequence(summary.last);
+                self.spools.insert(holder, summary);
+            }
+            Record::Missed { holder, .. } => _ = self.misses.insert(holder, Encoded::new(record)),
+            Record::Verified { session, by_certificate } => {
+                self.session(session)?.verified = Some(by_certificate);
+            }
             Record::Release { session, id } => {
                 let session = self.session(session)?;
                 remove_first(&mut session.in_flight, |&(other, _)| other == id);
@@ -149,8 +198,16 @@ impl Image {
                 session.in_flight.push_back((id, place));
                 session.next_id = Some(id.next());
             }
-            None => self.queues.entry(holder).or_default().insert(place),
+            None => self.queues.entry(holder).or_default().insert(place, self.now),
         }
+        Some(())
+    }
+
+    #[inline]
+    fn spool(&mut self, holder: Key) -> Option<()> {
+        self.saw_key(holder);
+        let item = self.last_spooled.as_ref()?;
+        self.spools.entry(holder).or_insert_with(|| SpoolSummary::starting_with(item)).add(item);
         Some(())
     }
 
@@ -166,13 +223,28 @@ impl Image {
         self.last_sequence = self.last_sequence.max(sequence);
     }
 
-    /// Drops what has expired.
-    pub(super) fn prune(&mut self, now: Time) {
-        self.queues.retain(|_, Queue(places)| {
-            places.retain(|place| !place.vacant && now <= place.expires);
+    /// Drops what has expired, except from spools. Returns how many of each holder's messages
+    /// expired after the last frame, which no broker has counted.
+    pub(super) fn prune(&mut self, now: Time) -> Vec<(Key, u64)> {
+        let mut expired = Vec::new();
+        self.queues.retain(|&holder, Queue(places)| {
+            let is_late = |it: &&Place| !it.vacant && (self.now..now).contains(&it.expires);
+            let count = places.iter().filter(is_late).count() as u64;
+            expired.extend((count > 0).then_some((holder, count)));
+            places.retain(|place| place.is_live(now));
             !places.is_empty()
         });
         self.retained.retain(|_, retained| now <= retained.expires);
+        expired
+    }
+
+    pub(super) fn lost_messages(&self) -> u64 {
+        self.lost_messages
+    }
+
+    /// Each holder's spool, in the order of their keys.
+    pub(super) fn spools(&self) -> impl Iterator<Item = (Key, SpoolSummary)> + use<> {
+        self.spools.iter().map(|(&key, &it)| (key, it)).collect::<BTreeMap<_, _>>().into_iter()
     }
 
     /// Removes the queues of groups that no session here is in, and returns their sizes. While the
@@ -186,10 +258,16 @@ impl Image {
         let groups: BTreeSet<_> = subscriptions.filter_map(group_of).collect();
         let size =
             |it: &Place| size_of::<Place>() + usize::from(it.head_len) + it.payload_len as usize;
-        self.queues
-            .extract_if(|key, _| !self.sessions.contains_key(key) && !groups.contains(key))
-            .map(|(key, Queue(places))| (key, places.iter().map(size).sum()))
-            .collect()
+        let is_orphan = |key: &Key| !self.sessions.contains_key(key) && !groups.contains(key);
+        let mut orphans = BTreeMap::<_, usize>::new();
+        for (key, Queue(places)) in self.queues.extract_if(|key, _| is_orphan(key)) {
+            orphans.insert(key, places.iter().map(size).sum());
+        }
+        for (key, spool) in self.spools.extract_if(|key, _| is_orphan(key)) {
+            *orphans.entry(key).or_default() += (spool.head_bytes + spool.payload_bytes) as usize;
+        }
+        self.misses.retain(|key, _| !is_orphan(key));
+        orphans.into_iter().collect()
     }
 
     /// The messages that are in flight, rising.
@@ -197,7 +275,7 @@ impl Image {
         sorted(self.sessions.values().flat_map(|it| &it.in_flight).map(|(_, place)| place.sequence))
     }
 
-    /// All the messages that are needed, rising.
+    /// The messages that are needed outside spools, rising.
     pub(super) fn messages(&self) -> Vec<u64> {
         let queued = self.queues.values().flat_map(|queue| &queue.0).map(|place| place.sequence);
         sorted(queued.chain(self.retained.values().map(|it| it.sequence)).chain(self.in_flight()))
@@ -224,11 +302,16 @@ impl Image {
             sent.chain(it.released.iter().map(move |&id| Record::Release { session, id }))
                 .chain(it.received.iter().map(move |&id| Record::Receive { session, id }))
                 .chain(it.next_id.map(|id| Record::NextId { session, id }))
+                .chain(
+                    it.verified.map(|by_certificate| Record::Verified { session, by_certificate }),
+                )
         });
         let waiting = queues.into_iter().flat_map(move |(holder, queue)| {
             queue.0.iter().map(move |place| self.record(holder, None, place))
         });
-        kept.map(Encoded::decode).chain(exchanges).chain(waiting)
+        let spools = self.spools().map(|(holder, summary)| Record::Spooled { holder, summary });
+        let misses = self.misses.values().map(Encoded::decode);
+        kept.map(Encoded::decode).chain(exchanges).chain(waiting).chain(spools).chain(misses)
     }
 
     fn record(&self, holder: Key, id: Option<PacketId>, place: &Place) -> Record<'_> {
@@ -256,8 +339,19 @@ impl Encoded {
     }
 }
 
+impl Place {
+    fn is_live(&self, now: Time) -> bool {
+        !self.vacant && now <= self.expires
+    }
+}
+
 impl Queue {
-    fn insert(&mut self, place: Place) {
+    fn insert(&mut self, place: Place, now: Time) {
+        // No record says that a message has expired, and a long log may hold any number of those.
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|place| place.is_live(now));
+            self.0.reserve(self.0.len() / 2);
+        }
         match self.0.back() {
             Some(last) if last.sequence > place.sequence => {
                 self.0.insert(self.0.partition_point(|it| it.sequence <= place.sequence), place);
@@ -272,14 +366,14 @@ impl Queue {
         let mut same = self.0.range_mut(from..).take_while(|it| it.sequence == sequence);
         same.find(|it| !it.vacant).into_iter().for_each(|place| place.vacant = true);
         while self.0.pop_front_if(|first| first.vacant).is_some() {}
+        release_if_empty(&mut self.0);
     }
 }
 
 impl Manners {
     fn number(&mut self, manner: &Manner<'_>) -> u32 {
         if !self.all.get(self.last).is_some_and(|last| last.is(manner)) {
-            let manner =
-                Manner { subscription_ids: manner.subscription_ids.to_vec().into(), ..*manner };
+            let manner = manner.to_owned();
             self.last = *self.numbers.entry(manner).or_insert_with_key(|manner| {
                 self.all.push(manner.clone());
                 self.all.len() as u32 - 1
@@ -290,7 +384,16 @@ impl Manners {
 }
 
 fn remove_first<T>(line: &mut VecDeque<T>, is_it: impl Fn(&T) -> bool) -> bool {
-    line.iter().position(is_it).and_then(|at| line.remove(at)).is_some()
+    let removed = line.iter().position(is_it).and_then(|at| line.remove(at)).is_some();
+    release_if_empty(line);
+    removed
+}
+
+/// Or each session of a fleet would keep the memory of the longest line that it ever had.
+fn release_if_empty<T>(line: &mut VecDeque<T>) {
+    if line.is_empty() && line.capacity() > 8 {
+        *line = VecDeque::new();
+    }
 }
 
 fn sorted(sequences: impl Iterator<Item = u64>) -> Vec<u64> {

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -14,12 +13,13 @@ use super::clock::Stamp;
 use super::compaction::{self, Compacted, Compaction, Schedule};
 use super::disk::Disk;
 use super::frame::Frame;
+use super::replay::Unproven;
 use super::segment::{Name, Segment};
 use super::shelf::Shelf;
-use super::snapshot::{Snapshot, Unproven};
+use super::snapshot::Snapshot;
 use super::space::{self, Space};
 use super::{Durability, StoreError};
-use crate::broker::journal::{Batch, Progress, Room, Ticket};
+use crate::broker::journal::{Batch, Outline, Progress, Room, Ticket};
 use crate::broker::{Throttle, Time};
 
 /// How long what nobody waits for may stay unsynced.
@@ -76,13 +76,13 @@ struct Active {
 
 struct Pending {
     records: Vec<u8>,
-    sequences: Option<RangeInclusive<u64>>,
+    outline: Outline,
     ticket: Ticket,
 }
 
 impl Pending {
     fn mark(ticket: Ticket) -> Self {
-        Self { records: Vec::new(), sequences: None, ticket }
+        Self { records: Vec::new(), outline: Outline::default(), ticket }
     }
 }
 
@@ -98,14 +98,14 @@ impl Log {
         let (now, size) = (snapshot.now, snapshot.size());
         let space = Space::claim(&*disk, size, now.time)?;
         // After `kill -9` they may be in the page cache only, where a failed sync leaves them too.
-        let mut unproven = std::mem::take(&mut snapshot.unproven);
+        let mut unproven = std::mem::take(&mut snapshot.tail.unproven);
         let only_marks = unproven.iter().all(|it| it.records.is_empty());
         let unproven_marks = if only_marks { std::mem::take(&mut unproven).len() } else { 0 };
         let pending: VecDeque<_> = unproven
             .into_iter()
-            .map(|Unproven { records, sequences, .. }| Pending {
+            .map(|Unproven { records, outline, .. }| Pending {
                 records,
-                sequences,
+                outline,
                 ticket: Ticket::default(),
             })
             .collect();
@@ -120,12 +120,12 @@ impl Log {
             pending_bytes: pending.iter().map(|frame| frame.records.len()).sum(),
             sync_due: if pending.is_empty() { Time::NEVER } else { Time::ZERO },
             pending,
-            last_frame: snapshot.last_frame.min(u64::MAX / 2),
+            last_frame: snapshot.tail.last_frame.min(u64::MAX / 2),
             unproven_marks,
             urgent: false,
             durable: Ticket::default(),
             failing: None,
-            last_stamp: snapshot.last_stamp.map(|_| (now, now.time)),
+            last_stamp: snapshot.tail.last_stamp.map(|_| (now, now.time)),
             unvouched: false,
             space,
             schedule: Schedule::default(),
@@ -148,7 +148,7 @@ impl Log {
         }
         // How much is garbage is not known, only that something has been undone.
         self.schedule.freed =
-            if snapshot.churn > snapshot.size() / 256 { snapshot.size() } else { 0 };
+            if snapshot.tail.churn > snapshot.size() / 256 { snapshot.size() } else { 0 };
         self.schedule.last_write = snapshot.now.time;
         let base = snapshot.segments.first().map(|first| first.name).filter(|name| name.is_base);
         // A crash may have come between the base's rename and its sync.
@@ -173,15 +173,11 @@ impl Log {
     }
 
     /// Takes a batch. Nothing is written until the next [`commit`](Self::commit).
-    pub fn append(
-        &mut self,
-        Batch { ticket, records, sequences, urgent, freed }: Batch,
-        now: Time,
-    ) {
+    pub fn append(&mut self, Batch { ticket, records, outline, urgent, freed }: Batch, now: Time) {
         self.schedule.freed += freed;
         self.urgent |= urgent;
         match self.pending.back_mut() {
-            _ if !records.is_empty() => self.push(Pending { records, sequences, ticket }, now),
+            _ if !records.is_empty() => self.push(Pending { records, outline, ticket }, now),
             Some(last) => last.ticket = ticket,
             None => self.durable = ticket,
         }
@@ -210,7 +206,8 @@ impl Log {
         if let Some((last, checked)) = &mut self.last_stamp {
             *checked = now.time;
             // Or the next start would take the jump for downtime.
-            if now.has_jumped_since(*last) && self.pending.is_empty() {
+            let written = self.active.as_ref().map_or(0, |active| active.written);
+            if now.has_jumped_since(*last) && self.pending.len() == written {
                 self.push_mark(now.time);
             }
         }
@@ -221,14 +218,15 @@ impl Log {
             }
             self.failing = failure.map(|_| now.time + RETRY);
         }
-        self.space.update(&*self.disk, self.shelf.size(), now.time);
+        self.space.update(&*self.disk, self.shelf.size(), self.schedule.is_running(), now.time);
         self.progress()
     }
 
     /// How far it has got.
     pub fn progress(&self) -> Progress {
         let room = if self.failing.is_some() { Room::Failing } else { self.space.room };
-        Progress { durable: self.durable, room, window: self.space.window() }
+        let (size, spare) = (self.shelf.size(), self.space.spare(self.shelf.size()));
+        Progress { durable: self.durable, room, window: self.space.window(), size, spare }
     }
 
     /// When to commit next, if no batch comes before.
@@ -262,24 +260,18 @@ impl Log {
         let Active { segment, written, relied_on } = self.active.insert(active);
         let synced = self.last_frame - self.pending.len() as u64;
         while *written < self.pending.len() {
-            let (mut notes, start) = (Vec::new(), segment.size());
+            let (marker, start) = (segment.name.marker, segment.size());
             self.buffer.clear();
-            while let Some(frame) = self.pending.get(*written).filter(|_| self.buffer.len() < WRITE)
+            while let Some(Pending { records, outline, .. }) =
+                self.pending.get(*written).filter(|_| self.buffer.len() < WRITE)
             {
                 *written += 1;
-                notes.extend(
-                    frame.sequences.as_ref().map(|it| (start + self.buffer.len() as u64, it)),
-                );
-                let frame = Frame {
-                    number: synced + *written as u64,
-                    synced,
-                    stamp: now,
-                    records: &frame.records,
-                };
-                frame.encode(segment.name.marker, &mut self.buffer);
+                let (number, mut index) = (synced + *written as u64, segment.index());
+                index.add(start + self.buffer.len() as u64 + Frame::OVERHEAD, records, outline);
+                Frame { number, synced, stamp: now, records }.encode(marker, &mut self.buffer);
+                index.write(marker, start, number, &mut self.buffer);
             }
             segment.append(&self.buffer)?;
-            notes.into_iter().for_each(|(offset, sequences)| segment.note(offset, sequences));
             self.last_stamp = Some((now, now.time));
         }
         self.buffer.shrink_to(2 * WRITE);
@@ -289,6 +281,7 @@ impl Log {
         // A file that replaces a failed one is not trusted until it has been synced once.
         if due || always && self.urgent || self.failing.is_some() {
             segment.file.sync()?;
+            segment.index().synced(self.last_frame);
             *relied_on = true;
             self.synced();
         } else if !always {
@@ -317,8 +310,8 @@ impl Log {
     }
 
     fn compaction_due(&self) -> Time {
-        let files = self.shelf.segments().len();
-        self.schedule.due(self.shelf.size(), files, self.space.room > Room::Ample)
+        let (size, short_of_space) = (self.shelf.size(), self.space.room > Room::Ample);
+        self.schedule.due(&self.shelf.segments(), self.space.spare(size), short_of_space)
     }
 
     /// A compaction, if one is due. Its outcome must be given to [`compacted`](Self::compacted).
@@ -372,7 +365,9 @@ impl Log {
         self.failing = self.failing.map(|_| Time::ZERO);
         self.sync(now);
         let complete = self.pending.is_empty();
-        if complete && self.unvouched {
+        // The next start would take a step of the wall clock for downtime.
+        let has_stepped = self.last_stamp.is_some_and(|(last, _)| now.has_jumped_since(last));
+        if complete && (self.unvouched || has_stepped) {
             self.push_mark(now.time);
             self.sync(now);
         }

@@ -12,8 +12,11 @@ mod disk;
 mod folder;
 mod frame;
 mod image;
+mod index;
 mod log;
+mod lookup;
 pub mod mosquitto;
+mod replay;
 mod segment;
 mod settings;
 mod shelf;
@@ -29,10 +32,11 @@ pub use self::compaction::{Compacted, Compaction};
 pub use self::disk::{Disk, File};
 pub use self::folder::Folder;
 pub use self::log::Log;
+pub use self::replay::Damage;
 pub use self::segment::FORMAT;
 pub use self::settings::{Durability, Persistence};
 pub use self::shelf::Shelf;
-pub use self::snapshot::{Damage, Snapshot};
+pub use self::snapshot::Snapshot;
 pub(crate) use self::threads::{Event, Store};
 
 /// Why a store cannot be opened.

@@ -1,23 +1,19 @@
-//! The store's files: their names and headers, and finding a message in them.
+//! The store's files: their names and headers.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::StoreError;
 use super::disk::{Disk, File};
 use super::frame::Frames;
-use crate::broker::View;
-use crate::broker::journal::record::Record;
+use super::index::{Index, Place, Written};
 
 /// The format that this release writes, and the newest that it reads.
-pub const FORMAT: u16 = 1;
+pub const FORMAT: u16 = 2;
 const MAGIC: &[u8; 12] = b"culex store\n";
 pub(super) const HEADER: u64 = 16;
-/// The index has an entry for each stretch of this many bytes that holds messages.
-const STRETCH: u64 = 32 * 1024;
 
 /// A file's name: `NUMBER-MARKER.log` or `.base`. The marker is there so that damage to a file's
 /// first bytes does not cost the rest.
@@ -59,13 +55,6 @@ pub(super) struct Segment {
     pub(super) file: Arc<dyn File>,
     size: AtomicU64,
     index: Mutex<Index>,
-}
-
-#[derive(Default)]
-struct Index {
-    /// The first sequence number and the offset of the frame that starts each stretch.
-    stretches: Vec<(u64, u64)>,
-    last_sequence: u64,
 }
 
 impl Segment {
@@ -111,26 +100,20 @@ impl Segment {
         frames
     }
 
-    /// Notes the messages in the frame at `offset`, unless it is noted already.
-    pub(super) fn note(&self, offset: u64, sequences: &RangeInclusive<u64>) {
-        let mut index = self.index();
-        if *sequences.start() > index.last_sequence {
-            if index.stretches.last().is_none_or(|&(_, start)| offset >= start + STRETCH) {
-                index.stretches.push((*sequences.start(), offset));
-            }
-            index.last_sequence = *sequences.end();
-        }
+    /// The entries of a chunk of the index. There are none if it has been damaged.
+    pub(super) fn read_chunk(&self, place: Place) -> io::Result<Arc<[u8]>> {
+        let (offset, len) = match place {
+            Place::Memory(entries) => return Ok(entries),
+            Place::Frame { offset, len } => (offset, len),
+        };
+        let end = offset + u64::from(len);
+        let mut frames = Frames::new(&*self.file, self.name.marker, end, len as usize);
+        frames.seek(offset);
+        let written = frames.next()?.and_then(|(_, frame)| Written::decode(frame.records));
+        Ok(written.map(|it| it.entries.into()).unwrap_or_default())
     }
 
-    /// Where the stretch that would hold a message starts, and the first message after it.
-    fn stretch_of(&self, sequence: u64) -> Option<(u64, u64)> {
-        let Index { stretches, last_sequence } = &*self.index();
-        let after = stretches.partition_point(|&(first, _)| first <= sequence);
-        let end = stretches.get(after).map_or(last_sequence.saturating_add(1), |&(first, _)| first);
-        Some((stretches[after.checked_sub(1)?].1, end)).filter(|_| sequence < end)
-    }
-
-    fn index(&self) -> MutexGuard<'_, Index> {
+    pub(super) fn index(&self) -> MutexGuard<'_, Index> {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -138,64 +121,4 @@ impl Segment {
 /// The format is followed by the one before it, so that damage does not pass for a newer format.
 fn header(format: u16) -> Vec<u8> {
     [&MAGIC[..], &format.to_le_bytes(), &(format - 1).to_le_bytes()].concat()
-}
-
-/// Calls `found` for each wanted message that these segments hold intact. The segments are oldest
-/// first, and the sequence numbers rising.
-pub(super) fn read_messages(
-    segments: &[Arc<Segment>],
-    wanted: &[u64],
-    mut found: impl FnMut(u64, View<'_>) -> io::Result<()>,
-) -> io::Result<()> {
-    read_any_copy(&segments.iter().map(|it| &**it).collect::<Vec<_>>(), wanted, &mut found)
-}
-
-/// After a failure a message is in several files. Any of the copies may have been torn, or have
-/// left the page cache unwritten since it was indexed.
-fn read_any_copy(
-    segments: &[&Segment],
-    mut wanted: &[u64],
-    found: &mut impl FnMut(u64, View<'_>) -> io::Result<()>,
-) -> io::Result<()> {
-    let elsewhere = |at: usize, missed: &[u64], found: &mut _| match missed {
-        [] => Ok(()),
-        _ => read_any_copy(&[&segments[..at], &segments[at + 1..]].concat(), missed, found),
-    };
-    let mut reader: Option<(usize, Frames<'_>)> = None;
-    while let Some(&first) = wanted.first() {
-        let place = segments
-            .iter()
-            .enumerate()
-            .rev()
-            .find_map(|(at, it)| Some((at, it.stretch_of(first)?)));
-        let Some((at, (start, end))) = place else {
-            wanted = &wanted[1..];
-            continue;
-        };
-        reader.take_if(|(open, _)| *open != at);
-        let (_, frames) =
-            reader.get_or_insert_with(|| (at, segments[at].frames(4 * STRETCH as usize)));
-        let (mut here, rest) = wanted.split_at(wanted.partition_point(|&it| it < end));
-        frames.seek(start);
-        while !here.is_empty()
-            && frames.offset() < start + STRETCH
-            && let Some((_, frame)) = frames.next()?
-        {
-            let mut records = frame.records;
-            while let Some(record) = Record::decode(&mut records).filter(|_| !here.is_empty()) {
-                if let Record::Message { sequence, message } = record {
-                    let (passed, later) = here.split_at(here.partition_point(|&it| it <= sequence));
-                    let missed = passed.strip_suffix(&[sequence]);
-                    elsewhere(at, missed.unwrap_or(passed), found)?;
-                    if missed.is_some() {
-                        found(sequence, message)?;
-                    }
-                    here = later;
-                }
-            }
-        }
-        elsewhere(at, here, found)?;
-        wanted = rest;
-    }
-    Ok(())
 }

@@ -1,11 +1,13 @@
 //! The files that make up a store right now, shared between its threads.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::segment::{self, Segment};
+use super::lookup;
+use super::segment::Segment;
 use crate::broker::Message;
-use crate::broker::journal::{Load, Loaded};
+use crate::broker::journal::{Extent, Load, Loaded, Source, SpoolPart};
 
 /// A way to read messages back while the store is being written and compacted.
 #[derive(Clone)]
@@ -16,15 +18,19 @@ impl Shelf {
         Self(Arc::new(Mutex::new(segments)))
     }
 
-    /// The messages that are intact. An error may pass, and the load can be tried again.
+    /// Reads what is intact. An error may pass, and the load can be tried again.
     pub fn load(&self, load: &Load) -> io::Result<Loaded> {
-        let (segments, mut messages) =
-            (self.segments().clone(), Vec::with_capacity(load.sequences.len()));
-        segment::read_messages(&segments, &load.sequences, |sequence, message| {
+        let (segments, mut loaded) = (self.segments().clone(), Loaded::default());
+        let wanted = match &load.source {
+            Source::Messages(sequences) => sequences,
+            Source::Spool(part) => &read_items(&segments, part, &mut loaded)?,
+        };
+        let mut messages = Vec::with_capacity(wanted.len());
+        lookup::read_messages(&segments, wanted, |sequence, message| {
             messages.push(Message::numbered(&message, sequence));
             Ok(())
         })?;
-        Ok(Loaded { id: load.id, messages })
+        Ok(Loaded { id: load.id, messages, ..loaded })
     }
 
     /// The size of all the files.
@@ -36,4 +42,30 @@ impl Shelf {
     pub(super) fn segments(&self) -> MutexGuard<'_, Vec<Arc<Segment>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Fills in the items of a load, and returns the messages that go with them.
+fn read_items(
+    segments: &[Arc<Segment>],
+    SpoolPart { holder, sequences, extent }: &SpoolPart,
+    Loaded { items, next, .. }: &mut Loaded,
+) -> io::Result<Vec<u64>> {
+    let (Extent::Items(mut left) | Extent::Messages { bytes: mut left, .. }) = *extent;
+    let mut wanted = Vec::new();
+    lookup::read_spool(segments, *holder, sequences.clone(), |item| {
+        let (cost, is_wanted) = match *extent {
+            Extent::Items(_) => (1, false),
+            Extent::Messages { now, .. } => (item.size(), item.expires >= now),
+        };
+        let is_repeat = items.last().is_some_and(|last| last.sequence == item.sequence);
+        if cost > left && !is_repeat {
+            *next = Some(item.to_owned());
+            return Ok(ControlFlow::Break(()));
+        }
+        left = left.saturating_sub(cost);
+        wanted.extend((is_wanted && !is_repeat).then_some(item.sequence));
+        items.push(item.to_owned());
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(wanted)
 }

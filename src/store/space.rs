@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use log::{info, warn};
 
+use super::base::UNFINISHED;
 use super::disk::Disk;
 use crate::broker::Time;
 use crate::broker::journal::Room;
@@ -21,6 +22,8 @@ pub(super) struct Space {
     pub(super) room: Room,
     /// The size of the store when the disk was last looked at, and when that was.
     seen: (u64, Time),
+    /// How large the store may get, by what the disk had left then.
+    capacity: u64,
 }
 
 impl Space {
@@ -36,17 +39,23 @@ impl Space {
             reserve: reserve.clamp(MIN_RESERVE, MAX_RESERVE),
             room: Room::Ample,
             seen: (size, now),
+            capacity: 0,
         };
         if !space.set_aside(disk) {
             space.exhausted(disk);
         }
-        space.look(disk, size, now);
+        space.look(disk, size, false, now);
         Ok(space)
     }
 
     /// How much may be unsynced: little enough that the reserve can take it and have room left.
     pub(super) fn window(&self) -> usize {
         (self.reserve / 4) as usize
+    }
+
+    /// How much a store of this size may still grow.
+    pub(super) fn spare(&self, size: u64) -> u64 {
+        self.capacity.saturating_sub(size)
     }
 
     /// Gives up the reserve, because a write has found the disk full.
@@ -65,13 +74,14 @@ impl Space {
     }
 
     /// Looks at the disk again, if the store has changed by enough or is waiting for room.
-    pub(super) fn update(&mut self, disk: &dyn Disk, size: u64, now: Time) {
-        if size.abs_diff(self.seen.0) >= self.reserve / 16 || now >= self.deadline() {
-            self.look(disk, size, now);
+    pub(super) fn update(&mut self, disk: &dyn Disk, size: u64, is_compacting: bool, now: Time) {
+        let is_stale = size != self.seen.0 && now >= self.seen.1 + RETRY;
+        if size.abs_diff(self.seen.0) >= self.reserve / 16 || is_stale || now >= self.deadline() {
+            self.look(disk, size, is_compacting, now);
         }
     }
 
-    fn look(&mut self, disk: &dyn Disk, size: u64, now: Time) {
+    fn look(&mut self, disk: &dyn Disk, size: u64, is_compacting: bool, now: Time) {
         self.seen = (size, now);
         let Ok(mut free) = disk.free_space() else { return };
         if self.room == Room::Reserve {
@@ -80,13 +90,16 @@ impl Space {
             }
             free -= self.reserve;
         }
-        // Compaction needs as much room again as the store has.
-        let room = if size > free - free / 16 { Room::Scarce } else { Room::Ample };
+        // Compaction needs as much room again as the store has, and may be using that room now.
+        let base = is_compacting.then(|| disk.open(UNFINISHED).and_then(|file| file.size()).ok());
+        let free = free.saturating_add(base.flatten().unwrap_or(0));
+        self.capacity = size.midpoint(free - free / 16);
+        let room = if size > self.capacity { Room::Scarce } else { Room::Ample };
         match (std::mem::replace(&mut self.room, room), room) {
             (Room::Reserve, _) | (Room::Scarce, Room::Ample) => info!("The store has room again."),
             (Room::Ample, Room::Scarce) => warn!(
-                "The store takes {size} bytes, and only {free} are left on its disk. Publishes \
-                 that would grow a large backlog are held back."
+                "The store takes {size} bytes, and only {free} are left on its disk. Large \
+                 backlogs are full: their publishers are held back, or they are suspended."
             ),
             _ => {}
         }

@@ -59,9 +59,9 @@ fn a_zeroed_file_costs_only_what_it_held() {
 fn a_newer_format_is_refused_untouched() {
     for at in 0..3 {
         let mut files = sample();
-        files.values_mut().nth(at).unwrap()[FORMAT].copy_from_slice(&[2, 0, 1, 0]);
+        files.values_mut().nth(at).unwrap()[FORMAT].copy_from_slice(&[3, 0, 2, 0]);
         let (disk, net) = stopped_with(&files);
-        assert!(matches!(net.start(), Err(StoreError::NewerFormat(2))));
+        assert!(matches!(net.start(), Err(StoreError::NewerFormat(3))));
         assert_eq!((disk.files(), disk.wear().steps), (files, 0));
     }
 }

@@ -19,12 +19,17 @@ const WRITTEN: u64 = 1_790_000_000_000;
 fn format_1_is_read_field_for_field() {
     let snapshot = Snapshot::read(&Folder::open(Path::new(FORMAT_1)).unwrap(), WRITTEN).unwrap();
     assert!(snapshot.damage.is_empty() && snapshot.torn_bytes == 0);
-    let mut found: Vec<_> = snapshot.records().map(|record| format!("{record:?}\n")).collect();
+    let mut found = Vec::new();
+    let print = |record| {
+        found.push(format!("{record:?}\n"));
+        Ok(())
+    };
+    snapshot.read_records(print).unwrap();
     let note = |sequence, message: culex::broker::View<'_>| {
         found.push(format!("{sequence}: {message:?}\n"));
         Ok(())
     };
-    snapshot.read_messages(&snapshot.sequences(), note).unwrap();
+    assert_eq!(snapshot.read_messages(note).unwrap(), 0);
     assert_eq!(found.concat(), include_str!("fixtures/format-1.txt"));
 }
 

@@ -1,7 +1,8 @@
 //! Whether one recipient has room for one more QoS 1 or 2 message, and what happens if not.
 
-use crate::broker::budget::Claim;
-use crate::broker::groups::GroupId;
+use super::share::{self, Pool, Share};
+use super::{load, overload};
+use crate::broker::backlog::BacklogId;
 use crate::broker::hub::Hub;
 use crate::broker::journal::Room;
 use crate::broker::message::{Lane, Parcel};
@@ -12,9 +13,6 @@ use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::Holder;
 use crate::broker::{Overflow, Settings};
 use crate::codec::QoS;
-
-/// When disk space is scarce, a backlog above this does not grow.
-const LARGE_ON_DISK: usize = 256 * 1024;
 
 /// Why a recipient has no room, and what the operator wants done about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,11 +25,20 @@ pub(crate) struct Refusal {
 pub(crate) enum Limit {
     Messages,
     Bytes,
+    /// The backlog has used its share of memory.
     Budget,
-    /// Backlogs have used the store's share of the disk.
+    /// The backlog has used its share of the disk.
     Disk,
     /// The store can take no message at all.
     Store,
+}
+
+/// Drops of a backlog's oldest messages that are still to be made.
+#[derive(Clone, Copy)]
+pub(crate) struct Eviction {
+    limit: Limit,
+    /// How much must go, unless the limit is a cap.
+    bytes: u32,
 }
 
 impl Refusal {
@@ -40,6 +47,15 @@ impl Refusal {
 }
 
 impl Limit {
+    /// Where the room is that the backlog lacks, unless the limit is a cap.
+    pub(crate) fn pool(self) -> Option<Pool> {
+        match self {
+            Self::Messages | Self::Bytes => None,
+            Self::Budget => Some(Pool::Memory),
+            Self::Disk | Self::Store => Some(Pool::Disk),
+        }
+    }
+
     pub(crate) fn setting(self) -> &'static str {
         match self {
             Self::Messages => "max_queued_messages",
@@ -55,6 +71,7 @@ impl Limit {
 #[inline]
 pub(crate) fn may_refuse(hub: &Hub, size: usize) -> bool {
     has_caps(&hub.settings)
+        || share::may_reach(hub, 1)
         || hub.budget.is_full_for(size)
         || hub.journal.room_for_messages() > Room::Ample
 }
@@ -70,18 +87,18 @@ fn has_caps(settings: &Settings) -> bool {
     settings.max_queued_messages.is_some() || settings.max_queued_bytes.is_some()
 }
 
-/// The limit, if any, that stands between a recipient and a message of this size.
+/// The limit, if any, that stands between a recipient and a message of this size. There is none
+/// for a suspended recipient, which misses the message and keeps nobody waiting.
 pub(crate) fn check(hub: &mut Hub, holder: Holder, qos: QoS, size: usize) -> Option<Refusal> {
-    let in_flight = match holder {
-        _ if qos == QoS::AtMostOnce => return None,
+    match holder {
+        _ if qos == QoS::AtMostOnce || overload::turns_away(hub, holder, size) => return None,
         Holder::Session(id) if hub.sessions[id].has_ended() => return None,
-        Holder::Session(id) => hub.sessions[id].in_flight.copy_bytes(),
-        Holder::Group(id) => diverted_bytes(hub, id),
-    };
+        Holder::Group(id) if hub.realms.are_restricted() => hub.fuel.spend(hub.groups[id].len()),
+        _ => {}
+    }
     let settings = &hub.settings;
     let refusal =
         |limit, usual| Refusal { limit, policy: settings.queue_overflow.unwrap_or(usual) };
-    let mut claim = Claim { bytes: in_flight, online: hub.is_online(holder) };
     if let Some(backlog) = hub.backlog_of(holder).map(|id| &hub.backlogs[id]) {
         if settings.max_queued_messages.is_some_and(|cap| backlog.reliable.len() >= cap) {
             return Some(refusal(Limit::Messages, Overflow::DropNewest));
@@ -89,28 +106,23 @@ pub(crate) fn check(hub: &mut Hub, holder: Holder, qos: QoS, size: usize) -> Opt
         if settings.max_queued_bytes.is_some_and(|cap| backlog.reliable.payload_bytes() >= cap) {
             return Some(refusal(Limit::Bytes, Overflow::DropNewest));
         }
-        claim.bytes += backlog.bytes();
     }
-    match hub.journal.room_for_messages() {
-        _ if hub.account_of(holder).is_none() => {}
-        Room::Reserve | Room::Failing => return Some(Refusal::STORE),
-        Room::Scarce if claim.bytes > LARGE_ON_DISK => {
-            return Some(refusal(Limit::Disk, Overflow::Hold));
-        }
-        Room::Scarce | Room::Ample => {}
-    }
-    let fits = !hub.budget.is_full_for(size) || hub.budget.reserve_admits(claim, size);
-    (!fits).then(|| refusal(Limit::Budget, Overflow::Hold))
+    shortage(hub, holder, size).map(|limit| match limit {
+        Limit::Store => Refusal::STORE,
+        limit => refusal(limit, Overflow::Hold),
+    })
 }
 
-/// Where members' rules differ, a group's messages may wait with a member and not with the group.
-fn diverted_bytes(hub: &mut Hub, group: GroupId) -> usize {
-    if !hub.realms.are_restricted() {
-        return 0;
+/// The room that a recipient lacks for a message of this size, whatever the caps.
+pub(crate) fn shortage(hub: &Hub, holder: Holder, size: usize) -> Option<Limit> {
+    let (claim, disk) = (share::in_memory(hub, holder), Share::on_disk(hub, holder));
+    match disk {
+        Some(_) if hub.journal.room_for_messages() >= Room::Reserve => Some(Limit::Store),
+        Some(share) if share.is_full() => Some(Limit::Disk),
+        // Whatever memory has no room for goes to the spool.
+        Some(_) if claim.bytes == 0 => None,
+        _ => (!hub.budget.admits(claim, size)).then_some(Limit::Budget),
     }
-    hub.fuel.spend(hub.groups[group].len());
-    let backlogs = hub.groups[group].members().filter_map(|member| hub.sessions[member].backlog);
-    backlogs.map(|id| hub.backlogs[id].reliable.bytes()).max().unwrap_or(0)
 }
 
 /// Drops what the operator's policy says must go. Returns whether the recipient gets the message.
@@ -139,11 +151,15 @@ pub(crate) fn make_room(
         (Overflow::Hold, Standing::Unpromised | Standing::Broker) => (DropReason::Qos0, 0, false),
         (Overflow::DropNewest, _) => (DropReason::Overflow, 0, false),
         (Overflow::DropOldest, _) => {
-            let evicted = evict(hub, holder, limit, size);
+            let backlog = hub.backlog_of(holder);
+            let evicted = backlog.map_or(0, |id| evict(hub, id, limit, size, 1));
+            let is_owed = backlog.is_some_and(|id| hub.backlogs[id].eviction.is_some());
             // Evicting frees nothing while another session holds the same messages.
-            (DropReason::Overflow, evicted, evicted > 0 && !hub.budget.is_exhausted())
+            let has_room = hub.account_of(holder).is_some() || !hub.budget.is_exhausted();
+            (DropReason::Overflow, evicted, (evicted > 0 || is_owed) && has_room)
         }
     };
+    overload::note_need(hub, holder, limit);
     hub.count_drops(holder, reason, evicted + u64::from(!admitted), limit.setting());
     if !admitted {
         hub.trace(Event::Dropped, holder, &parcel.view, reason);
@@ -152,21 +168,43 @@ pub(crate) fn make_room(
     admitted
 }
 
-fn evict(hub: &mut Hub, holder: Holder, limit: Limit, size: usize) -> u64 {
-    let Some(backlog) = hub.backlog_of(holder) else { return 0 };
-    let queue = &mut hub.backlogs[backlog].reliable;
-    let mut evicted = 0;
-    let keep = queue.bytes().saturating_sub(size);
+/// Makes the drops that had to wait for a backlog's spool to be read.
+pub(crate) fn finish_eviction(hub: &mut Hub, id: BacklogId) {
+    if let Some(Eviction { limit, .. }) = hub.backlogs[id].eviction {
+        let evicted = evict(hub, id, limit, 0, 0);
+        hub.count_drops(hub.backlogs[id].holder, DropReason::Overflow, evicted, limit.setting());
+    }
+}
+
+/// Drops the oldest messages to make room for `coming` more, of this size in all. Returns how many
+/// went. Those in the spool go later, once it has been read.
+fn evict(hub: &mut Hub, id: BacklogId, limit: Limit, size: usize, coming: usize) -> u64 {
+    let (backlog, settings) = (&mut hub.backlogs[id], &hub.settings);
+    let owed = size + backlog.eviction.take().map_or(0, |earlier| earlier.bytes as usize);
+    let (queue, mut evicted) = (&mut backlog.reliable, 0);
+    let keep = queue.bytes().saturating_sub(owed);
     while match limit {
-        Limit::Messages => Some(queue.len()) >= hub.settings.max_queued_messages,
-        Limit::Bytes => Some(queue.payload_bytes()) >= hub.settings.max_queued_bytes,
+        Limit::Messages => {
+            settings.max_queued_messages.is_some_and(|cap| queue.len() + coming > cap)
+        }
+        // The last message that is let in may pass this cap, and must not be evicted for that.
+        Limit::Bytes => settings
+            .max_queued_bytes
+            .is_some_and(|cap| queue.payload_bytes() >= cap && (coming > 0 || queue.len() > 1)),
         Limit::Budget | Limit::Disk | Limit::Store => queue.bytes() > keep,
-    } && let Some(oldest) = queue.pop_front()
-    {
+    } {
+        let Some(oldest) = queue.pop_front() else {
+            let bytes = queue.bytes().saturating_sub(keep).try_into().unwrap_or(u32::MAX);
+            backlog.eviction = queue.has_spool().then_some(Eviction { limit, bytes });
+            break;
+        };
         let Remnant { account, sequence, size } =
             oldest.map_or_else(|remnant| remnant, Remnant::from);
         hub.journal.unqueue(account, sequence, size);
         evicted += 1;
+    }
+    if backlog.eviction.is_some() {
+        load::want_refill(hub, id);
     }
     evicted
 }

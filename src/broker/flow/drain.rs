@@ -11,11 +11,11 @@ use crate::broker::message::{Lane, Parcel};
 use crate::broker::observe::Event;
 use crate::broker::queue::{Entry, Terms};
 use crate::broker::routing::Router;
-use crate::broker::session::SessionId;
+use crate::broker::session::{Copies, SessionId};
 
 use smallvec::SmallVec;
 
-use super::load;
+use super::{load, overload};
 
 use crate::broker::access::Identity;
 use crate::broker::journal::record::Record;
@@ -25,9 +25,17 @@ use crate::codec::{PacketId, QoS};
 use crate::topic::{Step, TopicName};
 
 /// Starts on what waits for a session, so that a short backlog or replay precedes the answer to
-/// the client's next packet. The rest is served in turn.
+/// the client's next packet. The rest is served in turn. All the sessions of one turn share one
+/// small allowance, or a crowd that subscribes at once would keep the loop from reading others.
 pub(crate) fn serve_now(hub: &mut Hub, router: &mut Router, session: SessionId) {
-    if hub.sessions[session].is_behind() && serve(hub, router, session) {
+    if !hub.sessions[session].is_behind() {
+        return;
+    }
+    let (outer, allowed) = (std::mem::replace(&mut hub.fuel, hub.eager_fuel), hub.eager_fuel);
+    let more = serve(hub, router, session);
+    hub.eager_fuel = std::mem::replace(&mut hub.fuel, outer);
+    hub.fuel.spend(allowed.0 - hub.eager_fuel.0);
+    if more {
         hub.wake(session);
     }
 }
@@ -57,7 +65,8 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
                 groups.extend(head_of(hub, group));
             }
             (Some((backlog, (_, Source::Unconfirmed))), _) => {
-                if let Some((id, entry)) = hub.backlogs[backlog].unconfirmed.pop_front() {
+                if let Some((id, entry)) = hub.backlogs[backlog].take_unconfirmed(Copies::pop_front)
+                {
                     send(hub, session, &entry, entry.terms(), Some(id));
                 }
             }
@@ -80,6 +89,7 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
         hub.fuel.spend(2 * hub.groups.of(session).count());
     }
     read_ahead(hub, session);
+    overload::resume_if_drained(hub, Holder::Session(session));
     rejoin(hub, session);
     more && hub.sessions[session].is_behind()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use log::warn;
 
 use super::admission::{Limit, Refusal};
+use super::overload;
 use crate::broker::close::Close;
 use crate::broker::connection::ConnectionId;
 use crate::broker::fuel::Fuel;
@@ -15,6 +16,7 @@ use crate::broker::inlet::Parked;
 use crate::broker::message::{Message, Parcel, View};
 use crate::broker::protocol::Client;
 use crate::broker::protocol::publish::{self, Outcome};
+use crate::broker::routing::Router;
 use crate::broker::subscriptions::Holder;
 use crate::broker::time::Throttle;
 use crate::broker::{Broker, Time, lifecycle};
@@ -22,6 +24,10 @@ use crate::codec::{PacketId, QoS, ReasonCode};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(64);
+/// How often to work out who is holding a connection's publishes, and who is waiting for them.
+const REVIEW: Duration = Duration::from_millis(250);
+/// The fuel that one review may spend on the publishes behind the first.
+const SEARCH: usize = 8192;
 
 /// The connections that have parked publishes.
 ///
@@ -53,10 +59,8 @@ impl Held {
 
     /// Notes why a publish has to wait.
     pub(crate) fn turned_away(&mut self, hub: &mut Hub, size: usize, by: Holder, why: Refusal) {
-        match why.limit {
-            Limit::Budget => hub.budget.turned_away(size, hub.now),
-            Limit::Disk => hub.budget.turned_away_from_disk(hub.now),
-            _ => {}
+        if why.limit == Limit::Budget {
+            hub.budget.turned_away(size, hub.now);
         }
         if self.warning.allows(hub.now) {
             let (limit, name) = (why.limit.setting(), hub.name(by));
@@ -153,7 +157,10 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
             let why = format!("{} left no room within hold_timeout", limit.setting());
             refuse(&mut broker.hub, &why);
         }
-        Some(Ok(Outcome::MustWait(_))) => return false,
+        // A backlog that has just been suspended must miss this message before it could resume.
+        Some(Ok(Outcome::MustWait(_))) => {
+            return review(broker, client) && release_first(broker, id);
+        }
         Some(Err(reason)) => {
             lifecycle::close(broker, id, reason);
             return true;
@@ -165,4 +172,40 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
         broker.held.forget(id);
     }
     true
+}
+
+/// Tells the backlogs that hold a client's first parked publish whether they delay anyone, if that
+/// is due. Returns whether one of them has been suspended.
+fn review(Broker { hub, router, .. }: &mut Broker, client: Client) -> bool {
+    let inlet = &mut hub.connections[client.connection].inlet;
+    let Some(first) = inlet.begin_review(hub.now, REVIEW) else { return false };
+    let plan = router.plan(hub, client.session, &first.view());
+    let full = plan.obstacles(hub, &first.view());
+    let delays = plan.has_taker(hub, &first.view()) || has_taker_behind(hub, router, client);
+    let suspends =
+        |(holder, why): (_, Refusal)| overload::note_holding(hub, holder, why.limit, delays);
+    full.into_iter().map(suspends).filter(|&it| it).count() > 0
+}
+
+/// Whether a subscriber with room waits for one of a client's parked publishes. The search goes on
+/// where the last one stopped, and stays at a publish that it has found.
+fn has_taker_behind(hub: &mut Hub, router: &mut Router, client: Client) -> bool {
+    let (outer, mut last) = (std::mem::replace(&mut hub.fuel, Fuel(SEARCH)), None::<Message>);
+    let mut found = false;
+    while !hub.fuel.is_spent() {
+        let inlet = &mut hub.connections[client.connection].inlet;
+        let is_alike =
+            |it: &Message| last.as_ref().is_some_and(|last| last.view().topic == it.view().topic);
+        let Some(message) = inlet.search_parked(is_alike) else { break };
+        hub.fuel.spend(Fuel::UPDATE / 2);
+        found = hub.sessions[client.session].may_write(message.view().topic)
+            && router.plan(hub, client.session, &message.view()).has_taker(hub, &message.view());
+        if found {
+            break;
+        }
+        last = Some(message);
+    }
+    let spent = SEARCH - std::mem::replace(&mut hub.fuel, outer).0;
+    hub.fuel.spend(spent);
+    found
 }

@@ -5,23 +5,30 @@
 //! behind a *gate* in its connection until the batch's [`Ticket`] is durable.
 //!
 //! Each queued message that is on disk is on one *account*: its lasting session's or, while no
-//! such session has taken it, its shared group's.
+//! such session has taken it, its shared group's. The end of a long queue is that account's
+//! *spool*, of which the broker keeps only a summary.
 
 mod gather;
+mod misses;
 pub mod record;
+mod request;
 mod restore;
 pub(super) mod sessions;
-mod wire;
+pub(crate) mod wire;
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
-use std::ops::RangeInclusive;
 
 pub(super) use self::gather::{Gathered, write_gathered};
+use self::misses::Unsaved;
+pub(super) use self::misses::{save_misses, write_misses};
 use self::record::{Item, Key, Manner, Record};
-pub use self::restore::Restorer;
+pub use self::request::{
+    Batch, Extent, Load, Loaded, Outline, Progress, Request, Room, Source, Span, SpoolPart, Ticket,
+};
+pub use self::restore::{Restorer, Resumption};
 use super::Time;
-use super::message::{Message, Parcel};
+use super::message::Parcel;
 use crate::codec::PacketId;
 
 /// A batch this large is sealed at the next chance, which keeps reading one message back cheap.
@@ -31,83 +38,14 @@ const OVERRUN: usize = 64 * 1024 * 1024;
 /// So much garbage is worth telling the store of, even with nothing to write.
 const NOTABLE: u64 = 256 * 1024;
 
-/// The number of a batch. They count up from 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
-
-/// What a broker asks of its store.
-#[derive(Debug)]
-pub enum Request {
-    /// Write this, and report [`Progress`].
-    Commit(Batch),
-    /// Read these messages, and give them to [`Broker::loaded`](super::Broker::loaded).
-    Load(Load),
-}
-
-/// Records that must be kept or lost together.
-#[derive(Debug)]
-pub struct Batch {
-    /// Its number.
-    pub ticket: Ticket,
-    /// The encoded records. There may be none.
-    pub records: Vec<u8>,
-    /// The sequence numbers of the first and last message among them.
-    pub sequences: Option<RangeInclusive<u64>>,
-    /// Whether a peer is waiting for it. If not, it may go unsynced for a second.
-    pub urgent: bool,
-    /// No less than the bytes of earlier records that are no longer needed.
-    pub freed: u64,
-}
-
-/// Messages to read back.
-#[derive(Clone, Debug)]
-pub struct Load {
-    /// What to name it by in the answer.
-    pub id: u64,
-    /// Their sequence numbers, rising. All are durable.
-    pub sequences: Vec<u64>,
-}
-
-/// The answer to a [`Load`].
-#[derive(Debug)]
-pub struct Loaded {
-    /// The load that it answers.
-    pub id: u64,
-    /// The messages that were found, in order.
-    pub messages: Vec<Message>,
-}
-
-/// How far a store has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
-    /// This batch and all before it are safe.
-    pub durable: Ticket,
-    /// What more it can take.
-    pub room: Room,
-    /// How many bytes may be on their way to it before publishers should wait.
-    pub window: usize,
-}
-
-/// What more a store can take.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Room {
-    /// Anything.
-    #[default]
-    Ample,
-    /// It has used its share of the disk, and large backlogs must not grow.
-    Scarce,
-    /// The disk is full. What lets consumers drain can still be written, and no more messages.
-    Reserve,
-    /// Nothing can be written.
-    Failing,
-}
-
 #[derive(Default)]
 pub(super) struct Journal {
     /// Without a store nothing is given a key, and so nothing is written.
     enabled: bool,
     records: Vec<u8>,
-    sequences: Option<RangeInclusive<u64>>,
+    outline: Outline,
+    /// The item of the open batch's last [`Record::Spool`].
+    last_spooled: Option<Item<'static>>,
     urgent: bool,
     freed: u64,
     /// The last batch that was sealed, and the last that is durable.
@@ -116,18 +54,21 @@ pub(super) struct Journal {
     /// Of each batch between them: its size, and the last message written by its end.
     unsynced: VecDeque<(usize, u64)>,
     unsynced_bytes: usize,
-    room: Room,
-    window: usize,
+    /// What the store last reported.
+    progress: Progress,
     last_key: u64,
     /// The last message that was routed, that was written, and that is durable.
     routed_sequence: u64,
     written_sequence: u64,
     durable_sequence: u64,
+    /// How many messages this store has ever been given.
+    written_messages: u64,
     /// Counts the records that a publisher's acknowledgement must wait for.
     promises: u64,
     /// The batch with the latest [`Record::Receive`]. Until it is durable, a crash would have that
     /// message routed again, so no QoS 2 message may be shown.
     pub(super) last_receive: Ticket,
+    unsaved: Unsaved,
     requests: Vec<Request>,
 }
 
@@ -177,10 +118,11 @@ impl Journal {
             if parcel.sequence() <= self.written_sequence {
                 self.number(parcel);
             }
-            let sequence = parcel.sequence();
+            let (sequence, start) = (parcel.sequence(), self.records.len());
             self.keep(&Record::Message { sequence, message: parcel.view });
-            let first = self.sequences.as_ref().map_or(sequence, |range| *range.start());
-            (self.sequences, self.written_sequence) = (Some(first..=sequence), sequence);
+            self.outline.add_message(sequence, start..self.records.len());
+            self.written_sequence = sequence;
+            self.written_messages += 1;
             parcel.on_disk = true;
         }
         parcel.sequence()
@@ -198,6 +140,27 @@ impl Journal {
     ) -> Item<'a> {
         let item = Item::new(self.write(parcel), &parcel.view, manner, now);
         self.keep(&Record::Queue { holder, id, item: item.clone() });
+        item
+    }
+
+    /// Adds a message to the end of an account's spool.
+    #[inline]
+    pub(super) fn spool<'a>(
+        &mut self,
+        holder: Key,
+        parcel: &mut Parcel<'_>,
+        manner: Manner<'a>,
+        now: Time,
+    ) -> Item<'a> {
+        let item = Item::new(self.write(parcel), &parcel.view, manner, now);
+        let is_repeat =
+            |last: &Item<'_>| last.sequence == item.sequence && last.manner.is(&item.manner);
+        if self.last_spooled.as_ref().is_some_and(is_repeat) {
+            self.keep(&Record::SpoolAlso { holder });
+        } else {
+            self.keep(&Record::Spool { holder, item: item.clone() });
+            self.last_spooled = Some(item.to_owned());
+        }
         item
     }
 
@@ -234,6 +197,11 @@ impl Journal {
         self.freed += bytes as u64;
     }
 
+    /// Has the publisher whose message is being routed wait for the records so far.
+    pub(super) fn promise(&mut self) {
+        self.promises += 1;
+    }
+
     #[inline]
     pub(super) fn promises(&self) -> u64 {
         self.promises
@@ -250,27 +218,34 @@ impl Journal {
         ticket <= self.durable
     }
 
-    /// Whether a message can be read back.
-    pub(super) fn has_stored(&self, sequence: u64) -> bool {
-        sequence <= self.durable_sequence
+    /// The last sequence number up to which messages can be read back.
+    pub(super) fn readable_to(&self) -> u64 {
+        self.durable_sequence
+    }
+
+    /// The size of the store, and how much larger it may get. What is unsynced counts as written.
+    #[inline]
+    pub(super) fn space(&self) -> (u64, u64) {
+        let (Progress { size, spare, .. }, coming) = (self.progress, self.unsynced_bytes as u64);
+        (size + coming, spare.saturating_sub(coming))
     }
 
     #[inline]
     pub(super) fn room(&self) -> Room {
-        self.room
+        self.progress.room
     }
 
     /// A disk that is far behind takes no more messages than a full one. Pausing those who wait for
     /// it does not reach a new connection, or QoS 0 that is upgraded.
     #[inline]
     pub(super) fn room_for_messages(&self) -> Room {
-        if self.is_overrun() { self.room.max(Room::Reserve) } else { self.room }
+        if self.is_overrun() { self.room().max(Room::Reserve) } else { self.room() }
     }
 
     /// Whether the disk is behind, so that those who give it work should wait for it.
     #[inline]
     pub(super) fn is_congested(&self) -> bool {
-        self.unsynced_bytes > self.window
+        self.unsynced_bytes > self.progress.window
     }
 
     #[inline]
@@ -291,6 +266,10 @@ impl Journal {
         if !self.enabled || self.records.is_empty() && !self.urgent && self.freed < NOTABLE {
             return;
         }
+        if !self.records.is_empty() {
+            self.note(&Record::Written { messages: self.written_messages });
+        }
+        self.outline.has_spooled = self.last_spooled.take().is_some();
         // Copied, so that the buffer stays warm and a batch that waits takes no more than it must.
         let records = self.records.to_vec();
         self.records.clear();
@@ -301,7 +280,7 @@ impl Journal {
         self.requests.push(Request::Commit(Batch {
             ticket: self.sealed,
             records,
-            sequences: self.sequences.take(),
+            outline: std::mem::take(&mut self.outline),
             urgent: std::mem::take(&mut self.urgent),
             freed: std::mem::take(&mut self.freed),
         }));
@@ -316,14 +295,14 @@ impl Journal {
         self.requests.drain(..)
     }
 
-    pub(super) fn advance(&mut self, Progress { durable, room, window }: Progress) {
-        while self.durable < durable
+    pub(super) fn advance(&mut self, progress: Progress) {
+        while self.durable < progress.durable
             && let Some((bytes, sequence)) = self.unsynced.pop_front()
         {
             self.durable.0 += 1;
             self.unsynced_bytes -= bytes;
             self.durable_sequence = sequence;
         }
-        (self.room, self.window) = (room, window);
+        self.progress = progress;
     }
 }

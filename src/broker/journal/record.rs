@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::num::NonZeroU64;
 
 use super::wire::{Field, fields};
-use crate::broker::{Time, View};
+use crate::broker::{Time, View, queue};
 use crate::codec::{PacketId, QoS};
 use crate::topic::{TopicFilter, TopicName};
 
@@ -78,6 +78,18 @@ records! {
     14 Forget { session: Key, id: PacketId }
     /// The packet id for the session's next message.
     15 NextId { session: Key, id: PacketId }
+    /// A message joins the end of the spool of a session or a group.
+    16 Spool { holder: Key, item: Item<'a> }
+    /// The item of the batch's last `Spool` joins this holder's spool too.
+    17 SpoolAlso { holder: Key }
+    /// A spool is now like this. One with no messages is gone.
+    18 Spooled { holder: Key, summary: SpoolSummary }
+    /// This is all that a session or a group has missed.
+    19 Missed { holder: Key, misses: MissSummary<'a> }
+    /// The user in the session's last `Session` record was verified, by certificate or password.
+    20 Verified { session: Key, by_certificate: bool }
+    /// This many messages have ever been written, which shows how many a lost batch held.
+    21 Written { messages: u64 }
 }
 
 /// Who a client is to the access rules.
@@ -158,14 +170,103 @@ pub struct Manner<'a> {
     pub group: Option<Key>,
 }
 
+/// All that the broker knows of a spool: the end of a queue, whose items only the store has.
+///
+/// Items join a spool in rising order. They leave when `first` or `swept` passes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpoolSummary {
+    /// No item has a lower sequence number.
+    pub first: u64,
+    /// No item has a higher one.
+    pub last: u64,
+    /// That of the last item at QoS 0, or 0. Later QoS 0 messages must not pass it.
+    pub last_qos0: u64,
+    /// The number of items.
+    pub len: u64,
+    /// The sum of their `head_len`.
+    pub head_bytes: u64,
+    /// The sum of their `payload_len`.
+    pub payload_bytes: u64,
+    /// When the first began to wait, in seconds.
+    pub since: u32,
+    /// No item expires earlier.
+    pub expires: Time,
+    /// The items that expired before this time have left.
+    pub swept: Time,
+}
+
+/// The messages that a session or a group was subscribed to and will not get.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MissSummary<'a> {
+    /// The count for each reason, in the order of [`DropReason::ALL`](crate::broker::DropReason).
+    pub counts: Cow<'a, [u64]>,
+    /// When the first was missed.
+    pub first: Time,
+    /// When the last was missed.
+    pub last: Time,
+    /// Whether the holder is suspended.
+    pub suspended: bool,
+    /// The misses through suspension that no CONNACK has told of.
+    pub untold: Option<Gap>,
+}
+
+/// Messages that a suspended session has missed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    /// How many they are.
+    pub count: u64,
+    /// When the first was missed.
+    pub first: Time,
+    /// When the last was missed.
+    pub last: Time,
+}
+
 fields! {
-    View { topic, properties, payload, qos, retain, expires }
-    Client { id, username, port }
-    Will { message, delay, lifetime }
-    Subscription { group, filter, qos, no_local, retain_as_published, id }
-    Group { name, key }
-    Item { sequence, head_len, payload_len, expires, since, manner }
-    Manner { qos, retain, subscription_ids, group }
+    View<'a> { topic, properties, payload, qos, retain, expires }
+    Client<'a> { id, username, port }
+    Will<'a> { message, delay, lifetime }
+    Subscription<'a> { group, filter, qos, no_local, retain_as_published, id }
+    Group<'a> { name, key }
+    Item<'a> { sequence, head_len, payload_len, expires, since, manner }
+    Manner<'a> { qos, retain, subscription_ids, group }
+    SpoolSummary { first, last, last_qos0, len, head_bytes, payload_bytes, since, expires, swept }
+    MissSummary<'a> { counts, first, last, suspended, untold }
+    Gap { count, first, last }
+}
+
+impl SpoolSummary {
+    /// An empty spool, which this item is about to join.
+    pub(crate) fn starting_with(item: &Item<'_>) -> Self {
+        Self {
+            first: item.sequence,
+            last: item.sequence,
+            last_qos0: 0,
+            len: 0,
+            head_bytes: 0,
+            payload_bytes: 0,
+            since: item.since,
+            expires: Time::NEVER,
+            swept: Time::ZERO,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, item: &Item<'_>) {
+        self.last = self.last.max(item.sequence);
+        if item.manner.qos == QoS::AtMostOnce {
+            self.last_qos0 = item.sequence;
+        }
+        self.len += 1;
+        self.head_bytes += u64::from(item.head_len);
+        self.payload_bytes += u64::from(item.payload_len);
+        self.expires = self.expires.min(item.expires);
+    }
+
+    /// Whether an item that once joined the spool is still in it.
+    #[inline]
+    pub(crate) fn holds(&self, item: &Item<'_>) -> bool {
+        (self.first..=self.last).contains(&item.sequence) && item.expires >= self.swept
+    }
 }
 
 impl Manner<'_> {
@@ -176,9 +277,24 @@ impl Manner<'_> {
         (*qos, *retain, *group) == (other.qos, other.retain, other.group)
             && subscription_ids.iter().eq(&*other.subscription_ids)
     }
+
+    pub(crate) fn to_owned(&self) -> Manner<'static> {
+        Manner { subscription_ids: self.subscription_ids.to_vec().into(), ..*self }
+    }
 }
 
 impl<'a> Item<'a> {
+    /// The same item, borrowing nothing.
+    pub fn to_owned(&self) -> Item<'static> {
+        Item { manner: self.manner.to_owned(), ..*self }
+    }
+
+    /// The memory that the item takes in a queue once its message has been read back.
+    #[inline]
+    pub fn size(&self) -> usize {
+        queue::size_in_memory(1, self.head_len.into(), self.payload_len.into())
+    }
+
     /// The item for a message that begins to wait at `now`.
     #[inline]
     pub fn new(sequence: u64, message: &View<'_>, manner: Manner<'a>, now: Time) -> Self {

@@ -3,15 +3,21 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+use log::error;
+
 use super::record::{self, Client, Item, Key, Record};
 use super::{Progress, Room, sessions};
 use crate::broker::access::{Identity, Realms};
+use crate::broker::flow::reclaim;
 use crate::broker::groups::GroupId;
 use crate::broker::hub::Hub;
+use crate::broker::losses::Losses;
 use crate::broker::message::{Lane, Message, Parcel};
+use crate::broker::ownership::Proof;
 use crate::broker::protocol::subscribe;
 use crate::broker::queue::{Entry, Terms};
 use crate::broker::session::{Copies, Expiry, SessionId, Will};
+use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::{Grant, Holder};
 use crate::broker::time::Timer;
 use crate::broker::{BRIDGE_PREFIX, Broker, Time, lifecycle};
@@ -30,18 +36,33 @@ pub struct Restorer<'a> {
     in_flight: BTreeMap<SessionId, Copies>,
     /// The sessions that went down with the broker.
     interrupted: Vec<SessionId>,
+    /// One for each message in flight that the store has lost.
+    lost: Vec<Holder>,
+}
+
+/// Where a store's counting has got to.
+#[derive(Clone, Copy, Debug)]
+pub struct Resumption {
+    /// The highest key that it holds.
+    pub last_key: u64,
+    /// The highest sequence number.
+    pub last_sequence: u64,
+    /// How many messages it has ever been given.
+    pub written_messages: u64,
 }
 
 impl Broker {
-    /// Turns the journal on. `last_key` and `last_sequence` are the highest that the store holds.
-    pub fn restore(&mut self, last_key: u64, last_sequence: u64, now: Time) -> Restorer<'_> {
+    /// Turns the journal on.
+    pub fn restore(&mut self, resumption: Resumption, now: Time) -> Restorer<'_> {
         self.set_time(now);
-        let journal = &mut self.hub.journal;
-        (journal.enabled, journal.last_key) = (true, last_key);
+        let (journal, Resumption { last_key, last_sequence, written_messages }) =
+            (&mut self.hub.journal, resumption);
+        (journal.enabled, journal.last_key, journal.written_messages) =
+            (true, last_key, written_messages);
         journal.routed_sequence = last_sequence;
         (journal.written_sequence, journal.durable_sequence) = (last_sequence, last_sequence);
-        let (holders, messages, in_flight, interrupted) = Default::default();
-        Restorer { broker: self, holders, messages, in_flight, interrupted }
+        let (holders, messages, in_flight, interrupted, lost) = Default::default();
+        Restorer { broker: self, holders, messages, in_flight, interrupted, lost }
     }
 }
 
@@ -79,9 +100,44 @@ impl Restorer<'_> {
                 let session = self.session(session)?;
                 self.broker.hub.sessions[session].in_flight.resume_at(id);
             }
+            Record::Verified { session, by_certificate } => {
+                let session = self.session(session)?;
+                let proof = if by_certificate { Proof::Certificate } else { Proof::Password };
+                self.broker.hub.sessions[session].proof = Some(proof);
+            }
+            Record::Spooled { holder: key, summary } => {
+                let hub = &mut self.broker.hub;
+                let backlog = hub.open_backlog(*self.holders.get(&key)?);
+                hub.backlogs.restore_spool(backlog, key, summary, &mut hub.timers);
+            }
+            Record::Missed { holder, misses } => {
+                let (hub, holder) = (&mut self.broker.hub, *self.holders.get(&holder)?);
+                *hub.losses_mut(holder) = Losses::restored(&misses);
+                if misses.suspended {
+                    hub.overload.restore_suspended(holder);
+                }
+            }
             _ => return None,
         }
         Some(())
+    }
+
+    /// Counts messages that have expired while the broker was down.
+    pub fn count_expired(&mut self, key: Key, count: u64) {
+        if let Some(&holder) = self.holders.get(&key) {
+            self.broker.hub.miss(holder, DropReason::Expired, count);
+        }
+    }
+
+    /// Counts the stretches of the store that could not be read, and the messages that were in
+    /// them. Nothing says any more whom those were for.
+    pub fn count_damage(&mut self, stretches: usize, messages: u64) {
+        let counters = &mut self.broker.hub.counters;
+        counters.damaged_stretches += stretches as u64;
+        counters.dropped[DropReason::Damaged] += messages;
+        if messages > 0 {
+            error!("The damage to the store has cost {messages} messages.");
+        }
     }
 
     /// Ends a stored queue of about this size that nobody is left to take.
@@ -91,7 +147,8 @@ impl Restorer<'_> {
 
     /// Starts the clocks. Wills that are due are published, and sessions that are over end.
     pub fn finish(self, progress: Progress) {
-        let Self { broker, holders, in_flight, interrupted, .. } = self;
+        let Self { broker, holders, in_flight, interrupted, lost, .. } = self;
+        lost.into_iter().for_each(|holder| broker.hub.miss(holder, DropReason::Damaged, 1));
         broker.hub.journal.advance(progress);
         // The store has not managed to sync what the last run left, so a power cut could still
         // take it back.
@@ -111,6 +168,7 @@ impl Restorer<'_> {
         interrupted.into_iter().for_each(|id| sessions::save(&mut broker.hub, id));
         for holder in holders.into_values() {
             let Holder::Session(id) = holder else { continue };
+            reclaim::member_left(&mut broker.hub, id);
             let Hub { sessions, realms, timers, now, .. } = &mut broker.hub;
             let session = &mut sessions[id];
             // `persistent_client_expiration` is not for a bridge, which claims its session before
@@ -162,6 +220,8 @@ impl Restorer<'_> {
         let is_bridge = hub.realms[realm].is_for_bridges;
         session.expiry = if is_bridge { expiry } else { expiry.capped(&hub.settings) };
         session.key = Some(key);
+        // Format 1 has no record of this. A listener that verifies the name now will have then.
+        session.proof = Proof::by(&hub.realms[realm], session.identity.username.as_deref());
         // Nobody knows when the broker went down, so the client gets all its time.
         session.offline_since = offline_since.unwrap_or(hub.now).min(hub.now);
         session.will = will.map(|record::Will { message, delay, lifetime }| {
@@ -186,13 +246,7 @@ impl Restorer<'_> {
     }
 
     fn terms<'i>(&self, account: Key, Item { manner, .. }: &'i Item<'_>) -> Terms<'i> {
-        Terms {
-            qos: manner.qos,
-            retain: manner.retain,
-            subscription_ids: &manner.subscription_ids,
-            group: self.group(manner.group),
-            account: Some(account),
-        }
+        Terms::stored_as(manner, account, self.group(manner.group))
     }
 
     fn queue(&mut self, key: Key, item: &Item<'_>) -> Option<()> {
@@ -205,9 +259,14 @@ impl Restorer<'_> {
 
     fn send(&mut self, key: Key, id: PacketId, item: &Item<'_>) -> Option<()> {
         let (session, terms) = (self.session(key)?, self.terms(key, item));
-        let (meter, since) = (&self.broker.hub.budget.queued, Time::ZERO.plus_seconds(item.since));
-        let stored =
-            Parcel::of(self.messages.get(&item.sequence)?).stored(Lane::Reliable, meter, since);
+        let hub = &mut self.broker.hub;
+        let Some(message) = self.messages.get(&item.sequence) else {
+            hub.journal.note(&Record::Finish { session: key, id });
+            self.lost.push(Holder::Session(session));
+            return None;
+        };
+        let since = Time::ZERO.plus_seconds(item.since);
+        let stored = Parcel::of(message).stored(Lane::Reliable, &hub.budget.queued, since);
         self.in_flight.entry(session).or_default().push_back(id, Entry::new(stored, terms));
         Some(())
     }

@@ -5,8 +5,9 @@ use crate::broker::access::{Identity, Realms};
 use crate::broker::connection::ConnectionId;
 use crate::broker::groups::GroupId;
 use crate::broker::hub::Hub;
+use crate::broker::ownership::Proof;
 use crate::broker::session::SessionId;
-use crate::broker::subscriptions::Grant;
+use crate::broker::subscriptions::{Grant, Holder};
 use crate::topic::TopicFilter;
 
 pub(crate) fn client<'a>(who: &'a Identity, realms: &Realms) -> Client<'a> {
@@ -20,7 +21,9 @@ pub(crate) fn client<'a>(who: &'a Identity, realms: &Realms) -> Client<'a> {
 /// Writes a session as it is now, if it outlives its connection or has a will.
 pub(crate) fn save(hub: &mut Hub, id: SessionId) {
     let session = &mut hub.sessions[id];
-    if session.key.is_none() && (session.is_lasting() || session.will.is_some()) {
+    // A will alone adds nothing to a disk that is far behind, as its client is let in regardless.
+    let has_will = session.will.is_some() && !hub.journal.is_overrun();
+    if session.key.is_none() && (session.is_lasting() || has_will) {
         session.key = hub.journal.new_key();
     }
     let Some(key) = session.key else { return };
@@ -35,6 +38,11 @@ pub(crate) fn save(hub: &mut Hub, id: SessionId) {
             lifetime: will.lifetime,
         }),
     });
+    if let Some(proof) = session.proof.filter(|_| session.is_lasting()) {
+        let by_certificate = proof == Proof::Certificate;
+        hub.journal.note(&Record::Verified { session: key, by_certificate });
+    }
+    super::save_misses(hub, Holder::Session(id));
 }
 
 /// Writes the end of a session or a group that held about this many bytes.

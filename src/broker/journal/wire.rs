@@ -10,7 +10,7 @@ use crate::text;
 use crate::topic::{TopicFilter, TopicName};
 
 /// A value that can stand in a record. Reading checks all that the type promises.
-pub(super) trait Field<'a>: Sized {
+pub(crate) trait Field<'a>: Sized {
     fn put(&self, out: &mut Vec<u8>);
     fn take(from: &mut &'a [u8]) -> Option<Self>;
 }
@@ -120,10 +120,22 @@ impl<'a> Field<'a> for Cow<'a, [u32]> {
     }
 }
 
+/// Counts.
+impl<'a> Field<'a> for Cow<'a, [u64]> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).put(out);
+        self.iter().for_each(|count| count.put(out));
+    }
+
+    fn take(from: &mut &'a [u8]) -> Option<Self> {
+        (0..u64::take(from)?).map(|_| u64::take(from)).collect()
+    }
+}
+
 /// Defines a struct's encoding: these fields, in this order.
 macro_rules! fields {
-    ($($name:ident { $($field:ident),+ })+) => {$(
-        impl<'a> Field<'a> for $name<'a> {
+    ($($name:ty { $($field:ident),+ })+) => {$(
+        impl<'a> Field<'a> for $name {
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {
                 $(self.$field.put(out);)+

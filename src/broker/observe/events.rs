@@ -38,7 +38,7 @@ fn publish(
     particular: impl FnOnce() -> (&'static str, Value),
 ) {
     let topic = TopicName::from_checked(topic.as_bytes());
-    if hub.settings.sys_interval.is_none() || !router.is_subscribed(topic, &mut hub.fuel) {
+    if !hub.settings.sys_events || !router.is_subscribed(topic, &mut hub.fuel) {
         return;
     }
     let (connection, who) = (&hub.connections[id], &hub.sessions[session].identity);

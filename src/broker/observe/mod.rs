@@ -4,6 +4,7 @@
 //! The `trace` and the `sampler` cost the hot path one branch each until somebody looks.
 //! Times are milliseconds since 1970.
 
+mod backlogs;
 mod control;
 mod describe;
 pub(super) mod events;
@@ -16,13 +17,14 @@ mod trace;
 use base64ct::{Base64, Encoding};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+pub use self::backlogs::{BacklogSummary, BacklogSurvey, Missed, ShareSummary};
 pub use self::control::{Denial, Done};
 pub(super) use self::history::{Departure, History};
 pub use self::history::{Incident, Incidents};
 pub use self::roster::{ClientDetail, ClientQuery, ClientSummary, Presence};
 pub(super) use self::sampler::Sampler;
 pub use self::sampler::{Sample, Samples};
-pub use self::survey::{BacklogSummary, RetainedSummary, Vitals};
+pub use self::survey::{RetainedSummary, Vitals};
 pub(super) use self::trace::{Event, Party, Tracer};
 pub use self::trace::{Line, Subject, Trace};
 

@@ -5,7 +5,7 @@ use std::ops::Bound;
 use serde::{Deserialize, Serialize};
 
 use super::history::{Departure, Former, Incident};
-use super::{Excerpt, Page};
+use super::{Excerpt, Missed, Page, ShareSummary};
 use crate::broker::access::Identity;
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
@@ -52,6 +52,8 @@ pub struct ClientSummary {
     pub queued: usize,
     pub queued_bytes: usize,
     pub in_flight: usize,
+    pub suspended: bool,
+    pub missed: Option<Missed>,
     pub disconnects: u32,
     pub last_disconnect: Option<Disconnect>,
 }
@@ -75,6 +77,7 @@ pub struct ClientDetail {
     pub keep_alive: Option<u16>,
     pub session_expiry: Option<u32>,
     pub held: usize,
+    pub share: Option<ShareSummary>,
     pub will: Option<WillSummary>,
     pub filters: Page<FilterSummary, usize>,
     pub refusals: Vec<Incident>,
@@ -155,6 +158,7 @@ impl Broker {
             keep_alive: connection.map(|it| it.keep_alive),
             session_expiry: session.map(|it| it.expiry).map(|Expiry(seconds)| seconds),
             held: connection.map_or(0, |it| it.inlet.parked()),
+            share: id.map(|id| hub.share_summary(Holder::Session(id))),
             will: will.map(|will| WillSummary {
                 topic: will.topic.to_string(),
                 qos: will.qos as u8,
@@ -253,6 +257,8 @@ impl<'a> Record<'a> {
             queued: backlog.map_or(0, |it| it.messages()),
             queued_bytes: backlog.map_or(0, |it| it.bytes() + it.lossy.bytes()),
             in_flight: session.map_or(0, |it| it.in_flight.len()),
+            suspended: session.is_some_and(|it| it.losses.is_suspended()),
+            missed: self.session().and_then(|id| hub.missed(Holder::Session(id))),
             disconnects: departure.map_or(0, |it| it.count),
             last_disconnect: departure.map(|it| Disconnect {
                 at: hub.unix_millis(it.at),

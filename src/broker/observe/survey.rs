@@ -1,13 +1,10 @@
-//! Looking over the whole broker: its figures, its largest backlogs and its retained messages.
-
-use std::cmp::Reverse;
+//! Looking over the whole broker: its figures and its retained messages.
 
 use serde::Serialize;
 
 use super::{Excerpt, Page};
 use crate::broker::fuel::Fuel;
 use crate::broker::journal::Room;
-use crate::broker::subscriptions::Holder;
 use crate::broker::{Broker, Counters, Message, Time, Usage};
 use crate::topic::{TopicFilter, TopicName};
 
@@ -22,18 +19,8 @@ pub struct Vitals {
     pub budgets: [(&'static str, usize, usize); 6],
     /// What more the store can take, if there is one.
     pub store: Option<Room>,
-}
-
-/// What waits for one session or shared group.
-#[derive(Debug, Serialize)]
-#[allow(missing_docs, reason = "the API's description has each field")]
-pub struct BacklogSummary {
-    pub name: String,
-    pub is_group: bool,
-    pub online: bool,
-    pub messages: usize,
-    pub bytes: usize,
-    pub waiting_since: u64,
+    /// The size of the store's files, and how much larger they may get, if there is one.
+    pub disk: Option<(u64, u64)>,
 }
 
 /// One retained message.
@@ -62,27 +49,8 @@ impl Broker {
                 ("retained_budget", usage.retained_bytes, settings.retained_budget),
             ],
             store: journal.is_enabled().then(|| journal.room()),
+            disk: journal.is_enabled().then(|| journal.space()),
         }
-    }
-
-    /// The `limit` longest backlogs in one share of them. `None` past the last share.
-    pub fn backlogs(&self, share: usize, limit: usize) -> Option<Vec<BacklogSummary>> {
-        let hub = &self.hub;
-        let all = hub.backlogs.page(share)?.map(|(_, backlog)| backlog);
-        let mut all: Vec<_> = all.filter(|backlog| backlog.messages() > 0).collect();
-        all.sort_unstable_by_key(|backlog| Reverse(backlog.messages()));
-        let longest = all.into_iter().take(limit).map(|backlog| {
-            let qos0_since = backlog.lossy.head().map_or(Time::NEVER, |oldest| oldest.since);
-            BacklogSummary {
-                name: hub.party(backlog.holder).name().unwrap_or_default().into(),
-                is_group: matches!(backlog.holder, Holder::Group(_)),
-                online: hub.is_online(backlog.holder),
-                messages: backlog.messages(),
-                bytes: backlog.bytes() + backlog.lossy.bytes(),
-                waiting_since: hub.unix_millis(backlog.waiting_since().min(qos0_since)),
-            }
-        });
-        Some(longest.collect())
     }
 
     /// Up to `limit` retained messages that match, from the place `start` on, each with up to

@@ -116,7 +116,13 @@ impl Outlet {
         self.blocked
     }
 
-    /// Whether some of its output waits for the store.
+    /// Whether any of its output waits for the store, be it only an acknowledgement.
+    #[inline]
+    pub(super) fn awaits_store(&self) -> bool {
+        !self.gates.is_empty()
+    }
+
+    /// Whether its chain waits for the store.
     #[inline]
     pub(super) fn is_gated(&self) -> bool {
         self.gates.first().is_some()
@@ -125,7 +131,7 @@ impl Outlet {
     /// Whether the client has stopped reading its own replies.
     #[inline]
     pub(super) fn is_swamped(&self) -> bool {
-        self.chain.copied_len() >= REPLY_LIMIT
+        self.chain.copied_len() + self.gates.ack_bytes() >= REPLY_LIMIT
     }
 
     #[inline]
@@ -261,15 +267,44 @@ impl Output {
         true
     }
 
-    /// Appends an acknowledgement that has no properties, and so fits any client.
+    /// Sends an acknowledgement that has no properties, and so fits any client, once a batch is
+    /// durable. The default ticket always is.
     #[inline]
-    pub(super) fn ack(&mut self, outlet: &mut Outlet, ack: Ack<'_>) {
+    pub(super) fn ack(&mut self, outlet: &mut Outlet, ack: Ack<'_>, after: Ticket) {
         let version = outlet.version;
         self.sent.add(ack.kind, 1);
         if self.tracer.is_on() {
             self.tracer.packet(Event::Sent, outlet.id, &Packet::Ack(ack));
         }
-        self.append(outlet, |chunk| ack.encode(version, chunk));
+        self.append_acks(outlet, after, |chunk| ack.encode(version, chunk));
+    }
+
+    /// Has `write` append acknowledgements, which go after the earlier ones [MQTT-4.6.0-2] and once
+    /// a batch is durable.
+    #[inline(always)]
+    pub(super) fn append_acks<T>(
+        &mut self,
+        outlet: &mut Outlet,
+        after: Ticket,
+        write: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> T {
+        if after <= self.durable && outlet.gates.ack_bytes() == 0 {
+            return self.append(outlet, write);
+        }
+        let (acks, is_new) = outlet.gates.acks_after(after);
+        if is_new {
+            self.gated.entry(after).or_default().push(outlet.id);
+        }
+        write(acks)
+    }
+
+    /// Moves the acknowledgements that wait into the chain, behind gates, so that nothing that is
+    /// appended later passes them.
+    pub(super) fn commit_acks(&mut self, outlet: &mut Outlet) {
+        while let Some((ticket, acks)) = outlet.gates.pop_acks(None) {
+            self.gate(outlet, ticket, outlet.unsent());
+            self.append(outlet, |chunk| chunk.extend_from_slice(&acks));
+        }
     }
 
     /// Has `write` append whole packets that fit the client.
@@ -288,7 +323,7 @@ impl Output {
     /// Appends a control packet, or returns false if it exceeds the client's Maximum Packet Size.
     pub(super) fn control(&mut self, outlet: &mut Outlet, packet: &Packet<'_>) -> bool {
         let (version, limit) = (outlet.version, outlet.max_packet_size as usize);
-        let fits = self.append(outlet, |chunk| {
+        let encode = |chunk: &mut Vec<u8>| {
             let start = chunk.len();
             packet.encode(version, chunk);
             let fits = chunk.len() - start <= limit;
@@ -296,7 +331,11 @@ impl Output {
                 chunk.truncate(start);
             }
             fits
-        });
+        };
+        let fits = match packet {
+            Packet::Ack(_) => self.append_acks(outlet, Ticket::default(), encode),
+            _ => self.append(outlet, encode),
+        };
         if fits {
             self.count(outlet, packet);
         }
@@ -348,6 +387,22 @@ impl Output {
         }
     }
 
+    /// Holds back the whole chain until a batch is durable, or until the wait is
+    /// [called off](Self::stop_delaying_greeting).
+    pub(super) fn delay_greeting(&mut self, outlet: &mut Outlet, ticket: Ticket) {
+        outlet.gates.set_greeting(Some(ticket));
+        self.gated.entry(ticket).or_default().push(outlet.id);
+    }
+
+    /// Returns whether the chain was held back.
+    pub(super) fn stop_delaying_greeting(&mut self, outlet: &mut Outlet) -> bool {
+        let was_held = outlet.gates.set_greeting(None);
+        if was_held {
+            self.mark_dirty(outlet);
+        }
+        was_held
+    }
+
     /// Notes how far the store has got, and returns the connections that waited for that.
     pub(super) fn take_opened(&mut self, durable: Ticket) -> Vec<ConnectionId> {
         self.durable = durable;
@@ -364,6 +419,9 @@ impl Output {
     }
 
     pub(super) fn open_gates(&mut self, outlet: &mut Outlet) {
+        while let Some((_, acks)) = outlet.gates.pop_acks(Some(self.durable)) {
+            self.append(outlet, |chunk| chunk.extend_from_slice(&acks));
+        }
         outlet.gates.open(self.durable);
         self.mark_dirty(outlet);
     }

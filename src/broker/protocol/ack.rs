@@ -32,8 +32,7 @@ pub(super) fn handle(
     let (session, connection) =
         (&mut sessions[client.session], &mut connections[client.connection]);
     let mut reply = |session: &Session, outlet: &mut Outlet, kind, id| {
-        output.gate(outlet, session.commit, outlet.unsent());
-        output.ack(outlet, Ack::new(kind, id));
+        output.ack(outlet, Ack::new(kind, id), session.commit);
     };
     let (mut kind, mut id, mut failed) = (first.kind, first.id, first.verdict.code.is_error());
     if session.in_flight.copy_bytes() > 0 {
@@ -109,7 +108,7 @@ fn early(
     releases: bool,
 ) -> Option<Entry> {
     let backlog = session.backlog.filter(|_| kind != AckKind::PubComp)?;
-    let copy = backlogs[backlog].unconfirmed.remove(id, fuel)?;
+    let copy = backlogs[backlog].take_unconfirmed(|copies| copies.remove(id, fuel))?;
     if releases {
         session.in_flight.await_completion(id);
     }

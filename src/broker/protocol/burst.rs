@@ -15,7 +15,7 @@ use crate::broker::out::{HIGH_WATER, MAX_UNFLUSHED, SHARE_FROM};
 use crate::broker::queue::Entry;
 use crate::broker::run::Run;
 use crate::broker::{Broker, journal};
-use crate::codec::{Ack, AckKind, Frame, Property, Publish, QoS, ReasonCode, Verdict, Version};
+use crate::codec::{Ack, Frame, Property, Publish, QoS, ReasonCode, Verdict, Version};
 use crate::topic::TopicName;
 
 /// The most that one call takes, so that no chain grows far past its high-water mark.
@@ -154,10 +154,13 @@ impl Room {
             room.bytes = bytes.min(hub.output.max_unflushed / fan_out);
             room.packets = Fuel::INPUT.0 / steps;
         }
-        let half = hub.budget.headroom() / 2;
+        if qos == QoS::AtMostOnce {
+            return room;
+        }
+        let half = router.headroom(hub) / 2;
         let entries = fan_out * size_of::<Entry>() + router.id_count() * size_of::<u32>();
         let overhead = Stored::OVERHEAD + entries;
-        if qos > QoS::AtMostOnce && half / MAX_BYTES < overhead {
+        if half / MAX_BYTES < overhead {
             (room.bytes, room.packets) = (room.bytes.min(half), room.packets.min(half / overhead));
         }
         room
@@ -197,24 +200,25 @@ fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
     hub.counters.payload_received += scratch.shape.payload_bytes as u64;
     hub.fuel.spend(scratch.shape.count);
     let mut run = Run { bytes, version: mould.version, qos: mould.qos, scratch };
-    let mut receipt = Receipt::begin(hub, client);
-    if run.qos == QoS::ExactlyOnce {
-        acknowledge(hub, client, &run, AckKind::PubRec, ReasonCode::Success);
+    if run.qos == QoS::AtMostOnce {
+        router.deliver_run(hub, client.session, &mut run);
+        return run.scratch.clear();
+    }
+    let (receipt, code) = (Receipt::begin(hub, run.qos), router.outcome(hub, run.qos, 0));
+    if receipt.comes_first {
+        acknowledge(hub, client, &run, &receipt, code);
     }
     router.deliver_run(hub, client.session, &mut run);
-    if run.qos == QoS::AtLeastOnce {
-        receipt.follows(hub);
-        acknowledge(hub, client, &run, AckKind::PubAck, router.outcome());
-    }
-    if run.qos > QoS::AtMostOnce {
-        receipt.await_disk(hub);
+    if !receipt.comes_first {
+        acknowledge(hub, client, &run, &receipt, code);
     }
     run.scratch.clear();
 }
 
-fn acknowledge(hub: &mut Hub, client: Client, run: &Run<'_>, kind: AckKind, code: ReasonCode) {
+fn acknowledge(hub: &mut Hub, client: Client, run: &Run<'_>, receipt: &Receipt, code: ReasonCode) {
+    let (kind, after) = (receipt.kind, receipt.ticket(hub));
     hub.output.sent.add(kind, run.scratch.shape.count);
-    hub.output.append(&mut hub.connections[client.connection].outlet, |chunk| {
+    hub.output.append_acks(&mut hub.connections[client.connection].outlet, after, |chunk| {
         for slot in &run.scratch.shape.slots {
             Ack { kind, id: slot.id, verdict: Verdict::of(code) }.encode(client.version, chunk);
         }

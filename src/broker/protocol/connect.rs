@@ -2,20 +2,22 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::time::Duration;
 
 use log::info;
 
 use super::{publish, reply};
 use crate::broker::close::Close;
 use crate::broker::connection::{ConnectionId, Phase};
-use crate::broker::flow::drain;
+use crate::broker::flow::{drain, reclaim};
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
-use crate::broker::journal::{Room, sessions};
+use crate::broker::journal::{Room, Ticket, sessions};
 use crate::broker::lifecycle::{self, CONNECTION_LOG};
 use crate::broker::login::{self, Judgement};
 use crate::broker::message::{Message, View};
 use crate::broker::observe::events;
+use crate::broker::ownership::{self, Proof};
 use crate::broker::session::{Expiry, SessionId, Sessions, Will, Window};
 use crate::broker::time::Timer;
 use crate::broker::{BRIDGE_PREFIX, Broker, Policy, Settings, Time};
@@ -27,6 +29,17 @@ use crate::topic::TopicName;
 
 /// The window that an MQTT 3 client starts with. Such clients were written against this size.
 const FIRST_WINDOW: u16 = 20;
+
+/// The longest that a CONNACK waits for the disk when only a will has to be stored.
+const WILL_WAIT: Duration = Duration::from_millis(250);
+
+/// How long a CONNACK waits for what its CONNECT has the store write.
+enum Wait {
+    Not,
+    /// For [`WILL_WAIT`] at most.
+    Briefly,
+    ForTheDisk,
+}
 
 /// What a CONNECT asks for, once it is known that it can be had.
 struct Request<'a> {
@@ -93,14 +106,15 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
     if names_a_bridge && !is_bridge(hub.connections[id].realm) {
         return Err(Close::NotAuthorized);
     }
+    existing
+        .map_or(Ok(()), |old| ownership::check(broker, id, request.username.as_deref(), old))?;
+    let hub = &mut broker.hub;
     let resumed = existing.filter(|&old| !connect.clean_start && hub.sessions[old].is_lasting());
     check_capacity(hub, &request, existing, resumed.is_some())?;
-    let waits = check_store(hub, &request, existing, resumed.is_some())?;
+    let wait = check_store(hub, &request, existing, resumed.is_some())?;
 
     // The last step that can fail comes before the old connection is touched.
-    let (code, properties) = (ReasonCode::Success, request.answer.as_properties());
-    let connack = ConnAck { session_present: resumed.is_some(), code, properties };
-    reply::send(hub, id, &Packet::ConnAck(connack))?;
+    accept(hub, id, &request, resumed)?;
 
     if let Some(session) = resumed {
         take_over(broker, session);
@@ -128,8 +142,10 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
     attach(hub, id, session, request);
     sessions::save(hub, session);
     let earlier = hub.sessions[session].commit;
-    if waits {
-        sessions::promise(hub, session);
+    match wait {
+        Wait::Not => {}
+        Wait::Briefly => delay_greeting(hub, id),
+        Wait::ForTheDisk => sessions::promise(hub, session),
     }
     hub.output.gate(&mut hub.connections[id].outlet, hub.sessions[session].commit, 0);
     // Or if this write is the first to fail, the client's next attempts would wait for it too.
@@ -139,6 +155,41 @@ fn log_in(broker: &mut Broker, id: ConnectionId, connect: &Connect<'_>) -> Resul
     drain::serve_now(hub, &mut broker.router, session);
     events::connected(broker, id, session, resumed.is_some());
     Ok(true)
+}
+
+/// Sends the CONNACK that lets a client in. It tells of the messages that the session has missed
+/// while it was suspended, unless that would make the packet too large.
+fn accept(
+    hub: &mut Hub,
+    id: ConnectionId,
+    request: &Request<'_>,
+    resumed: Option<SessionId>,
+) -> Result<(), Close> {
+    let send = |hub: &mut Hub, answer: &PropertyList| {
+        let (code, properties) = (ReasonCode::Success, answer.as_properties());
+        let connack = ConnAck { session_present: resumed.is_some(), code, properties };
+        reply::send(hub, id, &Packet::ConnAck(connack))
+    };
+    let gap = resumed.and_then(|id| Some((id, hub.sessions[id].losses.untold()?)));
+    let Some((session, gap)) = gap else { return send(hub, &request.answer) };
+    let mut answer = PropertyList::default();
+    answer.append(request.answer.as_properties());
+    let reason = format!("the session missed {} messages while its backlog was full", gap.count);
+    answer.push(Property::ReasonString(&reason));
+    let [first, last] = [gap.first, gap.last].map(|time| hub.unix_millis(time) / 1000);
+    for (name, value) in [("missed", gap.count), ("missed-first", first), ("missed-last", last)] {
+        answer.push(Property::User((name, &value.to_string())));
+    }
+    send(hub, &answer).or_else(|_| send(hub, &request.answer))?;
+    hub.sessions[session].losses.mark_told();
+    Ok(())
+}
+
+fn delay_greeting(hub: &mut Hub, id: ConnectionId) {
+    let connection = &mut hub.connections[id];
+    hub.output.delay_greeting(&mut connection.outlet, hub.journal.demand());
+    let deadline = connection.alarm.at().min(hub.now + WILL_WAIT);
+    hub.timers.set(Timer::Connection(id), &mut connection.alarm, deadline);
 }
 
 fn negotiate<'a>(
@@ -321,7 +372,7 @@ fn check_capacity(
     }
 }
 
-/// Whether the CONNACK must wait for the disk.
+/// How the CONNACK waits for the disk.
 ///
 /// While nothing can be written, a session can still be resumed or given a will, so that consumers
 /// and devices get in. Both are written once the store is back.
@@ -330,16 +381,19 @@ fn check_store(
     request: &Request<'_>,
     existing: Option<SessionId>,
     resumed: bool,
-) -> Result<bool, Close> {
+) -> Result<Wait, Close> {
     let (room, lasting) = (hub.journal.room(), request.expiry != Expiry::AT_ONCE);
     let replaces = !resumed && existing.is_some_and(|old| hub.sessions[old].is_lasting());
-    let writes = lasting || replaces || resumed || request.will.is_some();
+    let writes = lasting || replaces || resumed;
     match writes && hub.journal.is_overrun()
         || lasting && !resumed && room >= Room::Reserve
         || replaces && room == Room::Failing
     {
         true => Err(Close::Store),
-        false => Ok(writes && room < Room::Failing),
+        false if room == Room::Failing || !hub.journal.is_enabled() => Ok(Wait::Not),
+        false if writes => Ok(Wait::ForTheDisk),
+        false if request.will.is_some() && !hub.journal.is_overrun() => Ok(Wait::Briefly),
+        false => Ok(Wait::Not),
     }
 }
 
@@ -364,6 +418,7 @@ fn attach(hub: &mut Hub, id: ConnectionId, session_id: SessionId, request: Reque
     hub.timers.set(Timer::Session(session_id), &mut session.alarm, Time::NEVER);
     session.connection = Some(id);
     (session.identity.username, session.identity.realm) = (request.username, connection.realm);
+    session.proof = Proof::by(&hub.realms[connection.realm], session.identity.username.as_deref());
     let mount = hub.realms[connection.realm].policy.mount_point.as_deref().map(Rc::from);
     session.access = hub.realms.access(&session.identity, mount);
     session.expiry = request.expiry;
@@ -371,7 +426,14 @@ fn attach(hub: &mut Hub, id: ConnectionId, session_id: SessionId, request: Reque
     session.in_flight.window = request.window;
     session.recount();
     for released in session.in_flight.released() {
-        hub.output.ack(&mut connection.outlet, Ack::new(AckKind::PubRel, released));
+        hub.output.ack(
+            &mut connection.outlet,
+            Ack::new(AckKind::PubRel, released),
+            Ticket::default(),
+        );
     }
-    hub.groups.for_each_of(session_id, |group| group.online += 1);
+    for group in hub.groups.of(session_id).collect::<Vec<_>>() {
+        hub.groups[group].online += 1;
+        reclaim::member_came(hub, group);
+    }
 }

@@ -6,12 +6,11 @@ use log::debug;
 
 use super::{Client, reply};
 use crate::broker::close::Close;
-use crate::broker::connection::ConnectionId;
 use crate::broker::flow::admission::{Limit, Refusal};
 use crate::broker::flow::hold;
 use crate::broker::hub::Hub;
 use crate::broker::journal::record::Record;
-use crate::broker::journal::{Room, sessions};
+use crate::broker::journal::{Room, Ticket};
 use crate::broker::message::{Parcel, View};
 use crate::broker::observe::Event;
 use crate::broker::routing::Standing;
@@ -177,8 +176,12 @@ pub(crate) fn attempt(
     let view = parcel.view;
     let exactly_once = view.qos == QoS::ExactlyOnce;
     if exactly_once && hub.sessions[client.session].unreleased.contains(id) {
-        sessions::gate(hub, client.connection, client.session);
-        acknowledge(hub, client, Ack::new(AckKind::PubRec, id));
+        acknowledge(
+            hub,
+            client,
+            Ack::new(AckKind::PubRec, id),
+            hub.sessions[client.session].commit,
+        );
         return Ok(Outcome::Settled);
     }
     if !is_routable(hub, client, &view, Some(id)) {
@@ -206,70 +209,62 @@ pub(crate) fn attempt(
         held.turned_away(hub, view.size(), holder, refusal);
         return Ok(Outcome::MustWait(refusal.limit));
     }
-    // A client that is its own subscriber sees the order that Mosquitto gives it: PUBREC before
-    // the message, and PUBACK after.
-    let mut receipt = Receipt::begin(hub, client);
+    let (receipt, verdict) = (Receipt::begin(hub, view.qos), Verdict::of(plan.outcome(hub, &view)));
+    let ack = Ack { kind: receipt.kind, id, verdict };
     if exactly_once {
         let session = &mut hub.sessions[client.session];
         session.unreleased.insert(id);
         session.promise(&mut hub.journal, |session| Record::Receive { session, id });
         if remembered {
             hub.journal.last_receive = session.commit;
-            sessions::gate(hub, client.connection, client.session);
+            hub.journal.promise();
         }
         hub.connections[client.connection].inlet.unreleased += 1;
-        acknowledge(hub, client, Ack::new(AckKind::PubRec, id));
+    }
+    if receipt.comes_first {
+        acknowledge(hub, client, ack, Ticket::default());
     }
     plan.deliver(hub, parcel, Standing::Promised);
-    if !exactly_once {
-        receipt.follows(hub);
-        let verdict = Verdict::of(router.outcome());
-        acknowledge(hub, client, Ack { kind: AckKind::PubAck, id, verdict });
+    if !receipt.comes_first {
+        let ticket = receipt.ticket(hub);
+        acknowledge(hub, client, ack, ticket);
     }
-    receipt.await_disk(hub);
     Ok(Outcome::Settled)
 }
 
-/// Where a publisher's acknowledgements are in its chain, so that they can be held back if routing
-/// gave the store anything to keep.
+/// How a publisher is acknowledged.
 pub(super) struct Receipt {
-    connection: ConnectionId,
-    at: usize,
+    pub(super) kind: AckKind,
+    /// Whether that is before routing. A client that is its own subscriber then sees the order that
+    /// Mosquitto gives it: PUBREC before the message, and PUBACK after. With a store, only routing
+    /// shows whether the acknowledgement has to wait.
+    pub(super) comes_first: bool,
     promises: u64,
 }
 
 impl Receipt {
-    /// Before routing. The acknowledgements come next, unless they [follow](Self::follows).
+    /// Before routing.
     #[inline]
-    pub(super) fn begin(hub: &Hub, Client { connection, .. }: Client) -> Self {
-        Self {
-            connection,
-            at: hub.connections[connection].outlet.unsent(),
-            promises: hub.journal.promises(),
-        }
+    pub(super) fn begin(hub: &Hub, qos: QoS) -> Self {
+        let kind = if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
+        let comes_first = kind == AckKind::PubRec && !hub.journal.is_enabled();
+        Self { kind, comes_first, promises: hub.journal.promises() }
     }
 
+    /// After routing: the batch that the acknowledgement waits for.
     #[inline]
-    pub(super) fn follows(&mut self, hub: &Hub) {
-        self.at = hub.connections[self.connection].outlet.unsent();
-    }
-
-    /// After routing.
-    #[inline]
-    pub(super) fn await_disk(self, hub: &mut Hub) {
-        if hub.journal.promises() != self.promises {
-            hub.output.gate(
-                &mut hub.connections[self.connection].outlet,
-                hub.journal.demand(),
-                self.at,
-            );
+    pub(super) fn ticket(&self, hub: &mut Hub) -> Ticket {
+        if hub.journal.promises() == self.promises {
+            Ticket::default()
+        } else {
+            hub.journal.demand()
         }
     }
 }
 
 #[inline]
-fn acknowledge(hub: &mut Hub, client: Client, ack: Ack<'_>) {
-    hub.output.ack(&mut hub.connections[client.connection].outlet, ack);
+fn acknowledge(hub: &mut Hub, client: Client, ack: Ack<'_>, after: Ticket) {
+    hub.output.ack(&mut hub.connections[client.connection].outlet, ack, after);
 }
 
 /// Whether a message may be routed. If not, this has refused it.

@@ -4,7 +4,7 @@ use log::{debug, warn};
 
 use super::{Client, publish, reply};
 use crate::broker::close::Close;
-use crate::broker::flow::drain;
+use crate::broker::flow::{drain, reclaim};
 use crate::broker::fuel::Fuel;
 use crate::broker::groups::GroupId;
 use crate::broker::journal::record::Record;
@@ -136,6 +136,7 @@ fn add(
     }
 
     let Inserted { new, group } = insert(broker, client.session, subscription, grant);
+    group.into_iter().for_each(|group| reclaim::member_came(&mut broker.hub, group));
     let client_id = &broker.hub.sessions[client.session].identity.client_id;
     debug!(target: "culex::subscribe", "{client_id} {} {subscription}", grant.qos);
     let wanted = match retain_handling {

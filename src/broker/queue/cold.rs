@@ -5,8 +5,6 @@ use std::collections::VecDeque;
 use super::entry::{Entry, KeptTerms, Terms};
 use crate::broker::Time;
 use crate::broker::journal::record::{Item, Key};
-use crate::broker::message::{Lane, Message, Parcel, Stored};
-use crate::broker::meter::Meter;
 
 /// How much one block may take in memory when it is read back, unless it is one message.
 const MAX_BYTES: usize = 256 * 1024;
@@ -32,7 +30,7 @@ pub(super) struct Stub {
     pub(super) payload_len: u32,
     /// In seconds, rounded up.
     expires: u32,
-    head_len: u16,
+    pub(super) head_len: u16,
     terms: u16,
 }
 
@@ -84,15 +82,31 @@ impl Cold {
     }
 
     pub(super) fn remnant(&self, stub: &Stub) -> Remnant {
-        let account = self.terms[usize::from(stub.terms)].get().account;
+        let account = self.terms(stub).account;
         Remnant { account, sequence: self.sequence(stub), size: stub.size() }
     }
 
-    /// The entry for a stub, if its message is among these, which are in rising order.
-    pub(super) fn revive(&self, stub: &Stub, messages: &[Message], meter: &Meter) -> Option<Entry> {
-        let at = messages.binary_search_by_key(&self.sequence(stub), |it| it.sequence).ok()?;
-        let stored = Parcel::of(&messages[at]).stored(Lane::Reliable, meter, self.since);
-        Some(Entry::new(stored, self.terms[usize::from(stub.terms)].get()))
+    pub(super) fn terms(&self, stub: &Stub) -> Terms<'_> {
+        self.terms[usize::from(stub.terms)].get()
+    }
+
+    /// The first stub, and as many more as fit in `bytes` with it.
+    pub(super) fn first_within(&self, bytes: usize) -> impl Iterator<Item = &Stub> {
+        let mut total = 0;
+        self.stubs.iter().take_while(move |stub| {
+            let is_first = total == 0;
+            total += stub.size();
+            is_first || total <= bytes
+        })
+    }
+
+    /// Moves the stubs after the first `count` to a block of their own, if there are any.
+    pub(super) fn split_off(&mut self, count: usize) -> Option<Self> {
+        let stubs = Some(self.stubs.split_off(count)).filter(|rest| !rest.is_empty())?;
+        let terms = self.terms.iter().map(|terms| KeptTerms::new(terms.get())).collect();
+        let bytes = stubs.iter().map(Stub::size).sum();
+        self.bytes -= bytes;
+        Some(Self { stubs, terms, bytes, load: None, ..*self })
     }
 }
 
@@ -100,10 +114,7 @@ impl Stub {
     /// What it would take in memory.
     #[inline]
     pub(super) fn size(&self) -> usize {
-        size_of::<Entry>()
-            + Stored::OVERHEAD
-            + usize::from(self.head_len)
-            + self.payload_len as usize
+        super::size_in_memory(1, self.head_len.into(), self.payload_len.into())
     }
 
     #[inline]

@@ -20,6 +20,12 @@ pub(crate) struct Terms<'a> {
 }
 
 impl<'a> Terms<'a> {
+    /// The terms of an item in the journal, given the group that its key stands for.
+    pub(crate) fn stored_as(manner: &'a Manner<'_>, account: Key, group: Option<GroupId>) -> Self {
+        let Manner { qos, retain, ref subscription_ids, .. } = *manner;
+        Self { qos, retain, subscription_ids, group, account: Some(account) }
+    }
+
     /// The group that takes the message back if the session ends without acknowledging it.
     /// QoS 2 must not go to a second member [MQTT-4.8.2-5].
     #[inline]
@@ -110,6 +116,12 @@ impl Entry {
     #[inline]
     pub(crate) fn sequence(&self) -> u64 {
         self.stored.message.sequence
+    }
+
+    /// Whether it came through a shared group.
+    #[inline]
+    pub(super) fn is_diverted(&self) -> bool {
+        self.terms.group.is_some()
     }
 
     /// The memory that the entry itself takes.

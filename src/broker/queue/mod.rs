@@ -2,27 +2,51 @@
 
 mod cold;
 mod entry;
+mod reading;
+mod spool;
+mod tally;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
+use self::cold::Cold;
 pub(super) use self::cold::Remnant;
-use self::cold::{Cold, Stub};
 pub(super) use self::entry::{Entry, Terms};
+use self::spool::Spool;
+use self::tally::{Tallied, Tally};
 use super::Time;
 use super::fuel::Fuel;
-use super::journal::record::{Item, Key};
-use super::message::Message;
-use super::meter::{Charge, Meter};
+use super::journal::record::{Item, Key, SpoolSummary};
+use super::message::{Message, Stored};
+use super::meter::Meter;
 
 const BLOCK: usize = 512;
-/// A guess at what a block takes beyond its entries, and a backlog beyond its first block.
-const BLOCK_OVERHEAD: usize = 512;
+/// The least time between two sweeps of a spool, each of which reads all its items.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// What a queued message takes beyond its topic, properties and payload: in memory, and on disk.
+const OVERHEAD: usize = size_of::<Entry>() + Stored::OVERHEAD;
+const OVERHEAD_ON_DISK: usize = 32;
+
+/// The memory that this many messages take in a queue, given the sizes of their parts.
+#[inline]
+pub(super) fn size_in_memory(len: u64, head_bytes: u64, payload_bytes: u64) -> usize {
+    (len * OVERHEAD as u64 + head_bytes + payload_bytes) as usize
+}
+
+/// The size on disk of this many messages, given their size in a queue.
+pub(super) fn size_on_disk(len: usize, bytes: usize) -> usize {
+    bytes.saturating_sub(len * (OVERHEAD - OVERHEAD_ON_DISK))
+}
 
 /// Entries in blocks, so that a long queue grows, shrinks, expires and is read back from disk a
 /// block at a time. No block is empty.
+///
+/// At most one block is a spool. Only messages that came through a shared group, and so are not on
+/// the holder's own account, wait behind it.
 pub(super) struct Queue {
     blocks: VecDeque<Block>,
     tally: Tally,
+    has_spool: bool,
 }
 
 struct Block {
@@ -32,47 +56,40 @@ struct Block {
 }
 
 enum Contents {
+    /// Messages in memory.
     Hot(VecDeque<Entry>),
+    /// Messages on disk, whose places are in memory.
     Cold(Box<Cold>),
+    /// Messages on disk with their places. Like its backlog, it is not charged to the budget.
+    Spool(Box<Spool>),
 }
 
 /// The first message of a queue.
 #[derive(Clone, Copy)]
 pub(super) struct Head {
+    /// In a spool, it may be lower than the message's own.
     pub(super) sequence: u64,
     pub(super) since: Time,
     /// Whether it can be popped, or must be loaded first.
     pub(super) in_memory: bool,
 }
 
-/// Sums over the messages.
-struct Tally {
-    len: usize,
-    /// How many of them are on disk only.
-    cold: usize,
-    bytes: usize,
-    payload_bytes: usize,
-    /// For the entries, stubs and blocks. Messages in memory carry their own.
-    charge: Charge,
-}
-
 impl Queue {
     pub(super) fn new(meter: &Meter) -> Self {
-        let tally = Tally { len: 0, cold: 0, bytes: 0, payload_bytes: 0, charge: meter.charge(0) };
-        Self { blocks: VecDeque::new(), tally }
+        Self { blocks: VecDeque::new(), tally: Tally::new(meter), has_spool: false }
     }
 
     #[inline]
     pub(super) fn push_back(&mut self, entry: Entry) {
         if !self.blocks.back().is_some_and(Block::takes_entries) {
-            self.blocks.push_back(self.tally.new_block(Contents::Hot(VecDeque::new())));
+            self.blocks.push_back(Block::new(Contents::Hot(VecDeque::new()), &mut self.tally));
         }
         self.enter(self.blocks.len() - 1, entry, VecDeque::push_back);
     }
 
     pub(super) fn push_front(&mut self, entry: Entry) {
         if !self.blocks.front().is_some_and(Block::takes_entries) {
-            self.blocks.push_front(self.tally.new_block(Contents::Hot(VecDeque::new())));
+            self.blocks.push_front(Block::new(Contents::Hot(VecDeque::new()), &mut self.tally));
         }
         self.enter(0, entry, VecDeque::push_front);
     }
@@ -99,8 +116,57 @@ impl Queue {
                 full.stubs.shrink_to_fit();
             }
             let cold = Contents::Cold(Box::new(Cold::starting_with(item)));
-            self.blocks.push_back(self.tally.new_block(cold));
+            self.blocks.push_back(Block::new(cold, &mut self.tally));
         }
+    }
+
+    /// Adds a message that has joined this account's spool in the journal.
+    #[inline]
+    pub(super) fn push_spooled(&mut self, account: Key, item: &Item<'_>) {
+        if !self.has_spool {
+            self.add_spool(account, SpoolSummary::starting_with(item));
+        }
+        if let Some((at, spool)) = self.spool_mut() {
+            spool.push(item);
+            self.blocks[at].expires = self.blocks[at].expires.min(item.expires);
+            self.tally.add(item);
+        }
+    }
+
+    /// Adds a spool at the end, unless there is one.
+    pub(super) fn add_spool(&mut self, account: Key, summary: SpoolSummary) {
+        if !std::mem::replace(&mut self.has_spool, true) {
+            self.tally.add(&summary);
+            let contents = Contents::Spool(Box::new(Spool::new(account, summary)));
+            // A fleet has as many of these as it has devices, and most get no second block.
+            self.blocks.reserve_exact(1);
+            self.blocks.push_back(Block { contents, expires: summary.expires });
+        }
+    }
+
+    /// Drops the spool, and returns the number and the size of its messages.
+    pub(super) fn remove_spool(&mut self) -> (usize, usize) {
+        let Some((at, summary)) = self.spool_mut().map(|(at, it)| (at, *it.summary())) else {
+            return (0, 0);
+        };
+        self.blocks.remove(at);
+        self.tally.subtract(&summary);
+        self.has_spool = false;
+        (summary.sum().len, summary.sum().bytes)
+    }
+
+    #[inline]
+    pub(super) fn has_spool(&self) -> bool {
+        self.has_spool
+    }
+
+    #[inline]
+    fn spool_mut(&mut self) -> Option<(usize, &mut Spool)> {
+        let blocks = self.blocks.iter_mut().enumerate().rev().take_while(|_| self.has_spool);
+        blocks.into_iter().find_map(|(at, block)| match &mut block.contents {
+            Contents::Spool(spool) => Some((at, &mut **spool)),
+            _ => None,
+        })
     }
 
     #[inline]
@@ -115,10 +181,16 @@ impl Queue {
                 since: cold.since,
                 in_memory: false,
             },
+            Contents::Spool(spool) => Head {
+                sequence: spool.summary().first,
+                since: Time::ZERO.plus_seconds(spool.summary().since),
+                in_memory: false,
+            },
         })
     }
 
-    /// Takes the first message, or what is known of it if it is on disk only.
+    /// Takes the first message, or what is known of it if it is on disk only. A spool's must be
+    /// loaded first.
     #[inline]
     pub(super) fn pop_front(&mut self) -> Option<Result<Entry, Remnant>> {
         let block = self.blocks.front_mut()?;
@@ -130,6 +202,7 @@ impl Queue {
                 let stub = cold.stubs.pop_front().inspect(|it| self.tally.subtract(it))?;
                 Err(cold.remnant(&stub))
             }
+            Contents::Spool(_) => return None,
         };
         if block.len() == 0 {
             self.blocks.pop_front();
@@ -140,7 +213,7 @@ impl Queue {
 
     /// Moves all the messages to a queue of their own.
     pub(super) fn take(&mut self) -> Self {
-        let empty = Self::new(self.tally.charge.meter());
+        let empty = Self::new(self.tally.meter());
         std::mem::replace(self, empty)
     }
 
@@ -154,7 +227,8 @@ impl Queue {
     }
 
     /// Drops expired messages for as long as the fuel lasts. Returns how many went, and a time
-    /// no later than the next expiry. `expired` is shown each, if it is in memory.
+    /// no later than the next expiry. `expired` is shown each, if it is in memory. A spool's
+    /// messages are left to a [sweep](Self::begin_sweep).
     pub(super) fn expire(
         &mut self,
         now: Time,
@@ -164,13 +238,21 @@ impl Queue {
         let (before, mut next) = (self.len(), Time::NEVER);
         let tally = &mut self.tally;
         self.blocks.retain_mut(|block| {
-            if block.expires < now && !fuel.is_spent() {
+            if let Contents::Spool(_) = block.contents {
+                next = next.min(if block.expires < now {
+                    now + SWEEP_INTERVAL
+                } else {
+                    block.expires
+                });
+                return true;
+            } else if block.expires < now && !fuel.is_spent() {
                 fuel.spend(block.len());
                 block.expires = match &mut block.contents {
                     Contents::Hot(entries) => {
                         tally.expire(entries, now, |it| expired(Some(&it.stored.message)))
                     }
                     Contents::Cold(cold) => tally.expire(&mut cold.stubs, now, |_| expired(None)),
+                    Contents::Spool(_) => block.expires,
                 };
             }
             next = next.min(block.expires);
@@ -182,63 +264,29 @@ impl Queue {
         ((before - self.len()) as u64, next)
     }
 
-    /// The first block on disk within `ahead` bytes of the front that is not being loaded: its
-    /// place, and its messages' sequence numbers.
-    pub(super) fn next_to_load(
-        &self,
-        mut ahead: usize,
-    ) -> Option<(usize, impl Iterator<Item = u64>)> {
-        for (at, block) in self.blocks.iter().enumerate().take_while(|_| self.tally.cold > 0) {
-            let bytes = match &block.contents {
-                Contents::Cold(cold) if cold.load.is_none() => {
-                    return Some((at, cold.stubs.iter().map(|stub| cold.sequence(stub))));
-                }
-                Contents::Cold(cold) => cold.bytes,
-                Contents::Hot(entries) => entries.len() * entries.front()?.size(),
-            };
-            ahead = ahead.checked_sub(bytes)?;
-        }
-        None
-    }
-
-    /// Notes that the block at this place is being loaded, and returns its size.
-    pub(super) fn begin_load(&mut self, at: usize, load: u64) -> usize {
-        let Contents::Cold(cold) = &mut self.blocks[at].contents else { return 0 };
-        cold.load = Some(load);
-        cold.bytes
-    }
-
-    /// Brings the block that was being loaded into memory. Each message that is not among those
-    /// read is given to `missing`, with its expiry.
-    pub(super) fn end_load(
-        &mut self,
-        load: u64,
-        messages: &[Message],
-        mut missing: impl FnMut(Remnant, Time),
-    ) {
-        let is_it =
-            |block: &Block| matches!(&block.contents, Contents::Cold(it) if it.load == Some(load));
-        let Some(at) = self.blocks.iter().position(is_it) else { return };
-        let hot = Contents::Hot(VecDeque::with_capacity(self.blocks[at].len()));
-        let Contents::Cold(cold) = std::mem::replace(&mut self.blocks[at].contents, hot) else {
-            return;
-        };
-        for stub in &cold.stubs {
-            self.tally.subtract(stub);
-            match cold.revive(stub, messages, self.tally.charge.meter()) {
-                Some(entry) => self.enter(at, entry, VecDeque::push_back),
-                None => missing(cold.remnant(stub), stub.expires()),
+    /// Takes out the messages that a shared group would take back, in order.
+    pub(super) fn take_returnable(&mut self, is_chosen: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+        let (mut taken, tally) = (Vec::new(), &mut self.tally);
+        self.blocks.retain_mut(|block| {
+            let Contents::Hot(entries) = &mut block.contents else { return true };
+            if tally.sum().diverted_bytes > 0 {
+                let (chosen, kept) = std::mem::take(entries).into_iter().partition(&is_chosen);
+                let chosen: VecDeque<_> = chosen;
+                *entries = kept;
+                chosen.iter().for_each(|entry| tally.subtract(entry));
+                taken.extend(chosen);
             }
-        }
-        if self.blocks[at].len() == 0 {
-            self.blocks.remove(at);
-            self.tally.remove_block();
-        }
+            if entries.is_empty() {
+                tally.remove_block();
+            }
+            !entries.is_empty()
+        });
+        taken
     }
 
     /// Lets go of the messages in memory that are on disk under this account.
     pub(super) fn evict_to_disk(&mut self, account: Key, fuel: &mut Fuel) {
-        if self.tally.cold == self.tally.len {
+        if self.tally.sum().on_disk == self.len() {
             return;
         }
         for block in std::mem::take(&mut self.blocks) {
@@ -266,119 +314,46 @@ impl Queue {
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.tally.len
+        self.tally.sum().len
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.tally.len == 0
+        self.len() == 0
     }
 
     /// The memory that it would take with all its messages read back, though others may share them.
     #[inline]
     pub(super) fn bytes(&self) -> usize {
-        self.tally.bytes
+        self.tally.sum().bytes
     }
 
     pub(super) fn payload_bytes(&self) -> usize {
-        self.tally.payload_bytes
+        self.tally.sum().payload_bytes
+    }
+
+    /// The part of [`bytes`](Self::bytes) that came through a shared group.
+    pub(super) fn diverted_bytes(&self) -> usize {
+        self.tally.sum().diverted_bytes
     }
 }
 
 impl Block {
+    fn new(contents: Contents, tally: &mut Tally) -> Self {
+        tally.add_block();
+        Self { contents, expires: Time::NEVER }
+    }
+
     fn len(&self) -> usize {
         match &self.contents {
             Contents::Hot(entries) => entries.len(),
             Contents::Cold(cold) => cold.stubs.len(),
+            Contents::Spool(spool) => spool.summary().len as usize,
         }
     }
 
     #[inline]
     fn takes_entries(&self) -> bool {
         matches!(&self.contents, Contents::Hot(entries) if entries.len() < BLOCK)
-    }
-}
-
-/// What the sums need to know of a message in either form.
-trait Tallied {
-    const COLD: bool;
-
-    /// The memory for itself, the size with its message, and the size of the payload.
-    fn sizes(&self) -> (usize, usize, usize);
-    fn expires(&self) -> Time;
-}
-
-impl Tallied for Entry {
-    const COLD: bool = false;
-
-    #[inline]
-    fn sizes(&self) -> (usize, usize, usize) {
-        (self.own_size(), self.size(), self.stored.message.payload_len())
-    }
-
-    fn expires(&self) -> Time {
-        self.stored.message.expires
-    }
-}
-
-impl Tallied for Stub {
-    const COLD: bool = true;
-
-    #[inline]
-    fn sizes(&self) -> (usize, usize, usize) {
-        (size_of::<Self>(), self.size(), self.payload_len as usize)
-    }
-
-    fn expires(&self) -> Time {
-        self.expires()
-    }
-}
-
-impl Tally {
-    #[inline]
-    fn add<T: Tallied>(&mut self, message: &T) {
-        let (own, whole, payload) = message.sizes();
-        self.len += 1;
-        self.cold += usize::from(T::COLD);
-        self.bytes += whole;
-        self.payload_bytes += payload;
-        self.charge.set(self.charge.bytes() + own);
-    }
-
-    #[inline]
-    fn subtract<T: Tallied>(&mut self, message: &T) {
-        let (own, whole, payload) = message.sizes();
-        self.len -= 1;
-        self.cold -= usize::from(T::COLD);
-        self.bytes -= whole;
-        self.payload_bytes -= payload;
-        self.charge.set(self.charge.bytes() - own);
-    }
-
-    /// Removes the expired messages of one block, and returns the first expiry of the others.
-    fn expire<T: Tallied>(
-        &mut self,
-        messages: &mut VecDeque<T>,
-        now: Time,
-        mut expired: impl FnMut(&T),
-    ) -> Time {
-        messages.retain(|message| {
-            if message.expires() < now {
-                expired(message);
-                self.subtract(message);
-            }
-            message.expires() >= now
-        });
-        messages.shrink_to_fit();
-        messages.iter().map(T::expires).min().unwrap_or(Time::NEVER)
-    }
-
-    fn new_block(&mut self, contents: Contents) -> Block {
-        self.charge.set(self.charge.bytes() + BLOCK_OVERHEAD);
-        Block { contents, expires: Time::NEVER }
-    }
-
-    fn remove_block(&mut self) {
-        self.charge.set(self.charge.bytes() - BLOCK_OVERHEAD);
     }
 }

@@ -207,6 +207,11 @@ impl InFlight {
         self.published.len() - self.copies.len()
     }
 
+    /// How many messages have a copy.
+    pub(crate) fn copies(&self) -> usize {
+        self.copies.len()
+    }
+
     /// What the copies hold of the queue budget.
     #[inline]
     pub(crate) fn copy_bytes(&self) -> usize {
@@ -274,6 +279,18 @@ impl Copies {
     #[inline(always)]
     fn take(&mut self, at: usize) -> Option<(PacketId, Entry)> {
         remove(&mut self.entries, at).inspect(|(_, entry)| self.bytes -= entry.size())
+    }
+
+    /// Takes out the chosen ones, in order.
+    pub(crate) fn extract(
+        &mut self,
+        is_chosen: impl Fn(&Entry) -> bool,
+    ) -> VecDeque<(PacketId, Entry)> {
+        let (chosen, kept) =
+            mem::take(&mut self.entries).into_iter().partition(|it| is_chosen(&it.1));
+        self.entries = kept;
+        self.bytes = self.entries.iter().map(|(_, entry)| entry.size()).sum();
+        chosen
     }
 
     /// Puts `earlier` in front of these.

@@ -15,9 +15,11 @@ use super::backlog::BacklogId;
 use super::connection::ConnectionId;
 use super::journal::record::{Key, Record};
 use super::journal::{Journal, Ticket};
+use super::losses::Losses;
 use super::message::Message;
 use super::meter::{Charge, Meter};
 use super::observe::Departure;
+use super::ownership::Proof;
 use super::time::Alarm;
 use super::{Settings, Time};
 use crate::arena::{Arena, Id};
@@ -46,6 +48,9 @@ pub(super) struct Session {
     pub(super) unreleased: IdSet,
     /// Whose it is, as of its last connection.
     pub(super) identity: Identity,
+    /// How that user was verified, if it was. The session then belongs to that user.
+    pub(super) proof: Option<Proof>,
+    pub(super) losses: Losses,
     pub(super) will: Option<Box<Will>>,
     pub(super) offline_since: Time,
     pub(super) departure: Option<Box<Departure>>,
@@ -205,6 +210,8 @@ impl Sessions {
             access: None,
             key: None,
             commit: Ticket::default(),
+            proof: None,
+            losses: Losses::default(),
             will: None,
             offline_since: Time::ZERO,
             departure: None,

@@ -3,21 +3,20 @@
 use std::io::{self, Write};
 
 use base64ct::{Base64, Encoding};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::broker::journal::record::{Client, Record, Will};
-use crate::broker::{Time, View};
+use crate::broker::{DropReason, Time, View};
 use crate::codec::Property;
 use crate::store::{Snapshot, Stamp};
 use crate::text;
 
 pub(super) fn write(snapshot: &Snapshot, mut out: impl Write) -> io::Result<()> {
-    let mut print = |record| match line(record, snapshot.now) {
+    snapshot.read_records(|record| match line(record, snapshot.now) {
         Some(line) => writeln!(out, "{line}"),
         None => Ok(()),
-    };
-    snapshot.records().try_for_each(&mut print)?;
-    snapshot.read_messages(&snapshot.sequences(), |sequence, view| {
+    })?;
+    snapshot.read_messages(|sequence, view| {
         let mut line = message(&view, snapshot.now);
         (line["type"], line["message"]) = ("message".into(), sequence.into());
         writeln!(out, "{line}")
@@ -69,6 +68,20 @@ fn line(record: Record<'_>, now: Stamp) -> Option<Value> {
             "message": sequence,
             "source": source.map(client),
         }),
+        Record::Missed { holder, misses } => {
+            let counts = DropReason::ALL.into_iter().zip(&*misses.counts).filter(|it| *it.1 > 0);
+            let counts: Map<_, _> =
+                counts.map(|(why, &it)| (why.name().into(), it.into())).collect();
+            let date = |time| (!counts.is_empty()).then(|| now.unix_seconds_at(time));
+            json!({
+                "type": "missed",
+                "holder": holder.0,
+                "suspended": misses.suspended,
+                "first": date(misses.first),
+                "last": date(misses.last),
+                "reasons": counts,
+            })
+        }
         _ => return None,
     })
 }

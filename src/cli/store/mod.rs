@@ -124,7 +124,7 @@ impl Source {
 
 fn check(snapshot: &Snapshot) -> Result<(), Error> {
     let [mut sessions, mut subscriptions, mut queued, mut retained] = [0; 4];
-    for record in snapshot.records() {
+    snapshot.read_records(|record| {
         match record {
             Record::Session { .. } => sessions += 1,
             Record::Subscribe { .. } => subscriptions += 1,
@@ -132,13 +132,9 @@ fn check(snapshot: &Snapshot) -> Result<(), Error> {
             Record::Retain { .. } => retained += 1u64,
             _ => {}
         }
-    }
-    let sequences = snapshot.sequences();
-    let mut missing = sequences.len();
-    snapshot.read_messages(&sequences, |_, _| {
-        missing -= 1;
         Ok(())
     })?;
+    let missing = snapshot.read_messages(|_, _| Ok(()))? + snapshot.lost_messages();
 
     let mut out = io::stdout().lock();
     writeln!(

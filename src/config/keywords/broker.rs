@@ -42,6 +42,10 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// The longest that a session outlives its connection. Here `m` is 30 days and `y` is 365.
         Global persistent_client_expiration: EXPIRATION = "`never`",
             |file, time| file.settings.persistent_client_expiration = time;
+        /// Who may connect with the id of a session that was made under a password or a certificate,
+        /// while it is connected or has messages waiting: only that user, or anyone who is let in.
+        Global session_takeover: TAKEOVER = "`owner`",
+            |file, rule| file.settings.session_takeover = rule;
         /// The most subscriptions in one session.
         Global max_subscriptions: COUNT = "`1000000`",
             |file, most| file.settings.max_subscriptions = most;
@@ -73,6 +77,10 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// How often the `$SYS` topics are brought up to date. At 0 there are none.
         Global sys_interval: SYS_INTERVAL = "`10`",
             |file, time| file.settings.sys_interval = time;
+        /// Whether each connect and disconnect is published under `$SYS/broker/events/`, with the
+        /// client's id, user name and address.
+        Global sys_events: BOOLEAN = "`false`",
+            |file, on| file.settings.sys_events = on;
     }
 
     Works "Queues" {
@@ -83,17 +91,20 @@ pub(super) const SECTIONS: &[Section] = sections! {
         Global max_queued_bytes: SIZE_LIMIT = "`0`",
             |file, limit| file.settings.max_queued_bytes = limit;
         /// What happens to a QoS 1 or 2 message for a session with no room: its publisher waits,
-        /// the session misses it, or the session loses its oldest.
-        Global queue_overflow: OVERFLOW = "drop the newest at a cap, hold at a full budget",
+        /// the session misses it, or the session loses its oldest. With any of these, nobody is
+        /// suspended.
+        Global queue_overflow: OVERFLOW =
+            "drop the newest at a cap; at a full backlog hold, and suspend it if others wait",
             |file, choice| file.settings.queue_overflow = Some(choice);
         /// How long an MQTT 5 publish is held before it is refused.
         Global hold_timeout: DURATION = "`30s`",
             |file, time| file.settings.hold_timeout = time;
-        /// How long a connected client may take nothing while a budget is full.
+        /// How long a connected client may take nothing while that holds publishers back.
         Global stall_timeout: DURATION = "`30s`",
             |file, time| file.settings.stall_timeout = time;
-        /// How long a session's oldest message may wait before a full budget expires the session.
-        Global abandon_after: DURATION_OR_NEVER = "1h, or 14d with persistence",
+        /// How long the oldest message of a large offline backlog may wait before its session
+        /// expires, if others need the room.
+        Global abandon_after: DURATION_OR_NEVER = "`14d`",
             |file, time| file.settings.abandon_after = time;
         /// The most held publishes for one connection. Past it, the client is disconnected.
         Global max_parked_bytes: SIZE = "`32M`",
@@ -111,7 +122,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// [what the process may use](#what-counts-as-memory) leaves. It does not cap the heap.
         Global memory_limit: SIZE_LIMIT = "`0`",
             |file, limit| file.memory_limit = limit;
-        /// For the QoS 1 and 2 messages that wait for all sessions together.
+        /// For the QoS 1 and 2 messages in memory, over all sessions.
         Global queue_budget: SIZE = "1/4 of memory, or 1/8 with persistence; at most 1G",
             |file, size| file.settings.queue_budget = size;
         /// For the QoS 0 messages that wait for all readers together.

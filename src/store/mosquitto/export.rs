@@ -45,10 +45,12 @@ struct State<'a> {
 
 /// Writes the snapshot as a `mosquitto.db`.
 pub fn export(snapshot: &Snapshot, mut out: impl Write) -> io::Result<Exported> {
-    let sequences = snapshot.sequences();
-    let stand_in = sequences.last().map_or(1, |last| last + 1);
+    let stand_in = snapshot.next_sequence();
     let mut state = State::default();
-    snapshot.records().for_each(|record| _ = state.add(record, stand_in, snapshot.now));
+    snapshot.read_records(|record| {
+        state.add(record, stand_in, snapshot.now);
+        Ok(())
+    })?;
 
     out.write_all(&[&MAGIC[..], &[0; 4], &6u32.to_be_bytes()].concat())?;
     let mut buffer = Vec::new();
@@ -58,7 +60,7 @@ pub fn export(snapshot: &Snapshot, mut out: impl Write) -> io::Result<Exported> 
         out.write_all(&buffer)
     };
     put(Chunk::Settings { last_store_id: stand_in })?;
-    snapshot.read_messages(&sequences, |store_id, message| {
+    snapshot.read_messages(|store_id, message| {
         put(Chunk::Message(chunk::Message {
             store_id,
             deadline: deadline(message.expires, snapshot.now),

@@ -1,0 +1,97 @@
+//! How large one backlog may get: half of the room that all the others leave.
+//!
+//! That is so exactly when the backlog is as large as the room that is still free. A message that
+//! several backlogs share counts in full for each of them, and once against the room.
+
+use crate::broker::budget::Claim;
+use crate::broker::groups::GroupId;
+use crate::broker::hub::Hub;
+use crate::broker::queue;
+use crate::broker::subscriptions::Holder;
+
+/// A backlog on disk may always grow to this size, until the disk itself is full.
+const LEAST_ON_DISK: usize = 256 * 1024;
+
+/// Where a backlog's room is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pool {
+    Memory,
+    Disk,
+}
+
+/// How one backlog stands toward its share.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    pub(crate) pool: Pool,
+    /// The size of the backlog, with what is in flight.
+    pub(crate) used: usize,
+    /// The room that nobody is using.
+    free: usize,
+}
+
+impl Share {
+    /// A holder's share, in the pool where it has the least left.
+    pub(crate) fn of(hub: &Hub, holder: Holder) -> Self {
+        let Claim { bytes: used, online } = in_memory(hub, holder);
+        let memory = Self { pool: Pool::Memory, used, free: hub.budget.room_for(online) };
+        let is_tighter = |disk: &Self| used == 0 || disk.left() <= memory.left();
+        Self::on_disk(hub, holder).filter(is_tighter).unwrap_or(memory)
+    }
+
+    /// `None` for a holder whose backlog is not kept on disk.
+    pub(crate) fn on_disk(hub: &Hub, holder: Holder) -> Option<Self> {
+        hub.account_of(holder)?;
+        let (len, bytes) = contents(hub, holder);
+        let free = usize::try_from(hub.journal.space().1).unwrap_or(usize::MAX).max(LEAST_ON_DISK);
+        Some(Self { pool: Pool::Disk, used: queue::size_on_disk(len, bytes), free })
+    }
+
+    /// The size at which the backlog is full, if the others stay as they are.
+    pub(crate) fn limit(self) -> usize {
+        self.used.midpoint(self.free)
+    }
+
+    pub(crate) fn left(self) -> usize {
+        self.limit().saturating_sub(self.used)
+    }
+
+    pub(crate) fn is_full(self) -> bool {
+        self.used >= self.free
+    }
+
+    pub(crate) fn is_past_half(self) -> bool {
+        self.used > self.limit() / 2
+    }
+}
+
+/// Whether any backlog can be as large as `1 / parts` of the free room. None is larger than all of
+/// them together, so this spares asking each.
+#[inline]
+pub(crate) fn may_reach(hub: &Hub, parts: usize) -> bool {
+    let (size, spare) = hub.journal.space();
+    // The size of a backlog of tiny messages on disk is overestimated.
+    hub.budget.is_used_to(parts) || hub.journal.is_enabled() && size * 2 * parts as u64 >= spare
+}
+
+/// What a holder has of the queue budget that cannot move to disk.
+pub(crate) fn in_memory(hub: &Hub, holder: Holder) -> Claim {
+    let own = if hub.account_of(holder).is_some() { 0 } else { contents(hub, holder).1 };
+    let diverted = if let Holder::Group(id) = holder { diverted_bytes(hub, id) } else { 0 };
+    Claim { bytes: own + diverted, online: hub.is_online(holder) }
+}
+
+/// The number and the size of the messages that a holder has yet to acknowledge.
+fn contents(hub: &Hub, holder: Holder) -> (usize, usize) {
+    let backlog = hub.backlog_of(holder).map(|id| &hub.backlogs[id]);
+    let (len, bytes) = backlog.map_or((0, 0), |it| (it.promised(), it.bytes()));
+    let Holder::Session(id) = holder else { return (len, bytes) };
+    let in_flight = &hub.sessions[id].in_flight;
+    (len + in_flight.copies(), bytes + in_flight.copy_bytes())
+}
+
+/// Where members' rules differ, a group's messages may wait with a member and not with the group.
+fn diverted_bytes(hub: &Hub, group: GroupId) -> usize {
+    let members = hub.groups[group].members().take_while(|_| hub.realms.are_restricted());
+    let backlogs = members.filter_map(|member| hub.sessions[member].backlog);
+    backlogs.map(|id| hub.backlogs[id].reliable.diverted_bytes()).max().unwrap_or(0)
+}
