@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use culex::broker::Time;
+use culex::broker::{DropReason, Time};
 use culex::store::{BaseWriter, Durability, Stamp, StoreError};
 
 use crate::support::*;
@@ -79,8 +79,34 @@ fn damage_under_a_running_broker_costs_only_the_messages_in_it() {
     disk.put(&name, &bytes);
     assert_eq!(resume(&net, "reader").numbers(), [0, 2]);
     net.assert_logged("1 messages queued for client reader are lost");
+    assert_eq!(net.missed("reader"), [("damaged", 1)]);
     net.compact();
     assert_eq!(disk.files()[&format!("{name}.damaged")], bytes);
+}
+
+#[test]
+fn the_messages_that_damage_costs_are_counted_wherever_they_were() {
+    for (budget, compacts) in [(512 * MIB, false), (512 * MIB, true), (0, false), (0, true)] {
+        let (disk, net) = with_budget(budget);
+        subscribe_and_leave(&net, "reader", "a");
+        let writer = net.connect("writer");
+        (0..200).step_by(5).for_each(|start| writer.publish_all(bulk("a", start..start + 5)));
+        if compacts {
+            net.compact();
+        }
+        net.stop(Stop::Orderly);
+        let (name, mut bytes) = disk.files().pop_first().unwrap();
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        disk.put(&name, &bytes);
+        net.start().unwrap();
+        let reader = resume(&net, "reader");
+        net.wait(1);
+        let (got, counters) = (reader.numbers(), net.counters());
+        assert!(got.is_sorted() && (160..200).contains(&got.len()), "{got:?}");
+        let lost = counters.dropped[DropReason::Damaged] as usize;
+        assert_eq!((lost, counters.damaged_stretches), (200 - got.len(), 1));
+    }
 }
 
 #[test]

@@ -5,11 +5,15 @@ mod support;
 
 mod damage;
 mod faults;
+mod overload;
 mod size;
+mod spools;
 mod survival;
 mod writes;
 
 use std::ops::Range;
+
+use culex::codec::ReasonCode;
 
 use self::support::{Client, FakeDisk, KIB, Message, Net, hello, msg};
 
@@ -54,4 +58,13 @@ fn retained(net: &Net) -> Vec<String> {
 /// The size of the store, without its reserve.
 fn size(disk: &FakeDisk) -> usize {
     disk.files().values().map(Vec::len).sum()
+}
+
+/// Publishes until one is held, and returns how many were acknowledged.
+fn fill(writer: &Client, topic: &str) -> usize {
+    let held = bulk(topic, 0..5000).position(|message| {
+        writer.publish(message);
+        writer.receipts() != [ReasonCode::Success]
+    });
+    held.expect("the disk fills")
 }

@@ -238,6 +238,19 @@ fn nor_does_one_that_is_set_while_it_runs() {
 }
 
 #[test]
+fn nor_does_one_that_is_set_just_before_a_clean_stop() {
+    for wait in [0, 2, 15] {
+        let (_, net) = fresh();
+        net.connect(hello("reader").expiry(600)).disconnect();
+        net.restart(Stop::Orderly);
+        net.wait(wait);
+        net.jump_clock(30 * DAY);
+        net.restart(Stop::Orderly);
+        assert!(resume(&net, "reader").session_present);
+    }
+}
+
+#[test]
 fn nor_does_one_that_is_behind_at_one_start_and_right_at_the_next() {
     let (_, net) = fresh();
     net.connect(hello("reader").expiry(600)).disconnect();
@@ -247,4 +260,45 @@ fn nor_does_one_that_is_behind_at_one_start_and_right_at_the_next() {
         net.start().unwrap();
     }
     assert!(resume(&net, "reader").session_present);
+}
+
+#[test]
+fn a_session_stays_its_users_through_a_restart_and_a_change_of_port() {
+    let staff = rules().passwords(&password_file("salt", &[("ann", "a"), ("eve", "e")]));
+    let net = Net::stopped_on(&FakeDisk::new(0), culex::Durability::Always, |_| {});
+    let door = net.listen(staff.clone());
+    net.start().unwrap();
+    net.connect(door.hello("id").user("ann").password("a").lasting())
+        .subscribed("a", 1)
+        .disconnect();
+    net.connect("writer").publish(msg("a", 0).qos(1));
+    net.compact();
+    net.stop(Stop::PowerCut);
+    let door = net.listen(staff.port(8883));
+    net.start().unwrap();
+    assert!(net.attempt(door.hello("id").user("eve").password("e")).is_closed());
+    assert_eq!(net.connect(door.hello("id").user("ann").password("a").lasting()).numbers(), [0]);
+}
+
+#[test]
+fn what_an_absent_member_had_goes_to_another_once_even_across_restarts() {
+    for restarts_first in [true, false] {
+        let (_, net) = fresh();
+        subscribe_and_leave(&net, "live", "$share/g/a");
+        let dead = net.connect(hello("dead").lasting().manual()).subscribed("$share/g/a", 1);
+        net.connect("boss").publish_all(bulk("a", 0..5));
+        dead.hang_up();
+        net.wait(2);
+        if restarts_first {
+            net.restart(Stop::PowerCut);
+        }
+        let live = resume(&net, "live");
+        net.wait(5);
+        assert_eq!(live.numbers(), list(0..5));
+        net.restart(Stop::PowerCut);
+        assert_eq!(
+            (resume(&net, "dead").numbers(), resume(&net, "live").numbers()),
+            (vec![], vec![])
+        );
+    }
 }

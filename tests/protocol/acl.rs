@@ -273,7 +273,7 @@ fn a_message_that_has_expired_goes_to_no_second_member() {
 
 #[test]
 fn what_waits_for_one_member_is_held_to_the_cap_and_to_the_budget() {
-    for (cap, acknowledged) in [(Some(10), 1000..1001), (None, 100..300)] {
+    for (cap, acknowledged) in [(Some(10), 1000..1001), (None, 80..120)] {
         let (net, door) = restricted(small_net());
         net.reconfigure(|settings| settings.max_queued_messages = cap);
         net.connect(door.user("ann").lasting()).subscribed(CREW, 1).disconnect();

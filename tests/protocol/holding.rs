@@ -1,7 +1,6 @@
-//! A full queue budget: who is held back, who goes on, and who is given up.
+//! A full backlog: who is held back, and who goes on.
 
-use std::time::Duration;
-
+use culex::Overflow;
 use culex::broker::DropReason;
 use culex::codec::AckKind::*;
 use culex::codec::Property::*;
@@ -11,7 +10,7 @@ use culex::codec::Version::*;
 use crate::support::*;
 use crate::{bulk, fill, list, series, small_net, subscribe_and_leave};
 
-/// Fills the budget with messages on `t` for the offline session `away`. Returns how many.
+/// Fills the backlog of the offline session `away` with messages on `t`. Returns how many.
 fn clog(net: &Net) -> usize {
     subscribe_and_leave(net, "away", "t");
     let (filler, queued) = fill(net, "t");
@@ -27,26 +26,10 @@ fn unclog(net: &Net, queued: usize) -> Vec<String> {
 }
 
 #[test]
-fn a_half_used_budget_is_logged_once_with_the_largest_backlogs_and_the_remedy() {
-    let net = small_net();
-    subscribe_and_leave(&net, "small", "few");
-    subscribe_and_leave(&net, "large", "many");
-    let writer = net.connect("writer");
-    writer.publish_all(bulk("few", 1, 0..5).chain(bulk("many", 1, 0..90)));
-    net.wait(5);
-    assert_eq!(net.log("queue_budget"), [""; 0]);
-    writer.publish_all(bulk("many", 1, 90..130));
-    net.wait(60);
-    let [first, second] = net.log("Large backlog").try_into().unwrap();
-    assert!(first.contains("client large, offline, 130 messages"), "{first}");
-    assert!(second.contains("client small"), "{second}");
-    net.assert_logged("clean session");
-}
-
-#[test]
 fn a_held_publish_is_neither_routed_nor_acknowledged_until_there_is_room() {
     for version in VERSIONS {
         let net = small_net();
+        net.reconfigure(|settings| settings.queue_overflow = Some(Overflow::Hold));
         let queued = clog(&net);
         let witness = net.connect("witness").subscribed("#", 1);
         let writer = net.connect(hello("writer").version(version));
@@ -210,7 +193,7 @@ fn a_healthy_flow_goes_on_among_many_stuck_readers() {
 }
 
 #[test]
-fn a_small_backlog_may_still_grow_when_the_budget_is_full() {
+fn a_small_backlog_may_still_grow_when_another_is_full() {
     let net = Net::with(|settings| settings.queue_budget = MIB);
     clog(&net);
     subscribe_and_leave(&net, "napping", "alarm");
@@ -275,63 +258,4 @@ fn a_reader_is_not_blamed_for_a_message_that_the_broker_has_yet_to_offer() {
         writer.publish(msg("news", 200).qos(1));
     });
     assert_eq!(reader.numbers(), list(0..201));
-}
-
-#[test]
-fn a_full_budget_expires_the_largest_abandoned_session_and_no_more() {
-    let net = Net::with(|settings| {
-        (settings.queue_budget, settings.abandon_after) = (MIB / 4, Some(Duration::from_secs(100)));
-    });
-    subscribe_and_leave(&net, "small", "few");
-    net.connect("writer").publish_all(bulk("few", 1, 0..5));
-    subscribe_and_leave(&net, "large", "many");
-    let (filler, queued) = fill(&net, "many");
-    net.wait(99);
-    assert_eq!(filler.receipts(), []);
-    net.wait(3);
-    assert_eq!(filler.receipts(), [Success]);
-    net.assert_logged("Expiring abandoned client large");
-    assert_eq!(net.drops(), [(DropReason::SessionEnded, queued as u64)]);
-    assert!(!net.connect(hello("large").lasting()).session_present);
-    assert_eq!(net.connect(hello("small").lasting()).numbers(), list(0..5));
-}
-
-#[test]
-fn a_client_that_is_back_and_catching_up_is_not_abandoned() {
-    let net = small_net();
-    subscribe_and_leave(&net, "late", "t");
-    let (_filler, queued) = fill(&net, "t");
-    net.wait(3590);
-    let late = net.connect(hello("late").lasting().manual().with(ReceiveMaximum(1)));
-    net.wait(20);
-    late.ack(PubAck, late.message().id);
-    late.hang_up();
-    let late = net.connect(hello("late").lasting());
-    net.wait(1);
-    assert_eq!(late.numbers(), list(1..queued + 1));
-}
-
-#[test]
-fn an_abandoned_group_is_expired_like_a_session() {
-    let net = small_net();
-    subscribe_and_leave(&net, "member", "$share/crew/t");
-    let (filler, _) = fill(&net, "t");
-    net.wait(3602);
-    assert_eq!(filler.receipts(), [Success]);
-    net.assert_logged("Expiring abandoned shared group crew");
-}
-
-#[test]
-fn no_session_is_abandoned_while_there_is_room_or_if_the_wait_is_for_ever() {
-    let net = small_net();
-    subscribe_and_leave(&net, "away", "t");
-    net.connect("writer").publish_all(bulk("t", 1, 0..150));
-    net.wait(2 * 3600);
-    assert_eq!(net.connect(hello("away").lasting()).numbers(), list(0..150));
-
-    let net =
-        Net::with(|settings| (settings.queue_budget, settings.abandon_after) = (MIB / 4, None));
-    let queued = clog(&net);
-    net.wait(2 * 3600);
-    assert_eq!(net.connect(hello("away").lasting()).numbers(), list(0..queued));
 }

@@ -40,7 +40,9 @@ fn who_gets_in_depends_on_allow_anonymous_and_the_password_file() {
                 if client.is_closed() {
                     assert_eq!(client.farewell(), Some(NotAuthorized));
                 }
-                if client.ping() { '+' } else { '-' }
+                let is_in = client.ping();
+                client.hang_up();
+                if is_in { '+' } else { '-' }
             });
             assert_eq!(String::from_iter(outcomes), expected, "{version:?}");
         }

@@ -11,6 +11,8 @@ mod limits;
 mod logins;
 mod malformed;
 mod mount;
+mod overload;
+mod ownership;
 mod properties;
 mod qos;
 mod reload;
@@ -51,7 +53,7 @@ fn subscribe_and_leave(net: &Net, client_id: &str, filter: &str) {
     net.connect(hello(client_id).lasting()).subscribed(filter, 2).disconnect();
 }
 
-/// A broker whose queue budget takes some 200 [`bulk`] messages.
+/// A broker whose queue budget takes some 200 [`bulk`] messages, and one backlog half as many.
 fn small_net() -> Net {
     Net::with(|settings| settings.queue_budget = MIB / 4)
 }

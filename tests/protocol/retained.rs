@@ -141,11 +141,13 @@ fn unsubscribing_calls_off_a_replay_and_frees_what_waited_behind_it() {
 fn a_replay_that_meets_a_full_budget_is_complete_and_takes_little_of_it() {
     let net = small_net();
     retain_many(&net, 500, 1);
-    subscribe_and_leave(&net, "away", "t");
-    fill(&net, "t");
+    for topic in (0..12).map(|number| format!("t/{number}")) {
+        subscribe_and_leave(&net, &topic, &topic);
+        fill(&net, &topic);
+    }
     let before = net.usage().queued_bytes;
     net.connect(hello("stuck").lasting().manual()).subscribed("state/#", 1);
-    assert!(net.usage().queued_bytes < before + 2 * KIB);
+    assert!(net.usage().queued_bytes < before + 4 * KIB);
     let reader = net.connect(hello("reader").lasting()).subscribed("state/#", 1);
     assert_eq!(reader.numbers(), list(0..500));
 }

@@ -151,6 +151,7 @@ fn a_stalled_member_holds_up_little_and_loses_nothing() {
 #[test]
 fn a_member_that_never_acknowledges_cannot_use_up_the_reserve() {
     let net = small_net();
+    subscribe_and_leave(&net, "napping", CREW);
     net.connect(hello("stuck").manual()).subscribed(CREW, 1);
     let (filler, taken) = fill(&net, "jobs");
     assert!(net.usage().queued_bytes < MIB / 4, "{:?}", net.usage());
@@ -159,9 +160,68 @@ fn a_member_that_never_acknowledges_cannot_use_up_the_reserve() {
     net.connect("writer").publish(msg("other", "large").qos(1).sized(8 * KIB));
     assert_eq!(reader.texts(), ["large"]);
 
-    let relief = net.connect("relief").subscribed(CREW, 1);
     net.wait(32);
+    let relief = net.connect("relief").subscribed(CREW, 1);
+    net.wait(1);
     let mut done = relief.numbers();
     done.sort_unstable();
     assert_eq!((done, filler.receipts()), (list(0..taken + 1), vec![Success]));
+}
+
+#[test]
+fn what_a_member_had_not_acknowledged_goes_to_another_soon_after_its_link_ends() {
+    let net = Net::new();
+    let dead = net.connect(hello("dead").lasting().manual()).subscribed(CREW, 1);
+    let live = net.connect(hello("live").lasting()).subscribed(CREW, 1);
+    net.connect("boss").publish_all(series("jobs", 1, 0..10));
+    let (taken, mut done) = (dead.numbers(), live.numbers());
+    dead.hang_up();
+    net.wait(5);
+    assert_eq!(live.numbers(), taken);
+    done.extend(taken);
+    assert_eq!(done.len(), 10);
+    assert_eq!((net.connect(hello("dead").lasting()).numbers(), net.drops()), (vec![], vec![]));
+}
+
+#[test]
+fn a_member_that_is_back_at_once_or_has_no_stand_in_is_sent_its_messages_again() {
+    for (has_stand_in, away) in [(true, 1), (false, 3600)] {
+        let net = Net::new();
+        let worker = net.connect(hello("worker").lasting().manual()).subscribed(CREW, 1);
+        net.connect("boss").publish(msg("jobs", 0).qos(1));
+        let other = net.connect("other").subscribed(if has_stand_in { CREW } else { "idle" }, 1);
+        worker.hang_up();
+        net.wait(away);
+        let again = net.connect(hello("worker").lasting().manual()).message();
+        net.wait(10);
+        assert_eq!((again.dup, again.id, other.numbers()), (true, worker.message().id, vec![]));
+    }
+}
+
+#[test]
+fn a_member_that_comes_later_takes_what_an_absent_one_has() {
+    for is_new in [true, false] {
+        let net = Net::new();
+        if !is_new {
+            net.connect(hello("late").lasting()).subscribed(CREW, 1).disconnect();
+        }
+        let dead = net.connect(hello("dead").lasting().manual()).subscribed(CREW, 1);
+        net.connect("boss").publish_all(series("jobs", 1, 0..5));
+        dead.hang_up();
+        net.wait(3600);
+        let late = net.connect(hello("late").lasting());
+        let late = if is_new { late.subscribed(CREW, 1) } else { late };
+        assert_eq!(late.numbers(), list(0..5));
+    }
+}
+
+#[test]
+fn a_qos_2_message_stays_with_the_member_that_was_sent_it() {
+    let net = Net::new();
+    let dead = net.connect(hello("dead").lasting().manual()).subscribed(CREW, 2);
+    net.connect("boss").publish(msg("jobs", 0).qos(2));
+    let live = net.connect("live").subscribed(CREW, 2);
+    dead.hang_up();
+    net.wait(60);
+    assert_eq!((live.numbers(), net.connect(hello("dead").lasting()).numbers()), (vec![], vec![0]));
 }

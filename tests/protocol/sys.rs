@@ -122,5 +122,5 @@ fn a_session_that_never_collects_it_cannot_outgrow_the_budget() {
     });
     subscribe_and_leave(&net, "monitor", "$SYS/#");
     net.wait(1800);
-    assert!((MIB / 8..MIB / 3).contains(&net.usage().queued_bytes), "{:?}", net.usage());
+    assert!((MIB / 10..MIB / 8).contains(&net.usage().queued_bytes), "{:?}", net.usage());
 }

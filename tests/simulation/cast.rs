@@ -23,7 +23,7 @@ const FILTERS: [(&str, &[usize]); 7] = [
     ("a/+", &[0, 1]),
     ("a/y/#", &[1, 2]),
 ];
-const GROUPS: [&str; 2] = ["$share/g/a/#", "$share/h/a/#"];
+pub(crate) const GROUPS: [&str; 2] = ["$share/g/a/#", "$share/h/a/#"];
 /// The topics that the groups get. Their members get these in no other way, so that even an MQTT 3
 /// client shows which way a message came.
 pub(crate) const SHARED: &[usize] = FILTERS[3].1;
@@ -35,6 +35,8 @@ pub(crate) struct Setting {
     pub(crate) durability: Option<Durability>,
     /// Whether the budgets are so small that they fill.
     pub(crate) is_tight: bool,
+    /// Whether the operator leaves `queue_overflow` unset, so that a backlog can be suspended.
+    pub(crate) suspends: bool,
     pub(crate) has_acl: bool,
     pub(crate) has_disk_faults: bool,
     pub(crate) has_crashes: bool,
@@ -72,6 +74,7 @@ impl Setting {
             seed,
             durability,
             is_tight: dice.one_in(2),
+            suspends: !dice.one_in(3),
             has_acl: dice.one_in(2),
             has_disk_faults: durability == always && dice.one_in(3),
             has_crashes: durability.is_some() && !dice.one_in(8),
@@ -101,7 +104,10 @@ impl Setting {
             settings.retained_budget = dice.pick(&[4, 256, 256]) * KIB;
             settings.hold_timeout = Duration::from_secs(dice.pick(&[1, 30]));
             settings.stall_timeout = Duration::from_secs(dice.pick(&[2, 30]));
-            settings.max_queued_messages = dice.pick(&[None, None, None, Some(8)]);
+        }
+        if !self.suspends {
+            settings.max_queued_messages =
+                dice.pick(&[None, None, Some(8)]).filter(|_| self.is_tight);
             settings.queue_overflow = Some(Overflow::Hold);
         }
     }

@@ -10,6 +10,7 @@
 mod support;
 
 mod cast;
+mod misses;
 mod model;
 mod moves;
 mod tally;

@@ -127,7 +127,7 @@ impl World {
             5 => {
                 let had_link = self.devices[index].has_link();
                 if self.net.operate(|broker| broker.disconnect(&name)).is_ok() && had_link {
-                    self.model.cut_off(index);
+                    self.model.cut_off(index, false);
                 }
                 "operator: disconnect"
             }

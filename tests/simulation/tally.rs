@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::AddAssign;
 
 /// What even the quick set must come across.
-const EXPECTED: [&str; 16] = [
+const EXPECTED: [&str; 18] = [
     "deliveries owed",
     "deliveries through a group",
     "retained deliveries",
@@ -22,6 +22,8 @@ const EXPECTED: [&str; 16] = [
     "moves with a publisher held",
     "dropped: expired",
     "dropped: denied",
+    "suspensions",
+    "deliveries missed while suspended",
 ];
 
 #[derive(Default)]

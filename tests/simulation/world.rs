@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use culex::broker::DropReason;
 use culex::client::machine::Request;
 use culex::store::Durability;
-use culex::{QoS, Settings};
+use culex::{QoS, Settings, Version};
 
 use crate::cast::{Setting, TOPICS};
+use crate::misses::Misses;
 use crate::model::{Model, Rights};
 use crate::support::*;
 use crate::tally::Tally;
@@ -15,6 +16,8 @@ use crate::transcript::Transcript;
 
 /// How long after the last fault everything must have been delivered, in milliseconds.
 const RECOVERY: u64 = 300_000;
+/// How long stuck clients may delay others. One backlog may fill while another is being suspended.
+const STARVATION: Duration = Duration::from_secs(20);
 
 pub(crate) struct World {
     pub(crate) setting: Setting,
@@ -25,6 +28,7 @@ pub(crate) struct World {
     /// One for each role: the program that plays it now.
     pub(crate) devices: Vec<Device>,
     pub(crate) model: Model,
+    misses: Misses,
     pub(crate) now: Instant,
 }
 
@@ -50,7 +54,8 @@ impl World {
         };
         let mut model = Model::new(&setting, now, Transcript(narrates.then(Vec::new)));
         model.note(format_args!("{setting:?}"));
-        Self { setting, dice, disk, net, door: None, devices: Vec::new(), model, now }
+        let misses = Misses::default();
+        Self { setting, dice, disk, net, door: None, devices: Vec::new(), model, misses, now }
     }
 
     pub(crate) fn play(mut self) -> Story {
@@ -113,13 +118,15 @@ impl World {
         self.net.wait_ms(millis);
         self.now += Duration::from_millis(millis);
         self.model.set_time(self.now);
-        let Self { devices, net, model, now, dice, .. } = self;
+        let Self { devices, net, model, misses, setting, now, dice, .. } = self;
+        misses.look(net, &setting.roles, model, true);
         let (mut moved, first) = (false, dice.below(devices.len()));
         let mut step_all = || {
             for index in (first..devices.len()).chain(0..first) {
                 model.watch(index, devices[index].has_link());
                 moved |= devices[index].step(net, *now, &mut model.at(index));
                 model.watch(index, devices[index].has_link());
+                misses.look(net, &setting.roles, model, false);
             }
         };
         if dice.one_in(2) {
@@ -127,6 +134,7 @@ impl World {
         } else {
             step_all()
         }
+        misses.look(net, &setting.roles, model, false);
         model.all_have_stepped();
         self.read_log();
         for index in 0..self.devices.len() {
@@ -149,6 +157,9 @@ impl World {
         self.net.reconfigure(|it| {
             (it.retained_budget, it.max_parked_bytes, it.input_budget) = (MIB, MIB, 16 * MIB)
         });
+        if self.setting.suspends {
+            self.check_nobody_starves();
+        }
         self.devices.iter_mut().for_each(Device::heal);
         self.drain();
         // Every client must be able to publish again. A link that died idle shows only then.
@@ -160,6 +171,24 @@ impl World {
         self.drain();
         self.model.all_is_settled();
         self.check_retained();
+    }
+
+    /// Whatever clients are stuck, a subscriber that keeps up soon gets what is published.
+    fn check_nobody_starves(&mut self) {
+        let topic = TOPICS[self.dice.below(TOPICS.len())];
+        let reader = self.net.connect("probe").subscribed(topic, 1);
+        let writer = self.net.connect(hello("prober").version(Version::V311));
+        writer.publish(msg(topic, "probe").qos(1));
+        let end = self.now + STARVATION;
+        while !reader.texts().iter().any(|text| text == "probe") {
+            assert!(
+                self.now < end,
+                "a subscriber that keeps up is starved: {:?}",
+                self.net.usage()
+            );
+            self.pass(200);
+        }
+        [reader, writer].iter().for_each(Client::hang_up);
     }
 
     fn drain(&mut self) {
@@ -194,7 +223,7 @@ impl World {
         for (index, device) in self.devices.iter().enumerate() {
             self.model.watch(index, device.has_link());
             if device.has_link() {
-                self.model.cut_off(index);
+                self.model.cut_off(index, true);
             }
         }
         self.take_stock();
@@ -206,6 +235,7 @@ impl World {
             self.disk.halt(self.dice.below(10));
         }
         self.start();
+        self.misses.look(&self.net, &self.setting.roles, &mut self.model, true);
         self.check_retained();
     }
 
@@ -259,6 +289,8 @@ impl World {
     /// Reads the counters of a broker that is about to end.
     fn take_stock(&mut self) {
         self.read_log();
+        self.misses.look(&self.net, &self.setting.roles, &mut self.model, false);
+        self.model.tally.add("suspensions", self.net.counters().suspensions);
         for (reason, count) in self.net.drops() {
             let what = match reason {
                 DropReason::Expired => "dropped: expired",
@@ -267,6 +299,7 @@ impl World {
                 DropReason::Qos0 => "dropped: QoS 0",
                 DropReason::Denied => "dropped: denied",
                 DropReason::Will if self.setting.is_tight => "dropped: will",
+                DropReason::Suspended if self.setting.suspends => "dropped: suspended",
                 _ => panic!("{count} messages were dropped as {reason:?}"),
             };
             self.model.tally.add(what, count);

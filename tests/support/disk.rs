@@ -27,6 +27,8 @@ pub(crate) struct Wear {
 #[derive(Default)]
 struct State {
     dice: Dice,
+    /// How many bytes have been read.
+    read: usize,
     inodes: Vec<Inode>,
     names: BTreeMap<String, usize>,
     durable_names: BTreeMap<String, usize>,
@@ -59,6 +61,10 @@ impl FakeDisk {
 
     pub(crate) fn wear(&self) -> Wear {
         self.state().wear
+    }
+
+    pub(crate) fn bytes_read(&self) -> usize {
+        self.state().read
     }
 
     pub(crate) fn used(&self) -> usize {
@@ -263,7 +269,8 @@ impl File for FakeFile {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let state = self.disk.state();
+        let mut state = self.disk.state();
+        state.read += buffer.len();
         let bytes =
             state.inodes[self.inode].cache.get(offset as usize..offset as usize + buffer.len());
         let bytes = bytes.filter(|_| !state.unreadable);

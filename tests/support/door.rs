@@ -22,6 +22,10 @@ impl Rules {
         self.policy(|policy| policy.allow_anonymous = allowed)
     }
 
+    pub(crate) fn port(self, port: u16) -> Self {
+        Self(Realm { port, ..self.0 })
+    }
+
     pub(crate) fn passwords(mut self, file: &str) -> Self {
         self.0.passwords = Some(Arc::new(Passwords::parse(file.as_bytes()).unwrap().0));
         self

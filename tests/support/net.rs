@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use culex::Settings;
-use culex::broker::observe::ClientQuery;
+use culex::broker::observe::{ClientQuery, ClientSummary};
 use culex::broker::{Broker, Counters, DropReason, LinkId, Reading, Realm, Time, Usage};
 use culex::codec::ReasonCode;
+use culex::{Settings, Takeover};
 
 use super::store::Store;
 use super::wire::{Traces, Wire, Wires};
@@ -165,6 +165,23 @@ impl Net {
         outcome
     }
 
+    /// Looks at the broker, and takes no turn.
+    pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Broker) -> T) -> T {
+        look(&self.0.borrow().broker)
+    }
+
+    /// What the operator is shown of a client that has a session.
+    #[track_caller]
+    pub(crate) fn shown(&self, client_id: &str) -> ClientSummary {
+        self.inspect(|broker| broker.client(client_id, 0)).expect("it is known").summary
+    }
+
+    /// How many messages a client's session has missed, for each reason that has any.
+    #[track_caller]
+    pub(crate) fn missed(&self, client_id: &str) -> Vec<(&'static str, u64)> {
+        self.shown(client_id).missed.into_iter().flat_map(|it| it.reasons).collect()
+    }
+
     pub(crate) fn usage(&self) -> Usage {
         self.0.borrow().broker.usage()
     }
@@ -209,6 +226,7 @@ impl Net {
         self.reconfigure(|settings| {
             (settings.sys_interval, settings.clientid_prefixes) = (None, None);
             (settings.max_message_rate, settings.max_byte_rate) = (None, None);
+            settings.session_takeover = Takeover::Any;
         });
         // What a paused client has sent is still read after it has hung up.
         self.wait(is_paced.into());

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::broker::backlog::{BacklogId, Source};
+use crate::broker::budget::Claim;
 use crate::broker::fuel::Fuel;
 use crate::broker::groups::GroupId;
 use crate::broker::hub::Hub;
@@ -32,10 +33,10 @@ pub(crate) fn serve_now(hub: &mut Hub, router: &mut Router, session: SessionId) 
         return;
     }
     let (outer, allowed) = (std::mem::replace(&mut hub.fuel, hub.eager_fuel), hub.eager_fuel);
-    let more = serve(hub, router, session);
+    let more = send_waiting(hub, router, session);
     hub.eager_fuel = std::mem::replace(&mut hub.fuel, outer);
     hub.fuel.spend(allowed.0 - hub.eager_fuel.0);
-    if more {
+    if follow_up(hub, session) && more {
         hub.wake(session);
     }
 }
@@ -45,9 +46,13 @@ pub(crate) fn serve_now(hub: &mut Hub, router: &mut Router, session: SessionId) 
 /// Returns false if it stopped for something that only the client can change, and true if it
 /// should be called again: the chain is full, or the fuel ran out.
 pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> bool {
+    let more = send_waiting(hub, router, session);
+    follow_up(hub, session) && more
+}
+
+fn send_waiting(hub: &mut Hub, router: &mut Router, session: SessionId) -> bool {
     let mut groups = backlogged_groups(hub, session);
-    let is_member = hub.sessions[session].benched;
-    let more = loop {
+    loop {
         let Some(sender) = hub.sender(session) else { return false };
         let (backlog, window_open) = (sender.session.backlog, sender.session.in_flight.has_room());
         let unacknowledged = sender.session.in_flight.copy_bytes();
@@ -82,16 +87,20 @@ pub(crate) fn serve(hub: &mut Hub, router: &mut Router, session: SessionId) -> b
             }
             (None, _) => break false,
         }
-    };
+    }
+}
+
+/// Does what a session's progress allows. Returns whether anything still waits for it.
+fn follow_up(hub: &mut Hub, session: SessionId) -> bool {
     hub.close_backlog_if_empty(Holder::Session(session));
-    if is_member {
+    if hub.sessions[session].benched {
         // Paid last, or a member of very many groups would have no fuel left to send with.
         hub.fuel.spend(2 * hub.groups.of(session).count());
     }
     read_ahead(hub, session);
     overload::resume_if_drained(hub, Holder::Session(session));
     rejoin(hub, session);
-    more && hub.sessions[session].is_behind()
+    hub.sessions[session].is_behind()
 }
 
 fn read_ahead(hub: &mut Hub, session: SessionId) {
@@ -210,10 +219,11 @@ fn replay(hub: &mut Hub, router: &mut Router, session: SessionId, backlog: Backl
         };
         let mut parcel = Parcel::of(message);
         let qos = hub.qos_for(parcel.view.qos, grant.qos);
-        let scarce = hub.budget.is_full_for(message.size());
+        let claim = Claim { bytes: hub.sessions[session].in_flight.copy_bytes(), online: true };
+        let scarce = !hub.budget.admits(claim, message.size());
         let Some(mut sender) = hub.sender(session) else { break false };
         let in_flight = &sender.session.in_flight;
-        // Under a full budget it still gets every message, one at a time.
+        // Past its share it still gets every message, one at a time.
         let no_room = !in_flight.has_room() || scarce && in_flight.copy_bytes() > 0;
         if qos > QoS::AtMostOnce && (no_room || sender.awaits_disk()) {
             break false;

@@ -11,13 +11,13 @@ use log::{info, warn};
 
 use super::admission::{self, Limit};
 use super::share::{Pool, Share};
+use crate::broker::Time;
 use crate::broker::hub::Hub;
 use crate::broker::journal::{self, Room};
 use crate::broker::message::View;
 use crate::broker::observe::Event;
 use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::Holder;
-use crate::broker::{Overflow, Time};
 
 /// How long a full backlog may delay others.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -131,17 +131,20 @@ impl Strain {
 pub(crate) fn turns_away(hub: &Hub, holder: Holder, size: usize) -> bool {
     hub.overload.suspended() > 0
         && hub.losses(holder).is_suspended()
-        && !has_drained(hub, holder, size)
+        && !may_resume(hub, holder, size)
 }
 
-fn has_drained(hub: &Hub, holder: Holder, size: usize) -> bool {
-    !Share::of(hub, holder).is_past_half() && admission::shortage(hub, holder, size).is_none()
+/// A reload that sets `queue_overflow` ends every suspension.
+fn may_resume(hub: &Hub, holder: Holder, size: usize) -> bool {
+    hub.settings.queue_overflow.is_some()
+        || !Share::of(hub, holder).is_past_half()
+            && admission::shortage(hub, holder, size).is_none()
 }
 
 /// Counts a message as missed by a suspended holder, or resumes it. Returns whether it is missed.
 #[cold]
 pub(crate) fn miss_or_resume(hub: &mut Hub, holder: Holder, view: &View<'_>) -> bool {
-    if has_drained(hub, holder, view.size()) {
+    if may_resume(hub, holder, view.size()) {
         resume(hub, holder);
         return false;
     }
@@ -161,7 +164,7 @@ pub(crate) fn miss_or_resume(hub: &mut Hub, holder: Holder, view: &View<'_>) -> 
 /// Resumes a holder that is suspended, if it has drained to half of its share.
 #[inline]
 pub(crate) fn resume_if_drained(hub: &mut Hub, holder: Holder) {
-    if hub.losses(holder).is_suspended() && has_drained(hub, holder, 0) {
+    if hub.losses(holder).is_suspended() && may_resume(hub, holder, 0) {
         resume(hub, holder);
     }
 }
@@ -265,10 +268,8 @@ pub(crate) fn remedy(holder: Holder) -> &'static str {
 /// Resumes the holders that have drained, and forgets those that are far from their share.
 pub(crate) fn tidy(hub: &mut Hub) {
     hub.fuel.spend(2 * (hub.overload.strains.len() + hub.overload.suspended()));
-    let never_suspends = hub.settings.queue_overflow == Some(Overflow::Hold);
     let suspended = hub.overload.suspended.iter().copied();
-    let drained: Vec<_> =
-        suspended.filter(|&it| never_suspends || has_drained(hub, it, 0)).collect();
+    let drained: Vec<_> = suspended.filter(|&it| may_resume(hub, it, 0)).collect();
     for holder in drained {
         resume(hub, holder);
         hub.journal.seal_if_large();

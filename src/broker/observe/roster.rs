@@ -99,6 +99,16 @@ pub struct WillSummary {
 pub struct FilterSummary {
     pub filter: String,
     pub qos: u8,
+    pub group: Option<GroupSummary>,
+}
+
+/// How the group of a shared subscription stands.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "the API's description has each field")]
+pub struct GroupSummary {
+    pub queued: usize,
+    pub suspended: bool,
+    pub missed: Option<Missed>,
 }
 
 /// A client as it is kept.
@@ -177,7 +187,7 @@ impl Broker {
     fn filters(&self, id: SessionId, offset: usize) -> Page<FilterSummary, usize> {
         let (groups, subscriptions) = (&self.hub.groups, &self.router.subscriptions);
         let own = subscriptions.of(Holder::Session(id)).map(|filter| (None, filter));
-        let shared = groups.of(id).map(|group| (Some(&groups[group]), groups[group].filter()));
+        let shared = groups.of(id).map(|group| (Some(group), groups[group].filter()));
         let (mut page, mut fuel) = (Page { items: Vec::new(), next: None }, Fuel::SLICE);
         for (group, filter) in own.chain(shared).skip(offset) {
             if fuel.is_spent() {
@@ -186,12 +196,17 @@ impl Broker {
             }
             let text = subscriptions.text(filter);
             let (filter, grant) = match group {
-                Some(group) => (format!("$share/{}/{text}", group.name), group.terms_of(id)),
+                Some(it) => (format!("$share/{}/{text}", groups[it].name), groups[it].terms_of(id)),
                 None => (text, subscriptions.grant(Holder::Session(id), filter)),
             };
             fuel.spend(Fuel::UPDATE + filter.len() / 16);
             let Grant { qos, .. } = grant.unwrap_or_default();
-            page.items.push(FilterSummary { filter, qos: qos as u8 });
+            let group = group.map(|it| GroupSummary {
+                queued: groups[it].backlog.map_or(0, |id| self.hub.backlogs[id].messages()),
+                suspended: groups[it].losses.is_suspended(),
+                missed: self.hub.missed(Holder::Group(it)),
+            });
+            page.items.push(FilterSummary { filter, qos: qos as u8, group });
         }
         page
     }

@@ -67,6 +67,8 @@ impl Model {
             for other in self.stand_ins(client, self.letters[number].topic) {
                 self.parties[other].owed.remove(&number);
             }
+            let holder = self.holder(client, self.letters[number].topic);
+            self.gaps[holder].excused.remove(&number);
         }
         self.letters[number].knowers.insert(client);
     }

@@ -6,6 +6,7 @@
 //! span the moment fell, and forbids what can hold nowhere in it.
 
 mod deliveries;
+mod gaps;
 mod party;
 mod promises;
 mod rights;
@@ -17,11 +18,12 @@ use std::time::Instant;
 use culex::QoS;
 use culex::client::Message;
 
+use self::gaps::Gap;
 use self::party::Party;
 pub(crate) use self::rights::Rights;
 use self::rights::{Record, Right};
 use self::witness::At;
-use crate::cast::{Setting, TOPICS};
+use crate::cast::{GROUPS, Setting, TOPICS};
 use crate::tally::Tally;
 use crate::transcript::Transcript;
 
@@ -37,6 +39,8 @@ pub(crate) struct Model {
     /// By number, which is how each payload begins. The first stands for no message.
     letters: Vec<Letter>,
     parties: Vec<Party>,
+    /// One for each party, and then one for each group.
+    gaps: Vec<Gap>,
     rights: Record,
     /// For each topic, the letters that may be its retained one.
     retained: [Vec<usize>; TOPICS.len()],
@@ -145,6 +149,7 @@ impl Model {
             clock: Clock { start: now, now, stepped: now, forward: (0, 0), has_jumped: false },
             letters: vec![Letter { is_empty: true, answered: Some(0), ..Letter::default() }],
             parties: setting.roles.iter().cloned().map(Party::new).collect(),
+            gaps: vec![Gap::default(); setting.roles.len() + GROUPS.len()],
             rights: Record(vec![(0, Rights::all(setting.roles.len()))]),
             retained: TOPICS.map(|_| vec![0]),
             shaken: [0; 2],
@@ -201,6 +206,7 @@ impl Model {
         self.shake_groups();
         let tick = self.next_tick();
         self.rights.0.push((tick, rights));
+        self.gaps.iter_mut().for_each(|gap| gap.excused.clear());
         self.shake_groups();
         let (rights, letters) = (self.rights.now(), &self.letters);
         for (client, party) in self.parties.iter_mut().enumerate() {

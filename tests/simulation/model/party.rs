@@ -10,6 +10,8 @@ use crate::cast::{Interest, Role, TOPICS};
 
 /// How long a link can stay open after the broker has ended its connection, in milliseconds.
 const LINGER: u64 = 2000;
+/// How long a CONNACK waits for a will alone to be stored, likewise.
+const WILL_WAIT: u64 = 250;
 
 pub(super) struct Party {
     pub(super) role: Role,
@@ -49,6 +51,9 @@ pub(super) struct Link {
     is_dropped: bool,
     /// With whether it has a delay.
     pub(super) will: Option<(usize, bool)>,
+    /// Whether its CONNACK shows that the will is on disk. That of a session which does not last
+    /// stops waiting for the disk after a while.
+    pub(super) is_will_stored: bool,
     /// When its will was first seen.
     pub(super) mourned: Option<u64>,
     pub(super) asked: BTreeMap<PacketId, Question>,
@@ -155,6 +160,7 @@ impl Model {
         party.link.asked.clear();
         party.owed.clear();
         party.owed_retained.clear();
+        self.forget_gaps(client);
         self.shake_groups();
     }
 
@@ -203,6 +209,8 @@ impl Model {
                     .for_each(|standing| standing.gone = standing.gone.min(self.tick));
             }
         }
+        link.is_will_stored =
+            link.expiry > 0 || self.clock.millis() < link.since_millis + WILL_WAIT;
         (link.is_accepted, *last_seen) = (true, link.since_millis.max(*last_seen));
         *sure_since = sure_since.or(Some(self.tick)).filter(|_| !link.is_dropped);
         self.tally.count("connections");

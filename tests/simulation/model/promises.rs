@@ -19,8 +19,11 @@ impl Model {
         let is_due = |&client: &usize| self.is_entitled(client, letter, since) && !letter.is_empty;
         let due: Vec<_> = (0..self.parties.len()).filter(is_due).collect();
         self.tally.add("deliveries owed", due.len() as u64);
+        let &Letter { topic, readers, .. } = letter;
         for client in due {
-            if !self.stand_ins(client, letter.topic).any(|other| letter.readers.has(other)) {
+            if !self.stand_ins(client, topic).any(|other| readers.has(other))
+                && !self.excuses(client, number, since)
+            {
                 self.parties[client].owed.insert(number);
             }
         }
@@ -76,6 +79,7 @@ impl Model {
         for group in 0..self.shaken.len() {
             if self.is_shaky(group) {
                 self.shaken[group] = self.tick;
+                self.gaps[self.parties.len() + group].excused.clear();
                 let is_safe =
                     |it: &Letter| it.qos < QoS::ExactlyOnce || !SHARED.contains(&it.topic);
                 for member in self.parties.iter_mut().filter(|it| it.role.group == Some(group)) {
@@ -90,6 +94,7 @@ impl Model {
         let party = &mut self.parties[client];
         party.owed.retain(|&number| !is_shared || !SHARED.contains(&self.letters[number].topic));
         party.owed_retained.clear();
+        self.forget_gaps(client);
     }
 
     /// A new subscription is owed each retained message that is beyond doubt.
@@ -114,13 +119,14 @@ impl Model {
     }
 
     /// The broker is ending a client's connection, or going down with it, so its will is due.
-    pub(crate) fn cut_off(&mut self, client: usize) {
+    pub(crate) fn cut_off(&mut self, client: usize, by_crash: bool) {
         let link = &self.parties[client].link;
         let Some((number, false)) = link.will else { return };
         let may_write =
             self.rights.always_since(Right::Write, client, self.letters[number].topic, link.since);
         // A will is dropped once its reserve is full, and is not written while nothing can be.
-        if link.is_accepted && link.is_open && !link.is_leaving && may_write && self.has_room {
+        let is_safe = self.has_room && (link.is_will_stored || !by_crash);
+        if link.is_accepted && link.is_open && !link.is_leaving && may_write && is_safe {
             self.promise(number, link.since);
         }
     }
@@ -143,6 +149,7 @@ impl Model {
 
     /// Nothing is on its way any more.
     pub(crate) fn all_is_settled(&mut self) {
+        self.check_gaps();
         let tick = self.next_tick();
         for &number in self.retained.iter().flatten() {
             let letter = &mut self.letters[number];
