@@ -10,6 +10,7 @@
 //! | Variable | Sets | Default |
 //! |---|---|---|
 //! | `STRESS_MIB` | The cap, and in proportion every crowd and flood | 64 |
+//! | `STRESS_PERCENT` | The size of the backlogs and fleets in `scale.rs`, whatever the cap | 2 |
 //! | `STRESS_SOAK_SECONDS` | How long the soak takes | 12 |
 //! | `STRESS_PROGRAM` | The program, such as a release build | The one that cargo built |
 
@@ -31,6 +32,7 @@ mod readers;
 #[allow(dead_code, reason = "likewise")]
 #[path = "../transports/rig.rs"]
 mod rig;
+mod scale;
 #[allow(dead_code, reason = "likewise")]
 #[path = "../admin/schema.rs"]
 mod schema;

@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -78,6 +78,10 @@ impl Stage {
         for name in ["server.crt", "server.key"] {
             site.write(name, &fs::read_to_string(pki.folder.path().join(name)).unwrap());
         }
+        site.write(
+            "acl",
+            "topic resident\ntopic newcomer\ntopic write #\npattern read site/%c/#\n",
+        );
         site.set_hashed_user(USER, &["-I", "5000"]);
         let (began, (culex, [plain, tls, websocket])) = (Instant::now(), start(&site, ulimit));
         let bystanders = Some(Bystanders::at(plain));
@@ -113,6 +117,20 @@ impl Stage {
         let status = fs::read_to_string(format!("/proc/{}/status", self.culex.child.id())).ok()?;
         let line = status.lines().find(|line| line.starts_with(field))?;
         Some(line.split_whitespace().nth(1)?.parse::<usize>().ok()? * KIB)
+    }
+
+    /// The processor time that the broker has used, over all its threads.
+    pub(crate) fn cpu(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.culex.child.id())).unwrap();
+        let fields = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        let ticks: u64 = fields.map(|field| field.parse::<u64>().unwrap()).sum();
+        Duration::from_millis(1000 * ticks / rustix::param::clock_ticks_per_second())
+    }
+
+    /// How many bytes the broker has read from files.
+    pub(crate) fn bytes_read(&self) -> usize {
+        let io = fs::read_to_string(format!("/proc/{}/io", self.culex.child.id())).unwrap();
+        io.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok()).unwrap()
     }
 
     pub(crate) fn descriptors(&self) -> usize {

@@ -21,7 +21,7 @@ use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::{Grant, Holder};
 use crate::broker::time::Timer;
 use crate::broker::{BRIDGE_PREFIX, Broker, Time, lifecycle};
-use crate::codec::PacketId;
+use crate::codec::{PacketId, QoS};
 use crate::topic::{self, TopicName};
 
 /// Fills a broker that has its realms and no client yet.
@@ -36,8 +36,8 @@ pub struct Restorer<'a> {
     in_flight: BTreeMap<SessionId, Copies>,
     /// The sessions that went down with the broker.
     interrupted: Vec<SessionId>,
-    /// One for each message in flight that the store has lost.
-    lost: Vec<Holder>,
+    /// One for each message in flight that the store does not have.
+    lost: Vec<(Holder, DropReason)>,
 }
 
 /// Where a store's counting has got to.
@@ -148,7 +148,7 @@ impl Restorer<'_> {
     /// Starts the clocks. Wills that are due are published, and sessions that are over end.
     pub fn finish(self, progress: Progress) {
         let Self { broker, holders, in_flight, interrupted, lost, .. } = self;
-        lost.into_iter().for_each(|holder| broker.hub.miss(holder, DropReason::Damaged, 1));
+        lost.into_iter().for_each(|(holder, why)| broker.hub.miss(holder, why, 1));
         broker.hub.journal.advance(progress);
         // The store has not managed to sync what the last run left, so a power cut could still
         // take it back.
@@ -261,8 +261,18 @@ impl Restorer<'_> {
         let (session, terms) = (self.session(key)?, self.terms(key, item));
         let hub = &mut self.broker.hub;
         let Some(message) = self.messages.get(&item.sequence) else {
-            hub.journal.note(&Record::Finish { session: key, id });
-            self.lost.push(Holder::Session(session));
+            if item.manner.qos == QoS::ExactlyOnce {
+                // The client may have it, and would take the id's next message for a repeat.
+                hub.sessions[session].in_flight.await_completion(id);
+                hub.sessions[session]
+                    .promise(&mut hub.journal, |session| Record::Release { session, id });
+            } else {
+                hub.journal.note(&Record::Finish { session: key, id });
+            }
+            // A compaction leaves out a message that expired while its sending was unwritten.
+            let why =
+                if item.expires < hub.now { DropReason::Expired } else { DropReason::Damaged };
+            self.lost.push((Holder::Session(session), why));
             return None;
         };
         let since = Time::ZERO.plus_seconds(item.since);

@@ -153,6 +153,7 @@ impl Model {
         let keeps_its_place = letter.copies == 1
             || !can_be_refused
                 && letter.lifetime.is_none()
+                && self.gaps[client].risen < letter.sent
                 && self.rights.always_since(Right::Write, letter.from, letter.topic, letter.sent)
                 && self.is_entitled(client, letter, letter.sent);
         // A crash can take back that it was dropped as denied or expired.

@@ -15,7 +15,7 @@ pub(super) struct Gap {
     shown: u64,
     counted: u64,
     /// When it was last seen to rise.
-    risen: Tick,
+    pub(super) risen: Tick,
     pub(super) excused: BTreeSet<usize>,
 }
 
