@@ -5,7 +5,6 @@ pub mod client;
 #[cfg(feature = "admin")]
 mod admin;
 mod arena;
-mod bridge;
 mod config;
 mod logging;
 mod server;
@@ -14,6 +13,8 @@ mod text;
 // Reachable for the program, benchmarks, fuzzers and tests. They may change in any release.
 #[doc(hidden)]
 pub mod access;
+#[doc(hidden)]
+pub mod bridge;
 #[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]

@@ -52,6 +52,7 @@ use std::sync::Arc;
 
 pub use self::access::{Introduction, Peer, Realm, RealmId};
 pub use self::bridges::BRIDGE_PREFIX;
+pub(crate) use self::bridges::{Part, bridge_name};
 use self::close::Close;
 use self::connection::{ConnectionId, Phase};
 use self::flow::hold::{self, Held};
@@ -94,6 +95,8 @@ pub struct Broker {
     door_warning: Throttle,
     subscribe_warning: Throttle,
     takeover_warning: Throttle,
+    /// The names of the bridges that are configured.
+    bridges: Vec<String>,
     // Scratch space, kept so that the usual publish allocates nothing.
     flushing: Vec<ConnectionId>,
     properties: PropertyList,
@@ -163,6 +166,7 @@ impl Broker {
             door_warning: Throttle::default(),
             subscribe_warning: Throttle::default(),
             takeover_warning: Throttle::default(),
+            bridges: Vec::new(),
             flushing: Vec::new(),
             properties: PropertyList::default(),
             spare: Vec::new(),

@@ -113,13 +113,13 @@ impl FakeDisk {
     }
 
     /// The process has gone, and the cache is as it was.
-    pub(super) fn kill(&self) {
+    pub(crate) fn kill(&self) {
         let mut state = self.state();
         state.halts_at = state.halts_at.filter(|_| !state.has_halted());
     }
 
     /// Keeps any part of what was not synced.
-    pub(super) fn cut_power(&self) {
+    pub(crate) fn cut_power(&self) {
         self.kill();
         let State { dice, inodes, names, durable_names, unsynced_names, .. } = &mut *self.state();
         for (gone, come) in unsynced_names.drain(..).filter(|_| dice.one_in(2)) {

@@ -142,7 +142,9 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
     };
     let (message, packet_id) = (parked.message.clone(), parked.id);
     // MQTT 3 has no way to refuse a publish, so it waits for as long as it takes.
+    // So does a bridge's, which later messages would pass if it were refused.
     let overdue = client.version.is_v5()
+        && connection.peer != crate::broker::Peer::Bridge
         && broker.hub.now.since(parked.since) >= broker.hub.settings.hold_timeout;
     let refuse = |hub: &mut Hub, why: &str| {
         let refusal = (ReasonCode::QuotaExceeded, why);

@@ -39,6 +39,10 @@ impl IdSet {
         before & bit(id) != 0
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
     pub(super) fn footprint(&self) -> usize {
         self.words.capacity() * size_of::<(u16, u64)>()
     }

@@ -232,7 +232,6 @@ impl Sessions {
     }
 
     /// Gives a session another client id, which no session has.
-    #[allow(dead_code)]
     pub(super) fn rename(&mut self, id: SessionId, client_id: &str) {
         let (session, client_id) = (&mut self.arena[id], Rc::<str>::from(client_id));
         self.by_client_id.remove(&session.identity.client_id);
