@@ -5,27 +5,28 @@ use std::io::IoSlice;
 use std::time::{Duration, Instant};
 
 use super::Bridge;
-use crate::broker::{Broker, Connection, LinkId, Links, Peer, Reading, RealmId};
-use crate::client::machine::{Machine, Order};
+use crate::broker::{Broker, Connection, LinkId, Links, Part, Peer, Reading, RealmId};
+use crate::client::machine::{Machine, Relaying};
 use crate::client::{Error, Message, Options, RetainHandling};
 use crate::codec::{
     Connect, Delivery, FilterList, Packet, PacketId, Properties, Property, PropertyList, Publish,
-    Verdict, Version,
+    SubscriptionOptions, Verdict, Version,
 };
 
-/// How many outgoing messages a bridge has copies of at once.
-const WINDOW: u16 = 256;
+/// How many of one session's messages a bridge has copies of at once.
+pub(super) const WINDOW: u16 = 256;
 /// What a pipe takes in one turn, which is as much as one read of a socket brings in.
 const CAPACITY: usize = 256 * 1024;
 
 /// The broker's links, of which some are pipes.
-pub(crate) trait Host: Links {
+pub trait Host: Links {
+    /// The pipes, to which it passes what is for a link that is not its own.
     fn pipes(&mut self) -> &mut Pipes;
 }
 
 /// What the broker has written to its bridges.
 #[derive(Default)]
-pub(crate) struct Pipes {
+pub struct Pipes {
     open: HashMap<LinkId, Pipe>,
     made: usize,
 }
@@ -45,8 +46,14 @@ pub(super) struct Home<'a> {
     pub(super) realm: RealmId,
 }
 
+/// One connection of one of a bridge's sessions. It is not made again if it ends.
+pub(super) struct End {
+    machine: Machine<()>,
+    link: LocalLink,
+}
+
 /// The bridge's end of a pipe.
-pub(super) struct LocalLink {
+struct LocalLink {
     id: LinkId,
     connection: Connection,
     reading: Reading,
@@ -56,7 +63,7 @@ pub(super) struct LocalLink {
 
 impl Pipes {
     /// Takes what fits, if the link is a pipe.
-    pub(crate) fn write(&mut self, link: LinkId, slices: &[IoSlice<'_>]) -> usize {
+    pub fn write(&mut self, link: LinkId, slices: &[IoSlice<'_>]) -> usize {
         let Some(pipe) = self.open.get_mut(&link).filter(|it| !it.is_shut) else { return 0 };
         let before = pipe.bytes.len();
         for slice in slices {
@@ -65,11 +72,13 @@ impl Pipes {
         pipe.bytes.len() - before
     }
 
-    pub(crate) fn resume(&mut self, link: LinkId) {
+    /// Ends a pause in the broker's reading, if the link is a pipe.
+    pub fn resume(&mut self, link: LinkId) {
         self.open.entry(link).and_modify(|pipe| pipe.is_resumed = true);
     }
 
-    pub(crate) fn close(&mut self, link: LinkId) {
+    /// Closes the link, if it is a pipe.
+    pub fn close(&mut self, link: LinkId) {
         self.open.remove(&link);
     }
 }
@@ -84,89 +93,103 @@ impl LocalLink {
         Self { id, connection, reading: Reading::Continue, is_blocked: false }
     }
 
-    pub(super) fn has_work(&self, pipes: &Pipes) -> bool {
-        let has_news = |pipe: &Pipe| !pipe.bytes.is_empty() || pipe.is_resumed;
-        self.reading == Reading::Yield || pipes.open.get(&self.id).is_none_or(has_news)
+    /// Once the broker has closed it, the connection's id may be another's.
+    fn is_open(&self, home: &mut Home<'_>) -> bool {
+        home.host.pipes().open.contains_key(&self.id)
     }
 
-    pub(super) fn close(self, home: &mut Home<'_>) {
-        // Once the broker has closed it, the connection's id may be another's.
-        if home.host.pipes().open.contains_key(&self.id) {
+    fn close(self, home: &mut Home<'_>) {
+        if self.is_open(home) {
             home.broker.lost(self.connection);
         }
+    }
+}
+
+impl End {
+    /// The options have passed [`check`](super::check).
+    pub(super) fn connect(options: Options, home: &mut Home<'_>, now: Instant) -> Self {
+        let machine = Machine::new(options, 0, now).expect("the settings have been checked");
+        let mut machine = machine.relaying(Relaying::default());
+        machine.tick(now);
+        machine.link_up(now);
+        let mut end = Self { machine, link: LocalLink::open(home) };
+        end.push(home, now);
+        end
+    }
+
+    pub(super) fn machine(&mut self) -> &mut Machine<()> {
+        &mut self.machine
+    }
+
+    pub(super) fn has_work(&self, pipes: &Pipes) -> bool {
+        let has_news = |pipe: &Pipe| !pipe.bytes.is_empty() || pipe.is_resumed;
+        self.link.reading == Reading::Yield || pipes.open.get(&self.link.id).is_none_or(has_news)
+    }
+
+    /// Gives the broker the last answers, so that it need not repeat those messages, and hangs up.
+    pub(super) fn close(mut self, home: &mut Home<'_>, now: Instant) {
+        self.push(home, now);
+        self.link.close(home);
     }
 
     /// Says whether the broker may write until the next pull.
     pub(super) fn admit(&mut self, is_open: bool, home: &mut Home<'_>) {
-        let Some(pipe) = home.host.pipes().open.get_mut(&self.id) else { return };
-        pipe.is_shut = !is_open;
-        if is_open && pipe.bytes.len() < CAPACITY {
-            home.broker.writable(self.connection);
-            if std::mem::take(&mut self.is_blocked) && self.reading == Reading::Pause {
-                self.reading = Reading::Yield;
+        let link = &mut self.link;
+        let Some(pipe) = home.host.pipes().open.get_mut(&link.id) else { return };
+        // A broker that has stopped reading until its output drains must be let write.
+        pipe.is_shut = !is_open && link.reading != Reading::Pause;
+        if !pipe.is_shut && pipe.bytes.len() < CAPACITY {
+            home.broker.writable(link.connection);
+            if std::mem::take(&mut link.is_blocked) && link.reading == Reading::Pause {
+                link.reading = Reading::Yield;
             }
         }
     }
 
-    /// Gives the machine what the broker has written, and the time.
-    pub(super) fn pull<T>(
-        link: &mut Option<Self>,
-        machine: &mut Machine<T>,
-        home: &mut Home<'_>,
-        now: Instant,
-    ) {
-        if let Some(link) = link {
-            match home.host.pipes().open.get_mut(&link.id).map(std::mem::take) {
-                None => machine.link_down(Error::Closed, now),
-                Some(Pipe { bytes, is_resumed, is_shut }) => {
-                    link.is_blocked |= is_shut || bytes.len() == CAPACITY;
-                    if is_resumed && link.reading == Reading::Pause {
-                        link.reading = Reading::Yield;
-                    }
-                    machine.receive(&bytes, now);
+    /// Gives the machine what the broker has written.
+    pub(super) fn pull(&mut self, home: &mut Home<'_>, now: Instant) {
+        let Self { machine, link } = self;
+        match home.host.pipes().open.get_mut(&link.id).map(std::mem::take) {
+            None => machine.link_down(Error::Closed, now),
+            Some(Pipe { bytes, is_resumed, is_shut }) => {
+                link.is_blocked |= is_shut || bytes.len() == CAPACITY;
+                if is_resumed && link.reading == Reading::Pause {
+                    link.reading = Reading::Yield;
                 }
+                machine.receive(&bytes, now);
             }
         }
-        machine.tick(now);
     }
 
-    /// Obeys the machine, and gives the broker one turn's worth of its output.
-    pub(super) fn push<T>(
-        link: &mut Option<Self>,
-        machine: &mut Machine<T>,
-        home: &mut Home<'_>,
-        now: Instant,
-    ) {
-        while let Some(order) = machine.next_order() {
-            link.take().into_iter().for_each(|old| old.close(home));
-            if order == Order::Dial {
-                *link = Some(Self::open(home));
-                machine.link_up(now);
-            }
+    /// Gives the broker one turn's worth of the machine's output. Returns whether there was any.
+    pub(super) fn push(&mut self, home: &mut Home<'_>, now: Instant) -> bool {
+        if !self.link.is_open(home) {
+            return false;
         }
-        let is_open = |link: &&mut Self| home.host.pipes().open.contains_key(&link.id);
-        let Some(Self { connection, reading, .. }) = link.as_mut().filter(is_open) else { return };
-        if *reading == Reading::Yield {
+        let LocalLink { connection, reading, .. } = &mut self.link;
+        let mut has_read = *reading == Reading::Yield;
+        if has_read {
             *reading = home.broker.receive(*connection, &[], home.host);
         }
-        machine.transmit(now, |bytes| match *reading {
+        self.machine.transmit(now, |bytes| match *reading {
             Reading::Continue => {
-                *reading = home.broker.receive(*connection, bytes, home.host);
+                (*reading, has_read) = (home.broker.receive(*connection, bytes, home.host), true);
                 bytes.len()
             }
             _ => 0,
         });
+        has_read
     }
 }
 
 impl Bridge {
-    pub(super) fn local_options(&self) -> Options {
-        let mut options = self.base_options(self.local_clientid.clone());
+    pub(super) fn local_options(&self, part: Part, username: Option<String>) -> Options {
+        let mut options = self.base_options(part.id(&self.name));
+        let is_clean = self.local_cleansession && part == Part::Queue;
         // A clean session ends with each connection. The first resumes what `prepare` has made.
-        options.session_expiry =
-            if self.local_cleansession { Duration::ZERO } else { Duration::MAX };
-        options.will = self.notice(false);
-        options.receive_maximum = WINDOW;
+        options.session_expiry = if is_clean { Duration::ZERO } else { Duration::MAX };
+        options.will = self.notice(false).filter(|_| part == Part::Queue);
+        (options.username, options.receive_maximum, options.reconnect) = (username, WINDOW, None);
         // The pipe cannot fail silently, and the disk may take its time.
         (options.keep_alive, options.patience) =
             (Duration::ZERO, Duration::from_secs(u32::MAX.into()));
@@ -195,6 +218,14 @@ impl Bridge {
         }
         let subscribe = Packet::Subscribe(filters.subscribe(PacketId::FIRST, Properties::NONE));
 
+        // An earlier configuration may have had other lines. What they have queued stays.
+        let mut old = home.broker.filters_of(&Part::Queue.id(&self.name));
+        old.retain(|filter| !self.local_subscriptions().any(|it| it.filter == *filter));
+        let mut unwanted = FilterList::default();
+        old.iter().for_each(|filter| unwanted.push(filter, SubscriptionOptions::default()));
+        let unsubscribe = unwanted.unsubscribe(PacketId::FIRST, Properties::NONE);
+        let unsubscribe = (!old.is_empty()).then_some(Packet::Unsubscribe(unsubscribe));
+
         let notice = notice.as_ref().map(|Message { topic, payload, .. }| {
             let (delivery, properties) = (Delivery::AT_MOST_ONCE, Properties::NONE);
             Packet::Publish(Publish {
@@ -207,11 +238,8 @@ impl Bridge {
         });
         // A clean session waits only for as long as the first attempt may take.
         let expiry = if self.local_cleansession { 10 } else { u32::MAX };
-        self.visit(home, clean_start, expiry, any.then_some(subscribe).into_iter().chain(notice));
-    }
-
-    pub(super) fn end_session(&self, home: &mut Home<'_>) {
-        self.visit(home, true, 0, std::iter::empty());
+        let packets = [any.then_some(subscribe), unsubscribe, notice];
+        self.visit(home, clean_start, expiry, packets.into_iter().flatten());
     }
 
     /// Connects, sends these packets and leaves, with no need for the answers.
@@ -224,15 +252,17 @@ impl Bridge {
     ) {
         let properties: PropertyList =
             [Property::SessionExpiry(expiry), Property::ReceiveMaximum(1)].into_iter().collect();
+        let client_id = Part::Queue.id(&self.name);
+        let username = home.broker.user_of(&client_id).filter(|_| !clean_start).map(String::from);
         let connect = Connect {
             version: Version::V5,
             bridge: false,
             clean_start,
             keep_alive: 0,
             properties: properties.as_properties(),
-            client_id: &self.local_clientid,
+            client_id: &client_id,
             will: None,
-            username: None,
+            username: username.as_deref(),
             password: None,
         };
         let mut bytes = Vec::new();
@@ -243,7 +273,7 @@ impl Bridge {
         let link = LocalLink::open(home);
         let mut reading = home.broker.receive(link.connection, &bytes, home.host);
         // The configuration bounds the packets, but only a flush ends a yield for unsent output.
-        for _ in 0..self.routes.len() + 2 {
+        for _ in 0..self.routes.len() + 3 {
             if reading == Reading::Yield {
                 reading = home.broker.receive(link.connection, &[], home.host);
             }

@@ -4,74 +4,69 @@
 //! broker ⇄ pipe ⇄ local machine ⇄ relay ⇄ remote machine ⇄ line ⇄ the other broker
 //! ```
 //!
-//! A bridge is two clients back to back. Each acknowledges a message only once the other's broker
-//! has, so the queue for the far side is an ordinary session, with its promise and its store.
+//! A bridge is two clients back to back. It passes each step of an exchange from one broker to the
+//! other, under a packet id that follows from the sender's. So the two brokers' sessions hold all
+//! the state, and a bridge that is killed goes on as one that has lost its link does.
+//!
+//! Only `sockets` touches the network. The rest runs on any [`Line`], at the time that it is given.
 
+mod inward;
 mod local;
+mod outward;
+mod queues;
 mod relay;
 mod remote;
+mod report;
 mod routes;
 mod settings;
+mod sockets;
+mod turn;
 
-use std::io;
-use std::sync::Arc;
 use std::time::Instant;
 
-use log::{info, warn};
-use mio::{Registry, Token, Waker};
-
 use self::local::Home;
-pub(crate) use self::local::{Host, Pipes};
+pub use self::local::{Host, Pipes};
 use self::relay::Relay;
+pub use self::remote::Line;
 pub(crate) use self::remote::check;
+pub use self::report::Report;
 pub(crate) use self::settings::{Backoff, Bridge, BridgeTls, Direction, Remote, Route, StartType};
+pub(crate) use self::sockets::Bridges;
+use crate::Config;
 use crate::broker::{Broker, Realm, RealmId};
-use crate::client::link::Space;
 
 /// Above the tokens of clients and of listeners.
 const FIRST_TOKEN: usize = 3 << (usize::BITS - 2);
-/// How many sessions without a bridge the log names.
-const NAMED: usize = 10;
-
-/// How one bridge is doing.
-#[derive(serde::Serialize)]
-pub(crate) struct Report {
-    pub(crate) name: String,
-    pub(crate) address: String,
-    pub(crate) connected: bool,
-    pub(crate) error: Option<String>,
-    /// The id of its local session.
-    client: String,
-    pub(crate) queued: usize,
-}
+/// With this much on its way to one side, no more is taken from the other.
+const BACKLOG: usize = 4 * 1024 * 1024;
 
 /// Every bridge of one broker.
-pub(crate) struct Bridges {
+///
+/// Make it before the broker's store is restored. Call [`turn`](Self::turn) before each of the
+/// broker's turns ends, and start a turn at the [`deadline`](Self::deadline).
+pub struct Relays {
     relays: Vec<Relay>,
     /// The bridges that are to start or end in the next turn.
     wanted: Option<Vec<Bridge>>,
     realm: RealmId,
-    next_token: usize,
-    registry: Registry,
-    waker: Arc<Waker>,
-    space: Space,
+    /// How many lines have been made.
+    lines: usize,
+    new_line: Box<dyn FnMut(usize) -> Box<dyn Line>>,
 }
 
-impl Bridges {
-    pub(crate) fn new(
+impl Relays {
+    /// `new_line` is given a number that no other line has.
+    pub fn new(
         broker: &mut Broker,
-        registry: &Registry,
-        waker: Arc<Waker>,
-    ) -> io::Result<Self> {
-        Ok(Self {
-            relays: Vec::new(),
-            wanted: None,
-            realm: broker.add_realm(Realm::for_bridges()),
-            next_token: FIRST_TOKEN,
-            registry: registry.try_clone()?,
-            waker,
-            space: Space::default(),
-        })
+        new_line: impl FnMut(usize) -> Box<dyn Line> + 'static,
+    ) -> Self {
+        let realm = broker.add_realm(Realm::for_bridges());
+        Self { relays: Vec::new(), wanted: None, realm, lines: 0, new_line: Box::new(new_line) }
+    }
+
+    /// Makes those of this configuration the bridges, in the next turn.
+    pub fn load(&mut self, config: Config) {
+        self.configure(config.bridges);
     }
 
     /// Makes these the bridges, in the next turn. They have passed [`check`].
@@ -84,92 +79,87 @@ impl Bridges {
         self.relays.is_empty() && self.wanted.is_none()
     }
 
-    #[cfg_attr(not(feature = "admin"), allow(dead_code))]
-    pub(crate) fn reports(&self, broker: &Broker) -> Vec<Report> {
-        self.relays.iter().map(|relay| relay.report(broker)).collect()
+    /// One for each bridge, and then one for each queue whose bridge is not configured.
+    pub fn reports(&self, broker: &Broker) -> Vec<Report> {
+        let absent = broker.absent_bridges().into_iter().map(|name| Report::new(name, broker));
+        self.relays.iter().map(|relay| relay.report(broker)).chain(absent).collect()
     }
 
-    /// Returns whether the event is for a bridge.
-    #[inline]
-    pub(crate) fn note(&mut self, token: Token) -> bool {
-        if token.0 >= FIRST_TOKEN {
-            self.relays.iter_mut().filter(|it| it.token == token).for_each(Relay::mark_ready);
-        }
-        token.0 >= FIRST_TOKEN
-    }
-
-    /// Another thread has finished something, which may be a dial.
-    pub(crate) fn note_wake(&mut self) {
-        self.relays.iter_mut().for_each(Relay::mark_ready);
+    /// Something has happened on the line with this number or, with `None`, on any.
+    pub fn mark_ready(&mut self, line: Option<usize>) {
+        let is_meant = |relay: &&mut Relay| line.is_none_or(|line| line == relay.number());
+        self.relays.iter_mut().filter(is_meant).for_each(Relay::mark_ready);
     }
 
     /// When the next turn is due.
-    pub(crate) fn deadline(&self, pipes: &Pipes, now: Instant) -> Option<Instant> {
+    pub fn deadline(&self, pipes: &Pipes, now: Instant) -> Option<Instant> {
         let due = self.relays.iter().filter_map(|relay| relay.deadline(pipes, now));
         due.chain(self.wanted.as_ref().map(|_| now)).min()
     }
 
     /// Gives a turn to each bridge that has something to do.
     #[inline(never)]
-    pub(crate) fn turn(&mut self, broker: &mut Broker, host: &mut dyn Host, now: Instant) {
+    pub fn turn(&mut self, broker: &mut Broker, host: &mut dyn Host, now: Instant) {
         let home = &mut Home { broker, host, realm: self.realm };
         if let Some(wanted) = self.wanted.take() {
             self.apply(wanted, home, now);
         }
         for at in 0..self.relays.len() {
             if let Some(settings) = self.relays[at].take_successor() {
-                self.relays[at].stop(home, false);
-                self.relays[at] = self.start(settings, home, now);
+                self.relays[at].stop(home, now);
+                let successor = self.start(settings, home, now);
+                let old = std::mem::replace(&mut self.relays[at], successor);
+                self.relays[at].inherit(old);
             }
             let relay = &mut self.relays[at];
             if relay.deadline(home.host.pipes(), now).is_some_and(|at| at <= now) {
-                relay.turn(home, &self.registry, &mut self.space, now);
+                relay.turn(home, now);
             }
         }
     }
 
     fn apply(&mut self, mut wanted: Vec<Bridge>, home: &mut Home<'_>, now: Instant) {
+        home.broker.set_bridges(wanted.iter().map(|it| it.name.clone()).collect());
         self.relays.retain_mut(|relay| {
-            let is_same = |new: &Bridge| new.local_clientid == relay.settings.local_clientid;
-            let successor = wanted.iter().position(is_same).map(|at| wanted.remove(at));
-            if successor.is_none() {
-                info!("Bridge {} is removed, with its queue.", relay.settings.name);
-                relay.stop(home, true);
+            let Bridge { name, local_cleansession, .. } = relay.settings();
+            let (name, is_clean) = (name.clone(), *local_cleansession);
+            let stays = wanted.iter().any(|new| new.name == name);
+            if !stays {
+                relay.stop(home, now);
+                queues::leave(home.broker, &name, is_clean);
             }
-            successor.map(|settings| relay.succeed(settings)).is_some()
+            stays
         });
+        queues::adopt(home.broker, &wanted);
+        for relay in &mut self.relays {
+            let at = wanted.iter().position(|new| new.name == relay.settings().name);
+            at.into_iter().for_each(|at| relay.succeed(wanted.remove(at)));
+        }
         for settings in wanted {
             let relay = self.start(settings, home, now);
             self.relays.push(relay);
         }
-        // The usual id holds the host's name, which changes when a container is made anew.
-        for id in home.broker.unclaimed("local.").take(NAMED) {
-            warn!(
-                "No bridge has the stored session {id}, with {} queued messages. Give one \
-                 `local_clientid {id}` to send them, or drop the session.",
-                home.broker.queued_for(id)
-            );
-        }
+        queues::warn_of_waiting(home.broker);
     }
 
     fn start(&mut self, settings: Bridge, home: &mut Home<'_>, now: Instant) -> Relay {
-        self.next_token += 1;
-        Relay::start(settings, Token(self.next_token), Arc::clone(&self.waker), home, now)
+        self.lines += 1;
+        Relay::start(settings, self.lines, (self.new_line)(self.lines), home, now)
     }
 
     /// Passes on no more messages, so that those under way can finish and are not repeated later.
-    pub(crate) fn wind_down(&mut self) {
+    pub fn wind_down(&mut self) {
         self.relays.iter_mut().for_each(Relay::wind_down);
     }
 
     /// Whether no message is under way on a link that works.
-    pub(crate) fn is_settled(&self) -> bool {
+    pub fn is_settled(&self) -> bool {
         self.relays.iter().all(Relay::is_settled)
     }
 
     /// Closes the links, so that the wills tell both sides.
-    pub(crate) fn stop(&mut self, broker: &mut Broker, host: &mut dyn Host) {
+    pub fn stop(&mut self, broker: &mut Broker, host: &mut dyn Host, now: Instant) {
         let home = &mut Home { broker, host, realm: self.realm };
-        self.relays.drain(..).for_each(|mut relay| relay.stop(home, false));
+        self.relays.drain(..).for_each(|mut relay| relay.stop(home, now));
     }
 }

@@ -1,63 +1,49 @@
-//! One running bridge: passing messages between its two ends, and deciding when to be connected.
+//! One running bridge: its connections, and deciding when to have them.
 
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use log::{info, warn};
-use mio::{Registry, Token, Waker};
 
-use super::local::{Home, LocalLink, Pipes};
-use super::routes::Renamer;
-use super::{Bridge, Direction, Report, StartType};
-use crate::broker::{Broker, Settings};
-use crate::client::link::{Dial, Line, Space};
-use crate::client::machine::{Claim, Machine, News, Relaying, Request};
-use crate::client::{Error, Message, Outcome, ReasonCode, Status, Unsent};
-use crate::codec::{QoS, Version};
-use crate::topic::TopicName;
+use super::inward::Inward;
+use super::local::{End, Home, Pipes};
+use super::outward::{Far, OVERDUE, Outward, SOURCES};
+use super::report::Drops;
+use super::turn::Turn;
+use super::{Bridge, Line, Report, StartType};
+use crate::broker::{Broker, DropReason, Part};
+use crate::client::machine::{Machine, News, Relayed, Relaying};
+use crate::client::{Error, ReasonCode, Status};
+use crate::codec::{AckKind, PacketId, Version};
 
-/// With this much on its way to one side, no more is taken from the other.
-const BACKLOG: usize = 4 * 1024 * 1024;
-/// Outgoing messages go on being taken while acknowledgements of incoming ones are behind them in
-/// the pipe, or each direction could wait for the other. So past this much, QoS 0 is dropped.
-const MAX_BACKLOG: usize = 32 * 1024 * 1024;
 /// How often a lazy bridge looks at its queue, and how often the first address is tried.
 const LOOK: Duration = Duration::from_secs(1);
 const PROBE: Duration = Duration::from_secs(5);
-/// How long the local end stays for the answers to incoming messages, which it would have to repeat.
-const LINGER: Duration = Duration::from_secs(2);
-/// The least time between two warnings of dropped messages.
-const QUIET: Duration = Duration::from_secs(60);
 
-/// Each end's token is the other end's claim on the same message.
-type End = Machine<Option<Claim>>;
-
+/// The local sessions are connected only while the other broker is.
 pub(super) struct Relay {
-    pub(super) settings: Bridge,
+    settings: Bridge,
     /// The settings that take over when the connection ends.
     successor: Option<Bridge>,
-    pub(super) token: Token,
-    waker: Arc<Waker>,
-    local: End,
-    local_link: Option<LocalLink>,
-    remote: End,
-    line: Line,
-    outward: Renamer,
-    inward: Renamer,
-    /// What has come in while the local end is connecting. No more is read meanwhile.
-    early: VecDeque<(Message, Option<Claim>)>,
-    /// When the local end goes offline at the latest, once the remote one has.
-    leave_by: Option<Instant>,
+    /// That of its line.
+    number: usize,
+    line: Box<dyn Line>,
+    remote: Machine<()>,
+    /// The connection of each of the [`SOURCES`].
+    ends: [Option<End>; 3],
+    outward: Outward,
+    inward: Inward,
+    drops: Drops,
     address: usize,
-    /// An attempt on the first address, while another is in use.
-    probe: Option<Dial>,
+    /// The client id and the address of the last connection.
+    peer: Option<String>,
     next_look: Option<Instant>,
     last_message: Instant,
-    quiet_until: Instant,
     /// Why the remote end is down, until it is up again.
     failure: Option<String>,
+    /// Whether the last connection was given up for a missing acknowledgement.
+    has_stalled: bool,
+    /// Whether the next connection leaves out the retained messages, which are still on their way.
+    skips_retained: bool,
     is_ready: bool,
     is_winding_down: bool,
 }
@@ -65,52 +51,58 @@ pub(super) struct Relay {
 impl Relay {
     pub(super) fn start(
         settings: Bridge,
-        token: Token,
-        waker: Arc<Waker>,
+        number: usize,
+        mut line: Box<dyn Line>,
         home: &mut Home<'_>,
         now: Instant,
     ) -> Self {
         settings.prepare(home);
-        let end = |options, relaying| {
-            let seed = RandomState::new().hash_one(token);
-            Machine::new(options, seed, now)
-                .expect("the settings have been checked")
-                .relaying(relaying)
-        };
-        let mut local = end(settings.local_options(), Relaying::default());
         let relaying = Relaying {
             is_private: settings.try_private && !settings.protocol_version.is_v5(),
             stable_after: settings.restart_timeout.stable_after,
             max_packet_size: settings.max_packet_size,
         };
-        let mut remote = end(settings.remote_options(0), relaying);
+        let mut remote = Machine::new(settings.remote_options(0), line.seed(), now)
+            .expect("the settings have been checked")
+            .relaying(relaying);
         let is_lazy = settings.start_type == StartType::Lazy;
-        local.pause(now);
         if is_lazy {
             remote.pause(now);
         }
         Self {
             successor: None,
-            token,
-            local,
-            local_link: None,
+            number,
             remote,
-            line: Line::new(token, Arc::clone(&waker)),
-            waker,
-            outward: Renamer::new(&settings.routes, Direction::Out),
-            inward: Renamer::new(&settings.routes, Direction::In),
-            early: VecDeque::new(),
-            leave_by: None,
+            ends: Default::default(),
+            outward: Outward::new(&settings, line.seed(), home.broker, now),
+            inward: Inward::new(&settings),
+            drops: Drops::new(&settings.name),
+            line,
             address: 0,
-            probe: None,
+            peer: None,
             next_look: is_lazy.then_some(now),
             last_message: now,
-            quiet_until: now,
             failure: None,
+            has_stalled: false,
+            skips_retained: false,
             is_ready: true,
             is_winding_down: false,
             settings,
         }
+    }
+
+    /// Goes on from a relay of the same bridge that has stopped.
+    pub(super) fn inherit(&mut self, old: Self) {
+        self.outward.inherit(old.outward);
+        (self.drops, self.is_winding_down) = (old.drops, old.is_winding_down);
+    }
+
+    pub(super) fn settings(&self) -> &Bridge {
+        &self.settings
+    }
+
+    pub(super) fn number(&self) -> usize {
+        self.number
     }
 
     pub(super) fn succeed(&mut self, settings: Bridge) {
@@ -118,19 +110,22 @@ impl Relay {
     }
 
     pub(super) fn take_successor(&mut self) -> Option<Bridge> {
-        let is_down = !self.remote.is_connected() && self.leave_by.is_none();
+        let is_down = self.ends[Part::Queue as usize].is_none();
         self.successor.take_if(|new| new.reload_immediately || is_down)
     }
 
     pub(super) fn report(&self, broker: &Broker) -> Report {
-        Report {
-            name: self.settings.name.clone(),
+        let mut report = Report {
+            configured: true,
             address: self.remote.options().endpoint.to_string(),
             connected: self.remote.is_connected(),
             error: self.failure.clone(),
-            client: self.settings.local_clientid.clone(),
-            queued: broker.queued_for(&self.settings.local_clientid),
-        }
+            ..Report::new(self.settings.name.clone(), broker)
+        };
+        self.outward.fill(&mut report);
+        self.drops.fill(&mut report);
+        report.refusal = report.refusal.or_else(|| self.inward.refusal());
+        report
     }
 
     pub(super) fn mark_ready(&mut self) {
@@ -143,194 +138,213 @@ impl Relay {
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        match self.remote.is_connected() {
-            true => self.remote.is_settled() && self.local.is_settled(),
-            false => self.leave_by.is_none(),
-        }
+        !self.remote.is_connected() || self.outward.is_settled() && self.inward.is_settled()
     }
 
-    /// The session keeps what has not been acknowledged, unless it is to `end`.
-    pub(super) fn stop(&mut self, home: &mut Home<'_>, end: bool) {
-        self.local_link.take().into_iter().for_each(|link| link.close(home));
-        if end {
-            self.settings.end_session(home);
-        }
+    /// The sessions keep what has not been acknowledged.
+    pub(super) fn stop(&mut self, home: &mut Home<'_>, now: Instant) {
+        self.leave_home(None, home, now);
     }
 
     pub(super) fn deadline(&self, pipes: &Pipes, now: Instant) -> Option<Instant> {
-        if self.is_ready || self.local_link.as_ref().is_some_and(|link| link.has_work(pipes)) {
+        if self.is_ready || self.ends.iter().flatten().any(|end| end.has_work(pipes)) {
             return Some(now);
         }
-        let own = [self.next_look, self.leave_by];
-        [self.local.deadline(), self.remote.deadline()].into_iter().chain(own).flatten().min()
+        let all = [
+            self.next_look,
+            self.remote.deadline(),
+            self.outward.deadline(),
+            self.inward.deadline(),
+        ];
+        all.into_iter().flatten().min()
     }
 
-    pub(super) fn turn(
-        &mut self,
-        home: &mut Home<'_>,
-        registry: &Registry,
-        space: &mut Space,
-        now: Instant,
-    ) {
-        LocalLink::pull(&mut self.local_link, &mut self.local, home, now);
-        let has_room = self.early.is_empty() && self.local.queued_bytes() < BACKLOG;
-        self.line.pull(&mut self.remote, has_room, registry, space, now);
-        self.look(home, now);
-        self.hear_remote(home, now);
+    pub(super) fn turn(&mut self, home: &mut Home<'_>, now: Instant) {
+        // The local sessions come first, so that their last answers count if the link has ended.
         self.hear_local(home, now);
-        self.settle(now);
-        if self.leave_by.is_some_and(|at| at <= now || self.local.queued_bytes() == 0) {
-            self.leave_home(home, now);
+        let has_room = self.inward.has_room();
+        self.line.pull(&mut self.remote, has_room, now);
+        self.hear_remote(home, now);
+        self.look(home, now);
+
+        let (outward, inward, mut turn) = self.split(home, now);
+        inward.advance(&mut turn);
+        let is_overdue = outward.advance(&mut turn, has_room);
+        let Turn { has_carried, is_blocked_home, is_blocked_out, .. } = turn;
+        if has_carried {
+            self.last_message = now;
         }
-        LocalLink::push(&mut self.local_link, &mut self.local, home, now);
-        self.is_ready = self.line.push(&mut self.remote, space, now);
-        self.is_ready |= self.settle(now) || self.remote.has_news();
-        self.is_ready |= !has_room && self.early.is_empty() && self.local.queued_bytes() < BACKLOG;
-        let awaits_answer = !self.local.is_connected() || self.local.queued_bytes() > 0;
-        let is_open = awaits_answer || self.remote.queued_bytes() < BACKLOG;
-        self.local_link.iter_mut().for_each(|link| link.admit(is_open, home));
+        if is_overdue {
+            self.stall(home, now);
+        }
+
+        let mut is_ready = false;
+        for (source, end) in SOURCES.into_iter().zip(&mut self.ends) {
+            let Some(end) = end else { continue };
+            // What the broker does with an answer can be the end of a round, which no packet tells.
+            is_ready |= end.push(home, now) && source != Part::Queue;
+            let awaits_answer = source == Part::Queue && self.inward.awaits_answer();
+            let is_open =
+                !end.machine().has_opened() || awaits_answer || self.outward.wants_more(source);
+            end.admit(is_open, home);
+            is_ready |= source == Part::Queue && is_blocked_home && end.machine().may_forward(now);
+        }
+        is_ready |= self.line.push(&mut self.remote, now);
+        self.is_ready = is_ready
+            || self.remote.has_news()
+            || is_blocked_out && self.remote.may_forward(now)
+            || !has_room && self.inward.has_room();
+    }
+
+    fn split<'a, 'h>(
+        &'a mut self,
+        home: &'a mut Home<'h>,
+        now: Instant,
+    ) -> (&'a mut Outward, &'a mut Inward, Turn<'a, 'h>) {
+        let Self { settings, remote, ends, outward, inward, drops, is_winding_down, .. } = self;
+        (outward, inward, Turn::new(settings, home, (remote, ends), drops, *is_winding_down, now))
     }
 
     fn hear_remote(&mut self, home: &mut Home<'_>, now: Instant) {
         while let Some(news) = self.remote.next_news() {
             let (name, place) = (&self.settings.name, &self.remote.options().endpoint);
             match news {
-                News::Message(..) if self.is_winding_down => {}
-                News::Message(mut message, claim) => {
-                    self.inward.rename(&mut message.topic);
-                    if self.drops_deep(&message, home.broker.settings().max_topic_depth, now) {
-                        claim.into_iter().for_each(|claim| self.remote.acknowledge(claim));
-                        continue;
-                    }
-                    self.early.push_back((message, claim));
-                    self.pass_inward(now);
-                }
-                News::Status(Status::Connected { .. }) => {
+                News::Status(Status::Connected { resumed }) => {
                     info!("Bridge {name} is connected to {place}.");
-                    self.failure = None;
-                    self.remote.open_with(self.settings.remote_opening(), now);
-                    if self.leave_by.is_some() {
-                        self.leave_home(home, now);
-                    }
-                    self.settings.prepare_again(home);
-                    self.local.resume(now);
-                    self.local.tick(now);
-                    (self.last_message, self.next_look) = (now, Some(now + PROBE));
+                    self.come_home(resumed, home, now);
+                }
+                News::Status(Status::Disconnected { .. }) if self.has_stalled => {
+                    self.has_stalled = false;
+                    self.remote.resume(now);
                 }
                 News::Status(Status::Disconnected { cause, retry_in }) => {
                     let wait = retry_in.unwrap_or_default().as_secs_f32();
                     warn!(
                         "Bridge {name} has no connection to {place}: {cause}. Next attempt in {wait:.0} s."
                     );
-                    let linger = if self.local.is_connected() { LINGER } else { Duration::ZERO };
-                    self.leave_by.get_or_insert(now + linger);
-                    self.probe = None;
+                    self.take_relayed(home, now);
+                    self.leave_home(Some(&cause), home, now);
                     self.failure = Some(cause.to_string());
                     self.choose_again(&cause, now);
                 }
                 News::Status(Status::Subscribed { filter, granted: Err(reason) }) => {
                     warn!("Bridge {name} is refused its subscription to {filter}: {reason}.");
                 }
-                News::Status(_) => {}
+                News::Status(_) | News::Message(..) => {}
+            }
+        }
+        self.take_relayed(home, now);
+    }
+
+    fn take_relayed(&mut self, home: &mut Home<'_>, now: Instant) {
+        let (outward, inward, mut turn) = self.split(home, now);
+        while let Some(packet) = turn.remote.next_relayed() {
+            match packet {
+                _ if turn.local(Part::Queue).is_none() => {}
+                Relayed::Publish(message) => inward.arrived(message),
+                Relayed::Ack(AckKind::PubRel, id, _) => inward.released(id),
+                Relayed::Ack(kind, id, failure) => outward.answered(&mut turn, kind, id, failure),
             }
         }
     }
 
-    fn hear_local(&mut self, home: &Home<'_>, now: Instant) {
-        // MQTT has no way to state the other broker's limit.
-        let depth = home.broker.settings().max_topic_depth.max(Settings::USUAL_TOPIC_DEPTH);
-        while let Some(news) = self.local.next_news() {
-            match news {
-                News::Message(..) if self.is_winding_down => {}
-                News::Message(message, claim) => self.pass_outward(message, claim, depth, now),
-                News::Status(Status::Connected { .. }) => {
-                    self.local.open_with(self.settings.local_opening(), now);
-                    self.pass_inward(now);
+    fn hear_local(&mut self, home: &mut Home<'_>, now: Instant) {
+        for source in SOURCES {
+            let Some(end) = &mut self.ends[source as usize] else { continue };
+            end.pull(home, now);
+            while let Some(news) = end.machine().next_news() {
+                match news {
+                    // The store now has all that was changed for this link, so the other broker
+                    // may begin to send.
+                    News::Status(Status::Connected { .. }) if source == Part::Queue => {
+                        let skips_retained = std::mem::take(&mut self.skips_retained);
+                        end.machine().open_with(self.settings.local_opening(skips_retained), now);
+                        self.remote.open_with(self.settings.remote_opening(), now);
+                    }
+                    News::Status(Status::Subscribed { filter, granted: Err(reason) }) => {
+                        let name = &self.settings.name;
+                        warn!("Bridge {name} cannot subscribe to {filter} here: {reason}.");
+                    }
+                    News::Status(Status::Disconnected { .. }) => {
+                        self.leave_home(None, home, now);
+                        let cause = "this broker has closed the bridge's local connection";
+                        return self.remote.link_down(std::io::Error::other(cause).into(), now);
+                    }
+                    News::Status(_) | News::Message(..) => {}
                 }
-                News::Status(Status::Subscribed { filter, granted: Err(reason) }) => {
-                    warn!(
-                        "Bridge {} cannot subscribe to {filter} here: {reason}.",
-                        self.settings.name
-                    );
+            }
+            let (outward, inward, mut turn) = self.split(home, now);
+            while let Some(packet) = turn.local(source).and_then(Machine::next_relayed) {
+                match packet {
+                    Relayed::Publish(message) => outward.arrived(&mut turn, source, message),
+                    Relayed::Ack(AckKind::PubRel, id, _) => outward.released(&mut turn, source, id),
+                    Relayed::Ack(kind, id, failure) => {
+                        inward.answered(&mut turn, kind, id, failure)
+                    }
                 }
-                News::Status(_) => {}
             }
         }
     }
 
-    fn pass_inward(&mut self, now: Instant) {
-        while let Some((message, claim)) = self.early.pop_front_if(|_| self.local.is_connected()) {
-            self.local.submit(Request::Publish(message), None, claim, now);
-            self.last_message = now;
-        }
-    }
-
-    fn pass_outward(
-        &mut self,
-        mut message: Message,
-        claim: Option<Claim>,
-        depth: usize,
-        now: Instant,
-    ) {
-        // The session may have subscriptions from an earlier configuration.
-        if !self.outward.rename(&mut message.topic) || self.drops_deep(&message, depth, now) {
-            return claim.into_iter().for_each(|claim| self.local.acknowledge(claim));
-        } else if message.qos == QoS::AtMostOnce && self.remote.queued_bytes() >= MAX_BACKLOG {
-            return self.warn_of_drop("QoS 0 comes faster than the link takes it", now);
-        }
-        message.retain &= self.settings.outgoing_retain;
-        self.remote.submit(Request::Publish(message), None, claim, now);
-        self.last_message = now;
-    }
-
-    /// Acknowledges to each side what the other is done with. Returns whether there was any.
-    fn settle(&mut self, now: Instant) -> bool {
-        let (mut any, mut failure) = (false, None);
-        let mut pass = |from: &mut End, to: &mut End| {
-            for (claim, outcome) in from.settled() {
-                any |= claim.map(|claim| to.acknowledge(claim)).is_some();
-                match outcome.ok() {
-                    Ok(()) | Err(Outcome::NeverSent(Unsent::Deadline | Unsent::Offline)) => {}
-                    Err(outcome) => failure = Some(outcome),
-                }
-            }
+    /// Connects the queue's session, now that the other broker has accepted the link.
+    ///
+    /// That session's user name says which session at which broker its QoS 2 exchanges are with.
+    fn come_home(&mut self, resumed: bool, home: &mut Home<'_>, now: Instant) {
+        let (options, session) = (self.remote.options(), Part::Queue.id(&self.settings.name));
+        let peer = format!("{:.1024}@{}", options.client_id, options.endpoint);
+        self.settings.prepare_again(home);
+        let far = Far {
+            is_stranger: home.broker.user_of(&session) != Some(&peer),
+            // MQTT 3.1 does not say whether it has kept the session.
+            is_new: !resumed && (options.version != Version::V31 || options.clean_start),
         };
-        pass(&mut self.remote, &mut self.local);
-        pass(&mut self.local, &mut self.remote);
-        failure.into_iter().for_each(|outcome| self.warn_of_drop(&outcome.to_string(), now));
-        any
-    }
-
-    /// A broker hangs up on such a topic each time that it is offered, and nothing would pass it.
-    fn drops_deep(&mut self, message: &Message, depth: usize, now: Instant) -> bool {
-        let topic = TopicName::new(message.topic.as_bytes());
-        let is_deep = topic.is_ok_and(|topic| topic.is_deeper_than(depth));
-        if is_deep {
-            self.warn_of_drop(&format!("a topic is deeper than max_topic_depth ({depth})"), now);
+        if far.is_new || far.is_stranger {
+            home.broker.forget_received(&session, (1..=u16::MAX).filter_map(PacketId::new));
         }
-        is_deep
-    }
-
-    fn warn_of_drop(&mut self, why: &str, now: Instant) {
-        if now >= self.quiet_until {
-            self.quiet_until = now + QUIET;
-            warn!("Bridge {} is dropping messages: {why}.", self.settings.name);
+        if far.is_new || self.peer.as_ref() != Some(&peer) {
+            self.inward.forget_received();
         }
+        self.outward.link_up(far, now);
+        let options = self.settings.local_options(Part::Queue, Some(peer.clone()));
+        self.ends[Part::Queue as usize] = Some(End::connect(options, home, now));
+        (self.peer, self.failure) = (Some(peer), None);
+        (self.last_message, self.next_look) = (now, Some(now + PROBE));
     }
 
-    /// Takes the local session offline, where it queues. Its will says that the bridge is down.
-    fn leave_home(&mut self, home: &mut Home<'_>, now: Instant) {
-        LocalLink::push(&mut self.local_link, &mut self.local, home, now);
-        self.local.link_down(Error::Closed, now);
-        self.local.pause(now);
-        LocalLink::push(&mut self.local_link, &mut self.local, home, now);
-        (self.probe, self.leave_by) = (None, None);
+    /// Takes the local sessions offline, where they queue. The will says that the bridge is down.
+    fn leave_home(&mut self, cause: Option<&Error>, home: &mut Home<'_>, now: Instant) {
+        // What came with the end of the link is passed on, since QoS 0 would not come again.
+        let (_, inward, mut turn) = self.split(home, now);
+        inward.advance(&mut turn);
+        let lost = self.outward.link_lost(cause, now) + self.inward.link_lost();
+        self.drops.count(home.broker, DropReason::Qos0, lost);
+        self.ends.iter_mut().filter_map(Option::take).for_each(|end| end.close(home, now));
+        if self.settings.local_cleansession {
+            self.outward.forget_unfinished();
+        } else {
+            self.inward.forget_received();
+        }
+        self.line.probe(None);
+    }
+
+    /// Only on a new connection may a message be sent again.
+    fn stall(&mut self, home: &mut Home<'_>, now: Instant) {
+        let (name, place) = (&self.settings.name, &self.remote.options().endpoint);
+        let (window, seconds) = (self.outward.cut_window(now), OVERDUE.as_secs());
+        warn!(
+            "Bridge {name} has had no acknowledgement from {place} for {seconds} s, though pings \
+             are answered. It may be over a rate limit. It reconnects, with a window of {window}."
+        );
+        self.leave_home(None, home, now);
+        (self.has_stalled, self.skips_retained) = (true, !self.settings.local_cleansession);
+        self.remote.link_down(Error::Silent, now);
     }
 
     /// After a failure: an older dialect, the next address, or nothing.
     fn choose_again(&mut self, cause: &Error, now: Instant) {
         let is_too_new = matches!(cause, Error::Refused(it) if it.code == ReasonCode::UnsupportedProtocolVersion);
         let mut options = self.remote.options().clone();
+        self.skips_retained = false;
         if is_too_new && self.remote.stop_being_private() {
             self.remote.resume(now);
         } else if is_too_new && options.version.is_v5() {
@@ -352,9 +366,9 @@ impl Relay {
 
     /// Wakes or rests a lazy bridge, and goes back to the first address once that answers.
     fn look(&mut self, home: &mut Home<'_>, now: Instant) {
-        if self.probe.as_ref().and_then(Dial::outcome).is_some_and(|link| link.is_ok()) {
+        if self.line.has_reached() {
             info!("Bridge {} goes back to its first address.", self.settings.name);
-            self.leave_home(home, now);
+            self.leave_home(None, home, now);
             self.remote.pause(now);
             self.remote.link_down(Error::Closed, now);
             self.use_address(0);
@@ -365,21 +379,21 @@ impl Relay {
         }
         let Bridge { start_type, threshold, idle_timeout, round_robin, .. } = self.settings;
         if self.remote.is_connected() && self.address != 0 && !round_robin {
-            let waker = Arc::clone(&self.waker);
-            self.probe =
-                Dial::start(&self.settings.remote_options(0), move || _ = waker.wake()).ok();
+            self.line.probe(Some(&self.settings.remote_options(0)));
             self.next_look = Some(now + PROBE);
         }
         if start_type == StartType::Lazy {
             self.next_look.get_or_insert(now + LOOK);
-            let is_idle = self.is_settled() && now - self.last_message >= idle_timeout;
-            if self.remote.is_paused()
-                && home.broker.queued_for(&self.settings.local_clientid) >= threshold.max(1)
-            {
+            let is_idle = self.outward.is_empty()
+                && self.inward.is_settled()
+                && now - self.last_message >= idle_timeout;
+            let Report { queued, refused, .. } =
+                Report::new(self.settings.name.clone(), home.broker);
+            if self.remote.is_paused() && (queued >= threshold.max(1) || refused > 0) {
                 self.remote.resume(now);
             } else if self.remote.is_connected() && is_idle {
                 info!("Bridge {} is idle, and disconnects.", self.settings.name);
-                self.leave_home(home, now);
+                self.leave_home(None, home, now);
                 self.remote.pause(now);
             }
         }

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Bridge, BridgeTls, Remote};
-use crate::client::link::Line;
+use crate::broker::Part;
+use crate::client::link;
 use crate::client::machine::Machine;
 use crate::client::{Endpoint, Error, Options, Password, Tls};
 
@@ -12,10 +13,37 @@ use crate::client::{Endpoint, Error, Options, Password, Tls};
 /// sends every retained message again.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Carries out the orders of a bridge's remote machine, and moves its bytes. Each turn is a pull
+/// and then a push.
+pub trait Line {
+    /// A random number, by which a fleet's reconnects are spread.
+    fn seed(&mut self) -> u64;
+
+    /// There has been an event for it.
+    fn mark_ready(&mut self);
+
+    /// Gives the machine the time and some input. Without room for messages, only a CONNACK is
+    /// read, and the machine is told that the silence says nothing.
+    fn pull(&mut self, machine: &mut Machine<()>, has_room: bool, now: Instant);
+
+    /// Writes what it can. Returns whether another turn should follow at once.
+    fn push(&mut self, machine: &mut Machine<()>, now: Instant) -> bool;
+
+    /// Calls off any attempt on another address, and begins one on this.
+    fn probe(&mut self, options: Option<&Options>);
+
+    /// Whether that attempt has succeeded.
+    fn has_reached(&mut self) -> bool;
+}
+
 /// Finds what would keep a bridge from ever connecting, in its settings or their files.
 pub(crate) fn check(bridge: &Bridge) -> Result<(), Error> {
-    for options in [bridge.local_options(), bridge.remote_options(0)] {
-        Line::check(&options)?;
+    for options in [
+        bridge.local_options(Part::Refused, None),
+        bridge.local_options(Part::Queue, None),
+        bridge.remote_options(0),
+    ] {
+        link::Line::check(&options)?;
         Machine::<()>::new(options, 0, Instant::now())?;
     }
     Ok(())
@@ -36,8 +64,7 @@ impl Bridge {
     /// What the two ends have in common.
     pub(super) fn base_options(&self, client_id: String) -> Options {
         let mut options = Options::with(self.addresses[0].endpoint(), client_id);
-        // Flow control bounds the queues.
-        (options.clean_start, options.queue_limit) = (false, usize::MAX);
+        options.clean_start = false;
         options
     }
 

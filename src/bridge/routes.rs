@@ -1,8 +1,10 @@
 //! What a bridge's `topic` lines make of subscriptions and topics.
 
+use std::borrow::Cow;
+
 use super::{Bridge, Direction, Route};
 use crate::client::machine::Request;
-use crate::client::{Message, Subscription};
+use crate::client::{Message, RetainHandling, Subscription};
 use crate::topic::{self, FilterTree, TopicName};
 
 /// The lines for one direction.
@@ -29,18 +31,29 @@ impl Renamer {
         Self { filters, prefixes }
     }
 
-    /// Renames by the first line that has a prefix and matches. Returns whether any line matches.
-    pub(super) fn rename(&mut self, topic: &mut String) -> bool {
-        let Ok(name) = TopicName::new(topic.as_bytes()) else { return false };
-        self.filters.search(name);
+    /// Renames by the first line that has a prefix and matches. `None` if no line matches.
+    pub(super) fn rename<'a>(&mut self, topic: &'a str) -> Option<Cow<'a, str>> {
+        self.filters.search(TopicName::new(topic.as_bytes()).ok()?);
         let matches = self.filters.matches();
         let first = matches.iter().filter_map(|&id| self.filters[id]).min();
         if let Some((from, to)) = first.map(|at| &self.prefixes[at])
-            && topic.starts_with(from)
+            && let Some(rest) = topic.strip_prefix(from)
         {
-            topic.replace_range(..from.len(), to);
+            return Some([to, rest].concat().into());
         }
-        !matches.is_empty()
+        (!matches.is_empty()).then_some(topic.into())
+    }
+}
+
+/// Says why a broker that takes topics of this depth would hang up on a renamed one.
+pub(super) fn check(topic: &str, depth: usize) -> Result<(), String> {
+    match TopicName::new(topic.as_bytes()) {
+        _ if topic.len() > u16::MAX.into() => Err("its topic is longer than MQTT allows".into()),
+        Ok(name) if name.is_deeper_than(depth) => {
+            Err(format!("its topic is deeper than max_topic_depth ({depth})"))
+        }
+        Ok(_) => Ok(()),
+        Err(error) => Err(format!("once it is renamed, {error}")),
     }
 }
 
@@ -76,9 +89,14 @@ impl Bridge {
     }
 
     /// What each connection to this broker begins with. Subscribing sends the retained messages.
-    pub(super) fn local_opening(&self) -> impl Iterator<Item = Request> {
-        let notice = self.notice(true).map(Request::Publish);
-        notice.into_iter().chain(self.local_subscriptions().map(Request::Subscribe))
+    pub(super) fn local_opening(&self, skips_retained: bool) -> impl Iterator<Item = Request> {
+        let subscriptions = self.local_subscriptions().map(move |mut it| {
+            if skips_retained {
+                it.retain_handling = RetainHandling::IfNew;
+            }
+            Request::Subscribe(it)
+        });
+        self.notice(true).map(Request::Publish).into_iter().chain(subscriptions)
     }
 
     /// What each connection to the other broker begins with.

@@ -21,7 +21,7 @@ pub(crate) struct Bridge {
     pub(crate) remote_username: Option<String>,
     pub(crate) remote_password: Option<String>,
     pub(crate) cleansession: bool,
-    /// Names the local session. No two bridges have the same.
+    /// The id of a stored session that the bridge takes over. No two bridges have the same.
     pub(crate) local_clientid: String,
     pub(crate) local_cleansession: bool,
     /// In seconds, and at least 5.

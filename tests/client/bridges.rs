@@ -171,7 +171,7 @@ fn a_lazy_bridge_connects_at_its_threshold_and_leaves_when_idle() {
 fn a_client_cannot_take_a_bridges_session() {
     let core = broker("");
     let edge = edge_of(core.address(), "topic t");
-    assert!(Client::connect_with(lasting(edge.address(), "local.edge")).is_err());
+    assert!(Client::connect_with(lasting(edge.address(), "$bridge/b")).is_err());
 }
 
 #[test]

@@ -104,7 +104,7 @@ fn an_incoming_message_is_not_acknowledged_while_this_broker_holds_it() {
     drop(subscribed(lasting(edge.address(), "reader"), "t"));
     let link = core.accept().unwrap().0;
     answer(&link, b"\x10\x10\0\x04MQTT\x84\0\0\x3C\0\x04edge", b"\x20\x02\0\0");
-    answer(&link, b"\x82\x06\0\x01\0\x01t\x01", b"\x90\x03\0\x01\x01");
+    answer(&link, b"\x82\x06\x99\x9A\0\x01t\x01", b"\x90\x03\x99\x9A\x01");
     answer(&link, b"", b"\x32\x06\0\x01t\0\x010\x32\x06\0\x01t\0\x021");
     answer(&link, b"\x40\x02\0\x01", b"\xC0\0");
     (0..10).for_each(|_| answer(&link, b"\xD0\0", b"\xC0\0"));
@@ -195,7 +195,7 @@ fn what_is_in_flight_is_lowered_to_the_terms_of_the_next_connection() {
     let edge = broker(&bridge(core.local_addr().unwrap(), &lines));
     send(&connect(edge.address()), [numbered("t", 7, QoS::ExactlyOnce)]);
     take_one(&core, b"\x20\x03\0\0\0", b"\x34\x07\0\x01t\0\x01\x007", b"");
-    take_one(&core, b"\x20\x05\x01\0\x02\x24\x01", b"\x32\x07\0\x01t\0\x02\x007", b"");
+    take_one(&core, b"\x20\x05\x01\0\x02\x24\x01", b"\x32\x07\0\x01t\0\x01\x007", b"");
 }
 
 #[test]
@@ -211,18 +211,4 @@ fn a_restart_keeps_a_queue_that_has_outwaited_persistent_client_expiration() {
     proxy.set(Weather::Clear);
     let _edge = site.start(&[]).running();
     assert_eq!(next(&far).payload, b"kept");
-}
-
-#[test]
-fn the_log_names_a_queue_whose_bridge_now_has_another_id() {
-    let core = broker("");
-    let proxy = Proxy::new(core.address());
-    proxy.cut_off();
-    let site = durable_edge(&proxy, "topic t out 1");
-    let edge = site.start(&[]).running();
-    send(&connect(edge.addresses()[0]), [Message::new("t", "kept")]);
-    drop(edge);
-    let file = std::fs::read_to_string(site.path("FILE")).unwrap();
-    site.write("FILE", &format!("{file}local_clientid other"));
-    site.start(&[]).await_line("No bridge has the stored session local.edge, with 1 queued");
 }

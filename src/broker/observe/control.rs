@@ -11,12 +11,13 @@ use crate::broker::message::Parcel;
 use crate::broker::protocol::publish;
 use crate::broker::routing::Standing;
 use crate::broker::session::SessionId;
-use crate::broker::{Broker, Policy, Time, View, lifecycle};
+use crate::broker::{Broker, Part, Policy, Time, View, bridge_name, lifecycle};
 use crate::codec::{Properties, QoS};
 use crate::topic::{TopicFilter, TopicName};
 
 /// How many retained messages one call deletes at most.
 const DELETIONS: usize = 512;
+const CONFIGURED: &str = "that is a bridge, which the configuration controls";
 
 /// Why an action was not taken.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,30 +50,40 @@ impl Broker {
 
     /// Closes a client's connection. Its session and its will follow their own rules.
     pub fn disconnect(&mut self, client_id: &str) -> Result<(), Denial> {
-        let connection = self.hub.sessions[self.session_of(client_id)?].connection;
+        let session = &self.hub.sessions[self.session_of(client_id)?];
+        if self.hub.realms[session.identity.realm].is_for_bridges {
+            return Err(Denial::Invalid(CONFIGURED.into()));
+        }
+        let connection = session.connection;
         let connection = connection.ok_or(Denial::Absent("that client is not connected"))?;
         lifecycle::close(self, connection, Close::Administrator);
         Ok(())
     }
 
-    /// Ends a session, and gives the number of messages that waited for it.
+    /// Ends a session, and gives the number of messages that waited for it. A bridge's takes with
+    /// it what the bridge has set aside, and may be dropped only once the bridge is not configured.
     pub fn drop_session(&mut self, client_id: &str) -> Result<Done<usize>, Denial> {
         let id = self.session_of(client_id)?;
-        let (queued, is_stored) = (self.queued_for(client_id), self.hub.sessions[id].key.is_some());
+        let ids = match bridge_name(client_id) {
+            None => vec![id],
+            Some((name, Part::Queue)) if self.bridges.contains(&name) => {
+                return Err(Denial::Invalid(CONFIGURED.into()));
+            }
+            Some((name, part)) => {
+                let parts = if part == Part::Queue { &Part::ALL[..] } else { &Part::ASIDE };
+                parts.iter().filter_map(|part| self.hub.sessions.find(&part.id(&name))).collect()
+            }
+        };
+        let sessions = || ids.iter().map(|&id| &self.hub.sessions[id]);
+        let queued = sessions().map(|it| self.queued_for(&it.identity.client_id)).sum();
+        let is_stored = sessions().any(|it| it.key.is_some());
         info!("An administrator drops the session of {client_id}, with {queued} queued messages.");
-        lifecycle::evict(self, id, Close::Administrator);
+        ids.into_iter().for_each(|id| lifecycle::evict(self, id, Close::Administrator));
         Ok(self.done(queued, is_stored))
     }
 
     fn session_of(&self, client_id: &str) -> Result<SessionId, Denial> {
-        let id =
-            self.hub.sessions.find(client_id).ok_or(Denial::Absent("there is no such session"))?;
-        if self.hub.realms[self.hub.sessions[id].identity.realm].is_for_bridges {
-            return Err(Denial::Invalid(
-                "that is a bridge, which the configuration controls".into(),
-            ));
-        }
-        Ok(id)
+        self.hub.sessions.find(client_id).ok_or(Denial::Absent("there is no such session"))
     }
 
     /// Publishes a message, and gives the number of sessions and groups that are subscribed to it.

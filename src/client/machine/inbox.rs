@@ -89,11 +89,6 @@ impl Inbox {
         self.owed.pop_front_if(|(_, it)| !self.held.contains(&it.claim)).map(|(ack, _)| ack)
     }
 
-    /// Whether nothing is owed that the program has acknowledged.
-    pub(super) fn is_settled(&self) -> bool {
-        self.owed.front().is_none_or(|(_, it)| self.held.contains(&it.claim))
-    }
-
     /// What was owed is owed again only once the broker repeats the message.
     pub(super) fn link_lost(&mut self) {
         let owed = self.owed.drain(..).filter(|(ack, _)| ack.kind == AckKind::PubAck);

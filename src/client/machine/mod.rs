@@ -5,6 +5,7 @@
 //! [`deadline`](Machine::deadline).
 
 mod backoff;
+mod carried;
 mod doubt;
 mod handshake;
 mod inbox;
@@ -19,13 +20,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use self::backoff::Backoff;
+pub(crate) use self::carried::Carried;
 use self::doubt::Doubt;
 use self::handshake::{Greeting, Terms};
 pub use self::inbox::Claim;
 use self::inbox::Inbox;
 use self::outbox::{Outbox, Serial};
 use self::pulse::{Pulse, Verdict};
-pub(crate) use self::relaying::Relaying;
+pub(crate) use self::relaying::{Ping, Relayed, Relaying};
 use self::request::Checked;
 pub use self::request::Request;
 use self::transmit::Output;
@@ -53,6 +55,8 @@ pub struct Machine<T> {
     /// A buffer on the way can hide a slow link's progress, and a large message must get through.
     stretch: u32,
     relaying: Option<Relaying>,
+    /// The packets that have come for the relay, if there is one.
+    relayed: VecDeque<Relayed>,
     is_paused: bool,
     is_closing: bool,
 }
@@ -99,8 +103,6 @@ struct Link {
     since: Instant,
     /// The flights that this link has not carried yet.
     to_resend: BTreeSet<Serial>,
-    /// Until when no request is sent, after the broker has said that it is full.
-    held_until: Option<Instant>,
 }
 
 /// What the driver is to do.
@@ -148,6 +150,7 @@ impl<T> Machine<T> {
             backoff: Backoff::new(seed),
             stretch: 0,
             relaying: None,
+            relayed: VecDeque::new(),
             is_paused: false,
             is_closing: false,
             options,
@@ -163,12 +166,7 @@ impl<T> Machine<T> {
             _ => Ok(checked),
         });
         match checked {
-            Ok(mut checked) => {
-                if let (Phase::Open(link), Some(_)) = (&self.phase, self.relaying) {
-                    checked.fit(&link.terms);
-                }
-                self.session.outbox.push(checked, deadline, token);
-            }
+            Ok(checked) => self.session.outbox.push(checked, deadline, token),
             Err(why) => self.session.outbox.settled.push((token, Outcome::NeverSent(why))),
         }
     }
@@ -292,9 +290,6 @@ impl<T> Machine<T> {
     /// Does what is due.
     pub fn tick(&mut self, now: Instant) {
         self.session.outbox.expire(now);
-        if let Phase::Open(link) = &mut self.phase {
-            link.held_until.take_if(|until| *until <= now);
-        }
         if self.link_deadline().is_none_or(|at| now < at) {
             return;
         }
@@ -326,7 +321,7 @@ impl<T> Machine<T> {
             Phase::Dialling { since } | Phase::Greeting { since, .. } => {
                 since.checked_add(self.options.connect_timeout)
             }
-            Phase::Open(ref link) => link.pulse.deadline().into_iter().chain(link.held_until).min(),
+            Phase::Open(ref link) => link.pulse.deadline(),
             Phase::Leaving { since, .. } => since.checked_add(self.options.patience),
             Phase::Stopped => None,
         }

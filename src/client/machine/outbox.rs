@@ -140,10 +140,6 @@ impl<T> Outbox<T> {
         self.waiting.insert(serial, item);
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     pub(super) fn end(&mut self, serial: Serial, mut item: Item<T>, outcome: Outcome) -> Request {
         self.settle(serial, item.deadline, item.token.take(), outcome);
         self.bytes -= item.what.request.size();

@@ -18,6 +18,8 @@ pub(super) struct Pulse {
     probe: Option<Probe>,
     /// The pings that are not answered yet, and when the last was sent.
     pings: (u32, Instant),
+    /// How many pings have been answered.
+    pongs: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -42,7 +44,17 @@ impl Pulse {
     ) -> Self {
         let keep_alive = Some(keep_alive).filter(|it| !it.is_zero());
         let (heard, wrote, pings) = (now, now, (0, now));
-        Self { keep_alive, patience, round_trip, heard, wrote, waiting: None, probe: None, pings }
+        Self {
+            keep_alive,
+            patience,
+            round_trip,
+            heard,
+            wrote,
+            waiting: None,
+            probe: None,
+            pings,
+            pongs: 0,
+        }
     }
 
     /// Bytes have come. `outstanding` says whether anything still waits for an answer.
@@ -54,7 +66,19 @@ impl Pulse {
         if self.pings.0 == 1 {
             self.round_trip = (self.round_trip + (now - self.pings.1)) / 2;
         }
+        self.pongs += u64::from(self.pings.0 > 0);
         self.pings.0 = self.pings.0.saturating_sub(1);
+    }
+
+    /// A ping is sent. Returns what [`pongs`](Self::pongs) will be once it is answered.
+    pub(super) fn pinged(&mut self, now: Instant) -> u64 {
+        self.probe.get_or_insert(Probe { sent: now, moved: now });
+        (self.pings, self.wrote) = ((self.pings.0.saturating_add(1), now), now);
+        self.pongs + u64::from(self.pings.0)
+    }
+
+    pub(super) fn pongs(&self) -> u64 {
+        self.pongs
     }
 
     pub(super) fn wrote(&mut self, now: Instant) {
@@ -80,8 +104,7 @@ impl Pulse {
         if is_due(self.death()) {
             Verdict::Dead
         } else if is_due(self.next_ping()) {
-            self.probe.get_or_insert(Probe { sent: now, moved: now });
-            (self.pings, self.wrote) = ((self.pings.0.saturating_add(1), now), now);
+            self.pinged(now);
             Verdict::Ping
         } else {
             Verdict::Fine

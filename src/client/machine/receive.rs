@@ -1,11 +1,11 @@
 //! What comes out of the link.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::doubt::Doubt;
 use super::handshake::Terms;
 use super::inbox::Arrival;
-use super::outbox::{FIRST, Flight, Serial, Stage};
+use super::outbox::{FIRST, Serial, Stage};
 use super::pulse::Pulse;
 use super::request::Request;
 use super::{Link, Machine, News, Phase, Relaying};
@@ -13,9 +13,6 @@ use crate::client::{Error, Message, Outcome, Reason, RetainHandling, Status};
 use crate::codec::{
     Ack, AckKind, ConnAck, Header, Kind, Packet, Publish, QoS, ReasonCode, SubAck, Version,
 };
-
-/// How long a relay leaves a broker alone that has no room.
-const QUOTA_WAIT: Duration = Duration::from_secs(1);
 
 impl<T> Machine<T> {
     /// Takes bytes from the link.
@@ -69,6 +66,9 @@ impl<T> Machine<T> {
     }
 
     fn handle(&mut self, packet: Packet<'_>, now: Instant) -> Result<(), Error> {
+        if self.relaying.is_some() && self.relay(&packet, now)? {
+            return Ok(());
+        }
         match (packet, &mut self.phase) {
             (Packet::ConnAck(ConnAck { code, properties, .. }), _) if code.is_error() => {
                 return Err(Error::Refused(Reason::new(code, properties)));
@@ -81,7 +81,7 @@ impl<T> Machine<T> {
                 self.session.inbox.release(id);
                 self.send(Packet::Ack(Ack::new(AckKind::PubComp, id)));
             }
-            (Packet::Ack(ack), _) => self.acknowledged(&ack, now),
+            (Packet::Ack(ack), _) => self.acknowledged(&ack),
             (Packet::SubAck(ack) | Packet::UnsubAck(ack), _) => {
                 self.answered(packet.kind(), &ack)?
             }
@@ -111,14 +111,12 @@ impl<T> Machine<T> {
             session.inbox.session_lost();
         }
         if !may_be_resumed {
-            if self.relaying.is_none() {
-                session.outbox.session_lost();
-            }
+            session.outbox.session_lost();
             session.inbox.session_lost();
             session.doubt = Doubt::NONE;
         } else if is_stranger {
             session.doubt = Doubt::ALL;
-        } else if !is_certain && self.relaying.is_none() {
+        } else if !is_certain {
             // A broker that has lost the message sends PUBCOMP just the same.
             let released = session.outbox.flights.iter().filter(|it| it.1.stage == Stage::Released);
             let released: Vec<_> = released.map(|(&serial, _)| serial).collect();
@@ -143,16 +141,11 @@ impl<T> Machine<T> {
         if let Some(Relaying { max_packet_size, .. }) = self.relaying {
             terms.max_packet_size =
                 terms.max_packet_size.min(max_packet_size.unwrap_or(usize::MAX));
-            let is_unfit =
-                |it: &Flight<T>| it.stage != Stage::Released && it.item.what.suits(&terms).is_err();
-            session.outbox.requeue_if(is_unfit);
-            session.outbox.waiting.values_mut().for_each(|item| item.what.fit(&terms));
         }
         let patience = self.options.patience.saturating_mul(1 << self.stretch);
         let pulse = Pulse::new(terms.keep_alive, patience, now - sent, now);
         let to_resend = session.outbox.flights.keys().copied().collect();
-        self.phase =
-            Phase::Open(Box::new(Link { terms, pulse, since: now, to_resend, held_until: None }));
+        self.phase = Phase::Open(Box::new(Link { terms, pulse, since: now, to_resend }));
         self.news.push_back(News::Status(Status::Connected { resumed }));
     }
 
@@ -166,7 +159,7 @@ impl<T> Machine<T> {
     }
 
     /// An answer that fits no exchange is passed over: brokers repeat them after a reconnect.
-    fn acknowledged(&mut self, &Ack { kind, id, verdict }: &Ack<'_>, now: Instant) {
+    fn acknowledged(&mut self, &Ack { kind, id, verdict }: &Ack<'_>) {
         if kind == AckKind::PubComp && self.session.doubt.answered(id) {
             return;
         }
@@ -183,13 +176,6 @@ impl<T> Machine<T> {
             | (AckKind::PubRec, Some(QoS::ExactlyOnce), stage)
                 if verdict.code.is_error() =>
             {
-                if let (Phase::Open(link), Some(_)) = (&mut self.phase, self.relaying)
-                    && verdict.code == ReasonCode::QuotaExceeded
-                {
-                    link.to_resend.remove(&serial);
-                    link.held_until = Some(now + QUOTA_WAIT);
-                    return outbox.requeue(serial);
-                }
                 match stage {
                     Stage::Sent => Outcome::Rejected(Reason::new(verdict.code, verdict.properties)),
                     // An earlier copy may have been taken.

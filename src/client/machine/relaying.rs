@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::handshake::Greeting;
-use super::{Machine, Order, Phase, Request};
-use crate::client::Options;
+use super::handshake::{Greeting, Terms};
+use super::{Carried, Machine, Order, Phase, Request};
+use crate::client::message::expiry_property;
+use crate::client::{Error, Options, Reason};
+use crate::codec::{
+    Ack, AckKind, Delivery, Packet, PacketId, PropertyList, Publish, QoS, ReasonCode, Verdict,
+};
 
-/// Makes a machine pass on messages that a broker has already acknowledged, so that giving up on
-/// one would lose it. It resends them even into a new session, begins them again with another
-/// broker, offers them again after a refusal for lack of room, and lowers their QoS and RETAIN to
-/// what the broker takes.
+/// Makes a machine keep only the connection, and what that opens with. Every step of every other
+/// exchange is its relay's to take, under packet ids that the relay chooses.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Relaying {
     /// Whether CONNECT says that it is from a bridge, as Mosquitto's `try_private` does.
@@ -18,6 +20,23 @@ pub(crate) struct Relaying {
     pub(crate) stable_after: Duration,
     /// The largest packet to send.
     pub(crate) max_packet_size: Option<usize>,
+}
+
+/// A packet for the relay.
+pub(crate) enum Relayed {
+    Publish(Carried),
+    /// It has a reason if it reports a failure.
+    Ack(AckKind, PacketId, Option<Reason>),
+}
+
+/// Names a ping on the present link.
+#[derive(Clone, Copy)]
+pub(crate) struct Ping(u64);
+
+impl Relaying {
+    /// A relay may use the ids up to this at any time, and the others once the machine
+    /// [has opened](Machine::has_opened).
+    pub(crate) const LAST_ID: u16 = 39_321;
 }
 
 impl<T> Machine<T> {
@@ -32,7 +51,16 @@ impl<T> Machine<T> {
 
     /// Sends these first on the connection that has just been accepted, with no outcome.
     pub(crate) fn open_with(&mut self, requests: impl Iterator<Item = Request>, now: Instant) {
-        self.session.outbox.put_first(requests, now);
+        let Phase::Open(link) = &self.phase else { return };
+        let fit = |mut request| {
+            if let Request::Publish(message) = &mut request {
+                message.qos = message.qos.min(link.terms.max_qos);
+                message.retain &= link.terms.retain;
+            }
+            request
+        };
+        self.session.next_id = PacketId::new(Relaying::LAST_ID + 1).expect("it is not zero");
+        self.session.outbox.put_first(requests.map(fit), now);
     }
 
     /// Changes the broker or the dialect for the next connection, unless the options are not valid.
@@ -68,16 +96,115 @@ impl<T> Machine<T> {
         self.is_paused
     }
 
-    pub(crate) fn queued_bytes(&self) -> usize {
-        self.session.outbox.bytes()
-    }
-
     pub(crate) fn has_news(&self) -> bool {
         !self.news.is_empty()
     }
 
-    /// Whether no exchange is under way in either direction.
-    pub(crate) fn is_settled(&self) -> bool {
-        !self.session.outbox.is_awaited() && self.session.inbox.is_settled()
+    /// Whether all that the connection opens with has been answered.
+    pub(crate) fn has_opened(&self) -> bool {
+        let outbox = &self.session.outbox;
+        self.is_connected() && outbox.waiting.is_empty() && outbox.flights.is_empty()
+    }
+
+    /// Returns whether the packet is the relay's, and has been kept for it.
+    pub(super) fn relay(&mut self, packet: &Packet<'_>, now: Instant) -> Result<bool, Error> {
+        let relayed = match *packet {
+            Packet::Publish(publish) => Relayed::Publish(Carried::new(&publish, now)?),
+            Packet::Ack(Ack { kind: AckKind::PubAck, id, .. })
+                if self.session.outbox.serial_of(id).is_some() =>
+            {
+                return Ok(false);
+            }
+            Packet::Ack(Ack { kind, id, verdict: Verdict { code, properties } }) => {
+                self.stretch = 0;
+                Relayed::Ack(kind, id, code.is_error().then(|| Reason::new(code, properties)))
+            }
+            _ => return Ok(false),
+        };
+        self.relayed.push_back(relayed);
+        Ok(true)
+    }
+
+    /// The packets of a link that has ended still come, and must be taken before the next opens.
+    pub(crate) fn next_relayed(&mut self) -> Option<Relayed> {
+        self.relayed.pop_front()
+    }
+
+    /// How many exchanges the broker lets the relay have under way.
+    pub(crate) fn window(&self) -> usize {
+        self.terms().map_or(0, |it| it.window.saturating_sub(self.session.outbox.flights.len()))
+    }
+
+    pub(crate) fn max_qos(&self) -> QoS {
+        self.terms().map_or(QoS::ExactlyOnce, |it| it.max_qos)
+    }
+
+    fn terms(&self) -> Option<&Terms> {
+        let Phase::Open(link) = &self.phase else { return None };
+        Some(&link.terms)
+    }
+
+    /// Whether the link is taking what it is given, and has had what the connection opens with.
+    pub(crate) fn may_forward(&self, now: Instant) -> bool {
+        matches!(&self.phase, Phase::Open(link) if !link.pulse.is_suspect(now))
+            && self.session.outbox.waiting.is_empty()
+            && self.output.has_room()
+    }
+
+    /// Sends a message under this topic, with its QoS and RETAIN lowered to what the broker takes.
+    /// Returns the QoS, or what the broker would say to the message.
+    pub(crate) fn forward(
+        &mut self,
+        message: &Carried,
+        topic: &str,
+        delivery: Delivery,
+        now: Instant,
+    ) -> Result<QoS, ReasonCode> {
+        let Phase::Open(link) = &mut self.phase else { return Err(ReasonCode::ServerUnavailable) };
+        let Terms { version, max_qos, max_packet_size, retain, .. } = link.terms;
+        let lowered = delivery.id().filter(|_| delivery.qos() > max_qos);
+        let view = message.view();
+        let publish = Publish {
+            delivery: lowered.map_or(delivery, |id| Delivery::new(max_qos, id)),
+            retain: view.retain && retain,
+            topic: topic.as_bytes(),
+            ..view
+        };
+        let mut expiry = PropertyList::default();
+        message.expires().into_iter().for_each(|at| expiry.push(expiry_property(at - now)));
+        if publish.encoded_len(version, expiry.as_properties()) > max_packet_size {
+            return Err(ReasonCode::PacketTooLarge);
+        }
+        publish.encode_head(version, expiry.as_properties(), &mut self.output.unsent);
+        publish.encode_tail(version, &mut self.output.unsent);
+        self.output.mark_request();
+        link.pulse.expect_answer(now);
+        Ok(publish.delivery.qos())
+    }
+
+    /// Sends a step of an exchange, if there is a connection.
+    pub(crate) fn answer(&mut self, kind: AckKind, id: PacketId, code: ReasonCode) {
+        if self.is_connected() {
+            self.send(Packet::Ack(Ack { kind, id, verdict: Verdict::of(code) }));
+        }
+    }
+
+    /// The relay waits for the broker, so silence is suspect. Any input ends the wait.
+    pub(crate) fn expect_answer(&mut self, now: Instant) {
+        if let Phase::Open(link) = &mut self.phase {
+            link.pulse.expect_answer(now);
+        }
+    }
+
+    /// Its answer shows that the broker has read all that went before.
+    pub(crate) fn ping(&mut self, now: Instant) -> Ping {
+        let Phase::Open(link) = &mut self.phase else { return Ping(u64::MAX) };
+        let ping = Ping(link.pulse.pinged(now));
+        self.send(Packet::PingReq);
+        ping
+    }
+
+    pub(crate) fn has_answered(&self, Ping(number): Ping) -> bool {
+        matches!(&self.phase, Phase::Open(link) if link.pulse.pongs() >= number)
     }
 }

@@ -60,14 +60,6 @@ impl Checked {
         self.message().map(|message| message.qos)
     }
 
-    /// Lowers a message's QoS and RETAIN to what the broker takes.
-    pub(super) fn fit(&mut self, terms: &Terms) {
-        if let Request::Publish(message) = &mut self.request {
-            message.qos = message.qos.min(terms.max_qos);
-            message.retain &= terms.retain;
-        }
-    }
-
     /// Appends its packet, unless the broker has said that it would hang up on it.
     pub(super) fn encode(
         &self,
@@ -115,7 +107,7 @@ impl Checked {
     }
 
     /// The error is what the broker would say to it.
-    pub(super) fn suits(&self, terms: &Terms) -> Result<(), ReasonCode> {
+    fn suits(&self, terms: &Terms) -> Result<(), ReasonCode> {
         Err(match &self.request {
             Request::Publish(it) if it.qos > terms.max_qos => ReasonCode::QoSNotSupported,
             Request::Publish(it) if it.retain && !terms.retain => ReasonCode::RetainNotSupported,

@@ -33,6 +33,16 @@ impl Output {
         std::mem::take(self).unfinished
     }
 
+    /// Whether another request would not make a write too large.
+    pub(super) fn has_room(&self) -> bool {
+        self.unsent.len() - self.start < BATCH
+    }
+
+    /// Notes that what has just been appended is a request, which is no reason to stop reading.
+    pub(super) fn mark_request(&mut self) {
+        self.requests_end = self.unsent.len();
+    }
+
     /// Returns whether all is written.
     fn flush<T>(&mut self, outbox: &mut Outbox<T>, wire: &mut impl FnMut(&[u8]) -> usize) -> bool {
         if self.start < self.unsent.len() {
@@ -189,8 +199,7 @@ fn gather<T>(
 ) -> Option<(Serial, ReasonCode)> {
     let (outbox, mut id) = (&session.outbox, session.next_id);
     let mut room = link.terms.window.saturating_sub(outbox.flights.len() - link.to_resend.len());
-    let may_go =
-        |serial| link.held_until.is_none() && (serial < FIRST || link.to_resend.is_empty());
+    let may_go = |serial| serial < FIRST || link.to_resend.is_empty();
     for (&serial, item) in outbox.waiting.iter().take_while(|it| may_go(*it.0)) {
         let (qos, start) = (item.what.qos(), unsent.len());
         let needs_id = qos != Some(QoS::AtMostOnce);

@@ -34,7 +34,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// The password at the remote broker.
         Bridge remote_password | password: SECRET = "none",
             |it, password| it.bridge.remote_password = Some(password);
-        /// The client id of the local session, which must differ between bridges.
+        /// The id of a stored session, from Mosquitto or culex 0.1, whose queue the bridge takes over.
         Bridge local_clientid: TEXT = "local. and the remote id",
             |it, id| it.local_clientid = Some(id);
         /// Whether the remote session ends with each connection.

@@ -1,0 +1,271 @@
+//! Messages on their way from the other broker to this one.
+//!
+//! They keep the other broker's packet ids. It has each of them until this one has answered, and
+//! the local session remembers which QoS 2 ids are not yet released.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use log::warn;
+
+use super::report::Latest;
+use super::routes::{self, Renamer};
+use super::turn::Turn;
+use super::{BACKLOG, Bridge, Direction};
+use crate::broker::{Broker, DropReason, Part};
+use crate::client::machine::Carried;
+use crate::client::{Reason, ReasonCode};
+use crate::codec::{AckKind, PacketId, QoS};
+
+/// How long a message that this broker has no room to retain waits for its next turn.
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Inward {
+    name: String,
+    session: String,
+    renamer: Renamer,
+    /// What this broker has not been given yet, with its order of arrival: QoS 1 and 2, and QoS 0.
+    waiting: VecDeque<(u64, Carried)>,
+    lossy: VecDeque<(u64, Carried)>,
+    arrivals: u64,
+    releases: VecDeque<PacketId>,
+    /// The answers that the other broker is owed, in the order that they must keep [MQTT-4.6.0-2].
+    owed: VecDeque<Owed>,
+    /// The size of all the messages here, and of those in `owed`.
+    bytes: usize,
+    owed_bytes: usize,
+    /// The QoS 2 ids that this broker has taken, until they are released. They outlast the link
+    /// if the local session is clean, and so does not.
+    received: BTreeSet<PacketId>,
+    /// When the refused messages are offered again, if there are any.
+    retry_at: Option<Instant>,
+    refusal: Latest,
+}
+
+struct Owed {
+    id: PacketId,
+    message: Carried,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Offered,
+    Refused,
+    Answered(ReasonCode),
+}
+
+impl Inward {
+    pub(super) fn new(settings: &Bridge) -> Self {
+        Self {
+            name: settings.name.clone(),
+            session: Part::Queue.id(&settings.name),
+            renamer: Renamer::new(&settings.routes, Direction::In),
+            waiting: VecDeque::new(),
+            lossy: VecDeque::new(),
+            arrivals: 0,
+            releases: VecDeque::new(),
+            owed: VecDeque::new(),
+            bytes: 0,
+            owed_bytes: 0,
+            received: BTreeSet::new(),
+            retry_at: None,
+            refusal: Latest::default(),
+        }
+    }
+
+    /// Whether more may be read from the other broker.
+    pub(super) fn has_room(&self) -> bool {
+        self.bytes + 4 * self.releases.len() < BACKLOG
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.owed.is_empty() && self.releases.is_empty() && self.received.is_empty()
+    }
+
+    /// Whether the pipe has to stay open, for what this broker has yet to say.
+    pub(super) fn awaits_answer(&self) -> bool {
+        !self.is_settled()
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.retry_at
+    }
+
+    pub(super) fn refusal(&self) -> Option<String> {
+        self.refusal.text().filter(|_| self.retry_at.is_some())
+    }
+
+    /// The local session remembers the unreleased ids, or the other broker's no longer does.
+    pub(super) fn forget_received(&mut self) {
+        self.received.clear();
+    }
+
+    /// The other broker will send again what it has had no answer to. Returns how many QoS 0
+    /// messages are lost.
+    pub(super) fn link_lost(&mut self) -> usize {
+        (self.waiting, self.releases, self.owed) = Default::default();
+        (self.bytes, self.owed_bytes, self.retry_at) = (0, 0, None);
+        std::mem::take(&mut self.lossy).len()
+    }
+
+    /// Takes a PUBLISH from the other broker.
+    pub(super) fn arrived(&mut self, message: Carried) {
+        self.arrivals += 1;
+        self.bytes += message.size();
+        let is_lossy = message.delivery().id().is_none();
+        let line = if is_lossy { &mut self.lossy } else { &mut self.waiting };
+        line.push_back((self.arrivals, message));
+    }
+
+    /// Takes a PUBREL from the other broker.
+    pub(super) fn released(&mut self, id: PacketId) {
+        self.releases.push_back(id);
+    }
+
+    /// Takes a PUBACK, PUBREC or PUBCOMP from this broker.
+    pub(super) fn answered(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        kind: AckKind,
+        id: PacketId,
+        failure: Option<Reason>,
+    ) {
+        if kind == AckKind::PubComp {
+            return turn.remote.answer(kind, id, ReasonCode::Success);
+        }
+        let is_it = |it: &&mut Owed| it.id == id && it.stage == Stage::Offered;
+        let Some(Owed { message, stage, .. }) = self.owed.iter_mut().find(is_it) else { return };
+        *stage = match failure {
+            None => {
+                self.received.extend((kind == AckKind::PubRec).then_some(id));
+                Stage::Answered(ReasonCode::Success)
+            }
+            Some(reason) if reason.code == ReasonCode::QuotaExceeded => {
+                self.refusal.note(message.topic(), format_args!("this broker answers {reason}"));
+                if let Some(text) = self.refusal.due_for_log(turn.now) {
+                    warn!("Bridge {} is holding an incoming message, on {text}.", self.name);
+                }
+                self.retry_at.get_or_insert(turn.now + RETRY);
+                Stage::Refused
+            }
+            // No ACL applies here, so the topic is the broker's own or the message is too large.
+            Some(reason) => {
+                turn.give_up(message.topic(), format_args!("this broker answers {reason}"));
+                Stage::Answered(ReasonCode::UnspecifiedError)
+            }
+        };
+    }
+
+    /// Gives this broker what it has room for, and the other the answers that are due.
+    pub(super) fn advance(&mut self, turn: &mut Turn<'_, '_>) {
+        self.answer(turn);
+        // Until then the machine's own packet ids could be the same as the other broker's.
+        if !turn.local(Part::Queue).is_some_and(|local| local.has_opened()) {
+            return;
+        }
+        if self.retry_at.take_if(|at| *at <= turn.now).is_some() {
+            for Owed { message, stage, .. } in &mut self.owed {
+                if *stage == Stage::Refused {
+                    *stage = offer(message, &mut self.renamer, turn);
+                }
+            }
+        }
+        while turn.may_write_home() {
+            if let Some(id) = self.releases.pop_front() {
+                self.received.remove(&id);
+                turn.answer_home(Part::Queue, AckKind::PubRel, id, ReasonCode::Success);
+                continue;
+            }
+            let first = |line: &VecDeque<(u64, Carried)>| line.front().map_or(u64::MAX, |it| it.0);
+            if first(&self.waiting) < first(&self.lossy) && self.pass_first(turn) {
+                continue;
+            }
+            let Some((_, message)) = self.lossy.pop_front() else { break };
+            self.bytes -= message.size();
+            offer(&message, &mut self.renamer, turn);
+        }
+        self.answer(turn);
+    }
+
+    fn answer(&mut self, turn: &mut Turn<'_, '_>) {
+        while let Some(&Owed { id, ref message, stage: Stage::Answered(code) }) = self.owed.front()
+        {
+            let is_qos2 = message.delivery().qos() == QoS::ExactlyOnce;
+            turn.remote.answer(if is_qos2 { AckKind::PubRec } else { AckKind::PubAck }, id, code);
+            self.bytes -= message.size();
+            self.owed_bytes -= message.size();
+            self.owed.pop_front();
+        }
+    }
+
+    /// Returns false if the first QoS 1 or 2 message has to wait.
+    fn pass_first(&mut self, turn: &mut Turn<'_, '_>) -> bool {
+        let Some((_, message)) = self.waiting.front().filter(|_| !turn.is_winding_down) else {
+            return false;
+        };
+        let delivery = message.delivery();
+        let Some(id) = delivery.id() else { return false };
+        let is_qos2 = delivery.qos() == QoS::ExactlyOnce;
+        let is_known = is_qos2 && self.received.contains(&id);
+        // The broker ends a connection that has more held than these two limits allow.
+        let window = turn.local(Part::Queue).map_or(0, |local| local.window());
+        let is_full = !is_known && self.owed.len() + self.received.len() >= window
+            || !self.owed.is_empty()
+                && self.owed_bytes + message.size() > parked_limit(turn.home.broker);
+        let is_behind =
+            |it: &Owed| it.stage == Stage::Refused && it.message.topic() == message.topic();
+        if is_full || self.retry_at.is_some() && self.owed.iter().any(is_behind) {
+            return false;
+        }
+
+        let Some((_, message)) = self.waiting.pop_front() else { return false };
+        // MQTT 3 lets a broker repeat a message on the same link. One answer does for both.
+        if delivery.is_repeat() && self.owed.iter().any(|it| it.id == id) {
+            self.bytes -= message.size();
+            return true;
+        }
+        let stage = if is_known && delivery.is_repeat() {
+            Stage::Answered(ReasonCode::Success)
+        } else {
+            // A CONNACK that was lost may have said that the session is new.
+            if is_qos2 && !delivery.is_repeat() {
+                self.received.remove(&id);
+                turn.home.broker.forget_received(&self.session, std::iter::once(id));
+            }
+            offer(&message, &mut self.renamer, turn)
+        };
+        self.owed_bytes += message.size();
+        self.owed.push_back(Owed { id, message, stage });
+        true
+    }
+}
+
+/// It leaves half for what a prefix adds to the topics.
+fn parked_limit(broker: &Broker) -> usize {
+    broker.settings().max_parked_bytes / 2
+}
+
+/// As in Mosquitto, a message that no line matches is published too.
+fn offer(message: &Carried, renamer: &mut Renamer, turn: &mut Turn<'_, '_>) -> Stage {
+    let (now, topic) = (turn.now, message.topic());
+    if message.has_expired(now) {
+        turn.count(DropReason::Expired, 1);
+        return Stage::Answered(ReasonCode::Success);
+    }
+    turn.has_carried = true;
+    let renamed = renamer.rename(topic).unwrap_or(topic.into());
+    let checked = routes::check(&renamed, turn.home.broker.settings().max_topic_depth);
+    let sent = checked.and_then(|()| {
+        let local = turn.local(Part::Queue).expect("the caller has seen it open");
+        let sent = local.forward(message, &renamed, message.delivery(), now);
+        sent.map_err(|_| "it is larger than max_packet_size".into())
+    });
+    sent.map_or_else(
+        |why| {
+            turn.give_up(topic, why);
+            Stage::Answered(ReasonCode::UnspecifiedError)
+        },
+        |_| Stage::Offered,
+    )
+}

@@ -1,0 +1,137 @@
+//! The later steps of outgoing exchanges, each passed from the broker that takes it to the other.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use log::warn;
+
+use super::ids::{Standing, remote_id};
+use super::refusals::LONGEST_WAIT;
+use super::suspect::is_final;
+use super::{Flight, Item, Outward, Stage, Unfinished};
+use crate::bridge::local::WINDOW;
+use crate::bridge::turn::Turn;
+use crate::broker::Part;
+use crate::client::{Reason, ReasonCode};
+use crate::codec::{AckKind, PacketId, QoS};
+
+/// How long a broker that has no room is left alone.
+const QUOTA_WAIT: Duration = Duration::from_secs(1);
+/// How often that is tried for one message. The limit is then more likely its topic's.
+const DEFERRALS: u8 = 3;
+
+impl Outward {
+    /// Takes a PUBACK, PUBREC or PUBCOMP from the other broker. One that fits no exchange is passed
+    /// over: brokers repeat them after a reconnect.
+    pub(in crate::bridge) fn answered(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        kind: AckKind,
+        id: PacketId,
+        failure: Option<Reason>,
+    ) {
+        let Some(at) = self.flights.iter().position(|it| it.id == id) else { return };
+        let step = self.next_serial();
+        let flight = &mut self.flights[at];
+        let (source, local_id) = (flight.source, flight.local_id);
+        match (flight.stage, kind, &flight.item) {
+            (Stage::Clearing | Stage::Released, AckKind::PubComp, _) => {
+                if flight.stage == Stage::Released {
+                    turn.answer_home(source, kind, local_id, ReasonCode::Success);
+                }
+                self.ids.set(id, Standing::Free);
+                self.flights.remove(at);
+            }
+            (Stage::Published, AckKind::PubAck | AckKind::PubRec, Some(item)) => {
+                let is_qos2 =
+                    item.owed != AckKind::PubAck && turn.remote.max_qos() == QoS::ExactlyOnce;
+                if is_qos2 != (kind == AckKind::PubRec) {
+                    return;
+                }
+                self.suspect.answered(&item.message);
+                self.window.acknowledged(turn.remote.window().min(WINDOW.into()), turn.now);
+                if let Some(reason) = failure {
+                    if let Some(Flight { item: Some(item), .. }) = self.flights.remove(at) {
+                        self.refused(turn, source, item, &reason);
+                    }
+                } else if is_qos2 && item.owed == AckKind::PubComp {
+                    turn.remote.answer(AckKind::PubRel, id, ReasonCode::Success);
+                    (flight.stage, flight.step) = (Stage::Released, step);
+                } else {
+                    turn.answer_home(source, item.owed, local_id, ReasonCode::Success);
+                    flight.stage = Stage::Received;
+                    if !is_qos2 {
+                        self.flights.remove(at);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a PUBREL from a local session, which the store has by now.
+    pub(in crate::bridge) fn released(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        source: Part,
+        local_id: PacketId,
+    ) {
+        let (id, step) = (remote_id(source, local_id), self.next_serial());
+        let unfinished = self.unfinished.remove(&id);
+        match (self.flights.iter_mut().find(|it| it.id == id), unfinished) {
+            (Some(flight), _) if flight.local_id == local_id && flight.stage == Stage::Received => {
+                (flight.stage, flight.step) = (Stage::Released, step);
+            }
+            (None, Some(Unfinished { item, must_begin_again: true })) => {
+                let (owed, serial) = (AckKind::PubComp, step);
+                return self.put_back(source, Item { owed, serial, is_repeat: true, ..item });
+            }
+            (None, unfinished) if turn.remote.max_qos() == QoS::ExactlyOnce => {
+                self.launch(source, local_id, Stage::Released, unfinished.map(|it| it.item));
+            }
+            // It crossed at a lower QoS, or its id there has been another message's since.
+            _ => return turn.answer_home(source, AckKind::PubComp, local_id, ReasonCode::Success),
+        }
+        turn.remote.answer(AckKind::PubRel, id, ReasonCode::Success);
+    }
+
+    fn refused(&mut self, turn: &mut Turn<'_, '_>, source: Part, mut item: Item, reason: &Reason) {
+        let why = format_args!("the other broker answers {reason}");
+        let is_id_in_use = reason.code == ReasonCode::PacketIdInUse;
+        // The refusal of a repeat says nothing of the first copy.
+        if item.owed != AckKind::PubAck && !item.is_repeat && !is_id_in_use {
+            self.ids.set(remote_id(source, item.id), Standing::Free);
+        }
+        if is_final(reason.code) {
+            turn.give_up(item.message.topic(), why);
+            return self.discard(turn, source, &item);
+        }
+        let is_passing = is_id_in_use || reason.code == ReasonCode::QuotaExceeded;
+        if !is_passing || item.deferrals >= DEFERRALS || source == Part::Refused {
+            return self.refuse(turn, source, item, why);
+        }
+        if is_id_in_use {
+            self.abandon_id(source, &item);
+        }
+        self.refusal.note(item.message.topic(), why);
+        (item.not_before, item.deferrals) = (Some(turn.now + QUOTA_WAIT), item.deferrals + 1);
+        self.put_back(source, item);
+    }
+
+    /// Has a message set aside once it is at the front.
+    pub(super) fn refuse(
+        &mut self,
+        turn: &Turn<'_, '_>,
+        source: Part,
+        mut item: Item,
+        why: impl Display,
+    ) {
+        self.abandon_id(source, &item);
+        self.refusal.note(item.message.topic(), why);
+        if let Some(text) = self.refusal.due_for_log(turn.now) {
+            warn!("Bridge {} keeps what is refused, and will try again, on {text}.", self.name);
+        }
+        (item.is_refused, item.not_before) = (true, Some(turn.now + LONGEST_WAIT));
+        self.put_back(source, item);
+    }
+}

@@ -1,0 +1,351 @@
+//! Messages on their way from this broker to the other.
+//!
+//! A message stays in flight in its local session until the other broker has answered, or it has
+//! been set aside. All that is here but [`Ids`] can be forgotten when the link ends.
+
+mod answers;
+mod ids;
+mod refusals;
+mod send;
+mod suspect;
+mod window;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use self::ids::{Ids, Standing, remote_id};
+use self::refusals::{Key, Refusals};
+use self::suspect::{Ending, Suspect};
+pub(super) use self::window::OVERDUE;
+use self::window::Window;
+use super::report::Latest;
+use super::routes::Renamer;
+use super::turn::Turn;
+use super::{BACKLOG, Bridge, Direction, Report};
+use crate::broker::{Broker, DropReason, Part};
+use crate::client::machine::Carried;
+use crate::client::{Error, ReasonCode};
+use crate::codec::{AckKind, PacketId, QoS};
+
+/// The pipe stays open while answers are behind outgoing messages in it, or each direction could
+/// wait for the other. So past this much, QoS 0 is dropped.
+const MAX_BACKLOG: usize = 32 * 1024 * 1024;
+/// The sessions that send.
+pub(super) const SOURCES: [Part; 3] = [Part::Queue, Part::Refused, Part::Behind];
+
+pub(super) struct Outward {
+    name: String,
+    keeps_retain: bool,
+    renamer: Renamer,
+    /// What each of the [`SOURCES`] has sent at QoS 1 and 2 that is not under way, by serial.
+    waiting: [VecDeque<Item>; 3],
+    /// The queue's QoS 0 messages, with their serials.
+    lossy: VecDeque<(u64, Carried)>,
+    /// The size of those, and of each source's in `waiting`.
+    bytes: [usize; 3],
+    /// The exchanges with the other broker, in the order in which they began. No two have one id.
+    flights: VecDeque<Flight>,
+    /// Counts arrivals and steps.
+    serial: u64,
+    /// Which source goes next.
+    turn: usize,
+    /// When a message at a front is next looked at, if only time can let it go.
+    wake_at: Option<Instant>,
+    /// When the link was accepted, while there is one.
+    since: Option<Instant>,
+    ids: Ids,
+    /// Whether the stale ids have all been released.
+    has_swept: bool,
+    unfinished: BTreeMap<PacketId, Unfinished>,
+    refusals: Refusals,
+    refusal: Latest,
+    suspect: Suspect,
+    window: Window,
+}
+
+/// A QoS 1 or 2 message that is in flight in a local session.
+struct Item {
+    message: Carried,
+    serial: u64,
+    key: Key,
+    /// Its id in that session, and what that session waits for.
+    id: PacketId,
+    owed: AckKind,
+    /// Whether the other broker may have had it on an earlier link.
+    is_repeat: bool,
+    /// Whether it is to be set aside. It is sent again at `not_before` if it is still here then.
+    is_refused: bool,
+    not_before: Option<Instant>,
+    /// How often the other broker has had no room for it.
+    deferrals: u8,
+}
+
+struct Flight {
+    source: Part,
+    local_id: PacketId,
+    id: PacketId,
+    stage: Stage,
+    /// A serial, which changes with the stage.
+    step: u64,
+    item: Option<Item>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// PUBREL is sent for a [stale](Standing::Stale) id. The message waits for the answer, because
+    /// after a lost link nobody could tell whether that had arrived.
+    Clearing,
+    Published,
+    /// PUBREC is passed on, and the local session's PUBREL is awaited. That waits for the store.
+    Received,
+    Released,
+}
+
+/// A QoS 2 message whose link ended between PUBREC and PUBCOMP. The local session no longer has it,
+/// and Mosquitto routes it only at a PUBREL, which after a change of address it would never get.
+struct Unfinished {
+    item: Item,
+    must_begin_again: bool,
+}
+
+/// Whose session at the other broker a link has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Far {
+    /// Whether the local session was last connected to another broker, or under another id.
+    pub(super) is_stranger: bool,
+    /// Whether the session there is new.
+    pub(super) is_new: bool,
+}
+
+impl Outward {
+    pub(super) fn new(settings: &Bridge, seed: u64, broker: &Broker, now: Instant) -> Self {
+        Self {
+            name: settings.name.clone(),
+            keeps_retain: settings.outgoing_retain,
+            renamer: Renamer::new(&settings.routes, Direction::Out),
+            waiting: Default::default(),
+            lossy: VecDeque::new(),
+            bytes: [0; 3],
+            flights: VecDeque::new(),
+            serial: 0,
+            turn: 0,
+            wake_at: None,
+            since: None,
+            ids: Ids::all(Standing::Inherited),
+            has_swept: false,
+            unfinished: BTreeMap::new(),
+            refusals: Refusals::new(&settings.name, seed, broker, now),
+            refusal: Latest::default(),
+            suspect: Suspect::default(),
+            window: Window::default(),
+        }
+    }
+
+    /// Goes on from a relay of the same bridge that has stopped.
+    pub(super) fn inherit(&mut self, old: Self) {
+        (self.ids, self.unfinished, self.refusal) = (old.ids, old.unfinished, old.refusal);
+    }
+
+    pub(super) fn fill(&self, report: &mut Report) {
+        let waits = report.refused > 0 || self.waiting.iter().flatten().any(|it| it.was_refused());
+        report.refusal = self.refusal.text().filter(|_| waits);
+        report.reduced_window = self.window.limit();
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.flights.is_empty()
+    }
+
+    /// Whether nothing is under way, waiting or set aside.
+    pub(super) fn is_empty(&self) -> bool {
+        self.is_settled() && self.bytes == [0; 3] && self.refusals.is_empty()
+    }
+
+    /// Whether this session may write to its pipe.
+    pub(super) fn wants_more(&self, source: Part) -> bool {
+        let mut own = self.flights.iter().filter(|it| it.source == source);
+        let sizes = own.clone().filter_map(|it| Some(it.item.as_ref()?.message.size()));
+        self.bytes[source as usize] + sizes.sum::<usize>() < BACKLOG
+            || own.any(|it| it.stage == Stage::Received)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let all = [
+            self.wake_at,
+            self.refusals.deadline(),
+            self.suspect.deadline(),
+            self.window.deadline(),
+        ];
+        all.into_iter().flatten().min().filter(|_| self.since.is_some())
+    }
+
+    pub(super) fn link_up(&mut self, far: Far, now: Instant) {
+        self.since = Some(now);
+        if far.is_new || far.is_stranger {
+            self.ids = Ids::all(if far.is_new { Standing::Free } else { Standing::Stale });
+            self.has_swept = false;
+        }
+        self.unfinished.values_mut().for_each(|it| it.must_begin_again |= far.is_stranger);
+    }
+
+    /// The local sessions will send again all that they have in flight. Without a `cause`, the
+    /// bridge has ended the link itself. Returns how many QoS 0 messages are lost.
+    pub(super) fn link_lost(&mut self, cause: Option<&Error>, now: Instant) -> usize {
+        let Some(since) = self.since.take() else { return 0 };
+        let mut published = self.flights.iter().filter(|it| it.stage == Stage::Published);
+        let unanswered = published.clone().count();
+        let first_unanswered = published.next().and_then(|it| Some(&it.item.as_ref()?.message));
+        let ending = Ending { cause, age: now - since, first_unanswered, unanswered };
+        self.suspect.link_lost(&ending, now);
+        self.window.link_lost();
+        if let Some(Error::Dismissed(reason)) = cause
+            && matches!(
+                reason.code,
+                ReasonCode::ReceiveMaximumExceeded | ReasonCode::MessageRateTooHigh
+            )
+        {
+            self.window.cut(self.flights.len(), now);
+        }
+
+        for Flight { id, stage, item, .. } in std::mem::take(&mut self.flights) {
+            let must_begin_again = stage == Stage::Published;
+            let item = item.filter(|it| !must_begin_again || it.owed == AckKind::PubComp);
+            self.unfinished.extend(item.map(|item| (id, Unfinished { item, must_begin_again })));
+        }
+        for (source, waiting) in SOURCES.into_iter().zip(std::mem::take(&mut self.waiting)) {
+            for item in waiting.into_iter().filter(|it| it.owed == AckKind::PubComp) {
+                let id = remote_id(source, item.id);
+                self.unfinished.insert(id, Unfinished { item, must_begin_again: true });
+            }
+        }
+        (self.bytes, self.wake_at) = ([0; 3], None);
+        std::mem::take(&mut self.lossy).len()
+    }
+
+    /// The local session has ended, and will release nothing.
+    pub(super) fn forget_unfinished(&mut self) {
+        self.unfinished.clear();
+    }
+
+    /// Takes a PUBLISH from a local session.
+    pub(super) fn arrived(&mut self, turn: &mut Turn<'_, '_>, source: Part, mut message: Carried) {
+        if !self.keeps_retain {
+            message.clear_retain();
+        }
+        let (serial, delivery) = (self.next_serial(), message.delivery());
+        let Some(id) = delivery.id() else {
+            if self.bytes[source as usize] >= MAX_BACKLOG {
+                return turn.count(DropReason::Qos0, 1);
+            }
+            self.bytes[Part::Queue as usize] += message.size();
+            return self.lossy.push_back((serial, message));
+        };
+        let is_qos2 = delivery.qos() == QoS::ExactlyOnce;
+        let item = Item {
+            key: self.refusals.key(message.topic()),
+            owed: if is_qos2 { AckKind::PubRec } else { AckKind::PubAck },
+            is_repeat: delivery.is_repeat(),
+            is_refused: false,
+            not_before: None,
+            deferrals: 0,
+            message,
+            serial,
+            id,
+        };
+        self.unfinished.remove(&remote_id(source, id));
+        // It is asked now, so that a window of messages waits for one round trip and not for one each.
+        if self.needs_clearing(turn, source, &item) {
+            self.clear(turn, source, id);
+        }
+        self.put_back(source, item);
+    }
+
+    /// Sends what may go, and connects or closes the sessions of what is set aside. Returns whether
+    /// an answer is overdue, if the other broker `is_read`.
+    pub(super) fn advance(&mut self, turn: &mut Turn<'_, '_>, is_read: bool) -> bool {
+        let Some(since) = self.since else { return false };
+        self.suspect.tick(turn.now - since, turn.remote, turn.now);
+        self.wake_at = None;
+        self.refusals.begin_round(turn.now);
+        self.send_all(turn);
+        while self.steer(turn) {
+            self.send_all(turn);
+        }
+        let oldest = self.flights.iter().find(|it| it.stage != Stage::Received).map(|it| it.step);
+        if oldest.is_some() {
+            turn.remote.expect_answer(turn.now);
+        }
+        self.window.is_overdue(oldest.filter(|_| is_read), turn.remote, turn.now)
+    }
+
+    /// Halves the window, and returns it.
+    pub(super) fn cut_window(&mut self, now: Instant) -> usize {
+        self.window.cut(self.under_way(), now)
+    }
+
+    /// Moves [`Refusals`] on. Returns whether another session may now send.
+    fn steer(&mut self, turn: &mut Turn<'_, '_>) -> bool {
+        if self.refusals.is_empty() && !self.refusals.is_in_round() {
+            return false;
+        }
+        let is_busy = |source| self.flights.iter().any(|it| it.source == source);
+        let (is_retrying, is_sending) = (is_busy(Part::Refused), is_busy(Part::Behind));
+        let mut has_moved = false;
+        if self.refusals.is_in_round() && !is_retrying {
+            let session = self.refusals.session(Part::Refused);
+            let is_empty = turn.home.broker.kept_for(session) == 0;
+            if is_empty {
+                turn.close_aside(Part::Refused);
+                turn.home.broker.end_bridge_session(session);
+            }
+            let next = self.waiting[Part::Refused as usize].front();
+            if is_empty || next.is_some_and(|it| !self.refusals.is_due(Part::Refused, it.key)) {
+                self.refusals.end_round(turn.home.broker);
+                has_moved = true;
+            }
+        }
+        if !is_sending && self.refusals.has_caught_up(turn.home.broker) {
+            turn.close_aside(Part::Behind);
+            self.refusals.finish_catching_up(turn.home.broker);
+            has_moved = true;
+        }
+        has_moved |= self.refusals.catch_up();
+        for source in [Part::Refused, Part::Behind] {
+            if self.refusals.needs(source, turn.home.broker) {
+                turn.open_aside(source);
+            }
+        }
+        // A session that has not been heard from yet can be emptied by expiry, unnoticed.
+        let is_waiting = self.refusals.is_in_round() || self.refusals.is_catching_up();
+        if is_waiting {
+            self.wake(turn.now + Duration::from_secs(1));
+        }
+        has_moved
+    }
+
+    fn under_way(&self) -> usize {
+        self.flights.iter().filter(|it| it.stage != Stage::Clearing).count()
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn wake(&mut self, at: Instant) {
+        self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    /// Puts a message in its place among those that wait.
+    fn put_back(&mut self, source: Part, item: Item) {
+        let waiting = &mut self.waiting[source as usize];
+        self.bytes[source as usize] += item.message.size();
+        waiting.insert(waiting.partition_point(|it| it.serial < item.serial), item);
+    }
+}
+
+impl Item {
+    fn was_refused(&self) -> bool {
+        self.not_before.is_some()
+    }
+}

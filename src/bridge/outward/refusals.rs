@@ -1,0 +1,205 @@
+//! Which topics the other broker refuses, and which of a bridge's sessions may send.
+//!
+//! A session can be read only from its front. So the first refused message of each topic goes to
+//! [`Part::Refused`], which is offered again in rounds, and the later ones go to [`Part::Behind`],
+//! which costs nothing while it waits. Once a topic's first message has crossed, `Behind` is gone
+//! through: that topic's messages are sent, and the others move to [`Part::StillBehind`]. The queue
+//! waits meanwhile, since all in it is newer.
+//!
+//! Nothing here is stored. After a start, one round finds the topics again before anything else goes.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
+
+use foldhash::quality::{FixedState, RandomState};
+
+use crate::broker::{Broker, Part};
+
+/// The time between two rounds doubles from the first to the second.
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(20);
+/// Each topic takes about 40 bytes here, and a message in each round. Past this many, a message on
+/// a further one stays in the queue.
+const MAX_TOPICS: usize = 100_000;
+
+/// Stands for a topic, so that a long one takes no more memory.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Key(u64);
+
+pub(super) struct Refusals {
+    /// The client ids of the sessions, by [`Part`].
+    sessions: [String; 4],
+    hasher: FixedState,
+    topics: HashMap<Key, Topic, RandomState>,
+    phase: Phase,
+    round: u64,
+    is_in_round: bool,
+    next_round: Instant,
+    wait: Duration,
+    /// Whether any topic [is mended](Topic::is_mended).
+    has_mended: bool,
+}
+
+struct Topic {
+    /// The round in or after which its first message was last refused.
+    round: u64,
+    /// Whether it may have messages in `Behind`.
+    has_more: bool,
+    /// Whether its first message is gone, so that the others are due.
+    is_mended: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The first round has not ended.
+    Starting,
+    /// A restart has cut short the way through `Behind`. Nobody knows which topics have messages in
+    /// `StillBehind`, so all the rest follows them there.
+    Gathering,
+    /// `Behind` sends.
+    CatchingUp,
+    /// The queue sends.
+    Current,
+}
+
+impl Refusals {
+    pub(super) fn new(name: &str, seed: u64, broker: &Broker, now: Instant) -> Self {
+        let sessions = Part::ALL.map(|part| part.id(name));
+        let has_any = Part::ASIDE.iter().any(|&part| broker.has_session(&sessions[part as usize]));
+        Self {
+            sessions,
+            hasher: FixedState::with_seed(seed),
+            topics: HashMap::default(),
+            phase: if has_any { Phase::Starting } else { Phase::Current },
+            round: 0,
+            is_in_round: has_any,
+            next_round: now,
+            wait: SHORTEST_WAIT,
+            has_mended: false,
+        }
+    }
+
+    pub(super) fn session(&self, part: Part) -> &str {
+        &self.sessions[part as usize]
+    }
+
+    pub(super) fn key(&self, topic: &str) -> Key {
+        Key(self.hasher.hash_one(topic))
+    }
+
+    /// Whether nothing is set aside.
+    pub(super) fn is_empty(&self) -> bool {
+        self.phase == Phase::Current && self.topics.is_empty()
+    }
+
+    /// Whether this session has to be connected.
+    pub(super) fn needs(&self, part: Part, broker: &Broker) -> bool {
+        let is_due = match part {
+            Part::Refused => self.is_in_round,
+            _ => self.is_catching_up(),
+        };
+        is_due && broker.kept_for(self.session(part)) > 0
+    }
+
+    /// Whether it is the turn of the message at the front of this session.
+    pub(super) fn is_due(&self, part: Part, key: Key) -> bool {
+        match part {
+            Part::Queue => self.phase == Phase::Current,
+            Part::Refused => {
+                let has_had_turn = |it: &Topic| it.round == self.round && !it.is_mended;
+                self.is_in_round && !self.topics.get(&key).is_some_and(has_had_turn)
+            }
+            _ => self.is_catching_up(),
+        }
+    }
+
+    /// Whether an older message on this topic may be waiting in another session.
+    pub(super) fn is_behind(&self, part: Part, key: Key) -> bool {
+        part != Part::Refused && (self.phase == Phase::Gathering || self.topics.contains_key(&key))
+    }
+
+    /// Where a message that cannot cross now goes, if there is a place.
+    pub(super) fn place(&self, part: Part, key: Key) -> Option<Part> {
+        match (part, self.is_behind(part, key)) {
+            (Part::Queue, true) => Some(Part::Behind),
+            (_, true) => Some(Part::StillBehind),
+            (Part::Queue, false) if self.topics.len() >= MAX_TOPICS => None,
+            (_, false) => Some(Part::Refused),
+        }
+    }
+
+    /// A message has gone to its [place](Self::place).
+    pub(super) fn placed(&mut self, from: Part, to: Part, key: Key, now: Instant) {
+        if to != Part::Refused {
+            return self.topics.get_mut(&key).into_iter().for_each(|it| it.has_more = true);
+        }
+        if self.is_empty() {
+            (self.next_round, self.wait) = (now + SHORTEST_WAIT, SHORTEST_WAIT);
+        }
+        let new = Topic { round: 0, has_more: from != Part::Queue, is_mended: false };
+        let topic = self.topics.entry(key).or_insert(new);
+        (topic.round, topic.is_mended) = (self.round, false);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        (!self.is_in_round && !self.topics.is_empty()).then_some(self.next_round)
+    }
+
+    /// Begins a round if one is due.
+    pub(super) fn begin_round(&mut self, now: Instant) {
+        if self.deadline().is_some_and(|at| at <= now) {
+            self.wait = LONGEST_WAIT.min(2 * self.wait);
+            (self.round, self.is_in_round, self.next_round) =
+                (self.round + 1, true, now + self.wait);
+        }
+    }
+
+    pub(super) fn is_in_round(&self) -> bool {
+        self.is_in_round
+    }
+
+    /// Each first message has had its turn. One that was not refused again has crossed, or has
+    /// expired or been dropped.
+    pub(super) fn end_round(&mut self, broker: &Broker) {
+        self.is_in_round = false;
+        self.topics.retain(|_, topic| {
+            topic.is_mended |= topic.round != self.round;
+            self.has_mended |= topic.is_mended && topic.has_more;
+            !topic.is_mended || topic.has_more
+        });
+        if self.phase == Phase::Starting {
+            let is_cut_short = broker.has_session(self.session(Part::StillBehind));
+            self.phase = if is_cut_short { Phase::Gathering } else { Phase::CatchingUp };
+        }
+    }
+
+    /// Whether `Behind` is being gone through.
+    pub(super) fn is_catching_up(&self) -> bool {
+        matches!(self.phase, Phase::Gathering | Phase::CatchingUp)
+    }
+
+    /// Whether `Behind` was being gone through, and is now empty.
+    pub(super) fn has_caught_up(&self, broker: &Broker) -> bool {
+        self.is_catching_up() && broker.kept_for(self.session(Part::Behind)) == 0
+    }
+
+    /// Puts `StillBehind` in the place of `Behind`, which is empty and offline.
+    pub(super) fn finish_catching_up(&mut self, broker: &mut Broker) {
+        broker.give_to_bridge(self.session(Part::StillBehind), self.session(Part::Behind));
+        self.has_mended |= self.phase == Phase::Gathering;
+        self.phase = Phase::Current;
+        self.catch_up();
+    }
+
+    /// Begins to go through `Behind`, if a topic is mended. Returns whether it has.
+    pub(super) fn catch_up(&mut self) -> bool {
+        let is_due = self.phase == Phase::Current && self.has_mended;
+        if is_due {
+            self.topics.retain(|_, topic| !topic.is_mended);
+            self.topics.shrink_to_fit();
+            (self.phase, self.has_mended) = (Phase::CatchingUp, false);
+        }
+        is_due
+    }
+}

@@ -1,0 +1,281 @@
+//! What becomes of the message at the front of each session: it is sent, set aside or given up.
+
+use std::time::Duration;
+
+use super::ids::{Standing, remote_id};
+use super::suspect::Verdict;
+use super::{Flight, Item, Outward, SOURCES, Stage};
+use crate::bridge::routes;
+use crate::bridge::turn::Turn;
+use crate::broker::{DropReason, Part, Settings};
+use crate::client::ReasonCode;
+use crate::client::machine::Carried;
+use crate::codec::{AckKind, Delivery, PacketId, QoS};
+
+/// How soon a message that could not be set aside is looked at again. Nothing signals room.
+const POLL: Duration = Duration::from_millis(200);
+const HANGS_UP: &str = "the other broker hangs up each time that it is sent";
+const NO_LINE: &str = "no `topic` line of the bridge matches it any more";
+
+/// Why a message was not sent.
+enum Unsent {
+    NoLine,
+    Never(String),
+}
+
+impl Outward {
+    /// The sessions take turns, so that a long round does not stop the queue.
+    pub(super) fn send_all(&mut self, turn: &mut Turn<'_, '_>) {
+        let mut idle = 0;
+        while idle < SOURCES.len() && !turn.is_winding_down {
+            let source = SOURCES[(self.turn + idle) % SOURCES.len()];
+            if source == Part::Queue && self.step_queue(turn)
+                || source != Part::Queue && self.step(turn, source)
+            {
+                (self.turn, idle) = (source as usize + 1, 0);
+            } else {
+                idle += 1;
+            }
+        }
+    }
+
+    /// QoS 0 passes QoS 1 and 2 that have to wait, as it does in a session.
+    fn step_queue(&mut self, turn: &mut Turn<'_, '_>) -> bool {
+        let reliable = self.waiting[Part::Queue as usize].front().map_or(u64::MAX, |it| it.serial);
+        let lossy = self.lossy.front().map_or(u64::MAX, |it| it.0);
+        reliable < lossy && self.step(turn, Part::Queue) || self.step_lossy(turn)
+    }
+
+    fn step_lossy(&mut self, turn: &mut Turn<'_, '_>) -> bool {
+        let Some((_, message)) = self.lossy.front() else { return false };
+        let is_condemned = matches!(self.suspect.verdict(message), Some(Verdict::Undeliverable));
+        let is_idle = self.flights.is_empty();
+        if !is_condemned
+            && !(turn.may_write_out()
+                && self.suspect.admits(message, is_idle, turn.remote, turn.now))
+        {
+            return false;
+        }
+        let Some((_, message)) = self.lossy.pop_front() else { return false };
+        self.bytes[Part::Queue as usize] -= message.size();
+        if is_condemned {
+            turn.give_up(message.topic(), HANGS_UP);
+        } else if message.has_expired(turn.now) {
+            turn.count(DropReason::Expired, 1);
+        } else {
+            match self.forward(turn, &message, Delivery::AT_MOST_ONCE) {
+                Ok(_) => self.suspect.written(&message, turn.remote, turn.now),
+                Err(Unsent::NoLine) => turn.count(DropReason::Qos0, 1),
+                Err(Unsent::Never(why)) => turn.give_up(message.topic(), why),
+            }
+        }
+        true
+    }
+
+    /// Returns whether anything was done with the first QoS 1 or 2 message of this session.
+    fn step(&mut self, turn: &mut Turn<'_, '_>, source: Part) -> bool {
+        let Some(item) = self.waiting[source as usize].front() else { return false };
+        let standing = self.ids.get(remote_id(source, item.id));
+        // The other broker may have such a message, which must then keep its id to cross once.
+        let is_bound = item.owed != AckKind::PubAck
+            && item.is_repeat
+            && matches!(standing, Standing::Sent | Standing::Inherited);
+        // One that this relay has sent takes a place in the other broker's window until it is done.
+        if !self.refusals.is_due(source, item.key) && !(is_bound && standing == Standing::Sent) {
+            return false;
+        }
+        if !is_bound && item.message.has_expired(turn.now) {
+            turn.count(DropReason::Expired, 1);
+            return self.discard_first(turn, source);
+        }
+        match self.suspect.verdict(&item.message) {
+            Some(Verdict::Undeliverable) => {
+                turn.give_up(item.message.topic(), HANGS_UP);
+                return self.discard_first(turn, source);
+            }
+            Some(Verdict::Refused(reason)) => {
+                let item = self.take_first(source);
+                self.refuse(
+                    turn,
+                    source,
+                    item,
+                    format_args!("the other broker hangs up with {reason}"),
+                );
+                return true;
+            }
+            None => {}
+        }
+
+        let is_behind = !is_bound && self.refusals.is_behind(source, item.key);
+        let not_before = item.not_before.filter(|&at| at > turn.now);
+        if (is_behind || item.is_refused) && self.set_aside_first(turn, source) {
+            return true;
+        } else if is_behind {
+            return false;
+        } else if let Some(at) = not_before {
+            self.wake(at);
+            return false;
+        }
+        self.send_first(turn, source, is_bound)
+    }
+
+    fn take_first(&mut self, source: Part) -> Item {
+        let item = self.waiting[source as usize].pop_front().expect("the caller has seen it");
+        self.bytes[source as usize] -= item.message.size();
+        item
+    }
+
+    fn discard_first(&mut self, turn: &mut Turn<'_, '_>, source: Part) -> bool {
+        let item = self.take_first(source);
+        self.discard(turn, source, &item);
+        true
+    }
+
+    /// Ends a message's exchange with its local session, although it has not crossed.
+    pub(super) fn discard(&mut self, turn: &mut Turn<'_, '_>, source: Part, item: &Item) {
+        self.abandon_id(source, item);
+        let code = match item.owed {
+            AckKind::PubComp => ReasonCode::Success,
+            _ => ReasonCode::UnspecifiedError,
+        };
+        turn.answer_home(source, item.owed, item.id, code);
+    }
+
+    /// The message will not be sent under its id again, and the other broker may have a copy.
+    pub(super) fn abandon_id(&mut self, source: Part, item: &Item) {
+        let id = remote_id(source, item.id);
+        if item.owed != AckKind::PubAck && self.ids.get(id) != Standing::Free {
+            self.ids.set(id, Standing::Stale);
+        }
+    }
+
+    fn set_aside_first(&mut self, turn: &mut Turn<'_, '_>, source: Part) -> bool {
+        let Some(item) = self.waiting[source as usize].front() else { return false };
+        // An earlier message on its topic may yet be refused, and must be ahead of it.
+        let is_earlier = |flight: &Flight| {
+            let earlier = flight.item.as_ref().filter(|it| it.serial < item.serial);
+            flight.source == source
+                && flight.stage == Stage::Published
+                && earlier.is_some_and(|it| it.key == item.key)
+        };
+        if self.flights.iter().any(is_earlier) {
+            return false;
+        }
+        let Some(to) = self.refusals.place(source, item.key) else { return false };
+        let lifetime = item.message.expires().map(|at| at - turn.now);
+        if !turn.home.broker.set_aside(
+            (self.refusals.session(source), item.owed),
+            (&item.message.view(), lifetime),
+            (self.refusals.session(to), source == Part::Queue),
+        ) {
+            self.wake(turn.now + POLL);
+            return false;
+        }
+        let item = self.take_first(source);
+        self.refusals.placed(source, to, item.key, turn.now);
+        true
+    }
+
+    fn send_first(&mut self, turn: &mut Turn<'_, '_>, source: Part, is_bound: bool) -> bool {
+        let Some(item) = self.waiting[source as usize].front() else { return false };
+        let (local_id, id) = (item.id, remote_id(source, item.id));
+        let mut window = turn.remote.window().min(self.window.limit().unwrap_or(usize::MAX));
+        // After a restart the queue's exchanges go on last, so they must leave the others a place.
+        if source == Part::Queue && window > 1 && !self.refusals.is_empty() {
+            window -= 1;
+        }
+        if self.under_way() >= window || self.is_in_use(id) || !turn.may_write_out() {
+            return false;
+        } else if self.needs_clearing(turn, source, item) {
+            self.clear(turn, source, local_id);
+            return false;
+        }
+        // Mosquitto hangs up on any QoS 2 message while forgotten exchanges fill its window.
+        if item.owed != AckKind::PubAck
+            && !self.has_swept
+            && self.suspect.awaits_trial(&item.message)
+        {
+            self.has_swept = true;
+            self.ids
+                .stale()
+                .for_each(|id| turn.remote.answer(AckKind::PubRel, id, ReasonCode::Success));
+        }
+        if !self.suspect.admits(&item.message, self.flights.is_empty(), turn.remote, turn.now) {
+            return false;
+        }
+
+        let mut item = self.take_first(source);
+        let delivery = Delivery::new(item.message.delivery().qos(), id);
+        // Without DUP, the other broker has certainly had no copy.
+        item.is_repeat = is_bound || item.is_repeat && item.owed == AckKind::PubAck;
+        item.is_refused = false;
+        let delivery = if item.is_repeat { delivery.repeated() } else { delivery };
+        match self.forward(turn, &item.message, delivery) {
+            Ok(QoS::AtMostOnce) => {
+                turn.answer_home(source, item.owed, local_id, ReasonCode::Success)
+            }
+            Ok(qos) => {
+                if qos == QoS::ExactlyOnce {
+                    self.ids.set(id, Standing::Sent);
+                }
+                self.launch(source, local_id, Stage::Published, Some(item));
+            }
+            Err(Unsent::NoLine) => self.refuse(turn, source, item, NO_LINE),
+            Err(Unsent::Never(why)) => {
+                turn.give_up(item.message.topic(), why);
+                self.discard(turn, source, &item);
+            }
+        }
+        true
+    }
+
+    fn forward(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        message: &Carried,
+        delivery: Delivery,
+    ) -> Result<QoS, Unsent> {
+        let topic = self.renamer.rename(message.topic()).ok_or(Unsent::NoLine)?;
+        // MQTT has no way to state the other broker's limit.
+        let depth = turn.home.broker.settings().max_topic_depth.max(Settings::USUAL_TOPIC_DEPTH);
+        routes::check(&topic, depth).map_err(Unsent::Never)?;
+        turn.has_carried = true;
+        turn.remote.forward(message, &topic, delivery, turn.now).map_err(|_| {
+            Unsent::Never("it exceeds bridge_max_packet_size or the other broker's maximum".into())
+        })
+    }
+
+    pub(super) fn needs_clearing(&self, turn: &Turn<'_, '_>, source: Part, item: &Item) -> bool {
+        let is_doubtful = match self.ids.get(remote_id(source, item.id)) {
+            Standing::Free => false,
+            Standing::Sent | Standing::Inherited => !item.is_repeat,
+            Standing::Stale => true,
+        };
+        is_doubtful && item.owed != AckKind::PubAck && turn.remote.max_qos() == QoS::ExactlyOnce
+    }
+
+    /// Releases the id that a message is to have, unless an exchange is using it.
+    pub(super) fn clear(&mut self, turn: &mut Turn<'_, '_>, source: Part, local_id: PacketId) {
+        let id = remote_id(source, local_id);
+        if !self.is_in_use(id) {
+            self.ids.set(id, Standing::Stale);
+            turn.remote.answer(AckKind::PubRel, id, ReasonCode::Success);
+            self.launch(source, local_id, Stage::Clearing, None);
+        }
+    }
+
+    fn is_in_use(&self, id: PacketId) -> bool {
+        self.flights.iter().any(|it| it.id == id)
+    }
+
+    pub(super) fn launch(
+        &mut self,
+        source: Part,
+        local_id: PacketId,
+        stage: Stage,
+        item: Option<Item>,
+    ) {
+        let (id, step) = (remote_id(source, local_id), self.next_serial());
+        self.flights.push_back(Flight { source, local_id, id, stage, step, item });
+    }
+}

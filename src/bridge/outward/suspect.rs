@@ -1,0 +1,266 @@
+//! Telling a message on which the other broker hangs up from a link that merely breaks.
+//!
+//! A message that was the first unanswered one on two links in a row is put on trial. The next
+//! link stays idle for a while and answers a ping, and then carries that message alone. It is a
+//! strike if the link ends within half of the time for which it had just held. The idle time varies,
+//! so a link that fails by the clock fails in it, and that ends the case.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
+
+use foldhash::quality::FixedState;
+
+use crate::client::machine::{Carried, Machine, Ping};
+use crate::client::{Error, Reason, ReasonCode};
+
+/// How many strikes in a row condemn a message.
+const STRIKES: u32 = 5;
+/// How often that is doubled while nothing crosses at all, since the fault is then more likely the
+/// other broker's.
+const MAX_DOUBLINGS: u32 = 3;
+/// How often the idle time is doubled for a message that takes long to send.
+const MAX_STRETCH: u32 = 7;
+/// How many messages go alone once two links have ended at the same one. The cause may be a later one.
+const SINGLY: usize = 20;
+/// A link that ends sooner than this may have ended at a retained message, which each link repeats.
+const BRIEF: Duration = Duration::from_secs(10);
+/// How many condemned retained messages are remembered.
+const REMEMBERED: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Suspect {
+    case: Option<Case>,
+    trial: Option<Trial>,
+    /// How many more QoS 1 and 2 messages go alone.
+    singly: usize,
+    /// How many brief links in a row have carried retained messages at QoS 0. From the second on,
+    /// those go alone too, each with a ping for its acknowledgement.
+    brief_links: u32,
+    has_sent_retained: bool,
+    unconfirmed: Option<(Digest, Ping)>,
+    /// Retained messages are sent again on each connection, and must not be tried again on each.
+    condemned: VecDeque<Digest>,
+    /// How many messages were condemned since one crossed.
+    in_a_row: u32,
+}
+
+/// Tells a message from others, across links and packet ids.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Digest {
+    size: usize,
+    hash: u64,
+}
+
+struct Case {
+    digest: Digest,
+    is_on_trial: bool,
+    strikes: u32,
+    stretch: u32,
+    verdict: Option<Verdict>,
+}
+
+#[derive(Clone, Copy)]
+enum Trial {
+    Idle { until: Instant },
+    Pinged(Ping),
+    Sent(Instant),
+}
+
+/// What is to become of a message without its being sent again.
+pub(super) enum Verdict {
+    Undeliverable,
+    /// An MQTT 5 broker has said why it hangs up, and that can be mended.
+    Refused(Reason),
+}
+
+/// What was under way on a link that has ended.
+pub(super) struct Ending<'a> {
+    pub(super) cause: Option<&'a Error>,
+    pub(super) age: Duration,
+    pub(super) first_unanswered: Option<&'a Carried>,
+    pub(super) unanswered: usize,
+}
+
+impl Suspect {
+    pub(super) fn verdict(&mut self, message: &Carried) -> Option<Verdict> {
+        let is_retained = message.view().retain;
+        if is_retained && self.condemned.iter().any(|it| it.is_of(message)) {
+            return Some(Verdict::Undeliverable);
+        }
+        let case = self.case.take_if(|it| it.verdict.is_some() && it.digest.is_of(message))?;
+        if let Some(Verdict::Undeliverable) = case.verdict {
+            self.in_a_row += 1;
+            if is_retained {
+                self.condemned.truncate(REMEMBERED - 1);
+                self.condemned.push_front(case.digest);
+            }
+        }
+        case.verdict
+    }
+
+    /// Whether a trial has yet to begin on this link.
+    pub(super) fn awaits_trial(&self, message: &Carried) -> bool {
+        self.trial.is_none()
+            && self.case.as_ref().is_some_and(|it| it.is_on_trial && it.digest.is_of(message))
+    }
+
+    /// Whether this message may be sent now, which the caller then does. `is_idle` says that no
+    /// exchange is under way.
+    pub(super) fn admits(
+        &mut self,
+        message: &Carried,
+        is_idle: bool,
+        remote: &mut Machine<()>,
+        now: Instant,
+    ) -> bool {
+        let goes_alone = match message.delivery().id() {
+            Some(_) => self.singly > 0,
+            None => self.is_wary_of(message),
+        };
+        if !goes_alone && self.trial.is_none() {
+            return self.unconfirmed.is_none();
+        } else if !is_idle || self.unconfirmed.is_some() {
+            return false;
+        }
+        match self.trial {
+            None if !self.awaits_trial(message) => return true,
+            None if remote.has_opened() => {
+                self.trial = self.case.as_ref().map(|it| Trial::Idle { until: now + it.idle() });
+            }
+            Some(Trial::Pinged(ping)) if remote.has_answered(ping) => {
+                let is_it = self.case.as_ref().is_some_and(|it| it.digest.is_of(message));
+                self.trial = is_it.then_some(Trial::Sent(now));
+                return true;
+            }
+            // It has been answered in some way.
+            Some(Trial::Sent(_)) => {
+                (self.trial, self.case) = (None, None);
+                return true;
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn is_wary_of(&self, message: &Carried) -> bool {
+        self.brief_links >= 2 && message.view().retain
+    }
+
+    /// A message has been sent at QoS 0.
+    pub(super) fn written(&mut self, message: &Carried, remote: &mut Machine<()>, now: Instant) {
+        self.has_sent_retained |= message.view().retain;
+        if self.is_wary_of(message) {
+            self.unconfirmed = Some((Digest::of(message), remote.ping(now)));
+        }
+    }
+
+    /// The other broker has acknowledged or refused a message.
+    pub(super) fn answered(&mut self, message: &Carried) {
+        self.singly = self.singly.saturating_sub(1);
+        self.acquit(|it| it.is_of(message));
+    }
+
+    fn acquit(&mut self, is_it: impl FnOnce(Digest) -> bool) {
+        self.in_a_row = 0;
+        if self.case.take_if(|it| is_it(it.digest)).is_some() {
+            self.trial = None;
+        }
+    }
+
+    /// Does what is due on a link of this age.
+    pub(super) fn tick(&mut self, age: Duration, remote: &mut Machine<()>, now: Instant) {
+        if let Some((digest, _)) = self.unconfirmed.take_if(|it| remote.has_answered(it.1)) {
+            self.acquit(|it| it == digest);
+        }
+        match self.trial {
+            Some(Trial::Idle { until }) if until <= now => {
+                self.trial = Some(Trial::Pinged(remote.ping(now)));
+            }
+            None if self.case.is_none() && age >= 6 * BRIEF => self.brief_links = 0,
+            _ => {}
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let Some(Trial::Idle { until }) = self.trial else { return None };
+        Some(until)
+    }
+
+    pub(super) fn link_lost(&mut self, ending: &Ending<'_>, now: Instant) {
+        let (trial, unconfirmed) = (self.trial.take(), self.unconfirmed.take().map(|it| it.0));
+        let has_sent_retained = std::mem::take(&mut self.has_sent_retained);
+        let reason = match ending.cause {
+            Some(Error::Dismissed(reason)) => Some(reason),
+            Some(Error::Closed | Error::Io(_) | Error::Tls(_)) => None,
+            _ => return self.close_case(0),
+        };
+        let is_brief = has_sent_retained && ending.age < BRIEF || unconfirmed.is_some();
+        let brief_links = if is_brief { self.brief_links.saturating_add(1) } else { 0 };
+        let Some(digest) = unconfirmed.or_else(|| ending.first_unanswered.map(Digest::of)) else {
+            return self.close_case(if trial.is_some() { 0 } else { brief_links });
+        };
+        self.brief_links = brief_links;
+        let earlier = self.case.take().filter(|it| it.digest == digest);
+        let is_on_trial = earlier.is_some();
+        let new = Case { digest, is_on_trial, strikes: 0, stretch: 0, verdict: None };
+        let case = self.case.insert(Case { is_on_trial, ..earlier.unwrap_or(new) });
+        if is_on_trial {
+            self.singly = self.singly.max(ending.unanswered.min(SINGLY));
+        }
+        match (reason.filter(|it| !blames_the_packet(it.code)), trial) {
+            (Some(reason), _) => {
+                case.strikes = 0;
+                let is_refusal = reason.code == ReasonCode::NotAuthorized || trial.is_some();
+                case.verdict = (is_refusal && ending.unanswered == 1)
+                    .then(|| Verdict::Refused(reason.clone()));
+            }
+            (None, Some(Trial::Sent(at))) if now - at < case.idle() / 2 => {
+                case.strikes += 1;
+                let needed = STRIKES << self.in_a_row.min(MAX_DOUBLINGS);
+                case.verdict = (case.strikes >= needed).then_some(Verdict::Undeliverable);
+            }
+            (None, Some(_)) => {
+                (case.strikes, case.stretch) = (0, MAX_STRETCH.min(case.stretch + 1))
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// A verdict stands, since its message may not have come up yet.
+    fn close_case(&mut self, brief_links: u32) {
+        self.case.take_if(|it| it.verdict.is_none());
+        (self.singly, self.brief_links) = (0, brief_links);
+    }
+}
+
+/// Whether a DISCONNECT with this code says no more than hanging up does, or that the message is
+/// at fault.
+fn blames_the_packet(code: ReasonCode) -> bool {
+    use ReasonCode::*;
+    matches!(code, UnspecifiedError | MalformedPacket | ProtocolError) || is_final(code)
+}
+
+/// Whether a refusal is for what the message is, and so will never be different.
+pub(super) fn is_final(code: ReasonCode) -> bool {
+    use ReasonCode::*;
+    matches!(code, PacketTooLarge | TopicNameInvalid | PayloadFormatInvalid)
+}
+
+impl Case {
+    /// How long the link must hold before the message is sent.
+    fn idle(&self) -> Duration {
+        Duration::from_secs((1 + u64::from(self.strikes % 3)) << self.stretch)
+    }
+}
+
+impl Digest {
+    fn of(message: &Carried) -> Self {
+        let hash = FixedState::default().hash_one((message.topic(), message.view().payload));
+        Self { size: message.size(), hash }
+    }
+
+    fn is_of(self, message: &Carried) -> bool {
+        self.size == message.size() && self == Self::of(message)
+    }
+}

@@ -1,0 +1,131 @@
+//! What an operator is shown of a bridge.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use log::warn;
+
+use crate::broker::{Broker, DropReason, Part};
+
+/// The least time between two warnings of one kind.
+const QUIET: Duration = Duration::from_secs(60);
+/// How much of a topic and a peer's words is kept.
+const LONGEST: usize = 512;
+
+/// How one bridge is doing.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Report {
+    /// The name in its `connection` line.
+    pub name: String,
+    /// If not, only its queue is left.
+    pub configured: bool,
+    /// The address that it is using or will try next. Empty if it is not configured.
+    pub address: String,
+    /// Whether the other broker has accepted it.
+    pub connected: bool,
+    /// Why its last connection or attempt failed, while it is down.
+    pub error: Option<String>,
+    /// The id of its local session.
+    pub client: String,
+    /// The outgoing messages that have yet to cross.
+    pub queued: usize,
+    /// How many of those are set aside, because their topics are refused.
+    pub refused: usize,
+    /// The latest refusal, by either broker, while any message waits for that reason.
+    pub refusal: Option<String>,
+    /// The messages that it has dropped since the start, because they can never cross.
+    pub undeliverable: u64,
+    /// The last of those, and why.
+    pub undeliverable_reason: Option<String>,
+    /// Its window, while missing acknowledgements keep that small.
+    pub reduced_window: Option<usize>,
+}
+
+/// The messages that one bridge has given up.
+pub(super) struct Drops {
+    name: String,
+    undeliverable: u64,
+    latest: Latest,
+}
+
+/// The last of a series of troubles, each with a message on some topic.
+#[derive(Default)]
+pub(super) struct Latest {
+    text: Option<String>,
+    quiet_until: Option<Instant>,
+}
+
+impl Report {
+    /// What the broker alone knows, which is all for a bridge that is not configured.
+    pub(super) fn new(name: String, broker: &Broker) -> Self {
+        let client = Part::Queue.id(&name);
+        let refused = Part::ASIDE.iter().map(|part| broker.kept_for(&part.id(&name))).sum();
+        Self {
+            configured: false,
+            address: String::new(),
+            connected: false,
+            error: None,
+            queued: broker.kept_for(&client) + refused,
+            refused,
+            refusal: None,
+            undeliverable: 0,
+            undeliverable_reason: None,
+            reduced_window: None,
+            client,
+            name,
+        }
+    }
+}
+
+impl Drops {
+    pub(super) fn new(name: &str) -> Self {
+        Self { name: name.into(), undeliverable: 0, latest: Latest::default() }
+    }
+
+    /// Counts messages that any session could have lost for this reason.
+    pub(super) fn count(&self, broker: &mut Broker, why: DropReason, count: usize) {
+        if count > 0 {
+            broker.count_bridge_drops(&Part::Queue.id(&self.name), why, count as u64);
+        }
+    }
+
+    /// Counts a message that can never cross.
+    pub(super) fn undeliverable(
+        &mut self,
+        broker: &mut Broker,
+        topic: &str,
+        why: impl Display,
+        now: Instant,
+    ) {
+        self.count(broker, DropReason::Undeliverable, 1);
+        self.undeliverable += 1;
+        self.latest.note(topic, why);
+        if let Some(text) = self.latest.due_for_log(now) {
+            warn!("Bridge {} is dropping a message that can never cross, on {text}.", self.name);
+        }
+    }
+
+    pub(super) fn fill(&self, report: &mut Report) {
+        (report.undeliverable, report.undeliverable_reason) =
+            (self.undeliverable, self.latest.text());
+    }
+}
+
+impl Latest {
+    pub(super) fn note(&mut self, topic: &str, why: impl Display) {
+        let why = why.to_string();
+        self.text = Some(format!("{topic:.LONGEST$}: {why:.LONGEST$}"));
+    }
+
+    /// The text, unless the log has had one lately.
+    pub(super) fn due_for_log(&mut self, now: Instant) -> Option<&str> {
+        self.quiet_until.is_none_or(|until| until <= now).then(|| {
+            self.quiet_until = Some(now + QUIET);
+            self.text.as_deref()
+        })?
+    }
+
+    pub(super) fn text(&self) -> Option<String> {
+        self.text.clone()
+    }
+}

@@ -1,0 +1,99 @@
+//! What the two directions of a bridge act on.
+
+use std::fmt::Display;
+use std::time::Instant;
+
+use super::Bridge;
+use super::local::{End, Home};
+use super::report::Drops;
+use crate::broker::{DropReason, Part};
+use crate::client::ReasonCode;
+use crate::client::machine::Machine;
+use crate::codec::{AckKind, PacketId};
+
+/// A relay's connections for the length of one turn, and what it learns in that turn.
+pub(super) struct Turn<'a, 'h> {
+    settings: &'a Bridge,
+    pub(super) home: &'a mut Home<'h>,
+    pub(super) remote: &'a mut Machine<()>,
+    ends: &'a mut [Option<End>; 3],
+    drops: &'a mut Drops,
+    pub(super) now: Instant,
+    /// Whether no new exchange may begin.
+    pub(super) is_winding_down: bool,
+    /// Whether a message has been passed on, in either direction.
+    pub(super) has_carried: bool,
+    /// Whether something waits for the output to this broker, or to the other, to drain.
+    pub(super) is_blocked_home: bool,
+    pub(super) is_blocked_out: bool,
+}
+
+impl<'a, 'h> Turn<'a, 'h> {
+    pub(super) fn new(
+        settings: &'a Bridge,
+        home: &'a mut Home<'h>,
+        (remote, ends): (&'a mut Machine<()>, &'a mut [Option<End>; 3]),
+        drops: &'a mut Drops,
+        is_winding_down: bool,
+        now: Instant,
+    ) -> Self {
+        Self {
+            settings,
+            home,
+            remote,
+            ends,
+            drops,
+            now,
+            is_winding_down,
+            has_carried: false,
+            is_blocked_home: false,
+            is_blocked_out: false,
+        }
+    }
+
+    /// The machine of a local session, if that is connected or connecting.
+    pub(super) fn local(&mut self, part: Part) -> Option<&mut Machine<()>> {
+        self.ends[part as usize].as_mut().map(End::machine)
+    }
+
+    pub(super) fn open_aside(&mut self, part: Part) {
+        self.ends[part as usize].get_or_insert_with(|| {
+            End::connect(self.settings.local_options(part, None), self.home, self.now)
+        });
+    }
+
+    pub(super) fn close_aside(&mut self, part: Part) {
+        self.ends[part as usize].take().into_iter().for_each(|end| end.close(self.home, self.now));
+    }
+
+    pub(super) fn may_write_home(&mut self) -> bool {
+        let now = self.now;
+        self.is_blocked_home = !self.local(Part::Queue).is_some_and(|it| it.may_forward(now));
+        !self.is_blocked_home
+    }
+
+    pub(super) fn may_write_out(&mut self) -> bool {
+        self.is_blocked_out = !self.remote.may_forward(self.now);
+        !self.is_blocked_out
+    }
+
+    pub(super) fn answer_home(
+        &mut self,
+        part: Part,
+        kind: AckKind,
+        id: PacketId,
+        code: ReasonCode,
+    ) {
+        self.local(part).into_iter().for_each(|local| local.answer(kind, id, code));
+    }
+
+    /// Counts messages that any session could have lost for this reason.
+    pub(super) fn count(&mut self, why: DropReason, count: usize) {
+        self.drops.count(self.home.broker, why, count);
+    }
+
+    /// Counts a message that can never cross.
+    pub(super) fn give_up(&mut self, topic: &str, why: impl Display) {
+        self.drops.undeliverable(self.home.broker, topic, why, self.now);
+    }
+}

@@ -1,0 +1,74 @@
+//! A message on its way from one broker to another.
+
+use std::time::{Duration, Instant};
+
+use crate::client::Error;
+use crate::codec::{Delivery, Property, PropertyList, Publish};
+use crate::topic::TopicName;
+
+/// A PUBLISH that a relay has received. Its topic is a valid name, and its properties are those
+/// that go from broker to broker unchanged, as they were encoded.
+pub(crate) struct Carried {
+    topic: String,
+    properties: PropertyList,
+    payload: Vec<u8>,
+    delivery: Delivery,
+    retain: bool,
+    expires: Option<Instant>,
+}
+
+impl Carried {
+    pub(super) fn new(publish: &Publish<'_>, now: Instant) -> Result<Self, Error> {
+        let &Publish { delivery, retain, topic, payload, .. } = publish;
+        let topic = TopicName::new(topic).ok().and_then(|_| str::from_utf8(topic).ok());
+        let topic = topic.ok_or_else(|| Error::protocol("a topic is not valid"))?.into();
+        let (mut properties, mut expires) = (PropertyList::default(), None);
+        for (property, encoded) in publish.properties.iter_encoded() {
+            match property {
+                Property::MessageExpiry(seconds) => {
+                    expires = now.checked_add(Duration::from_secs(seconds.into()));
+                }
+                Property::TopicAlias(_) | Property::SubscriptionId(_) => {}
+                _ => properties.append(encoded),
+            }
+        }
+        Ok(Self { topic, properties, payload: payload.into(), delivery, retain, expires })
+    }
+
+    /// The packet that it came in, less its expiry.
+    pub(crate) fn view(&self) -> Publish<'_> {
+        Publish {
+            delivery: self.delivery,
+            retain: self.retain,
+            topic: self.topic.as_bytes(),
+            properties: self.properties.as_properties(),
+            payload: &self.payload,
+        }
+    }
+
+    pub(crate) fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    pub(crate) fn delivery(&self) -> Delivery {
+        self.delivery
+    }
+
+    pub(crate) fn expires(&self) -> Option<Instant> {
+        self.expires
+    }
+
+    pub(crate) fn has_expired(&self, now: Instant) -> bool {
+        self.expires.is_some_and(|at| at < now)
+    }
+
+    pub(crate) fn clear_retain(&mut self) {
+        self.retain = false;
+    }
+
+    /// No less than the memory that it takes, here or in a broker.
+    pub(crate) fn size(&self) -> usize {
+        let properties = self.properties.as_properties().as_bytes();
+        256 + self.topic.len() + properties.len() + self.payload.len()
+    }
+}
