@@ -9,6 +9,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bridged;
 mod cast;
 mod misses;
 mod model;
