@@ -37,7 +37,7 @@ pub(super) struct Inward {
     /// The QoS 2 ids that this broker has taken, until they are released. They outlast the link
     /// if the local session is clean, and so does not.
     received: BTreeSet<PacketId>,
-    /// When the refused messages are offered again, if there are any.
+    /// When the refused messages are next offered, for as long as any has not been taken.
     retry_at: Option<Instant>,
     refusal: Latest,
 }
@@ -46,6 +46,7 @@ struct Owed {
     id: PacketId,
     message: Carried,
     stage: Stage,
+    was_refused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,7 +94,7 @@ impl Inward {
     }
 
     pub(super) fn refusal(&self) -> Option<String> {
-        self.refusal.text().filter(|_| self.retry_at.is_some())
+        self.refusal.text().filter(|_| self.owed.iter().any(Owed::is_held_up))
     }
 
     /// The local session remembers the unreleased ids, or the other broker's no longer does.
@@ -135,7 +136,10 @@ impl Inward {
             return turn.remote.answer(kind, id, ReasonCode::Success);
         }
         let is_it = |it: &&mut Owed| it.id == id && it.stage == Stage::Offered;
-        let Some(Owed { message, stage, .. }) = self.owed.iter_mut().find(is_it) else { return };
+        let Some(Owed { message, stage, was_refused, .. }) = self.owed.iter_mut().find(is_it)
+        else {
+            return;
+        };
         *stage = match failure {
             None => {
                 self.received.extend((kind == AckKind::PubRec).then_some(id));
@@ -147,6 +151,7 @@ impl Inward {
                     warn!("Bridge {} is holding an incoming message, on {text}.", self.name);
                 }
                 self.retry_at.get_or_insert(turn.now + RETRY);
+                *was_refused = true;
                 Stage::Refused
             }
             // No ACL applies here, so the topic is the broker's own or the message is too large.
@@ -164,12 +169,8 @@ impl Inward {
         if !turn.local(Part::Queue).is_some_and(|local| local.has_opened()) {
             return;
         }
-        if self.retry_at.take_if(|at| *at <= turn.now).is_some() {
-            for Owed { message, stage, .. } in &mut self.owed {
-                if *stage == Stage::Refused {
-                    *stage = offer(message, &mut self.renamer, turn);
-                }
-            }
+        if self.retry_at.is_some_and(|at| at <= turn.now) {
+            self.retry(turn);
         }
         while turn.may_write_home() {
             if let Some(id) = self.releases.pop_front() {
@@ -188,8 +189,26 @@ impl Inward {
         self.answer(turn);
     }
 
+    fn retry(&mut self, turn: &mut Turn<'_, '_>) {
+        for at in 0..self.owed.len() {
+            let Owed { message, stage, .. } = &self.owed[at];
+            if *stage == Stage::Refused && !self.is_behind(at, message) {
+                self.owed[at].stage = offer(message, &mut self.renamer, turn);
+            }
+        }
+        self.retry_at = self.owed.iter().any(Owed::is_held_up).then_some(turn.now + RETRY);
+    }
+
+    /// Whether one of the first `count` messages that are owed an answer is refused, and on the
+    /// topic of this one.
+    fn is_behind(&self, count: usize, message: &Carried) -> bool {
+        let is_ahead = |it: &Owed| it.is_held_up() && it.message.topic() == message.topic();
+        self.retry_at.is_some() && self.owed.iter().take(count).any(is_ahead)
+    }
+
     fn answer(&mut self, turn: &mut Turn<'_, '_>) {
-        while let Some(&Owed { id, ref message, stage: Stage::Answered(code) }) = self.owed.front()
+        while let Some(&Owed { id, ref message, stage: Stage::Answered(code), .. }) =
+            self.owed.front()
         {
             let is_qos2 = message.delivery().qos() == QoS::ExactlyOnce;
             turn.remote.answer(if is_qos2 { AckKind::PubRec } else { AckKind::PubAck }, id, code);
@@ -213,9 +232,7 @@ impl Inward {
         let is_full = !is_known && self.owed.len() + self.received.len() >= window
             || !self.owed.is_empty()
                 && self.owed_bytes + message.size() > parked_limit(turn.home.broker);
-        let is_behind =
-            |it: &Owed| it.stage == Stage::Refused && it.message.topic() == message.topic();
-        if is_full || self.retry_at.is_some() && self.owed.iter().any(is_behind) {
+        if is_full || self.is_behind(self.owed.len(), message) {
             return false;
         }
 
@@ -236,8 +253,14 @@ impl Inward {
             offer(&message, &mut self.renamer, turn)
         };
         self.owed_bytes += message.size();
-        self.owed.push_back(Owed { id, message, stage });
+        self.owed.push_back(Owed { id, message, stage, was_refused: false });
         true
+    }
+}
+
+impl Owed {
+    fn is_held_up(&self) -> bool {
+        self.was_refused && !matches!(self.stage, Stage::Answered(_))
     }
 }
 

@@ -1,0 +1,66 @@
+//! Two broker cores with their stores, and the real relay between them, in virtual time.
+//!
+//! ```text
+//! CARGO_PROFILE_TEST_OPT_LEVEL=3 CULEX_SEEDS=0..100000 cargo test --test simulation every_bridged_seed -- --nocapture
+//! ```
+//!
+//! A failure names its seed. A range of one seed, such as `7..8`, prints its transcript.
+
+mod history;
+mod model;
+mod node;
+mod path;
+mod reader;
+mod site;
+mod stories;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use self::history::History;
+use crate::tally::Tally;
+
+/// What even the quick set must come across.
+const EXPECTED: [&str; 12] = [
+    "crossed outward",
+    "crossed inward",
+    "crossed after a refusal",
+    "dropped as undeliverable",
+    "moves with messages set aside",
+    "moves with a reduced window",
+    "moves with the bridge left out",
+    "publishes turned away",
+    "links cut",
+    "kills",
+    "power cuts",
+    "new client ids",
+];
+
+#[test]
+fn every_bridged_seed_keeps_every_promise() {
+    const QUICK: Range<u64> = 0..150;
+    let seeds = std::env::var("CULEX_SEEDS").map_or(QUICK, |text| {
+        let (first, end) = text.split_once("..").expect("CULEX_SEEDS is a range");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let mut tally = Tally::default();
+    let mut fails = |&seed: &u64| {
+        let play = || History::new(seed, seeds.end - seeds.start == 1).play();
+        let outcome = catch_unwind(play).map(|(counts, _)| tally += counts);
+        outcome.inspect_err(|_| println!("seed {seed} fails")).is_err()
+    };
+    let failures: Vec<_> = seeds.clone().filter(&mut fails).take(20).collect();
+    let tally = tally.to_string();
+    println!("{tally}");
+    assert!(failures.is_empty(), "these seeds fail: {failures:?}");
+    let missing: Vec<_> = EXPECTED.into_iter().filter(|what| !tally.contains(what)).collect();
+    assert!(seeds != QUICK || missing.is_empty(), "too tame: {missing:?}");
+}
+
+#[test]
+fn a_bridged_seed_replays_exactly() {
+    let transcript = |seed| History::new(seed, true).play().1;
+    let first: Vec<_> = (0..6).map(transcript).collect();
+    assert!(first.iter().all(|lines| lines.len() > 100) && first[0] != first[1]);
+    assert!((0..6).map(transcript).eq(first));
+}

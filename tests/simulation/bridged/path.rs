@@ -1,0 +1,285 @@
+//! The network between a bridge and the far broker, which can delay, cut and discard.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+use culex::bridge::Line;
+use culex::client::machine::{Machine, Order};
+use culex::client::{Error, Options};
+use culex::codec::{AckKind, Frame, Packet, PacketId, QoS, Version};
+
+use super::node::{Node, Socket};
+
+/// What a link takes from the bridge that it has not delivered.
+const BUFFER: usize = 16 * 1024;
+
+#[derive(Default)]
+pub(super) struct Path {
+    pub(super) is_unreachable: bool,
+    /// Whether packets cross only when they are [carried](Self::carry) one by one.
+    pub(super) is_slow: bool,
+    /// How many of the next publishes are discarded unanswered, as over a cloud's rate limit.
+    pub(super) to_discard: usize,
+    /// What the bridge has done and been told, for the test to take.
+    pub(super) sightings: Vec<Sighting>,
+    /// Whether the bridge's loop would have had an event.
+    pub(super) has_event: bool,
+    /// A line for each packet, if that is wanted.
+    pub(super) transcript: Option<Vec<String>>,
+    link: Option<Link>,
+    dials: usize,
+    seeds: u64,
+}
+
+#[derive(Debug)]
+pub(super) enum Sighting {
+    Dialled,
+    Published {
+        id: PacketId,
+        topic: String,
+        payload: Vec<u8>,
+        qos: QoS,
+        is_repeat: bool,
+    },
+    /// The far broker has refused the message with this id, or the path has discarded it.
+    Refused(PacketId),
+    /// The bridge has read its PUBACK or PUBREC.
+    Answered(PacketId),
+}
+
+struct Link {
+    /// Its place among the dials, by which a line knows its own.
+    number: usize,
+    version: Version,
+    far: Option<Rc<RefCell<Socket>>>,
+    /// The start of a packet, and the whole ones on their way, in each direction.
+    begun: Vec<u8>,
+    up: VecDeque<Vec<u8>>,
+    down: VecDeque<Vec<u8>>,
+    arrived: Vec<u8>,
+    is_finished: bool,
+    is_over: bool,
+}
+
+/// A bridge's end of a [`Path`].
+pub(super) struct PathLine {
+    path: Rc<RefCell<Path>>,
+    link: Option<usize>,
+    is_listening: bool,
+}
+
+impl Path {
+    /// Both ends see the link end, and what is in it is lost. Returns whether there was one.
+    pub(super) fn cut(&mut self) -> bool {
+        let Some(link) = self.link.take() else { return false };
+        link.far.iter().for_each(|far| far.borrow_mut().is_hung_up = true);
+        self.has_event = true;
+        true
+    }
+
+    /// Lets this many packets cross, to the far broker and from it. Returns whether any did.
+    pub(super) fn carry(&mut self, (up, down): (usize, usize), node: &mut Node) -> bool {
+        let Some(link) = &mut self.link else { return false };
+        let mut far = link.far.get_or_insert_with(|| node.accept()).borrow_mut();
+        let mut note = |way: &str, packet: &Packet<'_>| {
+            self.transcript.iter_mut().for_each(|lines| lines.push(describe(way, packet)));
+        };
+        let (up, mut has_moved) = (up.min(link.up.len()), false);
+        for bytes in link.up.drain(..up) {
+            let packet = decode(&bytes, link.version);
+            has_moved = true;
+            if let Packet::Publish(publish) = packet
+                && let Some(id) = publish.delivery.id().filter(|_| self.to_discard > 0)
+                && !publish.topic.starts_with(b"$SYS")
+            {
+                self.to_discard -= 1;
+                self.sightings.push(Sighting::Refused(id));
+                note("-x", &packet);
+            } else {
+                note("->", &packet);
+                far.input.extend(&bytes);
+            }
+        }
+        far.is_hung_up |= link.is_finished && link.up.is_empty();
+        for bytes in split(&mut far.output) {
+            if let Packet::Ack(ack) = decode(&bytes, link.version)
+                && ack.verdict.code.is_error()
+            {
+                self.sightings.push(Sighting::Refused(ack.id));
+            }
+            link.down.push_back(bytes);
+        }
+        for bytes in link.down.drain(..down.min(link.down.len())) {
+            note("<-", &decode(&bytes, link.version));
+            link.arrived.extend(bytes);
+            has_moved = true;
+        }
+        if far.is_closed && link.down.is_empty() && down > 0 && !link.is_over {
+            (link.is_over, has_moved) = (true, true);
+        }
+        self.has_event |= has_moved;
+        has_moved
+    }
+}
+
+impl PathLine {
+    pub(super) fn new(path: &Rc<RefCell<Path>>) -> Self {
+        Self { path: Rc::clone(path), link: None, is_listening: true }
+    }
+
+    /// Returns whether there was an order.
+    fn obey(&mut self, machine: &mut Machine<()>, now: Instant) -> bool {
+        let (path, mut any) = (&mut *self.path.borrow_mut(), false);
+        while let Some(order) = machine.next_order() {
+            any = true;
+            let own = path.link.as_mut().filter(|it| Some(it.number) == self.link);
+            match (order, own) {
+                (Order::Dial, _) if path.is_unreachable => machine.link_down(Error::Closed, now),
+                (Order::Dial, _) => {
+                    path.cut();
+                    path.dials += 1;
+                    let (number, version) = (path.dials, machine.options().version);
+                    let (far, begun, up, down, arrived, is_finished, is_over) = Default::default();
+                    path.link = Some(Link {
+                        number,
+                        version,
+                        far,
+                        begun,
+                        up,
+                        down,
+                        arrived,
+                        is_finished,
+                        is_over,
+                    });
+                    path.sightings.push(Sighting::Dialled);
+                    self.link = Some(number);
+                    machine.link_up(now);
+                }
+                (Order::Finish, Some(link)) => link.is_finished = true,
+                (Order::HangUp { .. }, own) => {
+                    self.link = None;
+                    if own.is_some() {
+                        path.cut();
+                    }
+                }
+                (Order::Finish, None) => {}
+            }
+        }
+        any
+    }
+}
+
+impl Drop for PathLine {
+    fn drop(&mut self) {
+        let Ok(mut path) = self.path.try_borrow_mut() else { return };
+        if path.link.as_ref().is_some_and(|it| Some(it.number) == self.link) {
+            path.cut();
+        }
+    }
+}
+
+impl Line for PathLine {
+    fn seed(&mut self) -> u64 {
+        let seeds = &mut self.path.borrow_mut().seeds;
+        *seeds += 1;
+        *seeds
+    }
+
+    fn mark_ready(&mut self) {}
+
+    fn pull(&mut self, machine: &mut Machine<()>, has_room: bool, now: Instant) {
+        let listens = has_room || !machine.is_connected();
+        if !std::mem::replace(&mut self.is_listening, listens) {
+            machine.excuse_silence(now);
+        }
+        self.obey(machine, now);
+        let Path { link, sightings, .. } = &mut *self.path.borrow_mut();
+        match link.as_mut().filter(|it| Some(it.number) == self.link) {
+            Some(link) if listens && !link.arrived.is_empty() => {
+                machine.receive(&link.arrived, now);
+                for bytes in split(&mut link.arrived) {
+                    if let Packet::Ack(ack) = decode(&bytes, link.version)
+                        && matches!(ack.kind, AckKind::PubAck | AckKind::PubRec)
+                    {
+                        sightings.push(Sighting::Answered(ack.id));
+                    }
+                }
+            }
+            Some(link) if !link.is_over || !listens => {}
+            _ if self.link.take().is_some() => machine.link_down(Error::Closed, now),
+            _ => {}
+        }
+        machine.tick(now);
+    }
+
+    fn push(&mut self, machine: &mut Machine<()>, now: Instant) -> bool {
+        self.obey(machine, now);
+        let mut has_input = false;
+        {
+            let Path { link, sightings, .. } = &mut *self.path.borrow_mut();
+            if let Some(link) = link.as_mut().filter(|it| Some(it.number) == self.link) {
+                let mut room = BUFFER.saturating_sub(link.up.iter().map(Vec::len).sum());
+                machine.transmit(now, |bytes| {
+                    // A packet is carried whole, so the link must take a large one.
+                    let taken = if room > 0 { bytes.len() } else { 0 };
+                    link.begun.extend(&bytes[..taken]);
+                    room = room.saturating_sub(taken);
+                    taken
+                });
+                for bytes in split(&mut link.begun) {
+                    if let Packet::Publish(publish) = decode(&bytes, link.version) {
+                        let delivery = publish.delivery;
+                        sightings.push(Sighting::Published {
+                            id: delivery.id().unwrap_or(PacketId::FIRST),
+                            topic: String::from_utf8_lossy(publish.topic).into(),
+                            payload: publish.payload.into(),
+                            qos: delivery.qos(),
+                            is_repeat: delivery.is_repeat(),
+                        });
+                    }
+                    link.up.push_back(bytes);
+                }
+                has_input = self.is_listening && (link.is_over || !link.arrived.is_empty());
+            }
+        }
+        self.obey(machine, now) || has_input
+    }
+
+    fn probe(&mut self, options: Option<&Options>) {
+        assert!(options.is_none(), "a path has one address");
+    }
+
+    fn has_reached(&mut self) -> bool {
+        false
+    }
+}
+
+/// Takes the whole packets off the front.
+fn split(bytes: &mut Vec<u8>) -> Vec<Vec<u8>> {
+    let (mut packets, mut used) = (Vec::new(), 0);
+    while let Some(frame) = Frame::parse(&bytes[used..]).expect("a valid header") {
+        used += frame.bytes().len();
+        packets.push(frame.bytes().to_vec());
+    }
+    bytes.drain(..used);
+    packets
+}
+
+fn decode(bytes: &[u8], version: Version) -> Packet<'_> {
+    let frame = Frame::parse(bytes).unwrap().expect("a whole packet");
+    Packet::decode(frame, version).expect("a valid packet")
+}
+
+fn describe(way: &str, packet: &Packet<'_>) -> String {
+    match packet {
+        Packet::Publish(it) => {
+            let start = String::from_utf8_lossy(&it.payload[..it.payload.len().min(8)]);
+            let topic = String::from_utf8_lossy(it.topic);
+            format!("{way} PUBLISH {} {topic} {}", it.delivery, start.trim_end())
+        }
+        Packet::Ack(it) => format!("{way} {} {} {:?}", packet.kind(), it.id, it.verdict.code),
+        _ => format!("{way} {}", packet.kind()),
+    }
+}

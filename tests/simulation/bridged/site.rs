@@ -1,0 +1,122 @@
+//! A broker with a bridge, the far broker, a reader at each, and the clock.
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use culex::broker::journal::Ticket;
+use culex::topic::TopicName;
+use culex::{QoS, Settings};
+
+use super::node::Node;
+use super::path::Path;
+use super::reader::Reader;
+use crate::support::{FakeDisk, MIB};
+
+/// So many steps without time passing are a spin.
+const STEPS: usize = 200_000;
+
+/// The far reader takes `up/#`, and the near one `down/#`.
+pub(super) struct Site {
+    pub(super) near: Node,
+    pub(super) far: Node,
+    pub(super) near_reader: Reader,
+    pub(super) far_reader: Reader,
+    path: Rc<RefCell<Path>>,
+    pub(super) now: Instant,
+}
+
+/// The defaults for a large machine.
+pub(super) fn settings() -> Settings {
+    let mut settings = Settings::for_memory(2048 * MIB);
+    settings.sys_interval = None;
+    settings
+}
+
+/// The block of the bridge `b`.
+pub(super) fn bridge(lines: &str) -> String {
+    format!("connection b\naddress far.example\nremote_clientid edge\n{lines}\n")
+}
+
+impl Site {
+    /// It comes with the bridge connected, and everyone subscribed.
+    pub(super) fn new(
+        bridges: String,
+        [near, far]: [Settings; 2],
+        [near_disk, far_disk]: [Option<FakeDisk>; 2],
+    ) -> Self {
+        let (path, now) = (Rc::default(), Instant::now());
+        let mut site = Self {
+            near: Node::start((near, bridges), near_disk, &path, now),
+            far: Node::start((far, String::new()), far_disk, &path, now),
+            near_reader: Reader::new("down/#", now),
+            far_reader: Reader::new("up/#", now),
+            path,
+            now,
+        };
+        site.wait_ms(0);
+        site
+    }
+
+    pub(super) fn path(&self) -> RefMut<'_, Path> {
+        self.path.borrow_mut()
+    }
+
+    /// Publishes at the near broker or, for a topic under `down/`, at the far one. Returns what its
+    /// acknowledgement waits for, unless there is no room.
+    pub(super) fn publish(
+        &mut self,
+        topic: &str,
+        payload: &[u8],
+        qos: QoS,
+        retain: bool,
+    ) -> Option<Ticket> {
+        let node = if topic.starts_with("down/") { &mut self.far } else { &mut self.near };
+        node.set_time(self.now);
+        let done =
+            node.broker.publish(TopicName::new(topic.as_bytes()).unwrap(), payload, qos, retain);
+        node.turn(self.now);
+        done.ok().map(|done| done.ticket)
+    }
+
+    /// Gives everyone who has something to do one turn. Returns whether there was any.
+    pub(super) fn step(&mut self, packets: (usize, usize)) -> bool {
+        let now = self.now;
+        let mut any = self.path.borrow_mut().carry(packets, &mut self.far);
+        if std::mem::take(&mut self.path().has_event) {
+            self.near.relays.mark_ready(None);
+        }
+        for (node, reader) in
+            [(&mut self.near, &mut self.near_reader), (&mut self.far, &mut self.far_reader)]
+        {
+            node.set_time(now);
+            any |= reader.step(node, now);
+            if node.deadline(now).is_some_and(|at| at <= now) {
+                node.turn(now);
+                any = true;
+            }
+        }
+        any
+    }
+
+    pub(super) fn wait(&mut self, seconds: u64) {
+        self.wait_ms(1000 * seconds);
+    }
+
+    /// Moves the clock on, stopping at each deadline until nothing more happens.
+    pub(super) fn wait_ms(&mut self, millis: u64) {
+        let end = self.now + Duration::from_millis(millis);
+        loop {
+            let packets = if self.path().is_slow { 0 } else { usize::MAX };
+            let settles = (0..STEPS).any(|_| !self.step((packets, packets)));
+            assert!(settles, "it spins, with {:?}", self.near.report());
+            if self.now == end {
+                return;
+            }
+            let next = [&self.near, &self.far].into_iter().filter_map(|it| it.deadline(self.now));
+            // The brokers' clocks count whole milliseconds.
+            let wait = next.fold(end, Instant::min) - self.now;
+            self.now += Duration::from_millis(wait.as_nanos().div_ceil(1_000_000) as u64);
+        }
+    }
+}

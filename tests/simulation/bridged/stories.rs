@@ -1,0 +1,450 @@
+//! One fault at a time.
+
+use std::ops::Range;
+
+use culex::bridge::Report;
+use culex::broker::DropReason;
+use culex::{Overflow, QoS, Settings};
+
+use super::model::number;
+use super::path::Sighting;
+use super::reader::Reader;
+use super::site::{Site, bridge, settings};
+use crate::support::{FakeDisk, KIB, Net, Stop};
+
+const V5: &str =
+    "bridge_protocol_version mqttv50\nrestart_timeout 1\ntopic up/# out 2\ntopic down/# in 2";
+const V3: &str = "restart_timeout 1\ntopic up/# out 2\ntopic down/# in 2";
+const TOPICS: [&str; 4] = ["up/a", "up/b", "up/c", "up/many/#"];
+const RELIABLE: [QoS; 2] = [QoS::AtLeastOnce, QoS::ExactlyOnce];
+const ALL: (usize, usize) = (usize::MAX, usize::MAX);
+
+fn site(lines: &str) -> Site {
+    Site::new(bridge(lines), [settings(), settings()], [Some(FakeDisk::new(1)), None])
+}
+
+/// A site whose far broker takes no packet above 1 KiB.
+fn strict_site(lines: &str) -> Site {
+    let mut site = site(lines);
+    site.far.reconfigure(|it| it.max_packet_size = KIB);
+    site.path().cut();
+    site.wait(2);
+    site
+}
+
+impl Site {
+    fn send(&mut self, topic: &str, numbers: Range<usize>, qos: QoS) {
+        for number in numbers {
+            self.publish(topic, number.to_string().as_bytes(), qos, false).expect("there is room");
+        }
+    }
+
+    fn send_large(&mut self, topic: &str, qos: QoS, retain: bool) {
+        self.publish(topic, format!("{:<2000}", 999).as_bytes(), qos, retain).unwrap();
+    }
+
+    fn refuse(&mut self, topics: &[&str]) {
+        self.far.refuse(topics, &TOPICS);
+        self.wait(0);
+    }
+
+    fn restart(&mut self, how: Stop) {
+        self.near.restart(how, self.now);
+    }
+
+    fn report(&self) -> Report {
+        self.near.report().expect("there is a bridge or a queue")
+    }
+
+    /// The links and the publishes on this topic since the last call.
+    fn attempts(&self, topic: &str) -> (usize, usize) {
+        let sightings = std::mem::take(&mut self.path().sightings);
+        let is_on =
+            |it: &&Sighting| matches!(it, Sighting::Published { topic: own, .. } if own == topic);
+        let links = sightings.iter().filter(|it| matches!(it, Sighting::Dialled)).count();
+        (links, sightings.iter().filter(is_on).count())
+    }
+}
+
+impl Reader {
+    /// Takes the numbers that have come on the topics that begin like this.
+    fn numbers(&mut self, topic: &str) -> Vec<usize> {
+        let messages = self.messages.extract_if(.., |it| it.topic.starts_with(topic));
+        messages.map(|it| number(&it.payload)).collect()
+    }
+}
+
+fn all(numbers: Range<usize>) -> Vec<usize> {
+    numbers.collect()
+}
+
+#[test]
+fn the_queue_follows_the_name_through_new_client_ids() {
+    let mut site = site(V3);
+    site.path().is_unreachable = true;
+    site.path().cut();
+    site.send("up/a", 0..5, QoS::ExactlyOnce);
+    site.near.reload(bridge(&format!("{V3}\nlocal_clientid other")));
+    site.wait(1);
+    site.send("up/a", 5..10, QoS::ExactlyOnce);
+    site.wait(1);
+    site.near.edit(bridge(V3).replace("edge", "new-host.b"));
+    site.restart(Stop::Kill);
+    site.path().is_unreachable = false;
+    site.wait(5);
+    assert_eq!(site.far_reader.numbers("up/a"), all(0..10));
+}
+
+#[test]
+fn a_queue_whose_bridge_is_left_out_waits_visibly_until_it_returns() {
+    let (log, mut site) = (Net::new(), site(V3));
+    site.near.reconfigure(|it| {
+        it.persistent_client_expiration = Some(std::time::Duration::from_secs(5))
+    });
+    site.path().is_slow = true;
+    site.send("up/a", 0..3, QoS::ExactlyOnce);
+    site.near.reload(String::new());
+    site.wait(60);
+    log.assert_logged("Bridge b is not configured. Its queue, with 3 messages, waits");
+    site.send("up/a", 3..5, QoS::ExactlyOnce);
+    site.wait(1);
+    site.restart(Stop::PowerCut);
+    site.wait(60);
+    log.assert_logged("Bridge b is not configured. Its queue, with 5 messages, waits");
+    let Report { name, configured, queued, client, .. } = site.report();
+    assert_eq!((&*name, configured, queued, &*client), ("b", false, 5, "$bridge/b"));
+
+    site.path().is_slow = false;
+    site.near.reload(bridge(V3));
+    site.wait(1);
+    assert_eq!(site.far_reader.numbers("up/a"), all(0..5));
+}
+
+#[test]
+fn an_operator_can_drop_a_queue_only_once_its_bridge_is_left_out() {
+    let mut site = site(V5);
+    site.refuse(&["up/a"]);
+    site.send("up/a", 0..3, QoS::AtLeastOnce);
+    site.wait(1);
+    assert!(site.near.broker.drop_session("$bridge/b").is_err());
+    site.near.reload(String::new());
+    site.wait(1);
+    site.send("up/b", 0..2, QoS::AtLeastOnce);
+    assert_eq!(site.near.broker.drop_session("$bridge/b").unwrap().outcome, 5);
+    site.near.turn(site.now);
+    site.wait(1);
+    site.restart(Stop::Kill);
+    assert!(site.near.report().is_none());
+    assert_eq!(site.near.dropped(DropReason::SessionEnded), 5);
+}
+
+#[test]
+fn what_is_refused_is_kept_shown_and_tried_again_while_other_topics_go_on() {
+    for qos in RELIABLE {
+        let (log, mut site) = (Net::new(), site(V5));
+        site.refuse(&["up/a", "up/b"]);
+        for start in (0..1000).step_by(100) {
+            TOPICS[..3].iter().for_each(|topic| site.send(topic, start..start + 100, qos));
+        }
+        site.wait(100);
+        assert_eq!(site.far_reader.numbers("up/"), all(0..1000));
+        let Report { queued, refused, refusal, .. } = site.report();
+        assert_eq!((queued, refused), (2000, 2000));
+        assert!(refusal.unwrap().contains("NotAuthorized (0x87)"));
+        log.assert_logged("Bridge b keeps what is refused");
+
+        // Only each topic's first message is offered, and never less often than this.
+        site.attempts("");
+        for _ in 0..10 {
+            site.wait(30);
+            assert!(matches!(site.attempts("up/a"), (0, 1..=2)));
+        }
+
+        site.restart(Stop::PowerCut);
+        site.wait(1);
+        site.refuse(&["up/a"]);
+        site.send("up/b", 1000..1010, qos);
+        site.wait(30);
+        assert_eq!(site.far_reader.numbers("up/"), all(0..1010));
+        site.refuse(&[]);
+        site.wait(30);
+        assert_eq!(site.far_reader.numbers("up/a"), all(0..1000));
+        let Report { queued, refusal, undeliverable, .. } = site.report();
+        assert_eq!((queued, refusal, undeliverable), (0, None, 0));
+        assert!(site.near.broker.drop_session("$bridge/b/refused").is_err());
+    }
+}
+
+#[test]
+fn thousands_of_refused_topics_stop_no_other() {
+    let mut site = site(V5);
+    site.refuse(&["up/many/#", "up/a"]);
+    (0..3000).for_each(|it| site.send(&format!("up/many/{it}"), it..it + 1, QoS::AtLeastOnce));
+    site.send("up/a", 0..3, QoS::AtLeastOnce);
+    site.send("up/b", 0..3, QoS::AtLeastOnce);
+    site.wait(0);
+    assert_eq!(site.far_reader.numbers("up/b"), all(0..3));
+    site.refuse(&["up/many/#"]);
+    site.wait(30);
+    assert_eq!(site.far_reader.numbers("up/a"), all(0..3));
+    site.refuse(&[]);
+    site.wait(30);
+    assert_eq!(site.far_reader.numbers("up/many"), all(0..3000));
+}
+
+#[test]
+fn a_kill_at_each_step_of_catching_up_loses_and_repeats_nothing() {
+    for steps in 0..40 {
+        let mut site = site(V5);
+        site.refuse(&["up/a", "up/b"]);
+        (0..10).for_each(|it| {
+            TOPICS[..2].iter().for_each(|topic| site.send(topic, it..it + 1, QoS::ExactlyOnce))
+        });
+        site.wait_ms(0);
+        site.refuse(&["up/a"]);
+        site.now += std::time::Duration::from_secs(1);
+        (0..steps).for_each(|_| _ = site.step((3, 3)));
+        site.restart(Stop::Kill);
+        site.wait(30);
+        assert_eq!(site.far_reader.numbers("up/"), all(0..10), "after {steps} steps");
+        site.refuse(&[]);
+        site.wait(30);
+        assert_eq!(site.far_reader.numbers("up/"), all(0..10), "after {steps} steps");
+    }
+}
+
+#[test]
+fn with_no_room_to_set_more_aside_the_queue_waits_and_loses_nothing() {
+    let mut site = site(V5);
+    site.near.reconfigure(|it| {
+        (it.max_queued_messages, it.queue_overflow) = (Some(10), Some(Overflow::Hold))
+    });
+    site.refuse(&["up/a"]);
+    site.send("up/a", 0..50, QoS::ExactlyOnce);
+    site.wait(60);
+    let Report { queued, refused, .. } = site.report();
+    assert_eq!((queued, refused), (50, 11));
+    site.refuse(&[]);
+    site.wait(30);
+    assert_eq!(site.far_reader.numbers("up/a"), all(0..50));
+}
+
+#[test]
+fn what_no_topic_line_matches_any_more_waits_for_the_line_to_return() {
+    let mut site = site("topic up/a out 1");
+    site.path().is_slow = true;
+    site.send("up/a", 0..3, QoS::AtLeastOnce);
+    site.near.reload(bridge("topic up/b out 1\nbridge_reload_type immediate"));
+    site.path().is_slow = false;
+    site.near.turn(site.now);
+    site.send("up/a", 3..6, QoS::AtLeastOnce);
+    site.wait(1);
+    let Report { refused, refusal, .. } = site.report();
+    assert_eq!(refused, 3);
+    assert!(refusal.unwrap().contains("no `topic` line"));
+    site.near.reload(bridge("topic up/# out 1\nbridge_reload_type immediate"));
+    site.wait(1);
+    assert_eq!(site.far_reader.numbers("up/a"), all(0..3));
+}
+
+#[test]
+fn a_message_that_can_never_cross_is_dropped_with_a_count_and_a_reason() {
+    let limited = format!("{V3}\nbridge_max_packet_size 1000");
+    let cases = [(V5, "maximum"), (&*limited, "bridge_max_packet_size"), (V3, "hangs up")];
+    for ((lines, reason), qos) in cases.into_iter().flat_map(|it| RELIABLE.map(|qos| (it, qos))) {
+        let (log, mut site) = (Net::new(), strict_site(lines));
+        site.send("up/a", 0..5, qos);
+        site.send_large("up/a", qos, false);
+        site.send("up/a", 5..10, qos);
+        site.wait(30);
+        let mut numbers = site.far_reader.numbers("up/a");
+        numbers.dedup();
+        assert_eq!(numbers, all(0..10));
+        let Report { queued, undeliverable, undeliverable_reason, .. } = site.report();
+        assert_eq!(
+            (queued, undeliverable, site.near.dropped(DropReason::Undeliverable)),
+            (0, 1, 1)
+        );
+        assert!(undeliverable_reason.unwrap().contains(reason));
+        log.assert_logged("Bridge b is dropping a message that can never cross, on up/a");
+    }
+}
+
+#[test]
+fn a_retained_message_that_is_hung_up_on_does_not_end_every_connection() {
+    for qos in [QoS::AtMostOnce, QoS::AtLeastOnce] {
+        let mut site = strict_site(V3);
+        site.publish("up/a", b"1", qos, true).unwrap();
+        site.send_large("up/b", qos, true);
+        site.publish("up/c", b"2", qos, true).unwrap();
+        site.wait(60);
+        assert!(site.report().undeliverable > 0 && site.far_reader.numbers("up/c").contains(&2));
+        site.attempts("");
+        site.path().cut();
+        site.wait(60);
+        assert_eq!(site.attempts("up/b"), (1, 0));
+    }
+}
+
+#[test]
+fn a_link_that_keeps_breaking_condemns_no_message() {
+    for lifetime in [100, 700, 1200, 1600, 2300, 3400, 6000, 15_000] {
+        let mut site = site(V3);
+        site.path().to_discard = usize::MAX;
+        site.send("up/a", 0..3, QoS::ExactlyOnce);
+        for _ in 0..60 {
+            site.path().cut();
+            site.wait_ms(1000 + lifetime);
+        }
+        site.path().to_discard = 0;
+        site.wait(200);
+        assert_eq!(site.far_reader.numbers("up/a"), all(0..3), "links of {lifetime} ms");
+    }
+}
+
+#[test]
+fn a_far_broker_that_keeps_restarting_condemns_no_message() {
+    let disks = [1, 2].map(|seed| Some(FakeDisk::new(seed)));
+    let mut site = Site::new(bridge(V3), [settings(), settings()], disks);
+    site.send("up/a", 0..3, QoS::ExactlyOnce);
+    for _ in 0..60 {
+        site.far.is_disk_slow = true;
+        site.wait_ms(1500);
+        site.far.restart(Stop::Kill, site.now);
+        site.far.is_disk_slow = false;
+        site.path().to_discard = usize::MAX;
+        site.wait_ms(1100);
+    }
+    site.path().to_discard = 0;
+    site.wait(60);
+    assert_eq!(site.far_reader.numbers("up/a"), all(0..3));
+}
+
+#[test]
+fn a_missing_acknowledgement_brings_a_warning_a_reconnect_and_a_window_that_recovers() {
+    for (lines, qos) in [(V3, QoS::AtLeastOnce), (V5, QoS::ExactlyOnce)] {
+        let (log, mut site) = (Net::new(), site(lines));
+        site.attempts("");
+        site.path().to_discard = 16;
+        site.send("up/a", 0..16, qos);
+        site.wait_ms(19_900);
+        assert_eq!(site.attempts("up/a"), (0, 16));
+        site.wait_ms(200);
+        log.assert_logged("Bridge b has had no acknowledgement from far.example:1883 for 20 s");
+        assert_eq!(site.attempts("up/a"), (1, 16));
+        assert_eq!(site.far_reader.numbers("up/a"), all(0..16));
+
+        site.path().is_slow = true;
+        site.send("up/a", 0..16, qos);
+        site.wait_ms(0);
+        assert_eq!((site.attempts("up/a").1, site.report().reduced_window), (8, Some(8)));
+        site.path().is_slow = false;
+        for _ in 0..6 {
+            site.wait(61);
+            site.send("up/a", 0..1, qos);
+        }
+        assert_eq!(site.report().reduced_window, None);
+    }
+}
+
+#[test]
+fn one_missing_acknowledgement_is_noticed_among_others_that_come() {
+    let mut site = site(V3);
+    site.path().to_discard = 1;
+    for number in 0..21 {
+        site.send("up/a", number..number + 1, QoS::AtLeastOnce);
+        site.wait(1);
+    }
+    assert!(site.far_reader.numbers("up/a").contains(&0));
+}
+
+#[test]
+fn qos_2_crosses_once_in_both_directions_whatever_step_a_crash_comes_at() {
+    let stops = [Stop::Kill, Stop::PowerCut];
+    for (lines, how) in [V3, V5].into_iter().flat_map(|lines| stops.map(|how| (lines, how))) {
+        for steps in 0..24 {
+            let mut site = site(lines);
+            site.path().is_slow = true;
+            site.send("up/a", 0..4, QoS::ExactlyOnce);
+            site.send("down/a", 0..4, QoS::ExactlyOnce);
+            site.wait_ms(0);
+            (0..steps).for_each(|_| _ = site.step((1, 1)));
+            site.restart(how);
+            site.path().is_slow = false;
+            site.send("up/a", 4..6, QoS::ExactlyOnce);
+            site.wait(5);
+            let got = [site.far_reader.numbers("up/a"), site.near_reader.numbers("down/a")];
+            assert_eq!(got, [all(0..6), all(0..4)], "{how:?} after {steps} steps");
+        }
+    }
+}
+
+#[test]
+fn an_id_that_either_broker_has_left_unreleased_swallows_no_message_of_a_new_session() {
+    for (steps, is_near) in (0..8).flat_map(|steps| [(steps, true), (steps, false)]) {
+        let disks = [!is_near, is_near].map(|has| has.then(|| FakeDisk::new(1)));
+        let mut site = Site::new(bridge(V3), [settings(), settings()], disks);
+        let topic = if is_near { "up/a" } else { "down/a" };
+        site.send(topic, 0..1, QoS::ExactlyOnce);
+        (0..steps).for_each(|_| _ = site.step(ALL));
+        let node = if is_near { &mut site.near } else { &mut site.far };
+        node.restart(Stop::Kill, site.now);
+        site.wait(5);
+        site.send(topic, 1..2, QoS::ExactlyOnce);
+        site.wait(5);
+        let reader = if is_near { &mut site.far_reader } else { &mut site.near_reader };
+        assert_eq!(reader.numbers(topic).last(), Some(&1), "{topic} after {steps} steps");
+    }
+}
+
+#[test]
+fn what_this_broker_holds_stays_with_the_other_and_keeps_its_order() {
+    let mut near = settings();
+    (near.max_queued_messages, near.queue_overflow) = (Some(2), Some(Overflow::Hold));
+    near.max_inflight_messages = Some(8);
+    let mut site = Site::new(bridge(V5), [near, settings()], [None, None]);
+    site.near_reader.is_asleep = true;
+    for number in 0..40 {
+        site.send("down/a", number..number + 1, QoS::AtLeastOnce);
+        site.wait(7);
+    }
+    site.send("up/a", 0..2, QoS::ExactlyOnce);
+    site.wait(1);
+    assert_eq!(site.far_reader.numbers("up/a"), all(0..2));
+    site.near_reader.is_asleep = false;
+    site.wait(5);
+    assert_eq!(site.near_reader.numbers("down/a"), all(0..40));
+}
+
+#[test]
+fn what_this_broker_cannot_retain_yet_is_shown_and_offered_again() {
+    let mut site = site(V5);
+    site.near.reconfigure(|it| it.retained_budget = KIB);
+    site.send_large("down/a", QoS::ExactlyOnce, true);
+    site.wait(0);
+    site.send("down/b", 0..2, QoS::ExactlyOnce);
+    site.send("down/a", 0..2, QoS::ExactlyOnce);
+    site.wait_ms(60_500);
+    assert_eq!(site.near_reader.numbers("down/"), all(0..2));
+    assert!(site.report().refusal.unwrap().contains("retained_budget"));
+    site.near.reconfigure(|it| it.retained_budget = 100 * KIB);
+    site.wait(2);
+    assert_eq!(site.near_reader.numbers("down/a"), [999, 0, 1]);
+    assert_eq!(site.report().refusal, None);
+}
+
+#[test]
+fn what_this_broker_can_never_take_is_dropped_and_counted() {
+    let limits: [fn(&mut Settings); 2] =
+        [|it| it.message_size_limit = Some(KIB), |it| it.max_packet_size = KIB];
+    for limit in limits {
+        let mut near = settings();
+        limit(&mut near);
+        let mut site = Site::new(bridge(V3), [near, settings()], [None, None]);
+        site.send_large("down/a", QoS::ExactlyOnce, false);
+        site.send("down/a", 0..2, QoS::ExactlyOnce);
+        site.wait(1);
+        assert_eq!(site.near_reader.numbers("down/a"), all(0..2));
+        assert_eq!(site.report().undeliverable, 1);
+    }
+}
