@@ -115,6 +115,10 @@ impl Exposition {
         bridges.iter().for_each(|it| self.with("bridge", &it.name, u8::from(it.connected)));
         self.family("bridge_queued_messages", "Messages that wait to go out over each bridge.");
         bridges.iter().for_each(|it| self.with("bridge", &it.name, it.queued));
+        self.family("bridge_refused_messages", "Those of them that the other broker refuses.");
+        bridges.iter().for_each(|it| self.with("bridge", &it.name, it.refused));
+        self.family("bridge_undeliverable_total", "Messages dropped because they can never cross.");
+        bridges.iter().for_each(|it| self.with("bridge", &it.name, it.undeliverable));
     }
 
     fn histogram(&mut self, name: &str, help: &str, Histogram { counts, sum }: &Histogram) {

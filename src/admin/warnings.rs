@@ -142,8 +142,5 @@ fn host(peer: Peer) -> String {
 }
 
 pub(super) fn of_bridges(bridges: &[Report]) -> impl Iterator<Item = Warning> {
-    bridges.iter().filter_map(|Report { name, address, error, .. }| {
-        let text = format!("Bridge {name} has no connection to {address}: {}.", error.as_ref()?);
-        Some(Warning::new("bridge", text))
-    })
+    bridges.iter().flat_map(Report::warnings).map(|text| Warning::new("bridge", text))
 }

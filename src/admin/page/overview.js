@@ -159,8 +159,8 @@ function drops({ dropped, totals }) {
 function bridges({ bridges }) {
   const bridge = (it) => h('li', { key: it.name },
     h('a', { href: href('device', { id: it.client }) }, name(it.name)), ' ',
-    it.connected ? badge('good', 'connected') : badge('bad', 'down'),
-    h('p.muted.small', foreign(it.address), `, ${plural(it.queued, 'message')} waiting`),
+    it.connected ? badge('good', 'connected') : badge('bad', it.configured ? 'down' : 'not configured'),
+    h('p.muted.small', foreign(it.address || it.client), `, ${plural(it.queued, 'message')} waiting`),
     it.error && h('p.small', foreign(it.error)));
   return card('Bridges', bridges.length
     ? h('ul.stack', bridges.map(bridge))

@@ -96,7 +96,11 @@ pub(super) fn status(it: &Value) -> Vec<String> {
     lines.extend(list(&it["bridges"]).iter().map(|it| {
         let state = if it["connected"] == true { "connected" } else { "not connected" };
         let (name, address) = (text(&it["name"]), text(&it["address"]));
-        field("Bridge", format!("{name}: {state} to {address}, {} queued", it["queued"]))
+        let state = match it["configured"] == false {
+            true => "not configured".into(),
+            false => format!("{state} to {address}"),
+        };
+        field("Bridge", format!("{name}: {state}, {} queued", it["queued"]))
     }));
     lines.extend(list(&it["warnings"]).iter().map(|it| field("Warning", text(&it["text"]))));
     lines
