@@ -62,11 +62,7 @@ pub(super) fn leave(broker: &mut Broker, name: &str, is_clean: bool) {
 /// Names the queues that nothing will drain.
 pub(super) fn warn_of_waiting(broker: &Broker) {
     for name in broker.absent_bridges() {
-        let Report { name, client, queued, .. } = Report::new(name, broker);
-        warn!(
-            "Bridge {name} is not configured. Its queue, with {queued} messages, waits and goes on \
-             filling until `connection {name}` is back, or the session {client} is dropped."
-        );
+        Report::new(name, broker).warnings().for_each(|text| warn!("{text}"));
     }
     for id in broker.unclaimed(LOCAL).take(NAMED) {
         warn!(

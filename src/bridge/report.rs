@@ -75,6 +75,34 @@ impl Report {
             name,
         }
     }
+
+    /// A sentence or two for each thing that an operator should see to.
+    pub fn warnings(&self) -> impl Iterator<Item = String> + use<> {
+        let Self { name, address, client, queued, refused, undeliverable, .. } = self;
+        let absent = (!self.configured).then(|| {
+            format!(
+                "Bridge {name} is not configured. Its queue, with {queued} messages, waits and \
+                 goes on filling until `connection {name}` is back, or the session {client} is \
+                 dropped."
+            )
+        });
+        let down = self.error.as_ref();
+        let down = down.map(|why| format!("Bridge {name} has no connection to {address}: {why}."));
+        let refusal = self.refusal.as_ref().map(|why| match refused {
+            0 => format!("Bridge {name} is waiting to try a message again, on {why}."),
+            _ => format!("Bridge {name} keeps {refused} refused messages. The last was on {why}."),
+        });
+        let dropped = self.undeliverable_reason.as_ref().map(|why| {
+            format!(
+                "Bridge {name} has dropped {undeliverable} messages that can never cross. The last \
+                 was on {why}."
+            )
+        });
+        let slowed = self.reduced_window.map(|window| {
+            format!("Bridge {name} has missed acknowledgements, and keeps to a window of {window}.")
+        });
+        [absent, down, refusal, dropped, slowed].into_iter().flatten()
+    }
 }
 
 impl Drops {

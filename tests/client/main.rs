@@ -14,3 +14,4 @@ mod sim;
 mod stories;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrade;

@@ -3,13 +3,15 @@
 use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
 
+use culex::client::Message;
 use culex::{QoS, Version};
+use rustix::process::Signal;
 
 use crate::bridges::{DIALECTS, cross_both_ways};
 use crate::harness::{Culex, Site};
 use crate::proxy::{Proxy, Weather};
 use crate::rig::*;
-use crate::{api, links};
+use crate::{api, links, outages};
 
 fn mosquitto(lines: &str) -> (Culex, SocketAddr) {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
@@ -74,4 +76,65 @@ fn a_bridge_catches_up_in_both_directions_after_an_outage() {
             assert_eq!(numbers_until(side, 500), Vec::from_iter(1..500));
         }
     }
+}
+
+#[test]
+#[ignore = "needs Mosquitto"]
+fn qos_2_crosses_a_bridge_once_when_the_edge_is_killed() {
+    for dialect in DIALECTS {
+        let (_core, address) = mosquitto("");
+        outages::kill_in_mid_exchange(address, dialect);
+    }
+}
+
+#[test]
+#[ignore = "needs Mosquitto"]
+fn what_its_acl_refuses_crosses_once_that_is_mended() {
+    for qos in [QoS::AtLeastOnce, QoS::ExactlyOnce] {
+        let rules = Site::new("topic read #\ntopic write up/fine\n");
+        let (core, address) = mosquitto(&format!("acl_file {}", rules.path("FILE").display()));
+        let far = reader(address, "up/#");
+        let edge = broker(&bridge(address, "topic up/# out 2\nbridge_protocol_version mqttv50"));
+        let near = connect(edge.address());
+        send(&near, (0..=500).map(|number| numbered("up/typo", number, qos)));
+        send(&near, [numbered("up/fine", 0, qos)]);
+        assert_eq!(next(&far).topic, "up/fine");
+        rules.write("FILE", "topic #\n");
+        core.signal(Signal::HUP);
+        assert_eq!(numbers_until(&far, 500), Vec::from_iter(0..500));
+    }
+}
+
+#[test]
+#[ignore = "needs Mosquitto"]
+fn a_message_that_it_hangs_up_on_stops_no_other() {
+    let (_core, address) = mosquitto("max_packet_size 1000");
+    let far = reader(address, "t");
+    let site = Site::new(&format!("{OPEN}user root\n{}", bridge(address, "topic t out 2")));
+    let mut edge = site.start(&[]).running();
+    let small = |number| numbered("t", number, QoS::ExactlyOnce);
+    send(
+        &connect(edge.addresses()[0]),
+        [small(0), Message::new("t", [0; 2000]), small(1), small(2)],
+    );
+    edge.await_line("can never cross, on t: the other broker hangs up");
+    assert_eq!(numbers_until(&far, 2), [0, 1]);
+}
+
+#[test]
+#[ignore = "needs Mosquitto"]
+fn the_queue_of_its_bridge_is_imported_and_taken_over_under_a_new_host_name() {
+    let core = broker("");
+    let (proxy, far) = (Proxy::new(core.address()), reader(core.address(), "site/t"));
+    proxy.cut_off();
+    let site = Site::new("");
+    let store =
+        format!("persistence true\npersistence_location {}\nuser root", site.path("").display());
+    let lines = |to| format!("{store}\nconnection up\naddress {to}\ntopic t out 1 \"\" site/\n");
+    let (old, address) = mosquitto(&format!("{}remote_clientid old-host.up", lines(proxy.address)));
+    send(&connect(address), (0..=50).map(|number| numbered("t", number, QoS::AtLeastOnce)));
+    old.stop(Signal::TERM);
+    site.write("FILE", &format!("{OPEN}{}", lines(core.address())));
+    let _edge = site.start(&[]).running();
+    assert_eq!(numbers_until(&far, 50), Vec::from_iter(0..50));
 }

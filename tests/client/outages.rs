@@ -1,7 +1,7 @@
 //! A bridge's promise, when its link or its broker goes away.
 
 use std::io::Read;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 
 use culex::QoS;
 use culex::client::{Client, Message};
@@ -57,6 +57,42 @@ fn an_edge_that_is_killed_while_messages_come_in_loses_none() {
     let edge = site.start(&[]).running();
     let near = Client::connect_with(lasting(edge.addresses()[0], "reader")).unwrap();
     assert_eq!(first_copies(&numbers_until(&near, 1000)), Vec::from_iter(0..1000));
+}
+
+/// Kills an edge again and again while QoS 2 crosses its bridge in both directions.
+pub(crate) fn kill_in_mid_exchange(core: SocketAddr, dialect: &str) {
+    const COUNT: usize = 300;
+    let (proxy, far) = (Proxy::new(core), reader(core, "up"));
+    let lines = format!("topic down in 2\ntopic up out 2\nbridge_protocol_version {dialect}");
+    let site = durable_edge(&proxy, &format!("{lines}\nbridge_receive_maximum 20"));
+    let edge = site.start(&[]).running();
+    let near = subscribed(lasting(edge.addresses()[0], "reader"), "down");
+    // Once it has arrived, the bridge has subscribed.
+    send(&near, [numbered("up", 0, QoS::ExactlyOnce)]);
+    next(&far);
+    proxy.cut_off();
+    send(&near, (1..=COUNT).map(|number| numbered("up", number, QoS::ExactlyOnce)));
+    send(&far, (1..=COUNT).map(|number| numbered("down", number, QoS::ExactlyOnce)));
+    drop((near, edge));
+
+    proxy.set(Weather::Slow(ms(5)));
+    let mut edge = site.start(&[]).running();
+    for expected in 1..=COUNT {
+        assert_eq!(number(&next(&far).payload), expected);
+        if expected % 45 == 0 {
+            drop(edge);
+            edge = site.start(&[]).running();
+        }
+    }
+    let near = Client::connect_with(lasting(edge.addresses()[0], "reader")).unwrap();
+    assert_eq!(numbers_until(&near, COUNT), Vec::from_iter(1..COUNT));
+    send(&near, [numbered("up", 0, QoS::ExactlyOnce)]);
+    assert_eq!(next(&far).payload, b"0");
+}
+
+#[test]
+fn qos_2_crosses_once_in_both_directions_when_the_edge_is_killed() {
+    kill_in_mid_exchange(broker("").address(), "mqttv311");
 }
 
 #[test]

@@ -152,6 +152,7 @@ fn what_is_refused_is_kept_shown_and_tried_again_while_other_topics_go_on() {
         assert_eq!((queued, refused), (2000, 2000));
         assert!(refusal.unwrap().contains("NotAuthorized (0x87)"));
         log.assert_logged("Bridge b keeps what is refused");
+        assert!(site.report().warnings().any(|it| it.contains("keeps 2000 refused messages")));
 
         // Only each topic's first message is offered, and never less often than this.
         site.attempts("");
