@@ -102,12 +102,13 @@ impl Inward {
         self.received.clear();
     }
 
-    /// The other broker will send again what it has had no answer to. Returns how many QoS 0
-    /// messages are lost.
-    pub(super) fn link_lost(&mut self) -> usize {
+    /// The other broker will send again what it has had no answer to.
+    pub(super) fn link_lost(&mut self, turn: &mut Turn<'_, '_>) {
+        // What came with the end of the link is passed on, since QoS 0 would not come again.
+        self.advance(turn);
         (self.waiting, self.releases, self.owed) = Default::default();
         (self.bytes, self.owed_bytes, self.retry_at) = (0, 0, None);
-        std::mem::take(&mut self.lossy).len()
+        turn.count(DropReason::Qos0, std::mem::take(&mut self.lossy).len());
     }
 
     /// Takes a PUBLISH from the other broker.

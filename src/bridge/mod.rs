@@ -12,6 +12,7 @@
 
 mod inward;
 mod local;
+mod opening;
 mod outward;
 mod queues;
 mod relay;

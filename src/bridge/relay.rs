@@ -6,11 +6,12 @@ use log::{info, warn};
 
 use super::inward::Inward;
 use super::local::{End, Home, Pipes};
-use super::outward::{Far, OVERDUE, Outward, SOURCES};
+use super::opening::Opening;
+use super::outward::{Far, OVERDUE, Outward, Parting, SOURCES};
 use super::report::Drops;
 use super::turn::Turn;
 use super::{Bridge, Line, Report, StartType};
-use crate::broker::{Broker, DropReason, Part};
+use crate::broker::{Broker, Part};
 use crate::client::machine::{Machine, News, Relayed, Relaying};
 use crate::client::{Error, ReasonCode, Status};
 use crate::codec::{AckKind, PacketId, Version};
@@ -42,8 +43,7 @@ pub(super) struct Relay {
     failure: Option<String>,
     /// Whether the last connection was given up for a missing acknowledgement.
     has_stalled: bool,
-    /// Whether the next connection leaves out the retained messages, which are still on their way.
-    skips_retained: bool,
+    opening: Opening,
     is_ready: bool,
     is_winding_down: bool,
 }
@@ -84,7 +84,7 @@ impl Relay {
             last_message: now,
             failure: None,
             has_stalled: false,
-            skips_retained: false,
+            opening: Opening::default(),
             is_ready: true,
             is_winding_down: false,
             settings,
@@ -152,6 +152,7 @@ impl Relay {
         }
         let all = [
             self.next_look,
+            self.opening.deadline(),
             self.remote.deadline(),
             self.outward.deadline(),
             self.inward.deadline(),
@@ -213,19 +214,8 @@ impl Relay {
                     info!("Bridge {name} is connected to {place}.");
                     self.come_home(resumed, home, now);
                 }
-                News::Status(Status::Disconnected { .. }) if self.has_stalled => {
-                    self.has_stalled = false;
-                    self.remote.resume(now);
-                }
                 News::Status(Status::Disconnected { cause, retry_in }) => {
-                    let wait = retry_in.unwrap_or_default().as_secs_f32();
-                    warn!(
-                        "Bridge {name} has no connection to {place}: {cause}. Next attempt in {wait:.0} s."
-                    );
-                    self.take_relayed(home, now);
-                    self.leave_home(Some(&cause), home, now);
-                    self.failure = Some(cause.to_string());
-                    self.choose_again(&cause, now);
+                    self.disconnected(&cause, retry_in.unwrap_or_default(), home, now);
                 }
                 News::Status(Status::Subscribed { filter, granted: Err(reason) }) => {
                     warn!("Bridge {name} is refused its subscription to {filter}: {reason}.");
@@ -234,17 +224,45 @@ impl Relay {
             }
         }
         self.take_relayed(home, now);
+        self.opening.tick(&self.settings, &mut self.remote, now);
+    }
+
+    fn disconnected(&mut self, cause: &Error, wait: Duration, home: &mut Home<'_>, now: Instant) {
+        self.take_relayed(home, now);
+        let parting = self.leave_home(Some(cause), home, now);
+        let (name, place) = (&self.settings.name, &self.remote.options().endpoint);
+        let has_stalled = std::mem::take(&mut self.has_stalled);
+        if self.opening.link_lost(has_stalled || parting != Parting::Unexplained, now) {
+            warn!(
+                "Bridge {name} no longer sends its state to {place}, which hangs up on that topic."
+            );
+        }
+        if parting == Parting::RefusalDealtWith {
+            info!("Bridge {name} reconnects to {place}, which hangs up after a refusal.");
+        }
+        if has_stalled || parting == Parting::RefusalDealtWith {
+            return self.remote.resume(now);
+        }
+        let wait = wait.as_secs_f32();
+        warn!("Bridge {name} has no connection to {place}: {cause}. Next attempt in {wait:.0} s.");
+        self.failure = Some(cause.to_string());
+        self.choose_again(cause, now);
     }
 
     fn take_relayed(&mut self, home: &mut Home<'_>, now: Instant) {
         let (outward, inward, mut turn) = self.split(home, now);
+        let mut has_heard = false;
         while let Some(packet) = turn.remote.next_relayed() {
+            has_heard |= matches!(packet, Relayed::Ack(AckKind::PubAck | AckKind::PubRec, ..));
             match packet {
                 _ if turn.local(Part::Queue).is_none() => {}
                 Relayed::Publish(message) => inward.arrived(message),
                 Relayed::Ack(AckKind::PubRel, id, _) => inward.released(id),
                 Relayed::Ack(kind, id, failure) => outward.answered(&mut turn, kind, id, failure),
             }
+        }
+        if has_heard {
+            self.opening.passed();
         }
     }
 
@@ -257,9 +275,7 @@ impl Relay {
                     // The store now has all that was changed for this link, so the other broker
                     // may begin to send.
                     News::Status(Status::Connected { .. }) if source == Part::Queue => {
-                        let skips_retained = std::mem::take(&mut self.skips_retained);
-                        end.machine().open_with(self.settings.local_opening(skips_retained), now);
-                        self.remote.open_with(self.settings.remote_opening(), now);
+                        self.opening.send(&self.settings, end.machine(), &mut self.remote, now);
                     }
                     News::Status(Status::Subscribed { filter, granted: Err(reason) }) => {
                         let name = &self.settings.name;
@@ -299,6 +315,7 @@ impl Relay {
             is_new: !resumed && (options.version != Version::V31 || options.clean_start),
         };
         if far.is_new || far.is_stranger {
+            self.opening.begin_afresh();
             home.broker.forget_received(&session, (1..=u16::MAX).filter_map(PacketId::new));
         }
         if far.is_new || self.peer.as_ref() != Some(&peer) {
@@ -312,12 +329,10 @@ impl Relay {
     }
 
     /// Takes the local sessions offline, where they queue. The will says that the bridge is down.
-    fn leave_home(&mut self, cause: Option<&Error>, home: &mut Home<'_>, now: Instant) {
-        // What came with the end of the link is passed on, since QoS 0 would not come again.
-        let (_, inward, mut turn) = self.split(home, now);
-        inward.advance(&mut turn);
-        let lost = self.outward.link_lost(cause, now) + self.inward.link_lost();
-        self.drops.count(home.broker, DropReason::Qos0, lost);
+    fn leave_home(&mut self, cause: Option<&Error>, home: &mut Home<'_>, now: Instant) -> Parting {
+        let (outward, inward, mut turn) = self.split(home, now);
+        inward.link_lost(&mut turn);
+        let parting = outward.link_lost(&mut turn, cause);
         self.ends.iter_mut().filter_map(Option::take).for_each(|end| end.close(home, now));
         if self.settings.local_cleansession {
             self.outward.forget_unfinished();
@@ -325,6 +340,7 @@ impl Relay {
             self.inward.forget_received();
         }
         self.line.probe(None);
+        parting
     }
 
     /// Only on a new connection may a message be sent again.
@@ -336,7 +352,7 @@ impl Relay {
              are answered. It may be over a rate limit. It reconnects, with a window of {window}."
         );
         self.leave_home(None, home, now);
-        (self.has_stalled, self.skips_retained) = (true, !self.settings.local_cleansession);
+        self.has_stalled = true;
         self.remote.link_down(Error::Silent, now);
     }
 
@@ -344,7 +360,6 @@ impl Relay {
     fn choose_again(&mut self, cause: &Error, now: Instant) {
         let is_too_new = matches!(cause, Error::Refused(it) if it.code == ReasonCode::UnsupportedProtocolVersion);
         let mut options = self.remote.options().clone();
-        self.skips_retained = false;
         if is_too_new && self.remote.stop_being_private() {
             self.remote.resume(now);
         } else if is_too_new && options.version.is_v5() {
@@ -369,6 +384,7 @@ impl Relay {
         if self.line.has_reached() {
             info!("Bridge {} goes back to its first address.", self.settings.name);
             self.leave_home(None, home, now);
+            self.opening.link_lost(false, now);
             self.remote.pause(now);
             self.remote.link_down(Error::Closed, now);
             self.use_address(0);
@@ -394,6 +410,7 @@ impl Relay {
             } else if self.remote.is_connected() && is_idle {
                 info!("Bridge {} is idle, and disconnects.", self.settings.name);
                 self.leave_home(None, home, now);
+                self.opening.link_lost(false, now);
                 self.remote.pause(now);
             }
         }

@@ -99,10 +99,14 @@ impl Bridge {
         self.notice(true).map(Request::Publish).into_iter().chain(subscriptions)
     }
 
-    /// What each connection to the other broker begins with.
-    pub(super) fn remote_opening(&self) -> impl Iterator<Item = Request> {
-        let notice = self.notice(true).filter(|_| !self.notifications_local_only);
-        let routes = self.routes.iter().filter_map(|route| {
+    /// What tells the other broker that the bridge is up.
+    pub(super) fn remote_notice(&self) -> Option<Request> {
+        self.notice(true).filter(|_| !self.notifications_local_only).map(Request::Publish)
+    }
+
+    /// What makes the subscriptions at the other broker those of the `topic` lines.
+    pub(super) fn remote_subscriptions(&self) -> impl Iterator<Item = Request> {
+        self.routes.iter().filter_map(|route| {
             // An earlier configuration may have left the subscription in the session.
             let filter = route.filter(Direction::In);
             let is_unwanted = !self
@@ -114,8 +118,7 @@ impl Bridge {
                 false => (self.attempt_unsubscribe && is_unwanted)
                     .then_some(Request::Unsubscribe(filter)),
             }
-        });
-        notice.map(Request::Publish).into_iter().chain(routes)
+        })
     }
 
     /// The retained message that says whether the bridge is up.

@@ -4,6 +4,7 @@
 //! been set aside. All that is here but [`Ids`] can be forgotten when the link ends.
 
 mod answers;
+mod hang_ups;
 mod ids;
 mod refusals;
 mod send;
@@ -13,6 +14,8 @@ mod window;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use self::hang_ups::HangUps;
+pub(super) use self::hang_ups::Parting;
 use self::ids::{Ids, Standing, remote_id};
 use self::refusals::{Key, Refusals};
 use self::suspect::{Ending, Suspect};
@@ -59,6 +62,7 @@ pub(super) struct Outward {
     unfinished: BTreeMap<PacketId, Unfinished>,
     refusals: Refusals,
     refusal: Latest,
+    hang_ups: HangUps,
     suspect: Suspect,
     window: Window,
 }
@@ -136,6 +140,7 @@ impl Outward {
             unfinished: BTreeMap::new(),
             refusals: Refusals::new(&settings.name, seed, broker, now),
             refusal: Latest::default(),
+            hang_ups: HangUps::default(),
             suspect: Suspect::default(),
             window: Window::default(),
         }
@@ -189,9 +194,16 @@ impl Outward {
     }
 
     /// The local sessions will send again all that they have in flight. Without a `cause`, the
-    /// bridge has ended the link itself. Returns how many QoS 0 messages are lost.
-    pub(super) fn link_lost(&mut self, cause: Option<&Error>, now: Instant) -> usize {
-        let Some(since) = self.since.take() else { return 0 };
+    /// bridge has ended the link itself.
+    pub(super) fn link_lost(&mut self, turn: &mut Turn<'_, '_>, cause: Option<&Error>) -> Parting {
+        let (Some(since), now) = (self.since, turn.now) else { return Parting::Unexplained };
+        // A refusal may have come with the end of the link, and would be forgotten with it.
+        if !turn.remote.is_connected() {
+            self.send_all(turn);
+        }
+        self.since = None;
+        let parting = self.hang_ups.link_lost(cause, now);
+        let cause = cause.filter(|_| parting == Parting::Unexplained);
         let mut published = self.flights.iter().filter(|it| it.stage == Stage::Published);
         let unanswered = published.clone().count();
         let first_unanswered = published.next().and_then(|it| Some(&it.item.as_ref()?.message));
@@ -219,7 +231,8 @@ impl Outward {
             }
         }
         (self.bytes, self.wake_at) = ([0; 3], None);
-        std::mem::take(&mut self.lossy).len()
+        turn.count(DropReason::Qos0, std::mem::take(&mut self.lossy).len());
+        parting
     }
 
     /// The local session has ended, and will release nothing.

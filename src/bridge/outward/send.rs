@@ -134,6 +134,7 @@ impl Outward {
     /// Ends a message's exchange with its local session, although it has not crossed.
     pub(super) fn discard(&mut self, turn: &mut Turn<'_, '_>, source: Part, item: &Item) {
         self.abandon_id(source, item);
+        self.hang_ups.moved_on();
         let code = match item.owed {
             AckKind::PubComp => ReasonCode::Success,
             _ => ReasonCode::UnspecifiedError,
@@ -173,12 +174,22 @@ impl Outward {
         }
         let item = self.take_first(source);
         self.refusals.placed(source, to, item.key, turn.now);
+        self.hang_ups.moved_on();
         true
     }
 
     fn send_first(&mut self, turn: &mut Turn<'_, '_>, source: Part, is_bound: bool) -> bool {
         let Some(item) = self.waiting[source as usize].front() else { return false };
         let (local_id, id) = (item.id, remote_id(source, item.id));
+        let paced = self.since.and_then(|since| self.hang_ups.retries_from(since));
+        if let Some(from) = paced.filter(|_| source == Part::Refused && !is_bound) {
+            if turn.now < from {
+                self.wake(from);
+                return false;
+            } else if self.flights.iter().any(|it| it.source == source) {
+                return false;
+            }
+        }
         let mut window = turn.remote.window().min(self.window.limit().unwrap_or(usize::MAX));
         // After a restart the queue's exchanges go on last, so they must leave the others a place.
         if source == Part::Queue && window > 1 && !self.refusals.is_empty() {

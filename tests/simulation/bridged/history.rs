@@ -64,6 +64,7 @@ impl History {
         let disks = [!dice.one_in(6), dice.one_in(4)].map(|has| has.then(|| FakeDisk::new(seed)));
         let site = Site::new(block.text(), limits, disks);
         site.path().transcript = narrates.then(Vec::new);
+        site.path().hangs_up_on_refusal = dice.one_in(4);
         let (large, has_operator) = (dice.pick(&[0, 0, 0, 2]), dice.one_in(10));
         let (model, tally) = Default::default();
         Self { dice, site, model, block, large, has_operator, tally, prints: narrates }
@@ -103,7 +104,7 @@ impl History {
             26..29 if self.block.version == "mqttv50" => {
                 let denied: Vec<_> = OUTWARD.into_iter().filter(|_| self.dice.one_in(2)).collect();
                 self.note(format_args!("the far broker refuses {denied:?}"));
-                self.site.far.refuse(&denied, &OUTWARD);
+                self.site.far.refuse(&denied, &[&OUTWARD[..], &["$SYS/#"]].concat());
             }
             29 => self.cut(),
             30 => self.site.path().is_unreachable = self.dice.one_in(2),

@@ -167,8 +167,7 @@ impl Node {
     pub(super) fn refuse(&mut self, denied: &[&str], topics: &[&str]) {
         let allowed = topics.iter().filter(|topic| !denied.contains(topic));
         let lines: String = allowed.map(|topic| format!("topic write {topic}\n")).collect();
-        self.acl =
-            (!denied.is_empty()).then(|| format!("topic read #\ntopic write $SYS/#\n{lines}"));
+        self.acl = (!denied.is_empty()).then(|| format!("topic read #\n{lines}"));
         self.reconfigure(|_| {});
     }
 

@@ -22,6 +22,8 @@ pub(super) struct Path {
     pub(super) is_slow: bool,
     /// How many of the next publishes are discarded unanswered, as over a cloud's rate limit.
     pub(super) to_discard: usize,
+    /// Whether the link ends after each refusal, as one to Debian's Mosquitto does.
+    pub(super) hangs_up_on_refusal: bool,
     /// What the bridge has done and been told, for the test to take.
     pub(super) sightings: Vec<Sighting>,
     /// Whether the bridge's loop would have had an event.
@@ -60,6 +62,7 @@ struct Link {
     down: VecDeque<Vec<u8>>,
     arrived: Vec<u8>,
     is_finished: bool,
+    is_refused: bool,
     is_over: bool,
 }
 
@@ -86,6 +89,10 @@ impl Path {
         let mut note = |way: &str, packet: &Packet<'_>| {
             self.transcript.iter_mut().for_each(|lines| lines.push(describe(way, packet)));
         };
+        if link.is_refused {
+            link.up.clear();
+            far.output.clear();
+        }
         let (up, mut has_moved) = (up.min(link.up.len()), false);
         for bytes in link.up.drain(..up) {
             let packet = decode(&bytes, link.version);
@@ -108,6 +115,11 @@ impl Path {
                 && ack.verdict.code.is_error()
             {
                 self.sightings.push(Sighting::Refused(ack.id));
+                if self.hangs_up_on_refusal {
+                    link.is_refused = true;
+                    link.down.push_back(bytes);
+                    break;
+                }
             }
             link.down.push_back(bytes);
         }
@@ -116,7 +128,8 @@ impl Path {
             link.arrived.extend(bytes);
             has_moved = true;
         }
-        if far.is_closed && link.down.is_empty() && down > 0 && !link.is_over {
+        far.is_hung_up |= link.is_refused;
+        if (far.is_closed || link.is_refused) && link.down.is_empty() && down > 0 && !link.is_over {
             (link.is_over, has_moved) = (true, true);
         }
         self.has_event |= has_moved;
@@ -141,7 +154,8 @@ impl PathLine {
                     path.cut();
                     path.dials += 1;
                     let (number, version) = (path.dials, machine.options().version);
-                    let (far, begun, up, down, arrived, is_finished, is_over) = Default::default();
+                    let (far, begun, up, down, arrived, is_finished, is_refused, is_over) =
+                        Default::default();
                     path.link = Some(Link {
                         number,
                         version,
@@ -151,6 +165,7 @@ impl PathLine {
                         down,
                         arrived,
                         is_finished,
+                        is_refused,
                         is_over,
                     });
                     path.sightings.push(Sighting::Dialled);

@@ -15,7 +15,7 @@ use crate::support::{FakeDisk, KIB, Net, Stop};
 const V5: &str =
     "bridge_protocol_version mqttv50\nrestart_timeout 1\ntopic up/# out 2\ntopic down/# in 2";
 const V3: &str = "restart_timeout 1\ntopic up/# out 2\ntopic down/# in 2";
-const TOPICS: [&str; 4] = ["up/a", "up/b", "up/c", "up/many/#"];
+const TOPICS: [&str; 5] = ["up/a", "up/b", "up/c", "up/many/#", "$SYS/#"];
 const RELIABLE: [QoS; 2] = [QoS::AtLeastOnce, QoS::ExactlyOnce];
 const ALL: (usize, usize) = (usize::MAX, usize::MAX);
 
@@ -72,6 +72,13 @@ impl Reader {
         let messages = self.messages.extract_if(.., |it| it.topic.starts_with(topic));
         messages.map(|it| number(&it.payload)).collect()
     }
+}
+
+/// Without the repeats that QoS 1 allows.
+fn first_copies(mut numbers: Vec<usize>) -> Vec<usize> {
+    let mut seen = std::collections::HashSet::new();
+    numbers.retain(|&number| seen.insert(number));
+    numbers
 }
 
 fn all(numbers: Range<usize>) -> Vec<usize> {
@@ -177,6 +184,55 @@ fn what_is_refused_is_kept_shown_and_tried_again_while_other_topics_go_on() {
 }
 
 #[test]
+fn a_far_broker_that_hangs_up_after_each_refusal_is_served_as_well() {
+    for qos in RELIABLE {
+        let mut site = site(&V5.replace("restart_timeout 1", "restart_timeout 30"));
+        site.publish("up/c", b"7", qos, true).unwrap();
+        site.publish("down/a", b"7", qos, true).unwrap();
+        site.path().hangs_up_on_refusal = true;
+        site.refuse(&["up/a", "up/b"]);
+        TOPICS[..3].iter().for_each(|topic| site.send(topic, 10..60, qos));
+        site.wait(100);
+        site.send("up/c", 60..70, qos);
+        site.wait(1);
+        // The retained messages are not sent again on each link.
+        let mut numbers = site.far_reader.numbers("up/");
+        assert_eq!((numbers.remove(0), site.near_reader.numbers("down/")), (7, vec![7]));
+        assert_eq!(first_copies(numbers), all(10..70));
+        site.refuse(&["up/a"]);
+        site.wait(30);
+        assert_eq!(first_copies(site.far_reader.numbers("up/b")), all(10..60));
+        assert_eq!((site.report().refused, site.report().undeliverable), (50, 0));
+    }
+}
+
+#[test]
+fn a_far_broker_that_hangs_up_on_the_state_notice_goes_without_it() {
+    let (log, mut site) = (Net::new(), site(V5));
+    site.refuse(&["$SYS/#"]);
+    site.path().hangs_up_on_refusal = true;
+    site.path().cut();
+    site.wait(100);
+    log.assert_logged("Bridge b no longer sends its state to far.example:1883");
+    site.attempts("");
+    site.send("up/a", 0..3, QoS::ExactlyOnce);
+    site.wait(300);
+    assert_eq!((site.attempts("up/a"), site.far_reader.numbers("up/a")), ((0, 3), all(0..3)));
+}
+
+#[test]
+fn after_brief_links_the_state_notice_comes_late() {
+    let mut site = site(V5);
+    for _ in 0..3 {
+        site.path().cut();
+        site.wait_ms(1100);
+    }
+    site.attempts("");
+    site.wait(60);
+    assert_eq!(site.attempts("$SYS/broker/connection/edge/state"), (0, 1));
+}
+
+#[test]
 fn thousands_of_refused_topics_stop_no_other() {
     let mut site = site(V5);
     site.refuse(&["up/many/#", "up/a"]);
@@ -258,9 +314,7 @@ fn a_message_that_can_never_cross_is_dropped_with_a_count_and_a_reason() {
         site.send_large("up/a", qos, false);
         site.send("up/a", 5..10, qos);
         site.wait(30);
-        let mut numbers = site.far_reader.numbers("up/a");
-        numbers.dedup();
-        assert_eq!(numbers, all(0..10));
+        assert_eq!(first_copies(site.far_reader.numbers("up/a")), all(0..10));
         let Report { queued, undeliverable, undeliverable_reason, .. } = site.report();
         assert_eq!(
             (queued, undeliverable, site.near.dropped(DropReason::Undeliverable)),

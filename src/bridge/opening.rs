@@ -1,0 +1,94 @@
+//! What a bridge begins a connection with, which depends on how the last ones ended.
+
+use std::time::{Duration, Instant};
+
+use super::Bridge;
+use crate::client::machine::Machine;
+
+/// A link that ends sooner than this after the state notice, with no message answered, may have
+/// ended at that. Some brokers hang up on a topic that their ACL denies.
+const BRIEF: Duration = Duration::from_secs(2);
+/// How long a link must last before the notice is tried again, after two such links in a row.
+const POSTPONED: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Opening {
+    notice: Notice,
+    /// When this link carried the notice, until a message has been answered since.
+    noticed_at: Option<Instant>,
+    /// When this link was given its opening.
+    sent_at: Option<Instant>,
+    /// Whether the other broker has answered a whole opening, and the bridge has not been down since.
+    is_subscribed: bool,
+}
+
+/// When the other broker is told that the bridge is up.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Notice {
+    #[default]
+    AtOnce,
+    /// Likewise, and the last link was brief.
+    Doubted,
+    Postponed,
+    /// It was postponed, and has now been sent.
+    Tried,
+    Never,
+}
+
+impl Opening {
+    /// The session at one end is not the one that it was.
+    pub(super) fn begin_afresh(&mut self) {
+        self.is_subscribed = false;
+    }
+
+    /// Subscribing brings every retained message again. So a connection that merely replaces
+    /// another, as may happen every few seconds, does not.
+    pub(super) fn send(
+        &mut self,
+        settings: &Bridge,
+        local: &mut Machine<()>,
+        remote: &mut Machine<()>,
+        now: Instant,
+    ) {
+        let is_due = matches!(self.notice, Notice::AtOnce | Notice::Doubted);
+        let notice = settings.remote_notice().filter(|_| is_due);
+        (self.sent_at, self.noticed_at) = (Some(now), notice.is_some().then_some(now));
+        let subscriptions = settings.remote_subscriptions().filter(|_| !self.is_subscribed);
+        remote.open_with(notice.into_iter().chain(subscriptions), now);
+        local.open_with(settings.local_opening(self.is_subscribed), now);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.sent_at.filter(|_| self.notice == Notice::Postponed).map(|at| at + POSTPONED)
+    }
+
+    pub(super) fn tick(&mut self, settings: &Bridge, remote: &mut Machine<()>, now: Instant) {
+        self.is_subscribed |= self.sent_at.is_some() && remote.has_opened();
+        if self.deadline().is_some_and(|at| at <= now) {
+            remote.open_with(settings.remote_notice().into_iter(), now);
+            (self.notice, self.noticed_at) = (Notice::Tried, Some(now));
+        }
+    }
+
+    /// The other broker has answered a message. That may have gone before a notice that came late.
+    pub(super) fn passed(&mut self) {
+        self.noticed_at.take_if(|_| self.notice != Notice::Tried);
+    }
+
+    /// `is_replaced` says that the next link follows with no outage. Returns whether the notice is
+    /// given up.
+    pub(super) fn link_lost(&mut self, is_replaced: bool, now: Instant) -> bool {
+        self.is_subscribed &= is_replaced;
+        let is_brief = self.noticed_at.take().is_some_and(|at| now - at < BRIEF);
+        let before = self.notice;
+        self.notice = match before {
+            _ if self.sent_at.take().is_none() => before,
+            Notice::Postponed | Notice::Never => before,
+            _ if !is_brief => Notice::AtOnce,
+            Notice::AtOnce => Notice::Doubted,
+            Notice::Doubted => Notice::Postponed,
+            Notice::Tried => Notice::Never,
+        };
+        self.notice == Notice::Never && before != Notice::Never
+    }
+}

@@ -1,0 +1,57 @@
+//! Some brokers close the connection after each refusal. Debian's Mosquitto 2.0.11 is one.
+
+use std::time::{Duration, Instant};
+
+use crate::client::Error;
+
+/// How soon after a refusal the end of a link is taken for its consequence.
+const SOON: Duration = Duration::from_secs(2);
+/// How long each link to such a broker is left to the other topics, before a refused one ends it.
+const HEAD_START: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(super) struct HangUps {
+    /// When the last answer on this link came, if that was a refusal.
+    refused_at: Option<Instant>,
+    /// Whether that message has left its session since.
+    has_moved_on: bool,
+    is_habit: bool,
+}
+
+/// Why a link has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::bridge) enum Parting {
+    Unexplained,
+    /// A message was refused, and the next link will begin with it again.
+    Refusal,
+    /// A message was refused, and is out of the way.
+    RefusalDealtWith,
+}
+
+impl HangUps {
+    pub(super) fn answered(&mut self, is_refusal: bool, now: Instant) {
+        (self.refused_at, self.has_moved_on) = (is_refusal.then_some(now), false);
+    }
+
+    /// A message has been set aside or given up.
+    pub(super) fn moved_on(&mut self) {
+        self.has_moved_on = true;
+    }
+
+    /// From when a link that began at `since` may carry what was refused before, one message at a
+    /// time. `None` if the other broker has no such habit.
+    pub(super) fn retries_from(&self, since: Instant) -> Option<Instant> {
+        self.is_habit.then(|| since + HEAD_START)
+    }
+
+    pub(super) fn link_lost(&mut self, cause: Option<&Error>, now: Instant) -> Parting {
+        let is_soon = self.refused_at.take().is_some_and(|at| now - at < SOON);
+        self.is_habit =
+            is_soon && matches!(cause, Some(Error::Closed | Error::Io(_) | Error::Tls(_)));
+        match (self.is_habit, self.has_moved_on) {
+            (false, _) => Parting::Unexplained,
+            (true, false) => Parting::Refusal,
+            (true, true) => Parting::RefusalDealtWith,
+        }
+    }
+}
