@@ -33,9 +33,13 @@ pub struct Report {
     pub refused: usize,
     /// The latest refusal, by either broker, while any message waits for that reason.
     pub refusal: Option<String>,
-    /// The messages that it has dropped since the start, because they can never cross.
+    /// Whether its queue is full, and misses new messages so that others can have them.
+    pub suspended: bool,
+    /// The messages that will not cross, for any reason.
+    pub missed: u64,
+    /// How many of those it has dropped, because they never could.
     pub undeliverable: u64,
-    /// The last of those, and why.
+    /// The last of those since the start, and why.
     pub undeliverable_reason: Option<String>,
     /// Its window, while missing acknowledgements keep that small.
     pub reduced_window: Option<usize>,
@@ -60,6 +64,8 @@ impl Report {
     pub(super) fn new(name: String, broker: &Broker) -> Self {
         let client = Part::Queue.id(&name);
         let refused = Part::ASIDE.iter().map(|part| broker.kept_for(&part.id(&name))).sum();
+        let (suspended, own) = broker.losses_of(&client);
+        let aside = Part::ASIDE.iter().map(|part| broker.losses_of(&part.id(&name)).1.total());
         Self {
             configured: false,
             address: String::new(),
@@ -68,7 +74,9 @@ impl Report {
             queued: broker.kept_for(&client) + refused,
             refused,
             refusal: None,
-            undeliverable: 0,
+            suspended,
+            missed: own.total() + aside.sum::<u64>(),
+            undeliverable: own[DropReason::Undeliverable],
             undeliverable_reason: None,
             reduced_window: None,
             client,
@@ -134,8 +142,10 @@ impl Drops {
     }
 
     pub(super) fn fill(&self, report: &mut Report) {
-        (report.undeliverable, report.undeliverable_reason) =
-            (self.undeliverable, self.latest.text());
+        // The session's counts outlast a restart, unless it is clean and ends with each connection.
+        report.undeliverable = report.undeliverable.max(self.undeliverable);
+        report.missed = report.missed.max(report.undeliverable);
+        report.undeliverable_reason = self.latest.text();
     }
 }
 

@@ -10,14 +10,14 @@ use super::flow::admission::{self, Limit};
 use super::fuel::Fuel;
 use super::hub::Hub;
 use super::journal::record::Record;
-use super::journal::sessions;
+use super::journal::{self, sessions};
 use super::message::{Parcel, View};
 use super::queue::Terms;
 use super::routing::Standing;
 use super::session::{Expiry, Receipt, SessionId};
 use super::subscriptions::Holder;
 use super::time::Timer;
-use super::{Broker, DropReason, Overflow, Time, lifecycle};
+use super::{Broker, DropReason, Drops, Overflow, Time, lifecycle};
 use crate::codec::{AckKind, PacketId, Publish};
 use crate::topic::TopicName;
 
@@ -147,10 +147,18 @@ impl Broker {
         all.take_while(move |&id| sessions[id].identity.client_id.starts_with(prefix))
     }
 
-    /// Ends a bridge's session, if it has one.
+    /// Ends a bridge's session, if it has one. What that has missed stays under the bridge's name.
     pub(crate) fn end_bridge_session(&mut self, client_id: &str) {
-        if let Some(id) = self.hub.sessions.find(client_id) {
-            lifecycle::evict(self, id, Close::TakenOver);
+        let Some(id) = self.hub.sessions.find(client_id) else { return };
+        let (_, missed) = self.losses_of(client_id);
+        lifecycle::evict(self, id, Close::TakenOver);
+        let hub = &mut self.hub;
+        let queue = bridge_name(client_id).and_then(|it| hub.sessions.find(&Part::Queue.id(&it.0)));
+        if let Some(holder) = queue.map(Holder::Session).filter(|_| missed.total() > 0) {
+            let (now, losses) = (hub.now, hub.losses_mut(holder));
+            let reasons = DropReason::ALL.into_iter().filter(|&why| missed[why] > 0);
+            reasons.for_each(|why| losses.add(why, missed[why], now));
+            journal::save_misses(hub, holder);
         }
     }
 
@@ -179,8 +187,18 @@ impl Broker {
     }
 
     /// Counts messages that a bridge has given up.
-    pub(crate) fn count_bridge_drops(&mut self, _client_id: &str, why: DropReason, count: u64) {
-        self.hub.counters.dropped[why] += count;
+    pub(crate) fn count_bridge_drops(&mut self, client_id: &str, why: DropReason, count: u64) {
+        match self.hub.sessions.find(client_id) {
+            Some(id) => self.hub.miss(Holder::Session(id), why, count),
+            None => self.hub.counters.dropped[why] += count,
+        }
+    }
+
+    /// Whether a session is suspended, and what it has missed.
+    pub(crate) fn losses_of(&self, client_id: &str) -> (bool, Drops) {
+        let Some(id) = self.hub.sessions.find(client_id) else { return Default::default() };
+        let losses = &self.hub.sessions[id].losses;
+        (losses.is_suspended(), losses.missed().unwrap_or_default().0)
     }
 
     /// Ends the exchange of a message that a bridge has been sent in session `from`, at whatever
@@ -247,6 +265,7 @@ fn keep_for_bridge(hub: &mut Hub, id: SessionId) {
     session.identity.realm = hub.realms.for_bridges().unwrap_or(session.identity.realm);
     (session.identity.username, session.access, session.will) = (None, None, None);
     (session.expiry, session.offline_since) = (Expiry::NEVER, hub.now);
+    session.proof = None;
     session.recount();
     hub.timers.set(Timer::Session(id), &mut session.alarm, Time::NEVER);
     sessions::save(hub, id);
