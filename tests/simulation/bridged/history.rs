@@ -2,6 +2,7 @@
 
 use culex::QoS;
 use culex::bridge::Report;
+use culex::client::Message;
 
 use super::model::Model;
 use super::site::{Site, settings};
@@ -53,7 +54,7 @@ impl History {
         };
         let mut limited = || {
             let mut limits = settings();
-            limits.queue_budget = dice.pick(&[24 * KIB, 96 * KIB, 4096 * KIB]);
+            limits.queue_budget = dice.pick(&[12 * KIB, 24 * KIB, 96 * KIB, 4096 * KIB]);
             limits.max_inflight_messages = dice.pick(&[None, None, Some(1), Some(3), Some(20)]);
             limits
         };
@@ -61,8 +62,11 @@ impl History {
         limits[1].max_packet_size = LARGEST;
         // An MQTT 3 client cannot be told of a smaller window.
         limits[1].max_inflight_messages.take_if(|_| block.version != "mqttv50");
-        let disks = [!dice.one_in(6), dice.one_in(4)].map(|has| has.then(|| FakeDisk::new(seed)));
-        let site = Site::new(block.text(), limits, disks);
+        let disks = [!dice.one_in(4), dice.one_in(4)].map(|has| has.then(|| FakeDisk::new(seed)));
+        let mut site = Site::new(block.text(), limits, disks);
+        // A full bridge is suspended only if it keeps somebody else waiting.
+        site.near_reader.subscribe(OUTWARD[0], site.now);
+        site.wait(0);
         site.path().transcript = narrates.then(Vec::new);
         site.path().hangs_up_on_refusal = dice.one_in(4);
         let (large, has_operator) = (dice.pick(&[0, 0, 0, 2]), dice.one_in(10));
@@ -117,6 +121,11 @@ impl History {
                 node.is_disk_slow ^= true;
             }
             36 if self.dice.one_in(3) => self.site.near.compact(self.site.now),
+            36 if self.dice.one_in(3) => {
+                let (after, count) = (self.dice.below(4), 1 + self.dice.below(3));
+                self.note(format_args!("the disk will fail {count} times"));
+                self.site.near.fail_disk(after, count);
+            }
             36 => self.site.near.commit(self.site.now),
             37 if self.dice.one_in(2) => self.site.near_reader.is_asleep ^= true,
             37 => self.site.far_reader.is_asleep ^= true,
@@ -148,12 +157,12 @@ impl History {
             let is_too_large = !is_inward && self.large > 0 && self.dice.one_in(20);
             self.large -= usize::from(is_too_large);
             let size = if is_too_large { LARGEST } else { self.dice.pick(&[8, 8, 100, 900]) };
-            let payload = format!("{:<size$}", self.model.next_number());
-            match self.site.publish(topic, payload.as_bytes(), qos, false) {
-                Some(ticket) => self.model.published(topic, qos, is_too_large, ticket),
-                None => return self.tally.count("publishes turned away"),
-            }
-            self.note(format_args!("published {} on {topic} at QoS {qos}", payload.trim_end()));
+            let number = self.model.next_number();
+            let payload = format!("{number:<size$}");
+            let message = Message::new(topic, &*payload).qos(qos);
+            self.site.writers[usize::from(is_inward)].publish(number, message, self.site.now);
+            self.model.published(topic, qos, is_too_large);
+            self.note(format_args!("published {number} on {topic} at QoS {qos}"));
         }
     }
 
@@ -174,7 +183,6 @@ impl History {
         ]);
         let node = if is_near { &mut self.site.near } else { &mut self.site.far };
         if node.has_store() {
-            self.model.stopping(node, is_near);
             node.restart(how, self.site.now);
             self.note(format_args!(
                 "the {} broker stops: {how:?}",
@@ -213,6 +221,7 @@ impl History {
             site.near.reload(block.text());
         }
         site.far.refuse(&[], &OUTWARD);
+        site.near.mend_disk();
         (site.near.is_disk_slow, site.far.is_disk_slow) = (false, false);
         (site.near_reader.is_asleep, site.far_reader.is_asleep) = (false, false);
         let mut path = site.path();
@@ -220,7 +229,8 @@ impl History {
         drop(path);
         let far_session = format!("edge{}", block.remote_id);
         let is_done = |site: &Site| {
-            site.near.report().is_some_and(|it| it.connected && it.queued == 0)
+            site.near.broker.usage().held_publishers + site.far.broker.usage().held_publishers == 0
+                && site.near.report().is_some_and(|it| it.connected && it.queued == 0)
                 && site.far.broker.queued_for(&far_session) == 0
         };
         let recovers = (0..RECOVERY).any(|_| {

@@ -6,11 +6,11 @@
 //!
 //! A failure names its seed. A range of one seed, such as `7..8`, prints its transcript.
 
+mod device;
 mod history;
 mod model;
 mod node;
 mod path;
-mod reader;
 mod site;
 mod stories;
 
@@ -29,7 +29,7 @@ const EXPECTED: [&str; 12] = [
     "moves with messages set aside",
     "moves with a reduced window",
     "moves with the bridge left out",
-    "publishes turned away",
+    "missed while suspended",
     "links cut",
     "kills",
     "power cuts",

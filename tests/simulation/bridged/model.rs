@@ -11,11 +11,9 @@ use std::collections::BTreeMap;
 
 use culex::QoS;
 use culex::broker::DropReason;
-use culex::broker::journal::Ticket;
 use culex::client::Message;
 use culex::codec::PacketId;
 
-use super::node::Node;
 use super::path::Sighting;
 use super::site::Site;
 use crate::tally::Tally;
@@ -35,12 +33,11 @@ pub(super) struct Model {
     has_dropped_queue: bool,
 }
 
+#[derive(Default)]
 struct Published {
     topic: &'static str,
     qos: QoS,
     is_too_large: bool,
-    /// What its acknowledgement waits for, until it has had one or its broker has stopped.
-    ticket: Option<Ticket>,
     is_acknowledged: bool,
     was_sent: bool,
     was_refused: bool,
@@ -60,35 +57,8 @@ impl Model {
         self.messages.len()
     }
 
-    pub(super) fn published(
-        &mut self,
-        topic: &'static str,
-        qos: QoS,
-        is_too_large: bool,
-        ticket: Ticket,
-    ) {
-        let (is_acknowledged, was_sent, was_refused, may_pass, may_repeat, copies) =
-            Default::default();
-        self.messages.push(Published {
-            topic,
-            qos,
-            is_too_large,
-            ticket: Some(ticket),
-            is_acknowledged,
-            was_sent,
-            was_refused,
-            may_pass,
-            may_repeat,
-            copies,
-        });
-    }
-
-    /// This broker is about to stop, so what it has not acknowledged it never will.
-    pub(super) fn stopping(&mut self, node: &Node, is_near: bool) {
-        for message in self.messages.iter_mut().filter(|it| it.is_outward() == is_near) {
-            message.is_acknowledged |=
-                message.ticket.take().is_some_and(|it| node.broker.is_durable(it));
-        }
+    pub(super) fn published(&mut self, topic: &'static str, qos: QoS, is_too_large: bool) {
+        self.messages.push(Published { topic, qos, is_too_large, ..Published::default() });
     }
 
     /// The bridge is about to get another session at the far broker, which knows of no exchange.
@@ -104,6 +74,9 @@ impl Model {
 
     pub(super) fn observe(&mut self, site: &mut Site) {
         site.path().sightings.drain(..).for_each(|it| self.see(it));
+        let acknowledged = site.writers.iter_mut().flat_map(|it| it.acknowledged.drain(..));
+        acknowledged.for_each(|number| self.messages[number].is_acknowledged = true);
+        site.near_reader.messages.retain(|it| it.topic.starts_with("down/"));
         let readers = [&mut site.far_reader, &mut site.near_reader];
         readers.into_iter().flat_map(|it| it.messages.drain(..)).for_each(|it| self.arrived(&it));
     }
@@ -165,9 +138,7 @@ impl Model {
     }
 
     /// After a calm, when all that can cross has.
-    pub(super) fn take_stock(&mut self, site: &Site, tally: &mut Tally) {
-        self.stopping(&site.near, true);
-        self.stopping(&site.far, false);
+    pub(super) fn take_stock(&self, site: &Site, tally: &mut Tally) {
         let missing = || {
             self.messages.iter().enumerate().filter(|(_, it)| it.is_acknowledged && it.copies == 0)
         };
@@ -192,6 +163,8 @@ impl Model {
             }
         }
         (0..undeliverable).for_each(|_| tally.count("dropped as undeliverable"));
+        let suspended = site.near.dropped(DropReason::Suspended);
+        (0..suspended).for_each(|_| tally.count("missed while suspended"));
         lost.iter().for_each(|_| tally.count("lost, and counted"));
     }
 }

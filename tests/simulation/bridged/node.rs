@@ -119,7 +119,17 @@ impl Node {
         self.disk.is_some()
     }
 
+    /// After so many more steps, the disk fails so many.
+    pub(super) fn fail_disk(&self, after: usize, count: usize) {
+        self.disk.iter().for_each(|disk| disk.fail(after, count));
+    }
+
+    pub(super) fn mend_disk(&self) {
+        self.disk.iter().for_each(FakeDisk::mend);
+    }
+
     pub(super) fn restart(&mut self, how: Stop, now: Instant) {
+        self.mend_disk();
         if how == Stop::Orderly {
             self.relays.stop(&mut self.broker, &mut self.links, now);
             self.broker.shut_down(&mut self.links);
@@ -263,7 +273,10 @@ impl Node {
             log.compacted(compaction.run(&AtomicBool::new(false)), stamp.time);
         }
         self.broker.stored(log.progress(), &mut self.links);
-        loads.drain(..).for_each(|load| self.broker.loaded(log.shelf().load(&load).unwrap()));
+        while let Some(Ok(loaded)) = loads.front().map(|load| log.shelf().load(load)) {
+            loads.pop_front();
+            self.broker.loaded(loaded);
+        }
     }
 
     fn take_requests(&mut self) {

@@ -1,16 +1,14 @@
-//! A broker with a bridge, the far broker, a reader at each, and the clock.
+//! A broker with a bridge, the far broker, a reader and a writer at each, and the clock.
 
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use culex::broker::journal::Ticket;
-use culex::topic::TopicName;
-use culex::{QoS, Settings};
+use culex::Settings;
 
+use super::device::Device;
 use super::node::Node;
 use super::path::Path;
-use super::reader::Reader;
 use crate::support::{FakeDisk, MIB};
 
 /// So many steps without time passing are a spin.
@@ -20,8 +18,10 @@ const STEPS: usize = 200_000;
 pub(super) struct Site {
     pub(super) near: Node,
     pub(super) far: Node,
-    pub(super) near_reader: Reader,
-    pub(super) far_reader: Reader,
+    pub(super) near_reader: Device,
+    pub(super) far_reader: Device,
+    /// At the near broker, and at the far one.
+    pub(super) writers: [Device; 2],
     path: Rc<RefCell<Path>>,
     pub(super) now: Instant,
 }
@@ -49,34 +49,20 @@ impl Site {
         let mut site = Self {
             near: Node::start((near, bridges), near_disk, &path, now),
             far: Node::start((far, String::new()), far_disk, &path, now),
-            near_reader: Reader::new("down/#", now),
-            far_reader: Reader::new("up/#", now),
+            near_reader: Device::new("reader", now),
+            far_reader: Device::new("reader", now),
+            writers: [(); 2].map(|()| Device::new("writer", now)),
             path,
             now,
         };
+        site.near_reader.subscribe("down/#", now);
+        site.far_reader.subscribe("up/#", now);
         site.wait_ms(0);
         site
     }
 
     pub(super) fn path(&self) -> RefMut<'_, Path> {
         self.path.borrow_mut()
-    }
-
-    /// Publishes at the near broker or, for a topic under `down/`, at the far one. Returns what its
-    /// acknowledgement waits for, unless there is no room.
-    pub(super) fn publish(
-        &mut self,
-        topic: &str,
-        payload: &[u8],
-        qos: QoS,
-        retain: bool,
-    ) -> Option<Ticket> {
-        let node = if topic.starts_with("down/") { &mut self.far } else { &mut self.near };
-        node.set_time(self.now);
-        let done =
-            node.broker.publish(TopicName::new(topic.as_bytes()).unwrap(), payload, qos, retain);
-        node.turn(self.now);
-        done.ok().map(|done| done.ticket)
     }
 
     /// Gives everyone who has something to do one turn. Returns whether there was any.
@@ -86,11 +72,11 @@ impl Site {
         if std::mem::take(&mut self.path().has_event) {
             self.near.relays.mark_ready(None);
         }
-        for (node, reader) in
-            [(&mut self.near, &mut self.near_reader), (&mut self.far, &mut self.far_reader)]
-        {
+        let [near_writer, far_writer] = &mut self.writers;
+        let near = (&mut self.near, &mut self.near_reader, near_writer);
+        for (node, reader, writer) in [near, (&mut self.far, &mut self.far_reader, far_writer)] {
             node.set_time(now);
-            any |= reader.step(node, now);
+            any |= reader.step(node, now) | writer.step(node, now);
             if node.deadline(now).is_some_and(|at| at <= now) {
                 node.turn(now);
                 any = true;

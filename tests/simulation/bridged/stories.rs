@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use culex::bridge::Report;
 use culex::broker::DropReason;
+use culex::topic::TopicName;
 use culex::{Overflow, QoS, Settings};
 
+use super::device::Device;
 use super::model::number;
 use super::path::Sighting;
-use super::reader::Reader;
 use super::site::{Site, bridge, settings};
 use crate::support::{FakeDisk, KIB, Net, Stop};
 
@@ -33,14 +34,23 @@ fn strict_site(lines: &str) -> Site {
 }
 
 impl Site {
+    /// Has the near broker route a message or, for a topic under `down/`, the far one.
+    fn publish(&mut self, topic: &str, payload: &[u8], qos: QoS, retain: bool) {
+        let node = if topic.starts_with("down/") { &mut self.far } else { &mut self.near };
+        node.set_time(self.now);
+        let topic = TopicName::new(topic.as_bytes()).unwrap();
+        node.broker.publish(topic, payload, qos, retain).expect("there is room");
+        node.turn(self.now);
+    }
+
     fn send(&mut self, topic: &str, numbers: Range<usize>, qos: QoS) {
         for number in numbers {
-            self.publish(topic, number.to_string().as_bytes(), qos, false).expect("there is room");
+            self.publish(topic, number.to_string().as_bytes(), qos, false);
         }
     }
 
     fn send_large(&mut self, topic: &str, qos: QoS, retain: bool) {
-        self.publish(topic, format!("{:<2000}", 999).as_bytes(), qos, retain).unwrap();
+        self.publish(topic, format!("{:<2000}", 999).as_bytes(), qos, retain);
     }
 
     fn refuse(&mut self, topics: &[&str]) {
@@ -66,7 +76,7 @@ impl Site {
     }
 }
 
-impl Reader {
+impl Device {
     /// Takes the numbers that have come on the topics that begin like this.
     fn numbers(&mut self, topic: &str) -> Vec<usize> {
         let messages = self.messages.extract_if(.., |it| it.topic.starts_with(topic));
@@ -187,8 +197,8 @@ fn what_is_refused_is_kept_shown_and_tried_again_while_other_topics_go_on() {
 fn a_far_broker_that_hangs_up_after_each_refusal_is_served_as_well() {
     for qos in RELIABLE {
         let mut site = site(&V5.replace("restart_timeout 1", "restart_timeout 30"));
-        site.publish("up/c", b"7", qos, true).unwrap();
-        site.publish("down/a", b"7", qos, true).unwrap();
+        site.publish("up/c", b"7", qos, true);
+        site.publish("down/a", b"7", qos, true);
         site.path().hangs_up_on_refusal = true;
         site.refuse(&["up/a", "up/b"]);
         TOPICS[..3].iter().for_each(|topic| site.send(topic, 10..60, qos));
@@ -329,9 +339,9 @@ fn a_message_that_can_never_cross_is_dropped_with_a_count_and_a_reason() {
 fn a_retained_message_that_is_hung_up_on_does_not_end_every_connection() {
     for qos in [QoS::AtMostOnce, QoS::AtLeastOnce] {
         let mut site = strict_site(V3);
-        site.publish("up/a", b"1", qos, true).unwrap();
+        site.publish("up/a", b"1", qos, true);
         site.send_large("up/b", qos, true);
-        site.publish("up/c", b"2", qos, true).unwrap();
+        site.publish("up/c", b"2", qos, true);
         site.wait(60);
         assert!(site.report().undeliverable > 0 && site.far_reader.numbers("up/c").contains(&2));
         site.attempts("");

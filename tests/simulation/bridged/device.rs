@@ -1,40 +1,55 @@
-//! A subscriber with a lasting session, which takes each QoS 2 message once.
+//! A client with a lasting session, which sends and takes each QoS 2 message once.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use culex::client::machine::{Machine, News, Order, Request};
-use culex::client::{Error, Message, Options};
+use culex::client::{Error, Message, Options, Outcome};
 
 use super::node::{Node, Socket};
 
-pub(super) struct Reader {
-    machine: Machine<()>,
+pub(super) struct Device {
+    machine: Machine<usize>,
+    has_news: bool,
     socket: Option<Rc<RefCell<Socket>>>,
     /// Whether it reads nothing, so that its backlog grows.
     pub(super) is_asleep: bool,
     pub(super) messages: Vec<Message>,
+    /// The numbers of its own messages that the broker has acknowledged.
+    pub(super) acknowledged: Vec<usize>,
 }
 
-impl Reader {
-    pub(super) fn new(filter: &str, now: Instant) -> Self {
+impl Device {
+    pub(super) fn new(client_id: &str, now: Instant) -> Self {
         let mut options = Options::new("mqtt://localhost").unwrap();
-        (options.client_id, options.clean_start) = ("reader".into(), false);
+        (options.client_id, options.clean_start) = (client_id.into(), false);
         (options.session_expiry, options.keep_alive) = (Duration::MAX, Duration::ZERO);
         options.patience = Duration::from_secs(u32::MAX.into());
         options.connect_timeout = Duration::MAX;
         options.reconnect = Some((Duration::ZERO, Duration::ZERO));
-        let mut machine = Machine::new(options, 0, now).unwrap();
-        machine.submit(Request::Subscribe(filter.into()), None, (), now);
-        Self { machine, socket: None, is_asleep: false, messages: Vec::new() }
+        let machine = Machine::new(options, 0, now).unwrap();
+        let (socket, has_news, is_asleep, messages, acknowledged) = Default::default();
+        Self { machine, socket, has_news, is_asleep, messages, acknowledged }
+    }
+
+    pub(super) fn subscribe(&mut self, filter: &str, now: Instant) {
+        self.machine.submit(Request::Subscribe(filter.into()), None, usize::MAX, now);
+        self.has_news = true;
+    }
+
+    pub(super) fn publish(&mut self, number: usize, message: Message, now: Instant) {
+        self.machine.submit(Request::Publish(message), None, number, now);
+        self.has_news = true;
     }
 
     /// Returns whether it did anything.
     pub(super) fn step(&mut self, node: &mut Node, now: Instant) -> bool {
         let is_quiet =
             |it: &Rc<RefCell<Socket>>| it.borrow().output.is_empty() && !it.borrow().is_closed;
-        if self.is_asleep || self.socket.as_ref().is_some_and(is_quiet) {
+        if self.is_asleep
+            || !std::mem::take(&mut self.has_news) && self.socket.as_ref().is_some_and(is_quiet)
+        {
             return false;
         }
         if let Some(socket) = &self.socket {
@@ -45,6 +60,8 @@ impl Reader {
             }
         }
         self.machine.tick(now);
+        let settled = self.machine.settled().filter(|it| it.0 != usize::MAX);
+        self.acknowledged.extend(settled.filter(|it| it.1 == Outcome::Acknowledged).map(|it| it.0));
         while let Some(order) = self.machine.next_order() {
             self.socket.take().iter().for_each(|it| it.borrow_mut().is_hung_up = true);
             if order == Order::Dial {
