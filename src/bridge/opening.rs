@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::Bridge;
-use crate::client::machine::Machine;
+use crate::client::machine::{Machine, Request};
+use crate::codec::QoS;
 
 /// A link that ends sooner than this after the state notice, with no message answered, may have
 /// ended at that. Some brokers hang up on a topic that their ACL denies.
@@ -51,7 +52,7 @@ impl Opening {
         now: Instant,
     ) {
         let is_due = matches!(self.notice, Notice::AtOnce | Notice::Doubted);
-        let notice = settings.remote_notice().filter(|_| is_due);
+        let notice = settings.remote_notice().filter(|_| is_due).map(Request::Publish);
         (self.sent_at, self.noticed_at) = (Some(now), notice.is_some().then_some(now));
         let subscriptions = settings.remote_subscriptions().filter(|_| !self.is_subscribed);
         remote.open_with(notice.into_iter().chain(subscriptions), now);
@@ -65,7 +66,9 @@ impl Opening {
     pub(super) fn tick(&mut self, settings: &Bridge, remote: &mut Machine<()>, now: Instant) {
         self.is_subscribed |= self.sent_at.is_some() && remote.has_opened();
         if self.deadline().is_some_and(|at| at <= now) {
-            remote.open_with(settings.remote_notice().into_iter(), now);
+            // The other broker's window may be full by now.
+            let notice = settings.remote_notice().map(|it| it.qos(QoS::AtMostOnce));
+            remote.open_with(notice.into_iter().map(Request::Publish), now);
             (self.notice, self.noticed_at) = (Notice::Tried, Some(now));
         }
     }

@@ -318,10 +318,13 @@ impl Relay {
             self.opening.begin_afresh();
             home.broker.forget_received(&session, (1..=u16::MAX).filter_map(PacketId::new));
         }
+        if far.is_stranger {
+            home.broker.set_user_of(&session, &peer);
+        }
         if far.is_new || self.peer.as_ref() != Some(&peer) {
             self.inward.forget_received();
         }
-        self.outward.link_up(far, now);
+        self.outward.link_up(far, home.broker, now);
         let options = self.settings.local_options(Part::Queue, Some(peer.clone()));
         self.ends[Part::Queue as usize] = Some(End::connect(options, home, now));
         (self.peer, self.failure) = (Some(peer), None);

@@ -100,8 +100,8 @@ impl Bridge {
     }
 
     /// What tells the other broker that the bridge is up.
-    pub(super) fn remote_notice(&self) -> Option<Request> {
-        self.notice(true).filter(|_| !self.notifications_local_only).map(Request::Publish)
+    pub(super) fn remote_notice(&self) -> Option<Message> {
+        self.notice(true).filter(|_| !self.notifications_local_only)
     }
 
     /// What makes the subscriptions at the other broker those of the `topic` lines.

@@ -107,6 +107,16 @@ impl Broker {
         self.hub.sessions[self.hub.sessions.find(client_id)?].identity.username.as_deref()
     }
 
+    /// Changes that. The session's next CONNACK waits for the store to have it, even if that fails.
+    pub(crate) fn set_user_of(&mut self, client_id: &str, username: &str) {
+        let hub = &mut self.hub;
+        let Some(id) = hub.sessions.find(client_id) else { return };
+        hub.sessions[id].identity.username = Some(username.into());
+        hub.sessions[id].recount();
+        sessions::save(hub, id);
+        sessions::promise(hub, id);
+    }
+
     /// A session's subscriptions, as they are written in a SUBSCRIBE.
     pub(crate) fn filters_of(&self, client_id: &str) -> Vec<String> {
         let Some(id) = self.hub.sessions.find(client_id) else { return Vec::new() };

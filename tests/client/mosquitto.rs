@@ -1,6 +1,7 @@
 //! The library and bridges against the real Mosquitto.
 
-use std::net::{SocketAddr, TcpListener};
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 
 use culex::client::Message;
@@ -119,6 +120,25 @@ fn a_message_that_it_hangs_up_on_stops_no_other() {
     );
     edge.await_line("can never cross, on t: the other broker hangs up");
     assert_eq!(numbers_until(&far, 2), [0, 1]);
+}
+
+/// It keeps a message until its PUBREL, and hangs up on any more while it has twenty.
+#[test]
+#[ignore = "needs Mosquitto"]
+fn exchanges_that_a_forgotten_session_has_left_open_condemn_no_message() {
+    let (_core, address) = mosquitto("");
+    let mut old = TcpStream::connect(address).unwrap();
+    old.write_all(b"\x10\x10\0\x04MQTT\x04\0\0\x3C\0\x04edge").unwrap();
+    api::answer(&old, b"\x20\x02\0\0", b"");
+    for id in 0..20 {
+        old.write_all(&[0x34, 5, 0, 1, b'u', 0xF0, id]).unwrap();
+        api::answer(&old, &[0x50, 2, 0xF0, id], b"");
+    }
+    drop(old);
+    let far = reader(address, "t");
+    let edge = broker(&bridge(address, "topic t out 2"));
+    send(&connect(edge.address()), (0..=3).map(|number| numbered("t", number, QoS::ExactlyOnce)));
+    assert_eq!(numbers_until(&far, 3), [0, 1, 2]);
 }
 
 #[test]

@@ -84,8 +84,10 @@ impl Outward {
                 (flight.stage, flight.step) = (Stage::Released, step);
             }
             (None, Some(Unfinished { item, must_begin_again: true })) => {
+                // The item may be from an earlier relay, whose serials and keys were others.
                 let (owed, serial) = (AckKind::PubComp, step);
-                return self.put_back(source, Item { owed, serial, is_repeat: true, ..item });
+                let key = self.refusals.key(item.message.topic());
+                return self.put_back(source, Item { owed, serial, key, is_repeat: true, ..item });
             }
             (None, unfinished) if turn.remote.max_qos() == QoS::ExactlyOnce => {
                 self.launch(source, local_id, Stage::Released, unfinished.map(|it| it.item));

@@ -30,31 +30,49 @@ pub(super) enum Standing {
     Stale,
 }
 
-/// The standing of every id.
-pub(super) struct Ids {
-    /// That of the ids past the end of `known`.
+/// The standing of every id, for each session that sends.
+pub(super) struct Ids([Range; 3]);
+
+struct Range {
+    /// The standing of the ids past the end of `known`.
     usual: Standing,
     known: Vec<Standing>,
 }
 
 impl Ids {
     pub(super) fn all(usual: Standing) -> Self {
-        Self { usual, known: Vec::new() }
+        Self(std::array::from_fn(|_| Range { usual, known: Vec::new() }))
     }
 
     pub(super) fn get(&self, id: PacketId) -> Standing {
-        self.known.get(usize::from(id.get())).copied().unwrap_or(self.usual)
+        let (range, at) = place(id);
+        self.0[range].known.get(at).copied().unwrap_or(self.0[range].usual)
     }
 
     pub(super) fn set(&mut self, id: PacketId, standing: Standing) {
         if self.get(id) != standing {
-            let at = usize::from(id.get());
-            self.known.resize(self.known.len().max(at + 1), self.usual);
-            self.known[at] = standing;
+            let (range, at) = place(id);
+            let Range { usual, known } = &mut self.0[range];
+            known.resize(known.len().max(at + 1), *usual);
+            known[at] = standing;
         }
     }
 
-    pub(super) fn stale(&self) -> impl Iterator<Item = PacketId> {
-        (1..=u16::MAX).filter_map(PacketId::new).filter(|&id| self.get(id) == Standing::Stale)
+    /// This session does not exist, so what the other broker holds under its ids is nobody's.
+    pub(super) fn disown(&mut self, part: Part) {
+        let Range { usual, known } = &mut self.0[part as usize];
+        let held = known.iter_mut().chain([usual]).filter(|it| **it != Standing::Free);
+        held.for_each(|it| *it = Standing::Stale);
     }
+
+    /// All that a stranger may have left unreleased, if the session at the other broker was one's.
+    pub(super) fn stale(&self) -> impl Iterator<Item = PacketId> {
+        let is_foreign = self.0[Part::Queue as usize].usual == Standing::Stale;
+        let all = (1..=if is_foreign { u16::MAX } else { 0 }).filter_map(PacketId::new);
+        all.filter(|&id| id.get() > Relaying::LAST_ID || self.get(id) == Standing::Stale)
+    }
+}
+
+fn place(id: PacketId) -> (usize, usize) {
+    (((id.get() - 1) / RANGE).into(), ((id.get() - 1) % RANGE).into())
 }

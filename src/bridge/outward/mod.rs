@@ -48,6 +48,8 @@ pub(super) struct Outward {
     bytes: [usize; 3],
     /// The exchanges with the other broker, in the order in which they began. No two have one id.
     flights: VecDeque<Flight>,
+    /// Whether any of them may be of a message that was refused and not set aside.
+    is_offering_again: bool,
     /// Counts arrivals and steps.
     serial: u64,
     /// Which source goes next.
@@ -131,6 +133,7 @@ impl Outward {
             lossy: VecDeque::new(),
             bytes: [0; 3],
             flights: VecDeque::new(),
+            is_offering_again: false,
             serial: 0,
             turn: 0,
             wake_at: None,
@@ -184,11 +187,17 @@ impl Outward {
         all.into_iter().flatten().min().filter(|_| self.since.is_some())
     }
 
-    pub(super) fn link_up(&mut self, far: Far, now: Instant) {
+    pub(super) fn link_up(&mut self, far: Far, broker: &Broker, now: Instant) {
         self.since = Some(now);
         if far.is_new || far.is_stranger {
             self.ids = Ids::all(if far.is_new { Standing::Free } else { Standing::Stale });
             self.has_swept = false;
+        }
+        // An operator may have dropped it in mid-exchange, and a new one counts its ids afresh.
+        for part in [Part::Refused, Part::Behind] {
+            if !broker.has_session(self.refusals.session(part)) {
+                self.ids.disown(part);
+            }
         }
         self.unfinished.values_mut().for_each(|it| it.must_begin_again |= far.is_stranger);
     }
@@ -279,6 +288,8 @@ impl Outward {
         let Some(since) = self.since else { return false };
         self.suspect.tick(turn.now - since, turn.remote, turn.now);
         self.wake_at = None;
+        self.is_offering_again = self.is_offering_again
+            && self.flights.iter().filter_map(|it| it.item.as_ref()).any(Item::was_refused);
         self.refusals.begin_round(turn.now);
         self.send_all(turn);
         while self.steer(turn) {
@@ -323,8 +334,10 @@ impl Outward {
             has_moved = true;
         }
         has_moved |= self.refusals.catch_up();
+        // Until the queue has its CONNACK, the store may not know whose ids these exchanges have.
+        let is_home = turn.local(Part::Queue).is_some_and(|local| local.is_connected());
         for source in [Part::Refused, Part::Behind] {
-            if self.refusals.needs(source, turn.home.broker) {
+            if is_home && self.refusals.needs(source, turn.home.broker) {
                 turn.open_aside(source);
             }
         }
@@ -354,6 +367,12 @@ impl Outward {
         let waiting = &mut self.waiting[source as usize];
         self.bytes[source as usize] += item.message.size();
         waiting.insert(waiting.partition_point(|it| it.serial < item.serial), item);
+    }
+}
+
+impl Flight {
+    fn is_second_offer_of(&self, key: Key) -> bool {
+        self.item.as_ref().is_some_and(|it| it.key == key && it.was_refused())
     }
 }
 

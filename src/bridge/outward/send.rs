@@ -195,7 +195,15 @@ impl Outward {
         if source == Part::Queue && window > 1 && !self.refusals.is_empty() {
             window -= 1;
         }
-        if self.under_way() >= window || self.is_in_use(id) || !turn.may_write_out() {
+        let is_full = self.flights.len() >= window && self.under_way() >= window;
+        // A message that is offered again may be refused again, and must not be passed then.
+        let is_ahead =
+            |it: &Flight| it.stage == Stage::Published && it.is_second_offer_of(item.key);
+        if is_full
+            || self.is_offering_again && self.flights.iter().any(is_ahead)
+            || self.is_in_use(id)
+            || !turn.may_write_out()
+        {
             return false;
         } else if self.needs_clearing(turn, source, item) {
             self.clear(turn, source, local_id);
@@ -220,6 +228,7 @@ impl Outward {
         // Without DUP, the other broker has certainly had no copy.
         item.is_repeat = is_bound || item.is_repeat && item.owed == AckKind::PubAck;
         item.is_refused = false;
+        self.is_offering_again |= item.was_refused();
         let delivery = if item.is_repeat { delivery.repeated() } else { delivery };
         match self.forward(turn, &item.message, delivery) {
             Ok(QoS::AtMostOnce) => {

@@ -125,7 +125,7 @@ impl Suspect {
         }
         match self.trial {
             None if !self.awaits_trial(message) => return true,
-            None if remote.has_opened() => {
+            None => {
                 self.trial = self.case.as_ref().map(|it| Trial::Idle { until: now + it.idle() });
             }
             Some(Trial::Pinged(ping)) if remote.has_answered(ping) => {

@@ -21,6 +21,7 @@ pub(super) struct History {
     site: Site,
     model: Model,
     block: Block,
+    denied: Vec<&'static str>,
     /// How many more messages may be too large, and whether an operator ever drops any.
     large: usize,
     has_operator: bool,
@@ -70,8 +71,8 @@ impl History {
         site.path().transcript = narrates.then(Vec::new);
         site.path().hangs_up_on_refusal = dice.one_in(4);
         let (large, has_operator) = (dice.pick(&[0, 0, 0, 2]), dice.one_in(10));
-        let (model, tally) = Default::default();
-        Self { dice, site, model, block, large, has_operator, tally, prints: narrates }
+        let (model, denied, tally) = Default::default();
+        Self { dice, site, model, block, denied, large, has_operator, tally, prints: narrates }
     }
 
     /// Returns what it came across, and its transcript.
@@ -106,9 +107,8 @@ impl History {
                 self.site.wait_ms(millis);
             }
             26..29 if self.block.version == "mqttv50" => {
-                let denied: Vec<_> = OUTWARD.into_iter().filter(|_| self.dice.one_in(2)).collect();
-                self.note(format_args!("the far broker refuses {denied:?}"));
-                self.site.far.refuse(&denied, &[&OUTWARD[..], &["$SYS/#"]].concat());
+                let denied = OUTWARD.into_iter().filter(|_| self.dice.one_in(2)).collect();
+                self.refuse(denied);
             }
             29 => self.cut(),
             30 => self.site.path().is_unreachable = self.dice.one_in(2),
@@ -166,6 +166,14 @@ impl History {
         }
     }
 
+    fn refuse(&mut self, denied: Vec<&'static str>) {
+        self.note(format_args!("the far broker refuses {denied:?}"));
+        self.site.far.refuse(&denied, &[&OUTWARD[..], &["$SYS/#"]].concat());
+        self.site.far.turn(self.site.now);
+        self.denied.retain(|topic| !denied.contains(topic));
+        self.model.mended(&std::mem::replace(&mut self.denied, denied));
+    }
+
     fn cut(&mut self) {
         if self.site.path().cut() {
             self.note(format_args!("the link is cut"));
@@ -216,11 +224,11 @@ impl History {
     /// Mends everything, and waits until the bridge has nothing left to do.
     fn calm(&mut self) {
         self.note(format_args!("calm"));
+        self.refuse(Vec::new());
         let Self { site, block, .. } = self;
         if !std::mem::replace(&mut block.is_present, true) {
             site.near.reload(block.text());
         }
-        site.far.refuse(&[], &OUTWARD);
         site.near.mend_disk();
         (site.near.is_disk_slow, site.far.is_disk_slow) = (false, false);
         (site.near_reader.is_asleep, site.far_reader.is_asleep) = (false, false);

@@ -61,6 +61,14 @@ impl Model {
         self.messages.push(Published { topic, qos, is_too_large, ..Published::default() });
     }
 
+    /// The far broker takes these topics again. A refusal from before may never be seen, if the
+    /// link ends first.
+    pub(super) fn mended(&mut self, topics: &[&str]) {
+        let is_meant = |it: &&Unanswered| topics.contains(&self.messages[it.number].topic);
+        let ids: Vec<_> = self.unanswered.iter().filter(is_meant).map(|it| it.id).collect();
+        ids.into_iter().for_each(|id| self.see(Sighting::Refused(id)));
+    }
+
     /// The bridge is about to get another session at the far broker, which knows of no exchange.
     pub(super) fn far_session_changes(&mut self) {
         self.messages.iter_mut().for_each(|it| it.may_repeat |= it.was_sent);

@@ -24,6 +24,8 @@ pub(super) struct Path {
     pub(super) to_discard: usize,
     /// Whether the link ends after each refusal, as one to Debian's Mosquitto does.
     pub(super) hangs_up_on_refusal: bool,
+    /// Whether it ends at any message under `$SYS`.
+    pub(super) hangs_up_on_state: bool,
     /// What the bridge has done and been told, for the test to take.
     pub(super) sightings: Vec<Sighting>,
     /// Whether the bridge's loop would have had an event.
@@ -97,9 +99,13 @@ impl Path {
         for bytes in link.up.drain(..up) {
             let packet = decode(&bytes, link.version);
             has_moved = true;
-            if let Packet::Publish(publish) = packet
+            let is_state = matches!(packet, Packet::Publish(it) if it.topic.starts_with(b"$SYS"));
+            link.is_refused |= is_state && self.hangs_up_on_state;
+            if link.is_refused {
+                note("-x", &packet);
+            } else if let Packet::Publish(publish) = packet
                 && let Some(id) = publish.delivery.id().filter(|_| self.to_discard > 0)
-                && !publish.topic.starts_with(b"$SYS")
+                && !is_state
             {
                 self.to_discard -= 1;
                 self.sightings.push(Sighting::Refused(id));

@@ -1,9 +1,11 @@
 //! One fault at a time.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use culex::bridge::Report;
 use culex::broker::DropReason;
+use culex::client::Message;
 use culex::topic::TopicName;
 use culex::{Overflow, QoS, Settings};
 
@@ -115,9 +117,7 @@ fn the_queue_follows_the_name_through_new_client_ids() {
 #[test]
 fn a_queue_whose_bridge_is_left_out_waits_visibly_until_it_returns() {
     let (log, mut site) = (Net::new(), site(V3));
-    site.near.reconfigure(|it| {
-        it.persistent_client_expiration = Some(std::time::Duration::from_secs(5))
-    });
+    site.near.reconfigure(|it| it.persistent_client_expiration = Some(Duration::from_secs(5)));
     site.path().is_slow = true;
     site.send("up/a", 0..3, QoS::ExactlyOnce);
     site.near.reload(String::new());
@@ -219,8 +219,7 @@ fn a_far_broker_that_hangs_up_after_each_refusal_is_served_as_well() {
 #[test]
 fn a_far_broker_that_hangs_up_on_the_state_notice_goes_without_it() {
     let (log, mut site) = (Net::new(), site(V5));
-    site.refuse(&["$SYS/#"]);
-    site.path().hangs_up_on_refusal = true;
+    site.path().hangs_up_on_state = true;
     site.path().cut();
     site.wait(100);
     log.assert_logged("Bridge b no longer sends its state to far.example:1883");
@@ -269,7 +268,7 @@ fn a_kill_at_each_step_of_catching_up_loses_and_repeats_nothing() {
         });
         site.wait_ms(0);
         site.refuse(&["up/a"]);
-        site.now += std::time::Duration::from_secs(1);
+        site.now += Duration::from_secs(1);
         (0..steps).for_each(|_| _ = site.step((3, 3)));
         site.restart(Stop::Kill);
         site.wait(30);
@@ -294,6 +293,48 @@ fn with_no_room_to_set_more_aside_the_queue_waits_and_loses_nothing() {
     site.refuse(&[]);
     site.wait(30);
     assert_eq!(site.far_reader.numbers("up/a"), all(0..50));
+}
+
+#[test]
+fn a_far_broker_without_room_for_one_topic_is_waited_for_and_then_passed() {
+    let mut site = site(V5);
+    site.far.reconfigure(|it| it.retained_budget = KIB);
+    site.send_large("up/a", QoS::ExactlyOnce, true);
+    site.wait(0);
+    site.send("up/a", 0..2, QoS::ExactlyOnce);
+    site.send("up/b", 5..7, QoS::ExactlyOnce);
+    site.wait(5);
+    assert_eq!((site.far_reader.numbers("up/"), site.report().refused), (all(5..7), 3));
+    site.far.reconfigure(|it| it.retained_budget = 100 * KIB);
+    site.wait(30);
+    assert_eq!(site.far_reader.numbers("up/"), [999, 0, 1]);
+}
+
+#[test]
+fn a_refused_message_that_expires_lets_the_later_ones_on_its_topic_go() {
+    let mut site = site(V5);
+    site.refuse(&["up/a"]);
+    let brief = Message::new("up/a", "9").expiring(Duration::from_secs(50));
+    site.writers[0].publish(0, brief, site.now);
+    site.wait(0);
+    site.send("up/a", 0..3, QoS::AtLeastOnce);
+    site.wait(52);
+    site.refuse(&[]);
+    site.wait(30);
+    assert_eq!(site.far_reader.numbers("up/a"), all(0..3));
+    assert_eq!((site.report().missed, site.near.dropped(DropReason::Expired)), (1, 1));
+}
+
+#[test]
+fn packet_ids_go_round_and_a_kill_after_that_repeats_nothing() {
+    let mut site = site(V5);
+    site.send("up/a", 0..13_000, QoS::AtLeastOnce);
+    site.wait(1);
+    site.send("up/b", 0..200, QoS::ExactlyOnce);
+    (0..5).for_each(|_| _ = site.step((150, 20)));
+    site.restart(Stop::Kill);
+    site.wait(5);
+    assert_eq!(site.far_reader.numbers("up/b"), all(0..200));
 }
 
 #[test]
