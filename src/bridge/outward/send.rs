@@ -50,10 +50,9 @@ impl Outward {
         let Some((_, message)) = self.lossy.front() else { return false };
         let is_condemned = matches!(self.suspect.verdict(message), Some(Verdict::Undeliverable));
         let is_idle = self.flights.is_empty();
-        if !is_condemned
-            && !(turn.may_write_out()
-                && self.suspect.admits(message, is_idle, turn.remote, turn.now))
-        {
+        let may_go = is_condemned
+            || turn.may_write_out() && self.suspect.admits(message, is_idle, turn.remote, turn.now);
+        if !may_go {
             return false;
         }
         let Some((_, message)) = self.lossy.pop_front() else { return false };
@@ -81,7 +80,9 @@ impl Outward {
             && item.is_repeat
             && matches!(standing, Standing::Sent | Standing::Inherited);
         // One that this relay has sent takes a place in the other broker's window until it is done.
-        if !self.refusals.is_due(source, item.key) && !(is_bound && standing == Standing::Sent) {
+        let may_go =
+            self.refusals.is_due(source, item.key) || is_bound && standing == Standing::Sent;
+        if !may_go {
             return false;
         }
         if !is_bound && item.message.has_expired(turn.now) {
