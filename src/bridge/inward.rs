@@ -276,6 +276,9 @@ fn offer(message: &Carried, renamer: &mut Renamer, turn: &mut Turn<'_, '_>) -> S
     if message.has_expired(now) {
         turn.count(DropReason::Expired, 1);
         return Stage::Answered(ReasonCode::Success);
+    } else if !message.has_valid_topic() {
+        turn.give_up(topic, "its topic is not a valid name");
+        return Stage::Answered(ReasonCode::TopicNameInvalid);
     }
     turn.has_carried = true;
     let renamed = renamer.rename(topic).unwrap_or(topic.into());

@@ -52,7 +52,7 @@ impl Opening {
         now: Instant,
     ) {
         let is_due = matches!(self.notice, Notice::AtOnce | Notice::Doubted);
-        let notice = settings.remote_notice().filter(|_| is_due).map(Request::Publish);
+        let notice = settings.remote_notice(true).filter(|_| is_due).map(Request::Publish);
         (self.sent_at, self.noticed_at) = (Some(now), notice.is_some().then_some(now));
         let subscriptions = settings.remote_subscriptions().filter(|_| !self.is_subscribed);
         remote.open_with(notice.into_iter().chain(subscriptions), now);
@@ -67,7 +67,7 @@ impl Opening {
         self.is_subscribed |= self.sent_at.is_some() && remote.has_opened();
         if self.deadline().is_some_and(|at| at <= now) {
             // The other broker's window may be full by now.
-            let notice = settings.remote_notice().map(|it| it.qos(QoS::AtMostOnce));
+            let notice = settings.remote_notice(true).map(|it| it.qos(QoS::AtMostOnce));
             remote.open_with(notice.into_iter().map(Request::Publish), now);
             (self.notice, self.noticed_at) = (Notice::Tried, Some(now));
         }

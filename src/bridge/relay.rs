@@ -246,6 +246,10 @@ impl Relay {
         let wait = wait.as_secs_f32();
         warn!("Bridge {name} has no connection to {place}: {cause}. Next attempt in {wait:.0} s.");
         self.failure = Some(cause.to_string());
+        // Leaving the flag out unasked would make a broker that was only restarting echo.
+        if matches!(cause, Error::Closed) && self.peer.is_none() && self.remote.is_private() {
+            info!("If {place} hangs up on every attempt, give bridge {name} `try_private false`.");
+        }
         self.choose_again(cause, now);
     }
 

@@ -87,7 +87,7 @@ impl Bridge {
         };
         options.keep_alive = Duration::from_secs(self.keepalive_interval.into());
         options.patience = PATIENCE;
-        options.will = self.notice(false).filter(|_| !self.notifications_local_only);
+        options.will = self.remote_notice(false);
         options.receive_maximum = self.receive_maximum.unwrap_or(options.receive_maximum);
         options.reconnect = Some((self.restart_timeout.base, self.restart_timeout.cap));
         options

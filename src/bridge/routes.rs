@@ -99,9 +99,13 @@ impl Bridge {
         self.notice(true).map(Request::Publish).into_iter().chain(subscriptions)
     }
 
-    /// What tells the other broker that the bridge is up.
-    pub(super) fn remote_notice(&self) -> Option<Message> {
-        self.notice(true).filter(|_| !self.notifications_local_only)
+    /// What tells the other broker whether the bridge is up.
+    pub(super) fn remote_notice(&self, is_up: bool) -> Option<Message> {
+        let notice = self.notice(is_up).filter(|_| !self.notifications_local_only);
+        notice.map(|mut it| {
+            it.retain &= self.outgoing_retain;
+            it
+        })
     }
 
     /// What makes the subscriptions at the other broker those of the `topic` lines.

@@ -105,6 +105,15 @@ fn both_brokers_say_whether_the_bridge_is_up() {
 }
 
 #[test]
+fn without_outgoing_retain_it_reaches_a_broker_that_retains_nothing() {
+    let core = broker("retain_available false");
+    let far = reader(core.address(), "t");
+    let edge = broker(&bridge(core.address(), "topic t out 1\nbridge_outgoing_retain false"));
+    send(&connect(edge.address()), [Message::new("t", "1").retained()]);
+    assert_eq!(text(&far), "t 1");
+}
+
+#[test]
 fn it_falls_back_to_a_dialect_that_the_other_broker_takes() {
     let core = broker("accept_protocol_versions 4");
     let edge = broker(&bridge(core.address(), "topic t\nbridge_protocol_version mqttv50"));

@@ -248,3 +248,16 @@ fn a_restart_keeps_a_queue_that_has_outwaited_persistent_client_expiration() {
     let _edge = site.start(&[]).running();
     assert_eq!(next(&far).payload, b"kept");
 }
+
+#[test]
+fn an_incoming_message_whose_topic_is_not_valid_stops_no_other() {
+    let core = TcpListener::bind("127.0.0.1:0").unwrap();
+    let edge = broker(&bridge(core.local_addr().unwrap(), "topic t in 1\nnotifications false"));
+    let near = reader(edge.address(), "#");
+    let link = core.accept().unwrap().0;
+    answer(&link, b"\x10\x10\0\x04MQTT\x84\0\0\x3C\0\x04edge", b"\x20\x02\0\0");
+    answer(&link, b"\x82\x06\x99\x9A\0\x01t\x01", b"\x90\x03\x99\x9A\x01");
+    answer(&link, b"", b"\x32\x06\0\x01\t\0\x010\x32\x06\0\x01t\0\x021");
+    answer(&link, b"\x40\x02\0\x01\x40\x02\0\x02", b"");
+    assert_eq!(next(&near).payload, b"1");
+}

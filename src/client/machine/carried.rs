@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use crate::client::Error;
 use crate::codec::{Delivery, Property, PropertyList, Publish};
 use crate::topic::TopicName;
 
-/// A PUBLISH that a relay has received. Its topic is a valid name, and its properties are those
-/// that go from broker to broker unchanged, as they were encoded.
+/// A PUBLISH that a relay has received. Its properties are those that go from broker to broker
+/// unchanged, as they were encoded.
 pub(crate) struct Carried {
+    /// It is escaped, for the log, if it is not a valid name.
     topic: String,
+    has_valid_topic: bool,
     properties: PropertyList,
     payload: Vec<u8>,
     delivery: Delivery,
@@ -18,10 +19,11 @@ pub(crate) struct Carried {
 }
 
 impl Carried {
-    pub(super) fn new(publish: &Publish<'_>, now: Instant) -> Result<Self, Error> {
+    pub(super) fn new(publish: &Publish<'_>, now: Instant) -> Self {
         let &Publish { delivery, retain, topic, payload, .. } = publish;
-        let topic = TopicName::new(topic).ok().and_then(|_| str::from_utf8(topic).ok());
-        let topic = topic.ok_or_else(|| Error::protocol("a topic is not valid"))?.into();
+        let valid = TopicName::new(topic).ok().and_then(|_| str::from_utf8(topic).ok());
+        let has_valid_topic = valid.is_some();
+        let topic = valid.map_or_else(|| topic.escape_ascii().to_string(), String::from);
         let (mut properties, mut expires) = (PropertyList::default(), None);
         for (property, encoded) in publish.properties.iter_encoded() {
             match property {
@@ -32,7 +34,15 @@ impl Carried {
                 _ => properties.append(encoded),
             }
         }
-        Ok(Self { topic, properties, payload: payload.into(), delivery, retain, expires })
+        Self {
+            topic,
+            has_valid_topic,
+            properties,
+            payload: payload.into(),
+            delivery,
+            retain,
+            expires,
+        }
     }
 
     /// The packet that it came in, less its expiry.
@@ -48,6 +58,11 @@ impl Carried {
 
     pub(crate) fn topic(&self) -> &str {
         &self.topic
+    }
+
+    /// Brokers differ in what they allow, and this one sends only valid names.
+    pub(crate) fn has_valid_topic(&self) -> bool {
+        self.has_valid_topic
     }
 
     pub(crate) fn delivery(&self) -> Delivery {

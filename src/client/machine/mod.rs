@@ -232,7 +232,7 @@ impl<T> Machine<T> {
         let resumes = self.session.broker.is_some() && version.is_v5() && self.relaying.is_none();
         let clean =
             clean_start && !resumes || restart_when_stale && self.session.outbox.is_stale(now);
-        let is_private = self.relaying.is_some_and(|it| it.is_private);
+        let is_private = self.is_private();
         self.greeting.encode(&self.options, clean, is_private, &mut self.output.unsent);
         self.phase = Phase::Greeting { since, sent: now, clean };
     }

@@ -66,7 +66,7 @@ impl<T> Machine<T> {
     }
 
     fn handle(&mut self, packet: Packet<'_>, now: Instant) -> Result<(), Error> {
-        if self.relaying.is_some() && self.relay(&packet, now)? {
+        if self.relaying.is_some() && self.relay(&packet, now) {
             return Ok(());
         }
         match (packet, &mut self.phase) {

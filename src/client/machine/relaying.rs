@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::handshake::{Greeting, Terms};
 use super::{Carried, Machine, Order, Phase, Request};
 use crate::client::message::expiry_property;
-use crate::client::{Error, Options, Reason};
+use crate::client::{Options, Reason};
 use crate::codec::{
     Ack, AckKind, Delivery, Packet, PacketId, PropertyList, Publish, QoS, ReasonCode, Verdict,
 };
@@ -42,6 +42,10 @@ impl Relaying {
 impl<T> Machine<T> {
     pub(crate) fn relaying(self, relaying: Relaying) -> Self {
         Self { relaying: Some(relaying), ..self }
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.relaying.is_some_and(|it| it.is_private)
     }
 
     /// Returns whether it was.
@@ -107,22 +111,22 @@ impl<T> Machine<T> {
     }
 
     /// Returns whether the packet is the relay's, and has been kept for it.
-    pub(super) fn relay(&mut self, packet: &Packet<'_>, now: Instant) -> Result<bool, Error> {
+    pub(super) fn relay(&mut self, packet: &Packet<'_>, now: Instant) -> bool {
         let relayed = match *packet {
-            Packet::Publish(publish) => Relayed::Publish(Carried::new(&publish, now)?),
+            Packet::Publish(publish) => Relayed::Publish(Carried::new(&publish, now)),
             Packet::Ack(Ack { kind: AckKind::PubAck, id, .. })
                 if self.session.outbox.serial_of(id).is_some() =>
             {
-                return Ok(false);
+                return false;
             }
             Packet::Ack(Ack { kind, id, verdict: Verdict { code, properties } }) => {
                 self.stretch = 0;
                 Relayed::Ack(kind, id, code.is_error().then(|| Reason::new(code, properties)))
             }
-            _ => return Ok(false),
+            _ => return false,
         };
         self.relayed.push_back(relayed);
-        Ok(true)
+        true
     }
 
     /// The packets of a link that has ended still come, and must be taken before the next opens.
