@@ -105,6 +105,15 @@ fn both_brokers_say_whether_the_bridge_is_up() {
 }
 
 #[test]
+fn without_outgoing_retain_it_reaches_a_broker_that_retains_nothing() {
+    let core = broker("retain_available false");
+    let far = reader(core.address(), "t");
+    let edge = broker(&bridge(core.address(), "topic t out 1\nbridge_outgoing_retain false"));
+    send(&connect(edge.address()), [Message::new("t", "1").retained()]);
+    assert_eq!(text(&far), "t 1");
+}
+
+#[test]
 fn it_falls_back_to_a_dialect_that_the_other_broker_takes() {
     let core = broker("accept_protocol_versions 4");
     let edge = broker(&bridge(core.address(), "topic t\nbridge_protocol_version mqttv50"));
@@ -171,7 +180,7 @@ fn a_lazy_bridge_connects_at_its_threshold_and_leaves_when_idle() {
 fn a_client_cannot_take_a_bridges_session() {
     let core = broker("");
     let edge = edge_of(core.address(), "topic t");
-    assert!(Client::connect_with(lasting(edge.address(), "local.edge")).is_err());
+    assert!(Client::connect_with(lasting(edge.address(), "$bridge/b")).is_err());
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A bridge's promise, when its link or its broker goes away.
 
 use std::io::Read;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 
 use culex::QoS;
 use culex::client::{Client, Message};
@@ -59,6 +59,42 @@ fn an_edge_that_is_killed_while_messages_come_in_loses_none() {
     assert_eq!(first_copies(&numbers_until(&near, 1000)), Vec::from_iter(0..1000));
 }
 
+/// Kills an edge again and again while QoS 2 crosses its bridge in both directions.
+pub(crate) fn kill_in_mid_exchange(core: SocketAddr, dialect: &str) {
+    const COUNT: usize = 300;
+    let (proxy, far) = (Proxy::new(core), reader(core, "up"));
+    let lines = format!("topic down in 2\ntopic up out 2\nbridge_protocol_version {dialect}");
+    let site = durable_edge(&proxy, &format!("{lines}\nbridge_receive_maximum 20"));
+    let edge = site.start(&[]).running();
+    let near = subscribed(lasting(edge.addresses()[0], "reader"), "down");
+    // Once it has arrived, the bridge has subscribed.
+    send(&near, [numbered("up", 0, QoS::ExactlyOnce)]);
+    next(&far);
+    proxy.cut_off();
+    send(&near, (1..=COUNT).map(|number| numbered("up", number, QoS::ExactlyOnce)));
+    send(&far, (1..=COUNT).map(|number| numbered("down", number, QoS::ExactlyOnce)));
+    drop((near, edge));
+
+    proxy.set(Weather::Slow(ms(5)));
+    let mut edge = site.start(&[]).running();
+    for expected in 1..=COUNT {
+        assert_eq!(number(&next(&far).payload), expected);
+        if expected % 45 == 0 {
+            drop(edge);
+            edge = site.start(&[]).running();
+        }
+    }
+    let near = Client::connect_with(lasting(edge.addresses()[0], "reader")).unwrap();
+    assert_eq!(numbers_until(&near, COUNT), Vec::from_iter(1..COUNT));
+    send(&near, [numbered("up", 0, QoS::ExactlyOnce)]);
+    assert_eq!(next(&far).payload, b"0");
+}
+
+#[test]
+fn qos_2_crosses_once_in_both_directions_when_the_edge_is_killed() {
+    kill_in_mid_exchange(broker("").address(), "mqttv311");
+}
+
 #[test]
 fn qos_2_crosses_once_in_both_directions_when_the_link_breaks() {
     let core = broker("");
@@ -104,7 +140,7 @@ fn an_incoming_message_is_not_acknowledged_while_this_broker_holds_it() {
     drop(subscribed(lasting(edge.address(), "reader"), "t"));
     let link = core.accept().unwrap().0;
     answer(&link, b"\x10\x10\0\x04MQTT\x84\0\0\x3C\0\x04edge", b"\x20\x02\0\0");
-    answer(&link, b"\x82\x06\0\x01\0\x01t\x01", b"\x90\x03\0\x01\x01");
+    answer(&link, b"\x82\x06\x99\x9A\0\x01t\x01", b"\x90\x03\x99\x9A\x01");
     answer(&link, b"", b"\x32\x06\0\x01t\0\x010\x32\x06\0\x01t\0\x021");
     answer(&link, b"\x40\x02\0\x01", b"\xC0\0");
     (0..10).for_each(|_| answer(&link, b"\xD0\0", b"\xC0\0"));
@@ -195,7 +231,7 @@ fn what_is_in_flight_is_lowered_to_the_terms_of_the_next_connection() {
     let edge = broker(&bridge(core.local_addr().unwrap(), &lines));
     send(&connect(edge.address()), [numbered("t", 7, QoS::ExactlyOnce)]);
     take_one(&core, b"\x20\x03\0\0\0", b"\x34\x07\0\x01t\0\x01\x007", b"");
-    take_one(&core, b"\x20\x05\x01\0\x02\x24\x01", b"\x32\x07\0\x01t\0\x02\x007", b"");
+    take_one(&core, b"\x20\x05\x01\0\x02\x24\x01", b"\x32\x07\0\x01t\0\x01\x007", b"");
 }
 
 #[test]
@@ -214,15 +250,14 @@ fn a_restart_keeps_a_queue_that_has_outwaited_persistent_client_expiration() {
 }
 
 #[test]
-fn the_log_names_a_queue_whose_bridge_now_has_another_id() {
-    let core = broker("");
-    let proxy = Proxy::new(core.address());
-    proxy.cut_off();
-    let site = durable_edge(&proxy, "topic t out 1");
-    let edge = site.start(&[]).running();
-    send(&connect(edge.addresses()[0]), [Message::new("t", "kept")]);
-    drop(edge);
-    let file = std::fs::read_to_string(site.path("FILE")).unwrap();
-    site.write("FILE", &format!("{file}local_clientid other"));
-    site.start(&[]).await_line("No bridge has the stored session local.edge, with 1 queued");
+fn an_incoming_message_whose_topic_is_not_valid_stops_no_other() {
+    let core = TcpListener::bind("127.0.0.1:0").unwrap();
+    let edge = broker(&bridge(core.local_addr().unwrap(), "topic t in 1\nnotifications false"));
+    let near = reader(edge.address(), "#");
+    let link = core.accept().unwrap().0;
+    answer(&link, b"\x10\x10\0\x04MQTT\x84\0\0\x3C\0\x04edge", b"\x20\x02\0\0");
+    answer(&link, b"\x82\x06\x99\x9A\0\x01t\x01", b"\x90\x03\x99\x9A\x01");
+    answer(&link, b"", b"\x32\x06\0\x01\t\0\x010\x32\x06\0\x01t\0\x021");
+    answer(&link, b"\x40\x02\0\x01\x40\x02\0\x02", b"");
+    assert_eq!(next(&near).payload, b"1");
 }

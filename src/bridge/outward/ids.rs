@@ -1,0 +1,78 @@
+//! The packet ids of outgoing messages at the other broker.
+
+use crate::broker::Part;
+use crate::client::machine::Relaying;
+use crate::codec::PacketId;
+
+/// How many ids each of the three sessions that send has. It divides 65,535, so that the ids at
+/// the other broker go round when a session's own do.
+const RANGE: u16 = Relaying::LAST_ID / 3;
+const _: () = assert!(u16::MAX.is_multiple_of(RANGE));
+
+/// The id at the other broker of a message that has this one in a local session. The store keeps
+/// the local id, so a message has the same after a restart, and a repeat is known for one.
+pub(super) fn remote_id(part: Part, local: PacketId) -> PacketId {
+    PacketId::FIRST.after(part as u16 * RANGE + (local.get() - 1) % RANGE)
+}
+
+/// What the other broker may hold under an id. It takes a QoS 2 message whose id it has not seen
+/// released for a repeat, acknowledges it and drops it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// Nothing.
+    Free,
+    /// The message that the local session has in flight under it, which this relay has sent.
+    Sent,
+    /// That message, if the local session sends it as a repeat, and otherwise any. An earlier
+    /// relay of this session was connected to the same one there.
+    Inherited,
+    /// Any message, so the id must be released before it is used.
+    Stale,
+}
+
+/// The standing of every id, for each session that sends.
+pub(super) struct Ids([Range; 3]);
+
+struct Range {
+    /// The standing of the ids past the end of `known`.
+    usual: Standing,
+    known: Vec<Standing>,
+}
+
+impl Ids {
+    pub(super) fn all(usual: Standing) -> Self {
+        Self(std::array::from_fn(|_| Range { usual, known: Vec::new() }))
+    }
+
+    pub(super) fn get(&self, id: PacketId) -> Standing {
+        let (range, at) = place(id);
+        self.0[range].known.get(at).copied().unwrap_or(self.0[range].usual)
+    }
+
+    pub(super) fn set(&mut self, id: PacketId, standing: Standing) {
+        if self.get(id) != standing {
+            let (range, at) = place(id);
+            let Range { usual, known } = &mut self.0[range];
+            known.resize(known.len().max(at + 1), *usual);
+            known[at] = standing;
+        }
+    }
+
+    /// This session does not exist, so what the other broker holds under its ids is nobody's.
+    pub(super) fn disown(&mut self, part: Part) {
+        let Range { usual, known } = &mut self.0[part as usize];
+        let held = known.iter_mut().chain([usual]).filter(|it| **it != Standing::Free);
+        held.for_each(|it| *it = Standing::Stale);
+    }
+
+    /// All that a stranger may have left unreleased, if the session at the other broker was one's.
+    pub(super) fn stale(&self) -> impl Iterator<Item = PacketId> {
+        let is_foreign = self.0[Part::Queue as usize].usual == Standing::Stale;
+        let all = (1..=if is_foreign { u16::MAX } else { 0 }).filter_map(PacketId::new);
+        all.filter(|&id| id.get() > Relaying::LAST_ID || self.get(id) == Standing::Stale)
+    }
+}
+
+fn place(id: PacketId) -> (usize, usize) {
+    (((id.get() - 1) / RANGE).into(), ((id.get() - 1) % RANGE).into())
+}
