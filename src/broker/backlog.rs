@@ -43,6 +43,8 @@ pub(super) struct Backlog {
     pub(super) dropping: bool,
     /// Whether it is in line to be read back from the store.
     pub(super) wants_load: bool,
+    /// How large its last load for this connection was allowed to be.
+    pub(super) last_load: usize,
     /// Whether it is in line to have its spool swept.
     pub(super) wants_sweep: bool,
     /// The drops of its oldest messages that wait for its spool to be read.
@@ -190,6 +192,7 @@ impl Backlogs {
                 replays: VecDeque::new(),
                 dropping: false,
                 wants_load: false,
+                last_load: 0,
                 wants_sweep: false,
                 eviction: None,
                 alarm: Alarm::OFF,

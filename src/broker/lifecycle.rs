@@ -141,6 +141,7 @@ fn go_offline(broker: &mut Broker, id: SessionId) {
         let backlog = hub.open_backlog(Holder::Session(id));
         hub.backlogs[backlog].keep_unconfirmed(copies);
     }
+    hub.sessions[id].backlog.into_iter().for_each(|backlog| hub.backlogs[backlog].last_load = 0);
     if let Some(backlog) = hub.sessions[id].backlog.filter(|_| !hub.settings.queue_qos0_messages) {
         let lossy = hub.backlogs[backlog].lossy.take();
         hub.miss(Holder::Session(id), DropReason::Qos0, lossy.len() as u64);

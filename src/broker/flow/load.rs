@@ -1,7 +1,7 @@
 //! Reading backlogs back from the store, ahead of their readers.
 //!
-//! When a fleet comes back, memory is what they wait for. Small backlogs go first, and the others
-//! take turns at loads that are large enough to be cheap. If memory stops coming back, each reader
+//! When a fleet comes back, memory is what they wait for. Small backlogs go first. The others start
+//! small too, and then take turns at loads that are large enough to be cheap. If memory stops coming back, each reader
 //! that holds none still gets a small load, so those that are stuck starve nobody.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -15,6 +15,7 @@ use crate::broker::budget::SMALL;
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
 use crate::broker::journal::{Load, Loaded, Source};
+use crate::broker::queue::{Arrival, SharedCopies};
 use crate::broker::stats::DropReason;
 use crate::broker::subscriptions::Holder;
 use crate::broker::time::Throttle;
@@ -24,6 +25,8 @@ use crate::broker::{Broker, Time};
 const AHEAD: usize = 2 * 1024 * 1024;
 /// The most that one load takes, unless it is one message.
 const LOAD: usize = 256 * 1024;
+/// By how many times a reader's loads grow until they are that large.
+const GROWTH: usize = 16;
 /// How much may be on its way from the store, which bounds the work when it arrives.
 const UNDER_WAY: usize = 2 * 1024 * 1024;
 /// A backlog up to this size does not wait behind larger ones.
@@ -55,6 +58,7 @@ pub(crate) struct Loads {
     under_way: BTreeMap<u64, (BacklogId, usize)>,
     bytes: usize,
     last_id: u64,
+    copies: SharedCopies,
     /// What was in use when a large message was last read past the budget, and until when that
     /// counts.
     overdraft: (usize, Time),
@@ -138,16 +142,14 @@ pub(crate) fn advance(Broker { hub, .. }: &mut Broker) {
     let full_load = LOAD.min(hub.settings.queue_budget / 16);
     while hub.loads.bytes < UNDER_WAY && !hub.fuel.is_spent() {
         let loads = &mut hub.loads;
-        let is_ample =
-            hub.budget.headroom() >= loads.bytes + full_load || loads.long.len() <= CROWD;
+        let is_ample = hub.budget.headroom() >= loads.bytes + full_load;
         if is_ample {
             loads.last_ample = hub.now;
         }
-        let waited = hub.now.since(loads.last_ample);
+        let may_go =
+            is_ample || loads.long.len() <= CROWD || hub.now.since(loads.last_ample) >= PATIENCE;
         let next = loads.short.pop_front();
-        let Some(id) =
-            next.or_else(|| (is_ample || waited >= PATIENCE).then(|| loads.next_long())?)
-        else {
+        let Some(id) = next.or_else(|| may_go.then(|| loads.next_long())?) else {
             return loads.not_before = hub.now + PAUSE;
         };
         hub.fuel.spend(Fuel::UPDATE);
@@ -180,13 +182,21 @@ fn take_turn(hub: &mut Hub, id: BacklogId, full_load: usize) -> Turn {
     let held = in_flight + backlog.unconfirmed_bytes() + block.ahead;
     let room = hub.budget.room_for(true).saturating_sub(hub.loads.bytes + held);
     let least = if held == 0 { SMALL } else { 0 };
-    let mut bytes = room.min(full_load).max(least).min(backlog.reliable.bytes());
-    if held > 0 && room < block.first_size.max(full_load.min(backlog.reliable.bytes()) / 4) {
+    // A reader earns more by taking what it was given, so a crowd that takes nothing holds little.
+    let first = hub.budget.headroom() / 2 / hub.backlogs.len();
+    let earned = if held == 0 { GROWTH * backlog.last_load } else { backlog.last_load };
+    let wanted = full_load.min(first.max(earned));
+    let mut bytes = wanted.min(room.max(least)).min(backlog.reliable.bytes());
+    if held > 0
+        && (wanted < full_load
+            || room < block.first_size.max(full_load.min(backlog.reliable.bytes()) / 4))
+    {
         return Turn::Never;
     } else if block.first_size > room.max(least) && !overdraw(hub) {
         return Turn::Later;
     }
-    bytes = bytes.max(block.first_size);
+    bytes = bytes.max(block.first_size).max(1);
+    hub.backlogs[id].last_load = wanted.max(block.first_size);
     let source = hub.backlogs[id].reliable.begin_load(block, load, bytes, (hub.now, durable));
     ask(hub, id, source, bytes)
 }
@@ -248,7 +258,9 @@ pub(crate) fn finish(hub: &mut Hub, loaded: &Loaded) {
             hub.now + Duration::from_millis((loaded.items.len() / SWEEP_RATE) as u64);
     }
     let Some(holder) = hub.backlogs.get(id).map(|backlog| backlog.holder) else { return };
-    let outcome = hub.backlogs[id].reliable.end_load(loaded, &mut hub.journal, hub.now);
+    let arrival =
+        Arrival { loaded, copies: &mut hub.loads.copies, journal: &mut hub.journal, now: hub.now };
+    let outcome = hub.backlogs[id].reliable.end_load(arrival);
     hub.count_expired(holder, [0, outcome.expired]);
     hub.miss(holder, DropReason::Damaged, outcome.damaged);
     if outcome.damaged > 0 && hub.loads.warning.allows(hub.now) {

@@ -1,6 +1,7 @@
 //! A line of messages that wait for one recipient, in memory or on disk.
 
 mod cold;
+mod copies;
 mod entry;
 mod reading;
 mod spool;
@@ -11,7 +12,9 @@ use std::time::Duration;
 
 use self::cold::Cold;
 pub(super) use self::cold::Remnant;
+pub(super) use self::copies::SharedCopies;
 pub(super) use self::entry::{Entry, Terms};
+pub(super) use self::reading::Arrival;
 use self::spool::Spool;
 use self::tally::{Tallied, Tally};
 use super::Time;

@@ -1,12 +1,13 @@
 //! Bringing the blocks of a queue that are on disk back into memory.
 
+use std::collections::VecDeque;
+
 use super::cold::Remnant;
 use super::spool::{Purpose, Spool};
-use super::{Block, Contents, Entry, Queue, Terms};
+use super::{Block, Contents, Entry, Queue, SharedCopies, Terms};
 use crate::broker::Time;
-use crate::broker::journal::record::{Item, Record};
+use crate::broker::journal::record::{Item, Key, Record};
 use crate::broker::journal::{Extent, Journal, Loaded, Source};
-use crate::broker::message::{Lane, Message, Parcel};
 
 /// A block that is on disk only, and is not being loaded.
 #[derive(Clone, Copy)]
@@ -16,6 +17,14 @@ pub(crate) struct Unloaded {
     pub(crate) ahead: usize,
     /// The size of its first message, or 0 if that is not known.
     pub(crate) first_size: usize,
+}
+
+/// The answer to a load, and what taking it in needs.
+pub(crate) struct Arrival<'a> {
+    pub(crate) loaded: &'a Loaded,
+    pub(crate) copies: &'a mut SharedCopies,
+    pub(crate) journal: &'a mut Journal,
+    pub(crate) now: Time,
 }
 
 /// What the answer to a load has shown.
@@ -113,94 +122,70 @@ impl Queue {
     }
 
     /// Takes the answer to a load, and journals what that changes.
-    pub(crate) fn end_load(
-        &mut self,
-        loaded: &Loaded,
-        journal: &mut Journal,
-        now: Time,
-    ) -> Outcome {
-        let mut outcome = Outcome::default();
-        match self.spool_mut().and_then(|(at, spool)| Some((at, spool.purpose_of(loaded.id)?))) {
-            Some((at, purpose)) => {
-                self.end_spool_load(at, purpose, loaded, (journal, now), &mut outcome)
-            }
-            None => self.end_cold_load(loaded, |remnant, expires| {
-                outcome.count_missing(expires, now);
-                journal.unqueue(remnant.account, remnant.sequence, remnant.size);
-            }),
+    pub(crate) fn end_load(&mut self, mut arrival: Arrival<'_>) -> Outcome {
+        let id = arrival.loaded.id;
+        match self.spool_mut().and_then(|(at, spool)| Some((at, spool.purpose_of(id)?))) {
+            Some((at, purpose)) => self.end_spool_load(at, purpose, &mut arrival),
+            None => self.end_cold_load(&mut arrival),
         }
-        outcome
     }
 
-    /// Each message of the block that is not among those read is given to `missing`.
-    fn end_cold_load(&mut self, loaded: &Loaded, mut missing: impl FnMut(Remnant, Time)) {
-        let is_it = |block: &Block| matches!(&block.contents, Contents::Cold(it) if it.load == Some(loaded.id));
-        let Some(at) = self.blocks.iter().position(is_it) else { return };
-        let hot = Contents::Hot(Vec::with_capacity(self.blocks[at].len()).into());
+    fn end_cold_load(&mut self, arrival: &mut Arrival<'_>) -> Outcome {
+        let (mut outcome, load) = (Outcome::default(), Some(arrival.loaded.id));
+        let is_it =
+            |block: &Block| matches!(&block.contents, Contents::Cold(it) if it.load == load);
+        let Some(at) = self.blocks.iter().position(is_it) else { return outcome };
+        let hot = Contents::Hot(VecDeque::with_capacity(self.blocks[at].len()));
         let Contents::Cold(cold) = std::mem::replace(&mut self.blocks[at].contents, hot) else {
-            return;
+            return outcome;
         };
         for stub in &cold.stubs {
             self.tally.subtract(stub);
-            match self.revive(&loaded.messages, cold.sequence(stub), cold.since, cold.terms(stub)) {
-                Some(entry) => self.enter(at, entry, |entries, it| entries.push_back(it)),
-                None => missing(cold.remnant(stub), stub.expires()),
+            if let Some(entry) =
+                self.revive(arrival, cold.sequence(stub), cold.since, cold.terms(stub))
+            {
+                self.enter(at, entry, VecDeque::push_back);
+            } else {
+                let Remnant { account, sequence, size } = cold.remnant(stub);
+                arrival.journal.unqueue(account, sequence, size);
+                outcome.count_missing(stub.expires(), arrival.now);
             }
         }
         if self.blocks[at].len() == 0 {
             self.blocks.remove(at);
             self.tally.remove_block();
         }
+        outcome
     }
 
-    /// An item that leaves the spool gets a record of its own, in the batch that shortens the spool.
     fn end_spool_load(
         &mut self,
         at: usize,
         purpose: Purpose,
-        loaded: &Loaded,
-        (journal, now): (&mut Journal, Time),
-        outcome: &mut Outcome,
-    ) {
-        let mut behind = self.blocks.split_off(at);
+        arrival: &mut Arrival<'_>,
+    ) -> Outcome {
+        // What leaves the spool is pushed on to the blocks before it.
+        let (mut behind, mut outcome) = (self.blocks.split_off(at), Outcome::default());
         let Some(Block { contents: Contents::Spool(spool), expires }) = behind.front_mut() else {
-            return self.blocks.append(&mut behind);
+            unreachable!("the caller has found the spool at this place");
         };
-        let (holder, before, mut kept) = (spool.account(), *spool.summary(), 0);
-        let swept = match purpose {
-            Purpose::Sweep => spool.end_sweep(loaded),
-            _ => Some((
-                0,
-                spool.end_take(loaded, |item| {
-                    let (Item { sequence, since, manner, .. }, before) = (item, self.bytes());
-                    let terms = Terms::stored_as(manner, holder, None);
-                    let since = Time::ZERO.plus_seconds(*since);
-                    if item.expires < now {
-                        return outcome.expired += 1;
-                    } else if purpose == Purpose::Items {
-                        self.push_cold(item, terms);
-                    } else if let Some(entry) =
-                        self.revive(&loaded.messages, *sequence, since, terms)
-                    {
-                        self.push_back(entry);
-                    } else {
-                        return outcome.count_missing(item.expires, now);
-                    }
-                    kept += self.bytes() - before;
-                    journal.note(&Record::Queue { holder, id: None, item: item.clone() });
-                }),
-            )),
-        };
-        outcome.is_sweeping = swept.is_none();
+        let (holder, before, bytes, loaded) =
+            (spool.account(), *spool.summary(), self.bytes(), arrival.loaded);
+        if purpose != Purpose::Sweep {
+            let take = |item: &Item<'_>| self.take_in(holder, item, purpose, arrival, &mut outcome);
+            let lost = spool.end_take(loaded, take);
+            outcome.damaged += lost;
+        } else if let Some((expired, lost)) = spool.end_sweep(loaded) {
+            (outcome.expired, outcome.damaged) = (expired, lost);
+        } else {
+            outcome.is_sweeping = true;
+        }
         let summary = *spool.summary();
-        if let Some((expired, damaged)) = swept {
-            (outcome.expired, outcome.damaged) =
-                (outcome.expired + expired, outcome.damaged + damaged);
-            let bytes = self.bytes();
+        if summary != before {
             self.tally.subtract(&before);
             self.tally.add(&summary);
-            journal.free((bytes - self.bytes()).saturating_sub(kept));
-            journal.note(&Record::Spooled { holder, summary });
+            arrival.journal.free(bytes.saturating_sub(self.bytes()));
+            arrival.journal.note(&Record::Spooled { holder, summary });
         }
         *expires = summary.expires;
         if summary.len == 0 {
@@ -208,20 +193,42 @@ impl Queue {
             self.has_spool = false;
         }
         self.blocks.append(&mut behind);
+        outcome
     }
 
-    /// The entry for a message, if it is among these, which are in rising order.
+    /// An item that leaves the spool gets a record of its own, in the batch that shortens the spool.
+    fn take_in(
+        &mut self,
+        holder: Key,
+        item: &Item<'_>,
+        purpose: Purpose,
+        arrival: &mut Arrival<'_>,
+        outcome: &mut Outcome,
+    ) {
+        let terms = Terms::stored_as(&item.manner, holder, None);
+        let since = Time::ZERO.plus_seconds(item.since);
+        if item.expires < arrival.now {
+            return outcome.expired += 1;
+        } else if purpose == Purpose::Items {
+            self.push_cold(item, terms);
+        } else if let Some(entry) = self.revive(arrival, item.sequence, since, terms) {
+            self.push_back(entry);
+        } else {
+            return outcome.count_missing(item.expires, arrival.now);
+        }
+        arrival.journal.note(&Record::Queue { holder, id: None, item: item.clone() });
+    }
+
+    /// The entry for a message, if it is among those that have arrived.
     fn revive(
         &self,
-        messages: &[Message],
+        arrival: &mut Arrival<'_>,
         sequence: u64,
         since: Time,
         terms: Terms<'_>,
     ) -> Option<Entry> {
-        let at = messages.binary_search_by_key(&sequence, |it| it.sequence).ok()?;
-        Some(Entry::new(
-            Parcel::of(&messages[at]).stored(Lane::Reliable, self.tally.meter(), since),
-            terms,
-        ))
+        let stored =
+            arrival.copies.find(&arrival.loaded.messages, sequence, self.tally.meter(), since);
+        Some(Entry::new(stored?, terms))
     }
 }
