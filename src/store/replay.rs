@@ -173,8 +173,9 @@ impl Replay {
                 index.synced(frame.synced);
             }
             let unproven = &mut self.tail.unproven;
-            if is_new {
-                self.tail.last_frame = frame.number;
+            self.tail.last_frame = self.tail.last_frame.max(frame.number);
+            // Files that have their indexes are being compacted, and so are synced.
+            if is_new && indexing == Indexing::Needed {
                 unproven.push(Unproven {
                     number: frame.number,
                     records: frame.records.into(),

@@ -58,6 +58,7 @@ pub(crate) struct Loads {
     under_way: BTreeMap<u64, (BacklogId, usize)>,
     bytes: usize,
     last_id: u64,
+    last_answer: Option<Time>,
     copies: SharedCopies,
     /// What was in use when a large message was last read past the budget, and until when that
     /// counts.
@@ -84,6 +85,12 @@ impl Loads {
         };
         let is_idle = self.short.is_empty() && self.long.is_empty() && self.paused.is_empty();
         sweep.min(if is_idle || self.bytes >= UNDER_WAY { Time::NEVER } else { self.not_before })
+    }
+
+    /// Whether the store has answered a load in the last `period`.
+    #[inline]
+    pub(crate) fn answered_within(&self, period: Duration, now: Time) -> bool {
+        self.last_answer.is_some_and(|at| now < at + period)
     }
 
     /// Serving the newest every other time keeps a crowd from holding up one who comes after it.
@@ -165,8 +172,8 @@ pub(crate) fn advance(Broker { hub, .. }: &mut Broker) {
 fn take_turn(hub: &mut Hub, id: BacklogId, full_load: usize) -> Turn {
     let (backlog, load) = (&hub.backlogs[id], hub.loads.last_id + 1);
     let (holder, durable) = (backlog.holder, hub.journal.readable_to());
-    // What leaves a spool is written again, which must not pile up for a disk that takes nothing.
-    if hub.journal.is_overrun() {
+    // What leaves a spool is written again, which must not pile up in memory.
+    if hub.journal.lags_by(hub.settings.queue_budget) {
         return Turn::Later;
     } else if backlog.eviction.is_some() && backlog.reliable.has_spool() {
         let items = (hub.budget.headroom() / hub.backlogs.len() / 64).clamp(8, 1024);
@@ -253,6 +260,7 @@ fn sweep(hub: &mut Hub) {
 pub(crate) fn finish(hub: &mut Hub, loaded: &Loaded) {
     let Some((id, bytes)) = hub.loads.under_way.remove(&loaded.id) else { return };
     hub.loads.bytes -= bytes;
+    hub.loads.last_answer = Some(hub.now);
     if hub.loads.sweeping.take_if(|load| *load == loaded.id).is_some() {
         hub.loads.next_sweep =
             hub.now + Duration::from_millis((loaded.items.len() / SWEEP_RATE) as u64);

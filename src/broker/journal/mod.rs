@@ -248,6 +248,12 @@ impl Journal {
         self.unsynced_bytes > self.progress.window
     }
 
+    /// Whether more than this much waits for a disk that is working, or too much for any disk.
+    pub(super) fn lags_by(&self, bytes: usize) -> bool {
+        self.is_overrun()
+            || self.unsynced_bytes > bytes.max(self.progress.window) && self.room() < Room::Failing
+    }
+
     #[inline]
     pub(super) fn is_overrun(&self) -> bool {
         self.unsynced_bytes > OVERRUN

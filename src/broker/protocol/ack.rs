@@ -84,8 +84,11 @@ pub(super) fn handle(
         let Some(next) = more.then(|| Ack::take_plain(stream)).flatten() else { break };
         (kind, id, failed) = (next.kind, next.id, false);
     }
-    // Not at once: a busy client would have it all allocated again for each batch.
-    if session.in_flight.has_slack() && connection.alarm.at() > hub.now + SHRINK_DELAY {
+    // A fleet that drains from disk would keep all its windows. Otherwise they are not freed at
+    // once, or a busy client would have it all allocated again for each batch.
+    if session.in_flight.has_slack() && hub.loads.answered_within(SHRINK_DELAY, hub.now) {
+        session.in_flight.shrink();
+    } else if session.in_flight.has_slack() && connection.alarm.at() > hub.now + SHRINK_DELAY {
         hub.timers.set(
             Timer::Connection(client.connection),
             &mut connection.alarm,
