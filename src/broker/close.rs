@@ -28,6 +28,8 @@ pub(super) enum Close {
     NoCertifiedName,
     #[error("its login no longer passes")]
     Revoked,
+    #[error("its listener has been closed or changed")]
+    Listener,
     #[error("its version of MQTT is not among accept_protocol_versions")]
     VersionRefused,
 
@@ -86,7 +88,7 @@ impl Close {
             Self::TakenOver => ReasonCode::SessionTakenOver,
             Self::KeepAlive => ReasonCode::KeepAliveTimeout,
             Self::Shutdown => ReasonCode::ServerShuttingDown,
-            Self::Administrator => ReasonCode::AdministrativeAction,
+            Self::Administrator | Self::Listener => ReasonCode::AdministrativeAction,
             Self::NotAuthorized | Self::OtherUser | Self::Revoked => ReasonCode::NotAuthorized,
             Self::NoCertifiedName => ReasonCode::BadUserNameOrPassword,
             Self::VersionRefused => ReasonCode::UnsupportedProtocolVersion,

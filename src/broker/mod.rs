@@ -35,6 +35,7 @@ mod pace;
 mod protocol;
 mod queue;
 mod reaper;
+mod resume;
 mod retained;
 mod routing;
 mod run;
