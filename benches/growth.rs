@@ -1,5 +1,7 @@
 //! What operations cost as the broker's state grows tenfold, and the longest that one turn takes.
 //! It drives the core, since no machine has sockets for this many clients.
+//!
+//! `cargo bench --bench growth -- TEXT` runs only the states whose names hold that text.
 
 #[path = "../tests/rig/mod.rs"]
 mod rig;
@@ -24,13 +26,16 @@ type Scenario = fn(usize) -> Vec<Row>;
 fn main() {
     println!("| State | Operation | Each, at a tenth | Each, at full size | Longest turn |");
     println!("|---|---|---:|---:|---:|");
-    let scenarios: [(_, _, Scenario); 4] = [
+    let scenarios: [(_, _, Scenario); 6] = [
         ("subscriptions", 1_000_000, subscriptions),
         ("retained messages", 1_000_000, retained),
+        ("retained topics", 4_000_000, retained),
+        ("topic filters", 4_000_000, subscriptions),
         ("offline sessions", 100_000, offline_sessions),
         ("subscribers on one filter", 100_000, one_filter),
     ];
-    for (state, size, scenario) in scenarios {
+    let wanted = std::env::args().skip(1).find(|it| !it.starts_with('-')).unwrap_or_default();
+    for (state, size, scenario) in scenarios.into_iter().filter(|it| it.0.contains(&wanted)) {
         for ((name, small, _), (_, full, pause)) in
             scenario(size / 10).into_iter().zip(scenario(size))
         {

@@ -3,6 +3,7 @@
 //! [`FilterTree`] holds filters and answers "which match this name?". [`NameTree`] holds names
 //! and answers "which match this filter?", a few at a time. Both are loops over integer ids.
 
+mod edges;
 mod filter_tree;
 mod level;
 mod memo;

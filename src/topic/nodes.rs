@@ -1,18 +1,16 @@
-//! The arena under both trees: nodes, and one table of all their edges.
+//! The arena under both trees: nodes, and one set of all their edges.
 
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 
-use hashbrown::HashTable;
-
+use super::edges::Edges;
 use super::level::{Label, Level};
 use crate::arena::{Arena, Id};
 
 /// Nodes that each carry links of type `L`, found by parent and level.
 pub(super) struct Nodes<L> {
     arena: Arena<Node<L>>,
-    /// Each edge keeps its hash, so that growing the table touches no node.
-    edges: HashTable<(u32, Id<Node<L>>)>,
+    edges: Edges<Id<Node<L>>>,
     hasher: foldhash::fast::RandomState,
     label_bytes: usize,
 }
@@ -38,7 +36,7 @@ impl<L: Default> Nodes<L> {
         let mut arena = Arena::default();
         let label = Label::new(Level::Short(0));
         arena.insert(Node { label, parent: Self::ROOT, links: L::default() });
-        Self { arena, edges: HashTable::new(), hasher: Default::default(), label_bytes: 0 }
+        Self { arena, edges: Edges::new(), hasher: Default::default(), label_bytes: 0 }
     }
 
     #[inline(always)]
@@ -52,14 +50,10 @@ impl<L: Default> Nodes<L> {
 
     #[inline(always)]
     pub(super) fn child(&self, parent: Id<Node<L>>, key: Key<'_>) -> Option<Id<Node<L>>> {
-        let hash = edge_hash(parent, key);
-        let is_it = |&(other, id): &(u32, Id<Node<L>>)| {
-            other == hash && {
-                let node = &self.arena[id];
-                node.parent == parent && node.label.level() == key.level
-            }
-        };
-        self.edges.find(widen(hash), is_it).map(|&(_, id)| id)
+        self.edges.find(edge_hash(parent, key), |id| {
+            let node = &self.arena[id];
+            node.parent == parent && node.label.level() == key.level
+        })
     }
 
     /// Adds a child that `parent` does not have yet.
@@ -67,8 +61,7 @@ impl<L: Default> Nodes<L> {
         let label = Label::new(key.level);
         self.label_bytes += label.len();
         let id = self.arena.insert(Node { label, parent, links: L::default() });
-        let hash = edge_hash(parent, key);
-        self.edges.insert_unique(widen(hash), (hash, id), |&(hash, _)| widen(hash));
+        self.edges.insert(edge_hash(parent, key), id);
         id
     }
 
@@ -76,13 +69,7 @@ impl<L: Default> Nodes<L> {
     pub(super) fn remove(&mut self, id: Id<Node<L>>) -> Node<L> {
         let node = self.arena.remove(id);
         self.label_bytes -= node.label.len();
-        let hash = edge_hash(node.parent, self.key(node.label.level()));
-        if let Ok(edge) = self.edges.find_entry(widen(hash), |&(_, other)| other == id) {
-            edge.remove();
-        }
-        if self.edges.num_buckets() > 1024.max(self.edges.len() * 16) {
-            self.edges.shrink_to(self.edges.len() * 2, |&(hash, _)| widen(hash));
-        }
+        self.edges.remove(edge_hash(node.parent, self.key(node.label.level())), id);
         node
     }
 
@@ -91,7 +78,7 @@ impl<L: Default> Nodes<L> {
         self.arena.len() - 1
     }
 
-    /// About how much memory the nodes take. The table is counted as half full.
+    /// About how much memory the nodes take. The tables are counted as half full.
     pub(super) fn footprint(&self) -> usize {
         self.len() * (size_of::<Node<L>>() + 18) + self.label_bytes
     }
@@ -100,12 +87,6 @@ impl<L: Default> Nodes<L> {
 #[inline]
 fn edge_hash<L>(parent: Id<Node<L>>, key: Key<'_>) -> u32 {
     ((key.hash ^ parent.index() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
-}
-
-/// The table takes a bucket from the low bits of a hash, and a tag from the top seven.
-#[inline]
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl<L> Index<Id<Node<L>>> for Nodes<L> {
