@@ -21,6 +21,7 @@ pub(crate) mod memory;
 mod prepare;
 #[cfg(feature = "tls")]
 mod renewal;
+mod resume;
 mod settings;
 mod settle;
 mod storage;
@@ -54,6 +55,7 @@ pub(crate) use self::{
 use crate::bridge::Bridge;
 use crate::broker::Settings;
 use crate::store::Persistence;
+use crate::store::mosquitto::Hints;
 pub use crate::transport::{Proxy, Tls, WebSocket};
 
 /// A broker whose ports are bound, ready to [`run`](Self::run).
@@ -130,7 +132,11 @@ impl Server {
     /// the store's files.
     pub fn open_store(&mut self) -> Result<(), StartError> {
         if let Some(persistence) = self.persistence.as_ref().filter(|_| self.recovered.is_none()) {
-            self.recovered = Some(Recovered::open(persistence)?);
+            let hints = Hints {
+                bridges: self.bridges.iter().map(|it| it.local_clientid.clone()).collect(),
+                keeps_persistent_clients: self.settings.persistent_client_expiration.is_none(),
+            };
+            self.recovered = Some(Recovered::open(persistence, &hints)?);
         }
         Ok(())
     }

@@ -8,7 +8,9 @@ use mio::Waker;
 
 use super::StartError;
 use crate::broker::Broker;
-use crate::store::{self, Clock, Folder, Log, Persistence, Snapshot, Store, mosquitto};
+use crate::store::mosquitto::{self, Hints};
+use crate::store::{self, Clock, Disk, Folder, Log, Persistence, Snapshot, Store};
+use crate::{Durability, StoreError};
 
 /// A store that has been read, and has no broker yet.
 pub(super) struct Recovered {
@@ -18,17 +20,21 @@ pub(super) struct Recovered {
 }
 
 impl Recovered {
-    pub(super) fn open(persistence: &Persistence) -> Result<Self, StartError> {
+    pub(super) fn open(persistence: &Persistence, hints: &Hints) -> Result<Self, StartError> {
         let path = &persistence.folder;
         let refused = |source| StartError::Store { path: path.clone(), source };
         let folder = Folder::lock(path).map_err(refused)?;
         if let Some(database) = &persistence.import {
-            mosquitto::move_in(database, path, &folder, store::unix_millis())
+            mosquitto::move_in(database, path, &folder, store::unix_millis(), hints)
                 .map_err(|source| StartError::Import { path: database.clone(), source })?;
         }
-        let (log, snapshot) =
-            Log::open(Arc::new(folder), persistence.sync, store::unix_millis()).map_err(refused)?;
+        let recovered = Self::read(Arc::new(folder), persistence.sync).map_err(refused)?;
         info!("Keeping state in {}.", path.display());
+        Ok(recovered)
+    }
+
+    fn read(disk: Arc<dyn Disk>, sync: Durability) -> Result<Self, StoreError> {
+        let (log, snapshot) = Log::open(disk, sync, store::unix_millis())?;
         // Time has passed while it was read.
         let clock = Clock::starting_at(snapshot.now.later(store::unix_millis()));
         Ok(Self { log, snapshot, clock })

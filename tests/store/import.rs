@@ -7,7 +7,7 @@ use culex::broker::Time;
 use culex::broker::journal::record::Record;
 use culex::codec::AckKind;
 use culex::store::Stamp;
-use culex::store::mosquitto::Import;
+use culex::store::mosquitto::{Hints, Import};
 use rustix::process::Signal;
 
 use crate::peer::Peer;
@@ -133,6 +133,51 @@ fn deadlines_carry_over() {
         summary.starts_with("5 sessions, 7 subscriptions, 11 queued and 6 retained"),
         "{summary}"
     );
+}
+
+/// The seconds that a lone session with these fields has left at the Unix time 1000.
+fn seconds_left(id: &str, deadline: u64, interval: u32, hints: &Hints) -> Option<u32> {
+    let shorts = [0, id.len() as u16, 1883, 0, 0, 0].map(u16::to_be_bytes);
+    let fields = [
+        &deadline.to_ne_bytes()[..],
+        &interval.to_be_bytes(),
+        shorts.as_flattened(),
+        id.as_bytes(),
+    ];
+    let head = [6, fields.concat().len() as u32].map(u32::to_be_bytes);
+    let database = [&V2_0[..23], head.as_flattened(), &fields.concat()].concat();
+    let now = Stamp { time: Time::ZERO, unix_millis: 1_000_000 };
+    let mut left = None;
+    let note = |record: &Record<'_>| {
+        if let Record::Session { expiry, .. } = record {
+            left = Some(*expiry);
+        }
+        Ok(())
+    };
+    Import::read_with(Cursor::new(database), now, hints).unwrap().write(note).unwrap();
+    left
+}
+
+#[test]
+fn a_session_lasts_as_long_as_mosquitto_would_have_kept_it() {
+    const NEVER: u32 = u32::MAX;
+    let mut hints = Hints { bridges: vec!["uplink".into()], keeps_persistent_clients: false };
+    for (id, deadline, interval, left) in [
+        ("online", 0, 60, Some(60)),
+        ("online", 0, NEVER, Some(NEVER)),
+        ("online", 0, 0, None),
+        ("offline", 1030, 60, Some(30)),
+        ("capped", 1030, NEVER, Some(30)),
+        ("capped", 999, NEVER, None),
+        ("uplink", 0, 0, Some(NEVER)),
+        ("uplink", 999, NEVER, Some(NEVER)),
+        ("local.host.absent", 0, 0, Some(NEVER)),
+    ] {
+        assert_eq!(seconds_left(id, deadline, interval, &hints), left, "{id} {deadline}");
+    }
+    hints.keeps_persistent_clients = true;
+    assert_eq!(seconds_left("capped", 999, NEVER, &hints), Some(NEVER));
+    assert_eq!(seconds_left("offline", 999, 60, &hints), None);
 }
 
 #[test]

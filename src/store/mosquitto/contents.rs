@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use super::Hints;
 use super::chunk::{self, Chunk, Delivery, NEVER, state};
 use crate::broker::journal::record::{Item, Key, Manner};
 use crate::broker::{Time, View};
@@ -11,6 +12,9 @@ use crate::codec::{PacketId, Properties, PropertyList, QoS};
 use crate::store::Stamp;
 use crate::text;
 use crate::topic::{self, TopicName};
+
+/// How Mosquitto's default for `local_clientid` begins.
+const BRIDGE_ID: &[u8] = b"local.";
 
 #[derive(Default)]
 pub(super) struct Contents {
@@ -40,6 +44,8 @@ pub(super) struct Session {
     pub(super) username: Option<Box<str>>,
     /// The seconds that it has left.
     pub(super) expiry: u32,
+    /// Whether its expiry interval is 0.
+    pub(super) was_transient: bool,
     pub(super) next_id: PacketId,
     pub(super) subscriptions: BTreeMap<Box<[u8]>, Grant>,
     /// The ids in use toward the client, and those of them for which only PUBREL remains.
@@ -67,7 +73,13 @@ pub(super) struct Place {
 
 impl Contents {
     /// `None` if the chunk holds what Mosquitto would not have written.
-    pub(super) fn add(&mut self, offset: u64, chunk: Chunk<'_>, now: Stamp) -> Option<()> {
+    pub(super) fn add(
+        &mut self,
+        offset: u64,
+        chunk: Chunk<'_>,
+        now: Stamp,
+        hints: &Hints,
+    ) -> Option<()> {
         match chunk {
             Chunk::Settings { .. } => {}
             Chunk::Message(message) => {
@@ -101,11 +113,19 @@ impl Contents {
                 session.username = client.username().map(Box::from);
                 session.next_id =
                     PacketId::new(last_packet_id).map_or(PacketId::FIRST, PacketId::next);
-                session.expiry = match (interval, seconds_left(deadline, now)) {
-                    // 2.0 gives a bridge's session the interval 0, and keeps it.
-                    (0 | NEVER, _) => NEVER,
-                    (_, left) => left.unwrap_or(u64::MAX).min(interval.into()) as u32,
+                session.expiry = match interval {
+                    // 2.0.11 gives a bridge the interval 0, and later releases may leave a deadline
+                    // on it that they never act on.
+                    _ if hints.has_bridge(client.id) => NEVER,
+                    0 if client.id.starts_with(BRIDGE_ID) => NEVER,
+                    NEVER if hints.keeps_persistent_clients => NEVER,
+                    // A session that was online has no deadline yet. One with the interval 0 ended
+                    // with that connection, although 2.0 saves it.
+                    _ => {
+                        seconds_left(deadline, now).unwrap_or(u64::MAX).min(interval.into()) as u32
+                    }
                 };
+                session.was_transient = interval == 0;
             }
             Chunk::Unknown => self.unknown_chunks += 1,
         }
@@ -150,6 +170,7 @@ impl Contents {
             key,
             username: None,
             expiry: NEVER,
+            was_transient: false,
             next_id: PacketId::FIRST,
             subscriptions: BTreeMap::new(),
             sent: BTreeSet::new(),

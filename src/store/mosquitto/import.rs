@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Seek};
 use std::mem;
 
-use super::ImportError;
 use super::chunk::{self, Chunk};
 use super::contents::{Contents, Grant, Place, manner};
 use super::reader::Reader;
+use super::{Hints, ImportError};
 use crate::broker::View;
 use crate::broker::journal::record::{Client, Group, Item, Key, Record, Subscription};
 use crate::codec::{PropertyList, QoS};
@@ -30,19 +30,35 @@ pub struct Import<R> {
     expired: usize,
     absent: usize,
     unused: usize,
+    /// The messages that waited for sessions whose expiry interval is 0.
+    transient: usize,
 }
 
 impl<R: Read + Seek> Import<R> {
     /// Reads a database as of `now`.
     pub fn read(input: R, now: Stamp) -> Result<Self, ImportError> {
+        Self::read_with(input, now, &Hints::default())
+    }
+
+    /// Likewise, with what the configuration says about its sessions.
+    pub fn read_with(input: R, now: Stamp, hints: &Hints) -> Result<Self, ImportError> {
         let (mut reader, mut contents) = (Reader::new(input)?, Contents::default());
         while let Some(offset) = reader.next_offset() {
             let chunk = reader.chunk_at(offset)?;
-            contents.add(offset, chunk, now).ok_or(ImportError::Damaged(offset))?;
+            contents.add(offset, chunk, now, hints).ok_or(ImportError::Damaged(offset))?;
         }
         let (order, retained) = Default::default();
-        let mut import =
-            Self { reader, now, contents, order, retained, expired: 0, absent: 0, unused: 0 };
+        let mut import = Self {
+            reader,
+            now,
+            contents,
+            order,
+            retained,
+            expired: 0,
+            absent: 0,
+            unused: 0,
+            transient: 0,
+        };
         import.prune();
         for store_id in mem::take(&mut import.contents.retained) {
             import.retain(store_id)?;
@@ -69,7 +85,8 @@ impl<R: Read + Seek> Import<R> {
         self.unused = messages.extract_if(.., |_, it| !it.used).count();
         self.expired = messages.extract_if(.., |_, it| it.item.expires <= self.now.time).count();
         for (_, session) in sessions.extract_if(.., |_, session| session.expiry == 0) {
-            queues.remove(&session.key);
+            let queue = queues.remove(&session.key).filter(|_| session.was_transient);
+            self.transient += queue.map_or(0, |queue| queue.len());
             self.expired += 1;
         }
     }
@@ -239,6 +256,11 @@ impl<R: Read + Seek> Import<R> {
             (self.contents.dropped_properties, "message properties that MQTT forbids"),
             (self.absent, "references to messages that are not in the file"),
             (self.unused, "messages that nothing in the file refers to"),
+            (
+                self.transient,
+                "messages for sessions with an expiry interval of 0, which are either MQTT 5 \
+                 clients or bridges whose `local_clientid` is not in the configuration",
+            ),
         ];
         all.into_iter().filter(|&(count, _)| count > 0)
     }

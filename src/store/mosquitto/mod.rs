@@ -39,6 +39,22 @@ pub enum ImportError {
     Io(#[from] io::Error),
 }
 
+/// What a database leaves open about its sessions, and Mosquitto takes from its configuration.
+#[derive(Clone, Debug, Default)]
+pub struct Hints {
+    /// The `local_clientid` of each bridge. A database does not mark their sessions.
+    pub bridges: Vec<String>,
+    /// Whether `persistent_client_expiration` is unset. The deadlines that it once gave to sessions
+    /// with no end of their own then stay in the file, and have no effect.
+    pub keeps_persistent_clients: bool,
+}
+
+impl Hints {
+    fn has_bridge(&self, client_id: &[u8]) -> bool {
+        self.bridges.iter().any(|id| id.as_bytes() == client_id)
+    }
+}
+
 /// Fills the store in `folder` from `database`, if that exists and the store is new.
 /// After an error the store is still new.
 pub(crate) fn move_in(
@@ -46,6 +62,7 @@ pub(crate) fn move_in(
     folder: &Path,
     disk: &dyn Disk,
     unix_millis: u64,
+    hints: &Hints,
 ) -> Result<(), ImportError> {
     let shown = database.display();
     if let Some(newest) = disk.list()?.iter().filter_map(|name| Name::parse(name)).max() {
@@ -69,7 +86,7 @@ pub(crate) fn move_in(
     }
 
     let now = Stamp { time: Time::ZERO, unix_millis };
-    let mut import = Import::read(file, now)?;
+    let mut import = Import::read_with(file, now, hints)?;
     let mut base = BaseWriter::new(disk, now)?;
     import.write(|record| base.push(record))?;
     base.finish()?;
