@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use log::info;
 use mio::event::Event;
 use mio::{Events, Poll, Token, Waker};
 
@@ -15,6 +16,7 @@ use super::contexts::Contexts;
 use super::handle::{Command, Handle, Inside};
 use super::listener::Bound;
 use super::logins::{Answer, Logins};
+use super::resume::{LONGEST_POLL, Resumes};
 use super::settle::Settler;
 use super::storage::Recovered;
 use super::timings::Timings;
@@ -45,6 +47,7 @@ pub(super) struct EventLoop {
     commands: Receiver<Command>,
     buffers: Buffers,
     clock: Clock,
+    resumes: Resumes,
     store: Option<Store>,
     settler: Settler,
     timings: Timings,
@@ -73,6 +76,7 @@ impl EventLoop {
             commands,
             buffers: Buffers::new(),
             clock: Clock::starting_at(Time::ZERO),
+            resumes: Resumes::new(),
             store: None,
             settler: Settler::IDLE,
             timings: Timings::default(),
@@ -120,14 +124,19 @@ impl EventLoop {
 
     fn turn(&mut self, events: &mut Events, latest: Time) -> io::Result<()> {
         let deadline = self.deadline().min(latest);
-        let timeout = (deadline != Time::NEVER).then(|| deadline.since(self.contexts.now));
+        let timeout =
+            (deadline != Time::NEVER).then(|| deadline.since(self.contexts.now).min(LONGEST_POLL));
         match self.poll.poll(events, timeout) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
             _ => {}
         }
-        let mut start = Instant::now();
+        let mut start = Clock::uptime();
         let now = self.clock.at(start);
         self.broker.set_time(now);
+        if let Some(asleep) = self.resumes.before_turn(start) {
+            info!("The machine was suspended for {} s.", asleep.as_secs());
+            self.broker.resumed(asleep);
+        }
         if std::mem::replace(&mut self.contexts.now, now) != now || now == Time::ZERO {
             self.broker.set_date(store::unix_millis());
         }
@@ -136,13 +145,13 @@ impl EventLoop {
         self.hear_store()?;
         // First, so that a bridge that has just been accepted gets what clients send in this turn.
         if !self.bridges.is_empty() {
-            self.bridges.turn(&mut self.broker, &mut self.contexts, start);
-            start = Instant::now();
+            self.bridges.turn(&mut self.broker, &mut self.contexts, Instant::now());
+            start = Clock::uptime();
         }
 
         for left in (0..self.contexts.ready()).rev() {
             self.contexts.next_ready().into_iter().for_each(|token| self.read(token));
-            if left > 0 && start.elapsed() >= TURN {
+            if left > 0 && Clock::uptime() >= start + TURN {
                 break;
             }
         }
@@ -161,7 +170,7 @@ impl EventLoop {
             self.reload_coming.load(Ordering::SeqCst),
         );
         self.settler.after_turn(now, !events.is_empty());
-        self.timings.turns.record(start.elapsed());
+        self.timings.turns.record(Clock::uptime() - start);
         Ok(())
     }
 
@@ -176,7 +185,7 @@ impl EventLoop {
                 None => Time::NEVER,
                 Some(at) if at <= now => Time::ZERO,
                 // Rounded up, or the loop would spin through the last millisecond.
-                Some(at) => self.clock.at(at) + Duration::from_millis(1),
+                Some(at) => self.clock.at(Clock::uptime() + (at - now)) + Duration::from_millis(1),
             });
         }
         self.broker.deadline().min(self.acceptors.deadline()).min(others)

@@ -1,11 +1,13 @@
 //! The broker's clock across restarts.
 //!
-//! Deadlines are kept in the broker's own time, which never jumps. The wall clock is used for one
-//! thing only: to learn how long the broker was down.
+//! Deadlines are kept in the broker's own time, which cannot be set, and which goes on while the
+//! machine is suspended. The wall clock is used for one thing only: to learn how long the broker
+//! was down.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use log::warn;
+use nix::time::ClockId;
 
 use crate::broker::Time;
 
@@ -17,6 +19,12 @@ const LONGEST_DOWNTIME: Duration = Duration::from_secs(366 * 24 * 3600);
 const STARTING: Duration = Duration::from_secs(600);
 /// A smaller difference between the two clocks is drift.
 const JUMP: Duration = Duration::from_secs(2);
+
+/// A clock that counts the time for which the machine is suspended, as `Instant` does not.
+#[cfg(any(target_os = "linux", target_os = "android"))]
+const UPTIME: ClockId = ClockId::CLOCK_BOOTTIME;
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+const UPTIME: ClockId = ClockId::CLOCK_MONOTONIC;
 
 /// One moment on both clocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,25 +74,36 @@ impl Stamp {
 /// The broker's time, running.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
-    origin: Instant,
+    origin: Duration,
     at_origin: Time,
 }
 
 impl Clock {
     /// A clock that shows `time` now.
     pub fn starting_at(time: Time) -> Self {
-        Self { origin: Instant::now(), at_origin: time }
+        Self { origin: Self::uptime(), at_origin: time }
     }
 
-    /// What it showed at an instant.
+    /// How long the machine has been up, awake or not.
     #[inline]
-    pub fn at(&self, instant: Instant) -> Time {
-        self.at_origin + instant.saturating_duration_since(self.origin)
+    pub fn uptime() -> Duration {
+        UPTIME.now().expect("every supported system has this clock").into()
+    }
+
+    /// What it showed at an [`uptime`](Self::uptime).
+    #[inline]
+    pub fn at(&self, uptime: Duration) -> Time {
+        self.at_origin + uptime.saturating_sub(self.origin)
+    }
+
+    /// What it shows now.
+    pub fn now(&self) -> Time {
+        self.at(Self::uptime())
     }
 
     /// This moment.
     pub fn stamp(&self) -> Stamp {
-        Stamp { time: self.at(Instant::now()), unix_millis: unix_millis() }
+        Stamp { time: self.now(), unix_millis: unix_millis() }
     }
 }
 

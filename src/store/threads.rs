@@ -1,5 +1,7 @@
 //! The store's threads: one writes, one reads messages back, and now and then one compacts.
 
+mod health;
+
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use log::error;
 
+use self::health::{Health, survive};
 use super::StoreError;
 use super::clock::Clock;
 use super::compaction::Compacted;
@@ -25,6 +28,7 @@ pub(crate) struct Store {
     reader: Sender<Load>,
     events: Receiver<Event>,
     thread: Option<JoinHandle<bool>>,
+    health: Arc<Health>,
 }
 
 /// What the broker is to be told.
@@ -47,6 +51,7 @@ enum Order {
 struct Reporter {
     events: Sender<Event>,
     wake: Arc<dyn Fn() + Send + Sync>,
+    health: Arc<Health>,
 }
 
 impl Store {
@@ -57,24 +62,31 @@ impl Store {
         wake: impl Fn() + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let (sender, events) = mpsc::channel();
-        let reporter = Reporter { events: sender, wake: Arc::new(wake) };
+        let health = Arc::<Health>::default();
+        let reporter =
+            Reporter { events: sender, wake: Arc::new(wake), health: Arc::clone(&health) };
         let ((writer, orders), (reader, loads)) = (mpsc::channel(), mpsc::channel());
         let (shelf, for_reader, for_compactions) = (log.shelf(), reporter.clone(), writer.clone());
-        spawn("culex-read", move || read(&shelf, &loads, clock, &for_reader))?;
-        let thread = spawn("culex-store", move || {
-            let work = std::panic::AssertUnwindSafe(|| {
-                write(log, clock, &orders, &for_compactions, &reporter)
-            });
-            std::panic::catch_unwind(work)
-                .inspect_err(|_| _ = reporter.tell(Event::Broken))
-                .unwrap_or(false)
+        spawn("culex-read", move || {
+            if survive(|| read(&shelf, &loads, clock, &for_reader)).is_none() {
+                error!("The store's reader has panicked. Messages on disk wait for a restart.");
+                for_reader.health.reader_died();
+            }
         })?;
-        Ok(Self { writer, reader, events, thread: Some(thread) })
+        let thread = spawn("culex-store", move || {
+            survive(|| write(log, clock, &orders, &for_compactions, &reporter)).unwrap_or_else(
+                || {
+                    reporter.tell(Event::Broken);
+                    false
+                },
+            )
+        })?;
+        Ok(Self { writer, reader, events, thread: Some(thread), health })
     }
 
     #[inline]
     pub(crate) fn submit(&self, request: Request) {
-        // These fail only after a panic, which is an event.
+        // These fail only after a panic, which is an event or a trouble.
         match request {
             Request::Commit(batch) => _ = self.writer.send(Order::Commit(batch)),
             Request::Load(load) => _ = self.reader.send(load),
@@ -83,6 +95,11 @@ impl Store {
 
     pub(crate) fn next_event(&self) -> Option<Event> {
         self.events.try_recv().ok()
+    }
+
+    /// What keeps a thread from its work, if anything does.
+    pub(crate) fn trouble(&self) -> Option<&'static str> {
+        self.health.trouble()
     }
 
     /// Waits until all that was submitted is synced, and the folder is free.
@@ -128,9 +145,9 @@ fn write(
     loop {
         let first = match log.deadline() {
             Time::NEVER => orders.recv().map_err(RecvTimeoutError::from),
-            deadline => orders.recv_timeout(deadline.since(clock.at(Instant::now()))),
+            deadline => orders.recv_timeout(deadline.since(clock.now())),
         };
-        let now = clock.at(Instant::now());
+        let (now, _busy) = (clock.now(), reporter.health.writing());
         for order in first.into_iter().chain(orders.try_iter()) {
             match order {
                 Order::Commit(batch) => log.append(batch, now),
@@ -154,7 +171,10 @@ fn write(
         report(log.commit(clock.stamp()));
         if let Some(compaction) = log.compaction(clock.stamp()) {
             let (cancelled, to_self) = (Arc::clone(&cancelled), to_self.clone());
-            let work = move || _ = to_self.send(Order::Compacted(compaction.run(&cancelled)));
+            let health = Arc::clone(&reporter.health);
+            let work = move || {
+                _ = to_self.send(Order::Compacted(health.compact(|| compaction.run(&cancelled))));
+            };
             match spawn("culex-compact", work) {
                 Ok(thread) => compactor = Some(thread),
                 Err(cause) => log.compacted(Err(cause.into()), now),
@@ -179,10 +199,11 @@ fn read(shelf: &Shelf, loads: &Receiver<Load>, clock: Clock, reporter: &Reporter
             Err(RecvTimeoutError::Disconnected) => return,
         };
         for load in round {
+            let _busy = reporter.health.reading();
             match shelf.load(&load) {
                 Ok(loaded) => _ = reporter.tell(Event::Loaded(loaded)),
                 Err(cause) => {
-                    if warning.allows(clock.at(Instant::now())) {
+                    if warning.allows(clock.now()) {
                         error!(
                             "Cannot read queued messages from the store: {cause}. They wait until that works."
                         );
