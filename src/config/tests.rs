@@ -162,11 +162,10 @@ fn the_database_is_the_file_in_the_location() {
 }
 
 #[test]
-fn a_store_lengthens_abandon_after_unless_that_is_set() {
+fn a_store_leaves_abandon_after_as_it_is() {
     let hours =
         |text| setup(text, &[]).unwrap().config.settings.abandon_after.unwrap().as_secs() / 3600;
-    assert_eq!(hours(""), 1);
-    assert_eq!(hours("persistence true"), 14 * 24);
+    assert_eq!(hours("persistence true"), hours(""));
     assert_eq!(hours("abandon_after 1h\npersistence true"), 1);
 }
 

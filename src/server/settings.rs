@@ -1,7 +1,6 @@
 //! What a server is started with.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::memory;
 use crate::bridge::Bridge;
@@ -28,10 +27,9 @@ impl Config {
         Self { listeners: vec![Listener::local(port)], ..Self::default() }
     }
 
-    /// The same broker with a store, and with the longer `abandon_after` that a store affords.
+    /// The same broker with a store.
     #[must_use]
-    pub fn with_persistence(mut self, persistence: Persistence) -> Self {
-        self.settings.abandon_after = Some(Duration::from_secs(14 * 24 * 3600));
+    pub fn with_persistence(self, persistence: Persistence) -> Self {
         Self { persistence: Some(persistence), ..self }
     }
 }
