@@ -18,6 +18,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const V5: Version = Version::V5;
 const QOS1: QoS = QoS::AtLeastOnce;
+/// The most subscriptions that one session may have.
+const PER_SESSION: usize = 1_000_000;
 
 /// The name of an operation, its mean cost, and the longest turn while it was repeated.
 type Row = (&'static str, Duration, Duration);
@@ -79,19 +81,22 @@ fn hours_later(rig: &mut Rig) {
 
 fn subscriptions(count: usize) -> Vec<Row> {
     let rig = &mut Rig::new();
-    let (gateway, publisher) = (rig.connect(V5, 0), rig.connect(V5, 0));
-    let mut requests = Vec::new();
+    let publisher = rig.connect(V5, 0);
+    let gateways: Vec<_> = (0..count.div_ceil(PER_SESSION)).map(|_| rig.connect(V5, 0)).collect();
+    let mut requests = vec![Vec::new(); gateways.len()];
     for n in 0..count {
         let mut filters = FilterList::default();
         filters.push(&device(n), SubscriptionOptions::default());
         Packet::Subscribe(filters.subscribe(PacketId::FIRST, Properties::NONE))
-            .encode(V5, &mut requests);
+            .encode(V5, &mut requests[n / PER_SESSION]);
     }
     let stream = publishes(scattered(count).map(device), publish("", &[0; 64]));
     let rows = vec![
-        measure(rig, "subscribe", count, |rig| feed_all(rig, gateway, &requests)),
+        measure(rig, "subscribe", count, |rig| {
+            gateways.iter().zip(&requests).for_each(|(&from, it)| feed_all(rig, from, it))
+        }),
         measure(rig, "publish to one", count, |rig| feed_all(rig, publisher, &stream)),
-        measure(rig, "remove, as the session ends", count, |rig| rig.lose(&[gateway])),
+        measure(rig, "remove, as the session ends", count, |rig| rig.lose(&gateways)),
     ];
     assert_eq!(
         (rig.broker.counters().sent.publishes(), rig.broker.usage().subscriptions),
