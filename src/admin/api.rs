@@ -220,8 +220,8 @@ pub(super) async fn reload(shared: State) -> Reply<Value> {
     let reload = Arc::clone(&shared.reload);
     let outcome =
         tokio::task::spawn_blocking(move || reload()).await.map_err(Refusal::unavailable)?;
-    outcome.map_err(|why| Refusal(axum::http::StatusCode::CONFLICT, why))?;
+    let needs_restart = outcome.map_err(|why| Refusal(axum::http::StatusCode::CONFLICT, why))?;
     // The new rules hold from the moment that the loop has answered.
     shared.probe.ask(|_| ()).await?;
-    Ok(Json(json!({})))
+    Ok(Json(json!({ "needs_restart": needs_restart })))
 }

@@ -1,6 +1,7 @@
 //! Who may ask: the token, the checks against other web sites, and the ways to come by the token.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Query, Request};
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::error::{Params, Posted, Refusal, Reply};
 use super::listener::Caller;
-use super::{Shared, State};
+use super::{Shared, State, Token};
 
 /// For a request's body to arrive and its answer to begin.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -55,16 +56,17 @@ pub(super) async fn check_site(
 }
 
 fn judge_site(shared: &Shared, caller: Caller, headers: &HeaderMap) -> Result<(), Refusal> {
+    let Caller::Network { has_tls, .. } = caller else { return Ok(()) };
     let forbid = |why: &str| Err(Refusal(StatusCode::FORBIDDEN, why.into()));
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text(header::HOST).unwrap_or_default();
     let is_ours = |authority: Authority| {
         let name = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
         name.parse::<IpAddr>().is_ok()
-            || shared.context.hosts.iter().any(|it| it.eq_ignore_ascii_case(name))
+            || shared.context().hosts.iter().any(|it| it.eq_ignore_ascii_case(name))
     };
     // With TLS, the browser has checked the name against the certificate.
-    if !caller.has_tls && !host.parse().is_ok_and(is_ours) {
+    if !has_tls && !host.parse().is_ok_and(is_ours) {
         return forbid(
             "this Host is not known; use an IP address, or add the name with admin_host",
         );
@@ -78,17 +80,32 @@ fn judge_site(shared: &Shared, caller: Caller, headers: &HeaderMap) -> Result<()
     Ok(())
 }
 
-pub(super) async fn check_token(shared: State, request: Request, next: Next) -> Response {
+pub(super) async fn check_token(
+    shared: State,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Response {
     let value = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-    match value.and_then(|value| value.split_once(' ')) {
-        Some((scheme, token))
-            if scheme.eq_ignore_ascii_case("bearer")
-                && shared.context.token.secret().is(token.trim()) =>
-        {
-            next.run(request).await
-        }
-        _ => unauthorized("this needs the admin token, as `Authorization: Bearer TOKEN`"),
+    let is_right = |(scheme, offered): (&str, &str)| {
+        scheme.eq_ignore_ascii_case("bearer")
+            && token(&shared).is_ok_and(|token| token.secret().is(offered.trim()))
+    };
+    if matches!(caller, Caller::Operator)
+        || value.and_then(|value| value.split_once(' ')).is_some_and(is_right)
+    {
+        return next.run(request).await;
     }
+    unauthorized("this needs the admin token, as `Authorization: Bearer TOKEN`")
+}
+
+fn token(shared: &Shared) -> Result<Arc<Token>, Refusal> {
+    shared.context().token.clone().ok_or_else(|| {
+        Refusal::not_found(
+            "the page needs an admin listener; add the lines `listener 9883 127.0.0.1` and \
+             `protocol http_api` to the configuration, and reload",
+        )
+    })
 }
 
 fn unauthorized(why: &str) -> Response {
@@ -109,17 +126,26 @@ pub(super) async fn hello(
     params: Params<Hello>,
 ) -> Reply<Value> {
     let Query(Hello { nonce }) = params?;
-    if !caller.is_local() {
-        let why = "only a program on the broker's machine can find the token; give it with --token-file or CULEX_TOKEN";
-        return Err(Refusal(StatusCode::FORBIDDEN, why.into()));
-    }
-    let proof = shared.context.token.secret().proof(&nonce, caller.local);
-    Ok(Json(json!({ "token_file": shared.context.token.path().to_string_lossy(), "proof": proof })))
+    let local = match caller {
+        Caller::Network { local, peer, .. }
+            if peer.ip().is_loopback() || peer.ip() == local.ip() =>
+        {
+            local
+        }
+        _ => {
+            let why = "only a program on the broker's machine can find the token; give it with --token-file or CULEX_TOKEN";
+            return Err(Refusal(StatusCode::FORBIDDEN, why.into()));
+        }
+    };
+    let token = token(&shared)?;
+    let proof = token.secret().proof(&nonce, local);
+    Ok(Json(json!({ "token_file": token.path().to_string_lossy(), "proof": proof })))
 }
 
 pub(super) async fn issue_code(shared: State) -> Reply<Value> {
-    let code = shared.context.token.issue_code().map_err(Refusal::unavailable)?;
-    Ok(Json(json!({ "code": code.expose() })))
+    let code = token(&shared)?.issue_code().map_err(Refusal::unavailable)?;
+    let url = shared.context().ports.first().map(|port| port.url());
+    Ok(Json(json!({ "code": code.expose(), "url": url })))
 }
 
 #[derive(Deserialize)]
@@ -128,7 +154,7 @@ pub(super) struct SignIn {
 }
 
 pub(super) async fn sign_in(shared: State, body: Posted<SignIn>) -> Result<Response, Refusal> {
-    Ok(match shared.context.token.redeem(&body?.code) {
+    Ok(match token(&shared)?.redeem(&body?.code) {
         Some(token) => Json(json!({ "token": token.expose() })).into_response(),
         None => unauthorized("that link is used or too old; `culex ctl page` makes a new one"),
     })

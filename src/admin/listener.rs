@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{self, SocketAddr};
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
@@ -11,13 +13,17 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use socket2::Socket;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinHandle;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::runtime::Handle;
+use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::server::{self, Certificates, Listener, StartError};
+use super::lock;
+use crate::broker::Peer;
+use crate::server::{Binding, Certificates, Listener, Listening, Place};
 
 /// For each socket. Past it the oldest goes, so that idle connections lock nobody out.
 const MAX_CONNECTIONS: usize = 128;
@@ -26,107 +32,202 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for a client id of any length in a query, and all that a slow reader is buffered.
 const BUFFER: usize = 256 * 1024;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How long the requests on a closed listener have to finish. One may be the reload that closed it.
+const GRACE: Duration = Duration::from_secs(6);
 
-/// The sockets of the admin listeners, bound and not yet served.
-#[derive(Default)]
-pub(crate) struct Sockets(Vec<Port>);
-
-struct Port {
-    sockets: Vec<(net::TcpListener, SocketAddr)>,
-    certificates: Option<Certificates>,
+/// An admin listener, bound and with its files read.
+#[derive(Clone)]
+pub(crate) struct Port {
+    pub(crate) binding: Binding,
+    pub(crate) certificates: Option<Arc<Certificates>>,
 }
 
 /// The connection that a request came by.
 #[derive(Clone, Copy)]
-pub(super) struct Caller {
-    pub(super) local: SocketAddr,
-    peer: SocketAddr,
-    pub(super) has_tls: bool,
+pub(super) enum Caller {
+    /// The control socket, which only root and the broker's user get through.
+    Operator,
+    Network {
+        local: SocketAddr,
+        peer: SocketAddr,
+        has_tls: bool,
+    },
 }
 
-impl Caller {
-    pub(super) fn is_local(self) -> bool {
-        self.peer.ip().is_loopback() || self.peer.ip() == self.local.ip()
+/// The sockets that are being served.
+pub(super) struct Listeners {
+    runtime: Handle,
+    router: Router,
+    failed_handshakes: Arc<AtomicU64>,
+    served: Vec<(Listener, Served)>,
+    control: Option<Served>,
+}
+
+/// Dropping this closes the socket, and then its connections.
+struct Served {
+    acceptor: Arc<Acceptor>,
+    task: JoinHandle<()>,
+    runtime: Handle,
+}
+
+/// What the tasks of one socket share.
+struct Acceptor {
+    router: Router,
+    socket: std::sync::Weak<Listening>,
+    certificates: Mutex<Option<Arc<Certificates>>>,
+    failed_handshakes: Arc<AtomicU64>,
+    connections: Mutex<VecDeque<JoinHandle<io::Result<()>>>>,
+    is_closed: AtomicBool,
+}
+
+impl Port {
+    /// Its first address.
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.binding.addresses().next().expect("an admin listener is never a Unix socket")
+    }
+
+    pub(super) fn place(&self) -> Place {
+        Place::Tcp(self.address())
+    }
+
+    /// Where a browser on this machine finds the page.
+    pub(crate) fn url(&self) -> String {
+        let mut address = self.address();
+        match address {
+            _ if !address.ip().is_unspecified() => {}
+            SocketAddr::V4(_) => address.set_ip(std::net::Ipv4Addr::LOCALHOST.into()),
+            SocketAddr::V6(_) => address.set_ip(std::net::Ipv6Addr::LOCALHOST.into()),
+        }
+        format!("http{}://{address}", if self.certificates.is_some() { "s" } else { "" })
     }
 }
 
-impl Sockets {
-    pub(crate) fn bind(listeners: &[Listener]) -> Result<Self, StartError> {
-        let bind = |listener| {
-            Ok(Port {
-                certificates: Certificates::of(listener)?,
-                sockets: server::bind_tcp(listener)?,
-            })
-        };
-        listeners.iter().map(bind).collect::<Result<_, _>>().map(Self)
+impl Listeners {
+    pub(super) fn new(runtime: Handle, router: Router, failed_handshakes: Arc<AtomicU64>) -> Self {
+        Self { runtime, router, failed_handshakes, served: Vec::new(), control: None }
     }
 
-    /// Reads the files that [`bind`](Self::bind) would.
-    pub(crate) fn check(listeners: &[Listener]) -> Result<(), StartError> {
-        listeners.iter().try_for_each(|listener| Certificates::of(listener).map(drop))
-    }
-
-    /// The first address of each listener, and whether it has TLS.
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = (SocketAddr, bool)> {
-        self.0.iter().map(|port| (port.sockets[0].1, port.certificates.is_some()))
-    }
-
-    /// Starts a task for each socket, on the current runtime.
-    pub(super) fn serve(self, router: &Router) -> io::Result<()> {
-        for Port { sockets, mut certificates } in self.0 {
-            certificates.iter_mut().for_each(Certificates::watch);
-            let certificates = certificates.map(Arc::new);
-            for (socket, _) in sockets {
-                let socket = TcpListener::from_std(socket)?;
-                tokio::spawn(accept(socket, certificates.clone(), router.clone()));
+    /// Serves these ports and no others. One that asks no more than before keeps its connections.
+    pub(super) fn serve(&mut self, ports: &[Port]) {
+        let mut old = std::mem::take(&mut self.served);
+        for Port { binding: Binding { listener, sockets }, certificates } in ports {
+            for socket in sockets {
+                let stays = |(before, served): &(Listener, Served)| {
+                    served.acceptor.socket.as_ptr() == Arc::as_ptr(socket)
+                        && listener.admits_clients_of(before)
+                };
+                let served = match old.iter().position(stays) {
+                    Some(at) => old.swap_remove(at).1,
+                    None => self.start(Arc::clone(socket), certificates.clone()),
+                };
+                lock(&served.acceptor.certificates).clone_from(certificates);
+                self.served.push((listener.clone(), served));
             }
         }
-        Ok(())
+    }
+
+    pub(super) fn serve_control(&mut self, socket: Arc<Listening>) {
+        self.control = Some(self.start(socket, None));
+    }
+
+    fn start(&self, socket: Arc<Listening>, certificates: Option<Arc<Certificates>>) -> Served {
+        let acceptor = Arc::new(Acceptor {
+            router: self.router.clone(),
+            socket: Arc::downgrade(&socket),
+            certificates: Mutex::new(certificates),
+            failed_handshakes: Arc::clone(&self.failed_handshakes),
+            connections: Mutex::default(),
+            is_closed: AtomicBool::new(false),
+        });
+        let task = self.runtime.spawn(Arc::clone(&acceptor).accept(socket));
+        Served { acceptor, task, runtime: self.runtime.clone() }
     }
 }
 
-async fn accept(socket: TcpListener, certificates: Option<Arc<Certificates>>, router: Router) {
-    let mut connections = VecDeque::<JoinHandle<_>>::new();
-    loop {
-        let Ok((stream, peer)) = socket.accept().await else {
-            sleep(ACCEPT_RETRY).await;
-            continue;
-        };
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.acceptor.is_closed.store(true, Ordering::Relaxed);
+        let acceptor = Arc::clone(&self.acceptor);
+        self.runtime.spawn(async move {
+            sleep(GRACE).await;
+            lock(&acceptor.connections).drain(..).for_each(|connection| connection.abort());
+        });
+    }
+}
+
+impl Acceptor {
+    async fn accept(self: Arc<Self>, socket: Arc<Listening>) {
+        loop {
+            match socket.accept() {
+                Ok((stream, peer)) => {
+                    self.admit(stream, peer);
+                    yield_now().await;
+                }
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock
+                        && readable(&socket).await.is_ok() => {}
+                Err(_) => sleep(ACCEPT_RETRY).await,
+            }
+        }
+    }
+
+    fn admit(self: &Arc<Self>, stream: Socket, peer: Peer) {
+        let mut connections = lock(&self.connections);
         connections.retain(|connection| !connection.is_finished());
         if connections.len() == MAX_CONNECTIONS {
             connections.pop_front().iter().for_each(JoinHandle::abort);
         }
-        let tls = certificates.as_ref().map(|certificates| certificates.current().into());
-        connections.push_back(tokio::spawn(open(stream, peer, tls, router.clone())));
+        connections.push_back(tokio::spawn(Arc::clone(self).open(stream, peer)));
     }
-}
 
-async fn open(
-    stream: TcpStream,
-    peer: SocketAddr,
-    tls: Option<TlsAcceptor>,
-    router: Router,
-) -> io::Result<()> {
-    let caller = Caller { local: stream.local_addr()?, peer, has_tls: tls.is_some() };
-    match tls {
-        Some(tls) => {
-            answer(timeout(HEAD_TIMEOUT, tls.accept(stream)).await??, caller, router).await
+    async fn open(self: Arc<Self>, stream: Socket, peer: Peer) -> io::Result<()> {
+        let Peer::Ip(peer) = peer else {
+            let stream = UnixStream::from_std(stream.into())?;
+            // The folder keeps others out already, unless someone has opened it up.
+            return match [0, rustix::process::geteuid().as_raw()]
+                .contains(&stream.peer_cred()?.uid())
+            {
+                true => self.answer(stream, Caller::Operator).await,
+                false => Ok(()),
+            };
+        };
+        let stream = TcpStream::from_std(stream.into())?;
+        let tls = lock(&self.certificates).as_ref().map(|it| TlsAcceptor::from(it.current()));
+        let caller = Caller::Network { local: stream.local_addr()?, peer, has_tls: tls.is_some() };
+        let Some(tls) = tls else { return self.answer(stream, caller).await };
+        // A port probe has not begun a handshake.
+        if timeout(HEAD_TIMEOUT, stream.peek(&mut [0])).await?? == 0 {
+            return Ok(());
         }
-        None => answer(stream, caller, router).await,
+        let handshake = timeout(HEAD_TIMEOUT, tls.accept(stream)).await;
+        let stream = handshake.unwrap_or_else(|late| Err(late.into())).inspect_err(|_| {
+            self.failed_handshakes.fetch_add(1, Ordering::Relaxed);
+        })?;
+        self.answer(stream, caller).await
+    }
+
+    async fn answer(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        caller: Caller,
+    ) -> io::Result<()> {
+        let router = TowerToHyperService::new(self.router.clone());
+        let service = service_fn(|mut request| {
+            request.extensions_mut().insert(caller);
+            let response = (!self.is_closed.load(Ordering::Relaxed)).then(|| router.call(request));
+            async {
+                response.ok_or(io::ErrorKind::ConnectionAborted)?.await.map_err(io::Error::other)
+            }
+        });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
+        builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 }
 
-async fn answer(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    caller: Caller,
-    router: Router,
-) -> io::Result<()> {
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|mut request| {
-        request.extensions_mut().insert(caller);
-        router.call(request)
-    });
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
-    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+/// Waits for a connection to come. The socket is registered afresh for each wait, because tokio
+/// would take one that a failed reload has stopped and restarted to be ready for ever.
+async fn readable(socket: &Listening) -> io::Result<()> {
+    TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?.readable().await
 }

@@ -1,13 +1,15 @@
 //! `/metrics`, in Prometheus's text format. No label comes from a client.
 
 use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering;
 
 use axum::http::header;
 use axum::response::IntoResponse;
 
 use super::State;
+use super::certificates::{self, Dated};
 use super::error::Refusal;
-use super::status::store_state;
+use super::status::{store_state, store_trouble};
 use crate::bridge::Report;
 use crate::broker::journal::Room;
 use crate::broker::observe::Vitals;
@@ -18,16 +20,28 @@ use crate::server::{Histogram, Inside, Timings};
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, Refusal> {
-    let look = |it: Inside<'_>| (it.broker.vitals(), *it.timings, it.bridges.reports(it.broker));
-    let (vitals, Timings { turns, commits }, bridges) = shared.probe.ask(look).await?;
+    let certificates = certificates::list(&shared).await?;
+    let look = |it: Inside<'_>| {
+        let reports = (it.broker.vitals(), *it.timings, it.bridges.reports(it.broker));
+        (reports, store_trouble(&it), it.failed_handshakes)
+    };
+    let (reports, trouble, failed_handshakes) = shared.probe.ask(look).await?;
+    let (vitals, Timings { turns, commits }, bridges) = reports;
     let mut out = Exposition::default();
     out.family("build_info", "The version of culex.").with("version", env!("CARGO_PKG_VERSION"), 1);
     out.family("start_time_seconds", "When the broker started.").value(shared.started_at / 1000);
+    out.family("healthy", "Whether /healthz succeeds.").value(u8::from(trouble.is_none()));
+    out.family("restart_needed", "Whether a reload has left a change for a restart.")
+        .value(u8::from(!shared.context().needs_restart.is_empty()));
     out.traffic(&vitals);
     out.holdings(&vitals);
     out.histogram("loop_turn_seconds", "How long a turn of the loop takes.", &turns);
     out.histogram("store_commit_seconds", "How long a group takes to write and sync.", &commits);
     out.bridges(&bridges);
+    out.family("tls_handshake_failures_total", "TLS handshakes that were begun and not completed.");
+    out.with("listener", "mqtt", failed_handshakes);
+    out.with("listener", "admin", shared.failed_handshakes.load(Ordering::Relaxed));
+    out.certificates(&certificates, crate::store::unix_millis());
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.text))
 }
 
@@ -121,6 +135,17 @@ impl Exposition {
         bridges.iter().for_each(|it| self.with("bridge", &it.name, it.undeliverable));
     }
 
+    fn certificates(&mut self, certificates: &[Dated], now: u64) {
+        self.family(
+            "certificate_expiry_seconds",
+            "The time until each certificate or revocation list expires, or since, below zero.",
+        );
+        for Dated { used_by, kind, subject, expires_at } in certificates {
+            let labels = [("used_by", &**used_by), ("kind", kind), ("subject", subject)];
+            self.with_all(&labels, (*expires_at as i64 - now as i64).div_euclid(1000));
+        }
+    }
+
     fn histogram(&mut self, name: &str, help: &str, Histogram { counts, sum }: &Histogram) {
         self.head(name, help, "histogram");
         let bounds = Histogram::BOUNDS.map(|micros| (micros as f64 / 1e6).to_string());
@@ -149,8 +174,16 @@ impl Exposition {
     }
 
     fn with(&mut self, label: &str, text: &str, value: impl Display) {
-        let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        self.sample(format_args!("{{{label}=\"{text}\"}}"), value);
+        self.with_all(&[(label, text)], value);
+    }
+
+    fn with_all(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        let pair = |(label, text): &(&str, &str)| {
+            let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            format!("{label}=\"{text}\"")
+        };
+        let pairs: Vec<_> = labels.iter().map(pair).collect();
+        self.sample(format_args!("{{{}}}", pairs.join(",")), value);
     }
 
     fn sample(&mut self, suffix: impl Display, value: impl Display) {

@@ -1,18 +1,21 @@
 //! The HTTP API, the metrics and the page, on a thread of their own.
 //!
 //! ```text
-//! listener → guard → api, status, metrics, topics, trace → probe → the loop
+//! service → listener → guard → api, status, metrics, topics, trace → probe → the loop
 //! ```
 //!
 //! Nothing here shares data with the loop: `probe` has it run one bounded step at a time.
 
 mod api;
+mod certificates;
+pub(crate) mod control;
 mod error;
 mod guard;
 mod listener;
 mod metrics;
 mod page;
 mod probe;
+mod service;
 mod status;
 mod token;
 mod topics;
@@ -20,47 +23,58 @@ mod trace;
 mod tree;
 mod warnings;
 
-use std::io;
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
-use tokio::sync::oneshot;
 
 use self::error::Refusal;
-pub(crate) use self::listener::Sockets;
+pub(crate) use self::listener::Port;
 use self::probe::Probe;
+pub(crate) use self::service::Service;
 pub(crate) use self::token::{Secret, Token, TokenError};
+pub(crate) use self::warnings::span;
 use crate::server::Handle;
+use crate::transport::ClientTls;
 
 /// The largest request body.
 const MAX_BODY: usize = 2 << 20;
 /// Anyone can send one of these, and keep it waiting.
 const MAX_SIGN_IN: usize = 1024;
 
-/// Rereads the configuration, or says why not. It may block.
-pub(crate) type Reload = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
+/// Rereads the configuration and says what still needs a restart, or says why not. It may block.
+pub(crate) type Reload = Arc<dyn Fn() -> Result<Vec<String>, String> + Send + Sync>;
 
-/// What the service needs of the program that runs it.
+/// What the service needs of the program that runs it. Each reload brings a new one.
+#[derive(Default)]
 pub(crate) struct Context {
-    pub(crate) token: Arc<Token>,
+    pub(crate) ports: Vec<Port>,
+    /// There is one if there are ports.
+    pub(crate) token: Option<Arc<Token>>,
     /// The names, besides addresses and this machine's own, by which it may be asked for.
     pub(crate) hosts: Vec<String>,
     /// A port that speaks plain MQTT, for the page's advice.
     pub(crate) mqtt_port: Option<u16>,
     /// What the process may use, of which the topic tree takes a share.
     pub(crate) memory: usize,
+    /// The bridges that use TLS, by name.
+    pub(crate) bridges: Vec<(String, ClientTls)>,
+    pub(crate) bridge_files: certificates::BridgeFiles,
+    /// What the last reload could not apply, in sentences.
+    pub(crate) needs_restart: Vec<String>,
 }
 
 /// What every request can reach.
 struct Shared {
-    context: Context,
+    context: Mutex<Arc<Context>>,
     probe: Probe,
     reload: Reload,
     started_at: u64,
+    /// The TLS handshakes on the admin listeners that were begun and not completed.
+    failed_handshakes: Arc<AtomicU64>,
     growth: warnings::Growth,
     topics: topics::Watch,
     traces: trace::Slots,
@@ -68,48 +82,27 @@ struct Shared {
 
 type State = axum::extract::State<Arc<Shared>>;
 
-/// The running service. Dropping this stops it.
-pub(crate) struct Service {
-    stop: Option<oneshot::Sender<()>>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Service {
-    pub(crate) fn start(
-        sockets: Sockets,
-        mut context: Context,
-        broker: Handle,
-        reload: Reload,
-    ) -> io::Result<Self> {
-        let own_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        context.hosts.extend(["localhost".into(), format!("{own_name}.local"), own_name]);
-        let router = router(Arc::new(Shared {
-            context,
+impl Shared {
+    fn new(broker: Handle, reload: Reload) -> Self {
+        Self {
+            context: Mutex::default(),
             probe: Probe::new(broker),
             reload,
             started_at: crate::store::unix_millis(),
+            failed_handshakes: Arc::default(),
             growth: Default::default(),
             topics: Default::default(),
             traces: Default::default(),
-        }));
+        }
+    }
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { sockets.serve(&router) })?;
-        let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new().name("culex-admin".into()).spawn(move || {
-            _ = runtime.block_on(stopped);
-            // A reload that hangs on a file must not keep the program from ending.
-            runtime.shutdown_background();
-        })?;
-        Ok(Self { stop: Some(stop), thread: Some(thread) })
+    fn context(&self) -> Arc<Context> {
+        Arc::clone(&lock(&self.context))
     }
 }
 
-impl Drop for Service {
-    fn drop(&mut self) {
-        self.stop.take();
-        self.thread.take().into_iter().for_each(|thread| _ = thread.join());
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn router(shared: Arc<Shared>) -> Router {
@@ -135,7 +128,7 @@ fn router(shared: Arc<Shared>) -> Router {
         .nest("/api/v1", api)
         .fallback(get(page::file))
         .layer(from_fn_with_state(Arc::clone(&shared), guard::check_site))
-        // These name no client or topic, and scrapers come under any name.
+        // These steer nothing and show no message, and scrapers come under any name.
         .route("/healthz", get(status::health))
         .route("/metrics", get(metrics::metrics))
         .layer(DefaultBodyLimit::max(MAX_BODY))

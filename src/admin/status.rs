@@ -1,23 +1,25 @@
 //! The broker at a glance, and whether it is well.
 
 use std::cmp::Reverse;
+use std::sync::atomic::Ordering;
 
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::error::{Refusal, Reply};
-use super::{Shared, State, warnings};
+use super::{Shared, State, certificates, warnings};
 use crate::broker::DropReason;
 use crate::broker::journal::Room;
 use crate::broker::observe::{BacklogSummary, Vitals};
+use crate::server::Inside;
 
 /// How many of the longest backlogs are named.
 const BACKLOGS: usize = 5;
 
 pub(super) async fn health(shared: State) -> (StatusCode, String) {
-    let trouble = match shared.probe.ask(|it| it.broker.vitals().store).await {
-        Ok(store) => warnings::store_trouble(store).map(str::to_owned),
+    let trouble = match shared.probe.ask(|it| store_trouble(&it)).await {
+        Ok(trouble) => trouble.map(str::to_owned),
         Err(Refusal(_, why)) => Some(why),
     };
     match trouble {
@@ -26,17 +28,31 @@ pub(super) async fn health(shared: State) -> (StatusCode, String) {
     }
 }
 
+/// What is wrong with the store, if anything is.
+pub(super) fn store_trouble(inside: &Inside<'_>) -> Option<&'static str> {
+    inside.store?.trouble().or(match inside.broker.vitals().store? {
+        Room::Ample | Room::Scarce => None,
+        Room::Reserve => Some("the store's disk is full"),
+        Room::Failing => Some("the store cannot be written"),
+    })
+}
+
 pub(super) async fn status(shared: State) -> Reply<Value> {
     let backlogs = longest_backlogs(&shared).await?;
-    let look = |it: crate::server::Inside<'_>| {
-        (it.broker.vitals(), it.broker.incidents(), it.bridges.reports(it.broker))
+    let certificates = certificates::list(&shared).await?;
+    let look = |it: Inside<'_>| {
+        let reports = (it.broker.vitals(), it.broker.incidents(), it.bridges.reports(it.broker));
+        (reports, store_trouble(&it), it.failed_handshakes)
     };
-    let (vitals, incidents, bridges) = shared.probe.ask(look).await?;
-    let now = crate::store::unix_millis();
-    let mut warnings = warnings::of_vitals(&vitals);
+    let ((vitals, incidents, bridges), trouble, failed_handshakes) = shared.probe.ask(look).await?;
+    let (now, context) = (crate::store::unix_millis(), shared.context());
+    let mut warnings = Vec::from_iter(trouble.map(warnings::of_store));
+    warnings.extend(warnings::of_vitals(&vitals));
     warnings.extend(shared.growth.warnings(&backlogs, now));
     warnings.extend(warnings::of_incidents(&incidents, now));
     warnings.extend(warnings::of_bridges(&bridges));
+    warnings.extend(warnings::of_certificates(&certificates, now));
+    warnings.extend(warnings::of_restart(&context.needs_restart));
 
     let Vitals { counters, usage, budgets, store, .. } = vitals;
     let dropped = DropReason::ALL.map(|why| (why.name().to_owned(), counters.dropped[why].into()));
@@ -44,7 +60,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
         "version": env!("CARGO_PKG_VERSION"),
         "now": now,
         "started_at": shared.started_at,
-        "mqtt_port": shared.context.mqtt_port,
+        "mqtt_port": context.mqtt_port,
         "store": store_state(store),
         "online": usage.online,
         "offline": usage.sessions - usage.online,
@@ -61,11 +77,13 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
             "bytes_sent": counters.bytes_sent,
             "logins": counters.logins,
             "refused_logins": counters.refused_logins,
+            "failed_handshakes": failed_handshakes + shared.failed_handshakes.load(Ordering::Relaxed),
         },
         "dropped": Map::from_iter(dropped),
         "budgets": budgets.map(|(name, used, limit)| json!({ "name": name, "used": used, "limit": limit })),
         "backlogs": backlogs,
         "bridges": bridges,
+        "certificates": certificates,
         "warnings": warnings,
     })))
 }

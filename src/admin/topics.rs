@@ -66,7 +66,7 @@ fn read<T>(shared: &Arc<Shared>, look: impl FnOnce(&mut Tree) -> T) -> T {
     let mut open = shared.topics.lock();
     let (tree, asked_at) = open.get_or_insert_with(|| {
         tokio::spawn(keep(Arc::clone(shared)));
-        (Tree::new(shared.context.memory), Instant::now())
+        (Tree::new(shared.context().memory), Instant::now())
     });
     *asked_at = Instant::now();
     look(tree)

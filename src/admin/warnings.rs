@@ -5,9 +5,9 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::Serialize;
 
+use super::certificates::Dated;
 use crate::bridge::Report;
 use crate::broker::Peer;
-use crate::broker::journal::Room;
 use crate::broker::observe::{BacklogSummary, Incident, Incidents, Vitals};
 
 /// How far back incidents count, in milliseconds, and how many make a pattern.
@@ -21,6 +21,8 @@ const LONG: usize = 100;
 const OLD: u64 = 5000;
 /// It is called growing for this long after it was last seen to.
 const GROWING: u64 = 60 * 1000;
+const HOUR: u64 = 3600 * 1000;
+const DAY: u64 = 24 * HOUR;
 
 #[derive(Serialize)]
 pub(super) struct Warning {
@@ -36,21 +38,11 @@ impl Warning {
     }
 }
 
-/// Why nothing new can be stored, if that is so.
-pub(super) fn store_trouble(store: Option<Room>) -> Option<&'static str> {
-    match store? {
-        Room::Ample | Room::Scarce => None,
-        Room::Reserve => Some("the store's disk is full"),
-        Room::Failing => Some("the store cannot be written"),
-    }
+pub(super) fn of_store(trouble: &str) -> Warning {
+    Warning::new("store", format!("Messages that need the disk may be waiting: {trouble}."))
 }
 
-pub(super) fn of_vitals(Vitals { usage, budgets, store, .. }: &Vitals) -> Vec<Warning> {
-    let store = store_trouble(*store).map(|trouble| {
-        let text =
-            format!("Messages that need the disk are waiting: {trouble}. The log says more.");
-        Warning::new("store", text)
-    });
+pub(super) fn of_vitals(Vitals { usage, budgets, .. }: &Vitals) -> Vec<Warning> {
     let held = (usage.held_publishers > 0).then(|| {
         let count = usage.held_publishers;
         Warning::new("held", format!("Publishers are held back until there is room: {count} now."))
@@ -59,7 +51,7 @@ pub(super) fn of_vitals(Vitals { usage, budgets, store, .. }: &Vitals) -> Vec<Wa
     let budgets = budgets.map(|(name, used, limit)| {
         Warning::new("budget", format!("{name} is {}% used.", used / (limit / 100).max(1)))
     });
-    store.into_iter().chain(held).chain(budgets).collect()
+    held.into_iter().chain(budgets).collect()
 }
 
 /// The longest backlogs as they last were, each with when it was last seen to grow.
@@ -143,4 +135,36 @@ fn host(peer: Peer) -> String {
 
 pub(super) fn of_bridges(bridges: &[Report]) -> impl Iterator<Item = Warning> {
     bridges.iter().flat_map(Report::warnings).map(|text| Warning::new("bridge", text))
+}
+
+/// A revocation list is often good for only a week, so it gets less notice than a certificate.
+pub(super) fn of_certificates(all: &[Dated], now: u64) -> impl Iterator<Item = Warning> {
+    let warning = move |Dated { used_by, kind, subject, expires_at }: &Dated| {
+        let (what, notice) = match *kind {
+            "crl" => ("revocation list from", DAY),
+            "certificate" => ("certificate", 14 * DAY),
+            _ => ("CA certificate", 14 * DAY),
+        };
+        let when = match expires_at.checked_sub(now) {
+            None => "has expired".into(),
+            Some(left) if left < notice => format!("expires in {}", span(left)),
+            Some(_) => return None,
+        };
+        Some(Warning::new("certificate", format!("The {what} {subject} ({used_by}) {when}.")))
+    };
+    all.iter().filter_map(warning).take(MOST)
+}
+
+pub(super) fn of_restart(sentences: &[String]) -> impl Iterator<Item = Warning> {
+    sentences.iter().map(|text| Warning::new("restart", text.clone()))
+}
+
+/// A length of time, in the one unit that suits it.
+pub(crate) fn span(millis: u64) -> String {
+    match millis {
+        ..120_000 => format!("{} s", millis / 1000),
+        _ if millis < 2 * HOUR => format!("{} min", millis / 60_000),
+        _ if millis < 2 * DAY => format!("{} h", millis / HOUR),
+        _ => format!("{} days", millis / DAY),
+    }
 }

@@ -1,5 +1,6 @@
 //! The rules of each listener, and what they let one session read and write.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Index;
@@ -42,6 +43,8 @@ pub(super) struct Realms {
     realms: Vec<Realm>,
     /// For restored sessions whose listener is not known. It has no rules.
     unknown: Option<RealmId>,
+    /// The realms whose listeners a reload has closed. Their own rules no longer count.
+    closed: BTreeSet<u32>,
     /// Whether any session can have an [`Access`]. Until one can, routing asks nobody.
     restricted: bool,
 }
@@ -57,6 +60,19 @@ impl Realms {
     pub(super) fn replace(&mut self, id: RealmId, realm: Realm) {
         self.restricted |= realm.acl.is_some() || realm.policy.mount_point.is_some();
         self.realms[id.0 as usize] = realm;
+        self.closed.remove(&id.0);
+    }
+
+    /// It stays closed until it is [replaced](Self::replace).
+    pub(super) fn close(&mut self, id: RealmId) {
+        self.realms[id.0 as usize].acl = None;
+        self.closed.insert(id.0);
+    }
+
+    /// The realms of the listeners that are open.
+    fn open(&self) -> impl Iterator<Item = &Realm> {
+        let ids = (0..self.realms.len() as u32).filter(|id| !self.closed.contains(id)).map(RealmId);
+        ids.filter(|&id| self.port_of(id).is_some()).map(|id| &self[id])
     }
 
     pub(super) fn is_unknown(&self, id: RealmId) -> bool {
@@ -92,9 +108,15 @@ impl Realms {
 
     /// What today's rules allow. `None` if that is everything.
     pub(super) fn access(&self, who: &Identity, mount: Option<Rc<str>>) -> Option<Box<Access>> {
-        let acl = self[who.realm].acl.as_ref();
-        let permissions = acl.map(|acl| acl.permissions(&who.client_id, who.username.as_deref()));
-        (permissions.is_some() || mount.is_some()).then(|| Box::new(Access { permissions, mount }))
+        let under = |realm: &Realm| {
+            Some(realm.acl.as_ref()?.permissions(&who.client_id, who.username.as_deref()))
+        };
+        let rights = match self.closed.contains(&who.realm.0) {
+            true => Rights::AnyListener(self.open().map(under).collect()),
+            false => under(&self[who.realm]).map_or(Rights::All, Rights::Listener),
+        };
+        let is_free = matches!(rights, Rights::All) && mount.is_none();
+        (!is_free).then(|| Box::new(Access { rights, mount }))
     }
 
     /// Whether today's rules would let a message that was published earlier be published now.
@@ -128,9 +150,19 @@ impl Identity {
 
 /// The topics that a session is confined to. All are seen with their mount point.
 pub(super) struct Access {
-    permissions: Option<Permissions>,
+    rights: Rights,
     /// It lasts as long as the connection, whose subscriptions were made under it.
     pub(super) mount: Option<Rc<str>>,
+}
+
+/// What the ACL allows.
+enum Rights {
+    All,
+    Listener(Permissions),
+    /// The session's listener is closed, and it may come back by any of those that are open, whose
+    /// permissions these are. It is queued what one of them would let it read, which is checked
+    /// again when that is sent. Its will needs the consent of them all.
+    AnyListener(Box<[Option<Permissions>]>),
 }
 
 impl Access {
@@ -138,12 +170,22 @@ impl Access {
     #[inline]
     pub(super) fn may_read(&self, topic: TopicName<'_>) -> bool {
         self.unmounted(topic).is_some_and(|name| !name.is_empty())
-            && self.permissions.as_ref().is_none_or(|it| it.may_read(topic))
+            && match &self.rights {
+                Rights::All => true,
+                Rights::Listener(permissions) => permissions.may_read(topic),
+                Rights::AnyListener(all) => {
+                    all.iter().any(|it| it.as_ref().is_none_or(|it| it.may_read(topic)))
+                }
+            }
     }
 
     #[inline]
     pub(super) fn may_write(&self, topic: TopicName<'_>) -> bool {
-        self.permissions.as_ref().is_none_or(|it| it.may_write(topic))
+        match &self.rights {
+            Rights::All => true,
+            Rights::Listener(permissions) => permissions.may_write(topic),
+            Rights::AnyListener(all) => all.iter().flatten().all(|it| it.may_write(topic)),
+        }
     }
 
     /// The topic as the client knows it.

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use super::access::{Peer, Realm};
+use super::access::{Peer, Realm, RealmId};
 use super::close::Close;
 use super::connection::ConnectionId;
 use super::fuel::Fuel;
 use super::hub::Hub;
 use super::session::SessionId;
-use super::{Broker, LinkId, lifecycle};
+use super::{Broker, Connection, LinkId, lifecycle};
 use crate::access::PasswordHash;
 
 /// A password to check.
@@ -112,14 +112,34 @@ pub(super) fn review(broker: &mut Broker) {
             broker.hub.sessions.page(page).map(Iterator::collect);
         broker.review = sessions.is_some().then_some(page + 1);
         for id in sessions.unwrap_or_default() {
-            let Hub { sessions, realms, fuel, .. } = &mut broker.hub;
-            let session = &mut sessions[id];
-            let mount = session.access.take().and_then(|access| access.mount);
-            session.access = realms.access(&session.identity, mount);
-            fuel.spend(Fuel::UPDATE);
-            if let Some(connection) = session.connection {
+            renew_access(&mut broker.hub, id);
+            if let Some(connection) = broker.hub.sessions[id].connection {
                 rejudge(broker, connection);
             }
         }
+    }
+}
+
+fn renew_access(Hub { sessions, realms, fuel, .. }: &mut Hub, id: SessionId) {
+    let session = &mut sessions[id];
+    let mount = session.access.take().and_then(|access| access.mount);
+    session.access = realms.access(&session.identity, mount);
+    fuel.spend(Fuel::UPDATE);
+}
+
+impl Broker {
+    /// Notes that a realm's listener is gone. From the next [`reconfigure`](Self::reconfigure) on,
+    /// its sessions are under the rules of the listeners that are left.
+    pub fn close_realm(&mut self, id: RealmId) {
+        self.hub.realms.close(id);
+    }
+
+    /// Closes a connection that no listener would now take. Its will is judged by the new rules.
+    pub fn expel(&mut self, Connection(id): Connection) {
+        if let Some(session) = self.hub.connections[id].session() {
+            renew_access(&mut self.hub, session);
+        }
+        lifecycle::close(self, id, Close::Listener);
+        self.hub.journal.seal_if_large();
     }
 }

@@ -18,6 +18,21 @@ pub(crate) struct Admin {
     pub(crate) hosts: Vec<String>,
     /// What the process may use, of which the topic tree takes a share.
     pub(crate) memory: usize,
+    pub(crate) control: Control,
+}
+
+/// The Unix socket for `culex ctl`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Control {
+    pub(crate) is_on: bool,
+    /// Unset, it is in one of the usual places.
+    pub(crate) folder: Option<PathBuf>,
+}
+
+impl Default for Control {
+    fn default() -> Self {
+        Self { is_on: true, folder: None }
+    }
 }
 
 impl Draft {

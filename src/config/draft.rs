@@ -14,7 +14,7 @@ use super::script::{Line, Script};
 use super::security::Security;
 use super::store::{State, StoreDraft};
 use super::syntax::Extent;
-use super::{Process, Setup};
+use super::{HostsAccess, Process, Setup};
 use crate::broker::{Overflow, Settings};
 use crate::logging::{LogSettings, LogTypes};
 use crate::server::Config;
@@ -26,6 +26,7 @@ pub(super) struct Draft {
     pub(super) log: LogSettings,
     pub(super) store: StoreDraft,
     pub(super) admin: Admin,
+    pub(super) hosts_access: HostsAccess,
     /// What all listeners share.
     pub(super) security: Security,
     per_listener_settings: bool,
@@ -93,6 +94,7 @@ impl Draft {
             log: LogSettings::default(),
             store: StoreDraft::default(),
             admin: Admin { memory, ..Admin::default() },
+            hosts_access: HostsAccess::default(),
             security: Security::default(),
             per_listener_settings: false,
             first_security_option: None,
@@ -130,7 +132,6 @@ impl Draft {
         ConfigError::check(mem::take(&mut self.remarks.faults))?;
 
         let listeners = mqtt.into_iter().map(|(listener, _)| listener).collect();
-        let abandon_after = self.settings.abandon_after;
         let mut config = Config { listeners, settings: self.settings, persistence: None, bridges };
         if let Some(persistence) = persistence {
             config = config.with_persistence(persistence);
@@ -139,15 +140,13 @@ impl Draft {
         if config.persistence.is_some() && !self.places.contains_key("queue_budget") {
             config.settings.queue_budget = config.settings.queue_budget.min(admin.memory / 8);
         }
-        if self.places.contains_key("abandon_after") {
-            config.settings.abandon_after = abandon_after;
-        }
         Ok(Setup {
             config,
             local_only,
             process: self.process,
             log: self.log,
             admin,
+            hosts_access: self.hosts_access,
             remarks: self.remarks,
         })
     }

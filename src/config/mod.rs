@@ -45,9 +45,9 @@ pub(crate) const DEFAULT_PORT: u16 = 1883;
 impl Config {
     /// Reads a `mosquitto.conf` file, and logs a warning for whatever in it may surprise.
     ///
-    /// The keywords about the process (`user`, `pid_file`, and those for the log and the admin
-    /// listener) are checked and not applied, and the environment is not read: those belong to the
-    /// program that calls this.
+    /// The keywords about the process (`user`, `pid_file`, and those for the log, the admin
+    /// listener, the control socket and `hosts.deny`) are checked and not applied, and the
+    /// environment is not read: those belong to the program that calls this.
     ///
     /// ```no_run
     /// let config = culex::Config::load("/etc/mosquitto/mosquitto.conf")?;
@@ -74,7 +74,7 @@ impl FromStr for Config {
 }
 
 /// All that a file decides: the server, and the process around it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Setup {
     pub(crate) config: Config,
     /// Whether no MQTT listener was named, so that MQTT is served only on loopback.
@@ -82,6 +82,7 @@ pub(crate) struct Setup {
     pub(crate) process: Process,
     pub(crate) log: LogSettings,
     pub(crate) admin: Admin,
+    pub(crate) hosts_access: HostsAccess,
     remarks: Remarks,
 }
 
@@ -90,6 +91,14 @@ pub(crate) struct Setup {
 pub(crate) struct Process {
     pub(crate) user: Option<String>,
     pub(crate) pid_file: Option<PathBuf>,
+}
+
+/// What to do about `hosts.allow` and `hosts.deny`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct HostsAccess {
+    pub(crate) is_ignored: bool,
+    /// Unset, it is `/etc`.
+    pub(crate) folder: Option<PathBuf>,
 }
 
 impl Setup {

@@ -1,16 +1,20 @@
 //! Taking connections from the listening sockets, a bounded number in each turn.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use log::warn;
+use log::{error, warn};
 use mio::{Registry, Token};
 
+use super::Listener;
+use super::binding::Binding;
 use super::contexts::Contexts;
 use super::filters::Transport;
-use super::listener::{Bound, Listening};
+use super::listening::Listening;
 use super::prepare::Prepared;
-use crate::broker::{Broker, Pace, Realm, RealmId, Throttle, Time};
+use super::succession::{Handover, Site};
+use crate::broker::{Broker, Pace, Realm, RealmId, Settings, Throttle, Time};
 
 /// The token of the first listening socket. The others follow it.
 const FIRST_TOKEN: usize = 1 << (usize::BITS - 1);
@@ -26,14 +30,17 @@ const MAX_WAITING_HANDSHAKES: usize = 256;
 const RELOAD_WAIT: Duration = Duration::from_secs(1);
 
 /// Every listening socket.
-pub(super) struct Acceptors {
+#[derive(Default)]
+pub(crate) struct Acceptors {
     sockets: Vec<Acceptor>,
     reloading_since: Option<Time>,
     listeners: Vec<Terms>,
+    /// One for each listener, in the same order, and then those of listeners that have closed.
+    sites: Vec<Site>,
 }
 
 struct Acceptor {
-    socket: Listening,
+    socket: Arc<Listening>,
     /// The index of the listener that it belongs to.
     listener: usize,
     /// When to call `accept` next.
@@ -43,8 +50,8 @@ struct Acceptor {
 
 /// On what terms a listener takes connections.
 struct Terms {
+    config: Listener,
     realm: RealmId,
-    max_connections: Option<usize>,
     /// The share of a second that one connection takes, under `max_connection_rate`.
     cost: Option<Duration>,
     pace: Pace,
@@ -52,48 +59,100 @@ struct Terms {
 }
 
 impl Terms {
-    /// `realm` is given the rules for its clients, and says what they are known by.
-    fn new(prepared: Prepared, realm: impl FnOnce(Realm) -> RealmId) -> Self {
-        let Prepared { realm: rules, max_connections, max_connection_rate, mut transport } =
-            prepared;
+    fn new(config: Listener, realm: RealmId, mut transport: Transport) -> Self {
         transport.watch_files();
-        let cost = max_connection_rate.map(|rate| Pace::cost(1, rate));
-        Self { realm: realm(rules), max_connections, cost, pace: Pace::default(), transport }
+        let cost = config.max_connection_rate.map(|rate| Pace::cost(1, rate));
+        Self { config, realm, cost, pace: Pace::default(), transport }
     }
 }
 
 impl Acceptors {
     pub(super) fn new(
-        bound: Vec<Bound>,
+        listeners: Vec<(Binding, Prepared)>,
         registry: &Registry,
         broker: &mut Broker,
     ) -> io::Result<Self> {
-        let mut all = Self { sockets: Vec::new(), listeners: Vec::new(), reloading_since: None };
-        for (listener, Bound { prepared, sockets }) in bound.into_iter().enumerate() {
-            all.listeners.push(Terms::new(prepared, |rules| broker.add_realm(rules)));
-            for mut socket in sockets {
-                socket.register(registry, Token(FIRST_TOKEN + all.sockets.len()))?;
-                let (due, warning) = (Time::NEVER, Throttle::default());
-                all.sockets.push(Acceptor { socket, listener, due, warning });
-            }
-        }
-        Ok(all)
+        let sites = listeners.iter().map(|(binding, _)| Site::of(binding)).collect();
+        let mut all = Self { sites, ..Self::default() };
+        all.open(listeners, broker);
+        all.register(registry).map(|()| all)
     }
 
-    /// Applies new terms to the connections that are still to come, and returns the new realms.
+    /// Puts new listeners and settings in place. The connections that they would not have let in
+    /// are left for [`Contexts::next_expelled`].
     pub(super) fn reload(
         &mut self,
-        listeners: Vec<Prepared>,
-    ) -> impl Iterator<Item = (RealmId, Realm)> {
-        let mut realms = Vec::new();
-        for (terms, prepared) in self.listeners.iter_mut().zip(listeners) {
-            let id = terms.realm;
-            *terms = Terms::new(prepared, |rules| {
-                realms.push((id, rules));
-                id
-            });
+        listeners: Vec<(Binding, Prepared)>,
+        settings: Settings,
+        registry: &Registry,
+        contexts: &mut Contexts,
+        broker: &mut Broker,
+    ) {
+        self.sockets.drain(..).for_each(|it| _ = it.socket.deregister(registry));
+        let old_terms = std::mem::take(&mut self.listeners);
+        let mut sites: Vec<_> = listeners.iter().map(|(binding, _)| Site::of(binding)).collect();
+        let mut handovers = Vec::new();
+        for (at, old) in std::mem::take(&mut self.sites).into_iter().enumerate() {
+            let successor = old.successor(&sites[..listeners.len()]);
+            if let Some(Terms { config, .. }) = old_terms.get(at) {
+                let admits = |&new: &usize| listeners[new].0.listener.admits_clients_of(config);
+                handovers
+                    .push(successor.filter(admits).map(|at| Handover::new(&old, at, &sites[at])));
+            }
+            match successor {
+                Some(new) => sites[new].realms.extend(old.realms),
+                None => {
+                    old.realms.iter().for_each(|&realm| broker.close_realm(realm));
+                    sites.push(old);
+                }
+            }
         }
-        realms.into_iter()
+        self.sites = sites;
+        contexts.hand_over(listeners.len(), &handovers);
+        let realms = self.open(listeners, broker);
+        broker.reconfigure(settings, realms);
+        if let Err(cause) = self.register(registry) {
+            error!("Cannot accept connections until the next reload: {cause}.");
+        }
+    }
+
+    /// Takes on listeners whose sites are in place, and returns the rules for each of their realms.
+    fn open(
+        &mut self,
+        listeners: Vec<(Binding, Prepared)>,
+        broker: &mut Broker,
+    ) -> Vec<(RealmId, Realm)> {
+        let mut rules = Vec::new();
+        for (listener, (binding, Prepared { realm, transport })) in
+            listeners.into_iter().enumerate()
+        {
+            let realms = &mut self.sites[listener].realms;
+            rules.extend(realms.iter().map(|&id| (id, realm.clone())));
+            if realms.is_empty() {
+                realms.push(broker.add_realm(realm));
+            }
+            self.listeners.push(Terms::new(binding.listener, realms[0], transport));
+            for socket in binding.sockets {
+                let (due, warning) = (Time::NEVER, Throttle::default());
+                self.sockets.push(Acceptor { socket, listener, due, warning });
+            }
+        }
+        rules
+    }
+
+    /// A socket on which connections already wait brings an event at once.
+    fn register(&self, registry: &Registry) -> io::Result<()> {
+        let mut sockets = self.sockets.iter().zip(FIRST_TOKEN..);
+        sockets.try_for_each(|(it, token)| it.socket.register(registry, Token(token)))
+    }
+
+    /// The certificates of each listener that has TLS, with its first place.
+    #[cfg(feature = "admin")]
+    pub(crate) fn certificates(
+        &self,
+    ) -> impl Iterator<Item = (&super::Place, &super::Certificates)> {
+        let all = self.sites.iter().zip(&self.listeners);
+        all.filter_map(|(site, terms)| Some((&site.places[0], terms.transport.certificates()?)))
     }
 
     pub(super) fn close(&mut self) {
@@ -165,6 +224,8 @@ impl Acceptor {
             match error.kind() {
                 io::ErrorKind::ConnectionAborted | io::ErrorKind::Interrupted => {}
                 io::ErrorKind::WouldBlock => return Time::NEVER,
+                // A reload has stopped the socket, and will either drop it or start it again.
+                io::ErrorKind::InvalidInput => return now + RETRY,
                 _ => {
                     if self.warning.allows(now) {
                         warn!(
@@ -189,7 +250,7 @@ impl Acceptor {
     ) -> io::Result<()> {
         let (socket, peer) = self.socket.accept()?;
         if let Some(most) =
-            terms.max_connections.filter(|&most| contexts.count(self.listener) >= most)
+            terms.config.max_connections.filter(|&most| contexts.count(self.listener) >= most)
         {
             if self.warning.allows(contexts.now) {
                 warn!("Client connection from {peer} denied: max_connections is {most}.");

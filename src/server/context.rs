@@ -26,8 +26,8 @@ pub(super) struct Context {
     pub(super) token: Token,
     /// `None` once the broker is done with it, and it only lingers.
     pub(super) connection: Option<Connection>,
-    /// The index of its listener.
-    pub(super) listener: u16,
+    /// The index of its listener, for as long as it counts toward that one's connections.
+    pub(super) listener: Option<u16>,
     pub(super) input: Input,
     /// Whether the socket may have input. Events come only on a change, so this must be kept.
     readable: bool,
@@ -49,6 +49,8 @@ pub(super) enum Input {
     Paused,
     /// Likewise, but not until its password has been checked.
     Waiting,
+    /// A reload has closed or changed its listener, and it is about to be closed.
+    Expelled,
 }
 
 /// The outcome of [`Context::read`].
@@ -83,7 +85,7 @@ impl Context {
             filters,
             token,
             connection: Some(connection),
-            listener,
+            listener: Some(listener),
             input: Input::Wanted,
             readable: false,
             ending: false,
@@ -191,12 +193,17 @@ impl Context {
         self.filters.as_ref().map_or(0, |filters| filters.stack.unsent())
     }
 
+    pub(super) fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
     /// Ends the output after what has been taken, and returns whether the socket should linger.
-    pub(super) fn end_output(&mut self) -> bool {
+    pub(super) fn end_output(&mut self, failed_handshakes: &mut u64) -> bool {
         let Some(filters) = &mut self.filters else {
             return !self.ending && self.socket.shutdown(Shutdown::Write).is_ok();
         };
         filters.close();
+        *failed_handshakes += u64::from(filters.has_failed_handshake());
         self.flush();
         !self.ending
     }
@@ -232,7 +239,7 @@ impl Context {
         match self.input {
             Input::Wanted => self.readable,
             Input::Unfinished => true,
-            Input::Paused | Input::Waiting => false,
+            Input::Paused | Input::Waiting | Input::Expelled => false,
         }
     }
 }

@@ -14,6 +14,7 @@ use socket2::Socket;
 use super::context::{Context, Input};
 use super::filters::{Filters, Handshake};
 use super::logins::Logins;
+use super::succession::Handover;
 use crate::bridge::{Host, Pipes};
 use crate::broker::{Challenge, Connection, LinkId, Links, Time};
 use crate::transport::Scratch;
@@ -44,6 +45,9 @@ pub(super) struct Contexts {
     lingering_bytes: usize,
     /// How many connections each listener has.
     counts: Vec<usize>,
+    /// Those that a reload has left without a listener. Some may have gone.
+    expelled: Vec<Token>,
+    pub(super) failed_handshakes: u64,
     /// Where filters encode output.
     scratch: Scratch,
     pub(super) now: Time,
@@ -61,6 +65,8 @@ impl Contexts {
             lingering: VecDeque::new(),
             lingering_bytes: 0,
             counts: vec![0; listeners],
+            expelled: Vec::new(),
+            failed_handshakes: 0,
             scratch: Scratch::default(),
             now: Time::ZERO,
             pipes: Pipes::default(),
@@ -145,6 +151,40 @@ impl Contexts {
         self.counts[listener]
     }
 
+    /// Moves each connection to one of this many new listeners, or expels it. `handovers` has an
+    /// entry for each old listener.
+    pub(super) fn hand_over(&mut self, listeners: usize, handovers: &[Option<Handover>]) {
+        self.counts = vec![0; listeners];
+        for (_, context) in &mut self.slab {
+            let Some(old) = context.listener else { continue };
+            let handover = handovers[usize::from(old)].as_ref();
+            let new = handover.and_then(|it| it.listener_for(context.socket()));
+            context.listener = new.map(|index| index as u16);
+            match new {
+                Some(index) => self.counts[index] += 1,
+                None => {
+                    context.input = Input::Expelled;
+                    self.expelled.push(context.token);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_expelled(&self) -> bool {
+        !self.expelled.is_empty()
+    }
+
+    /// A connection that the broker is to close for its listener's sake.
+    pub(super) fn next_expelled(&mut self) -> Option<Connection> {
+        loop {
+            let token = self.expelled.pop()?;
+            if let Some(connection) = self.get_mut(token).and_then(|context| context.connection) {
+                return Some(connection);
+            }
+        }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.slab.is_empty()
     }
@@ -207,10 +247,13 @@ impl Links for Contexts {
 
     fn close(&mut self, link: LinkId) {
         let token = Token(link.0);
-        let Some(context) = self.get_mut(token) else { return self.pipes.close(link) };
-        let listener = usize::from(context.listener);
+        let context = self.slab.get_mut(key(token)).filter(|context| context.token == token);
+        let Some(context) = context else { return self.pipes.close(link) };
+        if let Some(listener) = context.listener.take() {
+            self.counts[usize::from(listener)] -= 1;
+        }
         (context.connection, context.challenge, context.input) = (None, None, Input::Wanted);
-        if !context.end_output() {
+        if !context.end_output(&mut self.failed_handshakes) {
             self.remove(token);
         } else {
             let bytes = context.unsent();
@@ -218,7 +261,6 @@ impl Links for Contexts {
             self.lingering_bytes += bytes;
             self.schedule(token);
         }
-        self.counts[listener] -= 1;
         self.expire(self.now);
     }
 }

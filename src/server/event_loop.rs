@@ -11,11 +11,12 @@ use mio::event::Event;
 use mio::{Events, Poll, Token, Waker};
 
 use super::acceptors::Acceptors;
+use super::binding::Binding;
 use super::context::{Buffers, Input, Received};
 use super::contexts::Contexts;
 use super::handle::{Command, Handle, Inside};
-use super::listener::Bound;
 use super::logins::{Answer, Logins};
+use super::prepare::Prepared;
 use super::resume::{LONGEST_POLL, Resumes};
 use super::settle::Settler;
 use super::storage::Recovered;
@@ -32,6 +33,8 @@ const EVENTS: usize = 1024;
 const TURN: Duration = Duration::from_millis(2);
 /// How long TLS handshakes may go on after that. One signature may take as long by itself.
 const HANDSHAKE_TURN: Duration = Duration::from_micros(500);
+/// How many connections of a closed listener are ended in one turn.
+const EXPULSIONS: usize = 256;
 /// How long clients have to read their last packets when the broker stops.
 const FAREWELL: Duration = Duration::from_millis(200);
 
@@ -57,7 +60,7 @@ pub(super) struct EventLoop {
 impl EventLoop {
     pub(super) fn new(
         poll: Poll,
-        listeners: Vec<Bound>,
+        listeners: Vec<(Binding, Prepared)>,
         settings: Settings,
         commands: Receiver<Command>,
         logins: Logins,
@@ -159,6 +162,11 @@ impl EventLoop {
             self.shake_hands();
         }
 
+        if self.contexts.has_expelled() {
+            let expelled = std::iter::from_fn(|| self.contexts.next_expelled());
+            expelled.take(EXPULSIONS).for_each(|connection| self.broker.expel(connection));
+        }
+
         self.broker.finish_turn(&mut self.contexts);
         self.submit();
         self.contexts.expire(now);
@@ -175,7 +183,10 @@ impl EventLoop {
     }
 
     fn deadline(&self) -> Time {
-        if self.contexts.ready() > 0 || self.contexts.handshakes() > 0 {
+        if self.contexts.ready() > 0
+            || self.contexts.handshakes() > 0
+            || self.contexts.has_expelled()
+        {
             return Time::ZERO;
         }
         let mut others = self.contexts.deadline().min(self.settler.deadline());
@@ -260,7 +271,8 @@ impl EventLoop {
             match command {
                 Command::Reload(settings, listeners, bridges) => {
                     self.set_bridges(bridges);
-                    self.broker.reconfigure(*settings, self.acceptors.reload(listeners));
+                    let Self { acceptors, poll, contexts, broker, .. } = self;
+                    acceptors.reload(listeners, *settings, poll.registry(), contexts, broker);
                 }
                 Command::Announce { topic, payload } => {
                     if let Ok(topic) = TopicName::new(topic.as_bytes()) {
@@ -268,8 +280,14 @@ impl EventLoop {
                     }
                 }
                 Command::Visit(visit) => {
-                    let Self { broker, bridges, timings, .. } = self;
-                    visit(Inside { broker, bridges, timings });
+                    visit(Inside {
+                        broker: &mut self.broker,
+                        bridges: &self.bridges,
+                        listeners: &self.acceptors,
+                        store: self.store.as_ref(),
+                        timings: &self.timings,
+                        failed_handshakes: self.contexts.failed_handshakes,
+                    });
                 }
             }
         }
@@ -292,7 +310,7 @@ impl EventLoop {
         let received = match context.input {
             Input::Wanted => context.read(&mut self.buffers, &mut self.broker),
             Input::Unfinished => Received::Bytes(&[]),
-            Input::Paused | Input::Waiting => return,
+            Input::Paused | Input::Waiting | Input::Expelled => return,
         };
         match (received, context.connection) {
             (Received::Bytes(bytes), Some(connection)) => {

@@ -66,6 +66,11 @@ impl Transport {
         false
     }
 
+    #[cfg(feature = "admin")]
+    pub(super) fn certificates(&self) -> Option<&Certificates> {
+        self.tls.as_ref()
+    }
+
     /// `None` for plain MQTT.
     pub(super) fn filters_for(&self, peer: Peer) -> io::Result<Option<Box<Filters>>> {
         let mut stack = None::<Stack>;
@@ -114,6 +119,15 @@ impl Filters {
             return Some(if tls.has_begun() { Handshake::Begun } else { Handshake::New });
         }
         None
+    }
+
+    /// Whether a TLS handshake was begun and not completed. They must have been closed.
+    pub(super) fn has_failed_handshake(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = self.stack.tls() {
+            return tls.has_begun() && !tls.is_established();
+        }
+        false
     }
 
     /// How much unfinished input they hold, if that has changed since it was last asked.

@@ -1,18 +1,23 @@
 //! Steering a running server from other threads.
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use log::warn;
 use mio::Waker;
 
+use super::acceptors::Acceptors;
+use super::binding::{self, Binding};
+use super::listening::Listening;
 use super::prepare::{Prepared, prepare};
 use super::timings::Timings;
-use super::{Address, Config, Listener, StartError};
+use super::{Config, Listener, StartError};
 use crate::bridge::{Bridge, Bridges};
 use crate::broker::{Broker, Settings};
+use crate::store::Store;
 
 /// How many commands may wait for the loop.
 const BACKLOG: usize = 1024;
@@ -27,17 +32,15 @@ struct Shared {
     stop: AtomicBool,
     reload_coming: Arc<AtomicBool>,
     commands: SyncSender<Command>,
-    /// The listeners that are bound, as they were last configured.
-    listeners: Mutex<Vec<Listener>>,
+    /// The listeners as they were last configured. The loop owns their sockets.
+    listeners: Mutex<Vec<Binding<Weak<Listening>>>>,
+    /// It is held throughout a reload, so that the loop gets reloads in the order of their binds.
+    reloading: Mutex<()>,
 }
 
 pub(super) enum Command {
-    /// With one entry for each listener that is bound.
-    Reload(Box<Settings>, Vec<Prepared>, Vec<Bridge>),
-    Announce {
-        topic: String,
-        payload: Vec<u8>,
-    },
+    Reload(Box<Settings>, Vec<(Binding, Prepared)>, Vec<Bridge>),
+    Announce { topic: String, payload: Vec<u8> },
     Visit(Visit),
 }
 
@@ -49,20 +52,25 @@ pub(crate) type Visit = Box<dyn FnOnce(Inside<'_>) + Send>;
 pub(crate) struct Inside<'a> {
     pub(crate) broker: &'a mut Broker,
     pub(crate) bridges: &'a Bridges,
+    pub(crate) listeners: &'a Acceptors,
+    pub(crate) store: Option<&'a Store>,
     pub(crate) timings: &'a Timings,
+    /// The TLS handshakes of MQTT clients that were begun and not completed.
+    pub(crate) failed_handshakes: u64,
 }
 
 impl Handle {
-    pub(super) fn new(waker: Arc<Waker>, listeners: Vec<Listener>) -> (Self, Receiver<Command>) {
+    pub(super) fn new(waker: Arc<Waker>, listeners: &[Binding]) -> (Self, Receiver<Command>) {
         let (commands, receiver) = mpsc::sync_channel(BACKLOG);
-        let (stop, listeners) = (AtomicBool::new(false), Mutex::new(listeners));
+        let listeners = Mutex::new(listeners.iter().map(Binding::downgrade).collect());
         (
             Self(Arc::new(Shared {
                 waker,
-                stop,
+                stop: AtomicBool::new(false),
                 reload_coming: Arc::default(),
                 commands,
                 listeners,
+                reloading: Mutex::default(),
             })),
             receiver,
         )
@@ -74,38 +82,49 @@ impl Handle {
         self.wake();
     }
 
-    /// Reads the files that `config` names and, only if all are good, applies it.
+    /// Reads the files that `config` names, binds its listeners and, only if all of that works,
+    /// applies it. Its `persistence` is not looked at, since a store is opened only at the start.
     ///
-    /// Only the clients whose login no longer passes are disconnected. Listeners are known by
-    /// address and port. Opening or closing one takes a restart, which is logged.
+    /// A client is disconnected only if its login no longer passes, or if no listener would now
+    /// take its connection. A listener on port 0 keeps its port while its address stays as it is.
     pub fn reload(&self, config: Config) -> Result<(), StartError> {
+        self.reload_with(config, &[], &[]).map(drop)
+    }
+
+    /// Likewise, together with listeners that the caller serves itself. It gives the bindings that
+    /// it has and the listeners that it wants, and gets the bindings for those.
+    pub(crate) fn reload_with(
+        &self,
+        config: Config,
+        own: &[Binding],
+        wanted: &[Listener],
+    ) -> Result<Vec<Binding>, StartError> {
+        if config.listeners.is_empty() {
+            return Err(StartError::NoListener);
+        }
+        let _turn = lock(&self.0.reloading);
         config.check_bridges()?;
-        let mut bound = self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut offered = config.listeners;
-        let mut missing = Vec::new();
-        let successor = |old: &Listener| match offered.iter().position(|new| new.binds_as(old)) {
-            Some(at) => offered.remove(at),
-            None => {
-                missing.push(place(old));
-                old.clone()
-            }
-        };
-        let listeners: Vec<_> = bound.iter().map(successor).collect();
-        // This fails only if the loop has ended.
-        _ = self.0.commands.send(Command::Reload(
-            Box::new(config.settings),
-            prepare(&listeners)?,
-            config.bridges,
-        ));
-        for place in missing {
-            warn!("The listener on {place} stays as it was until a restart.");
-        }
-        for listener in &offered {
-            warn!("The new listener on {} opens only after a restart.", place(listener));
-        }
-        *bound = listeners;
+        let prepared = prepare(&config.listeners)?;
+        let stopped = || StartError::Io(io::Error::other("the broker has stopped"));
+        let old = Some(self.bindings()).filter(|it| !it.is_empty()).ok_or_else(stopped)?;
+        let [new, own] = binding::rebind([(&old, &config.listeners), (own, wanted)])?;
+        new.iter().for_each(|binding| binding.announce(&old));
+        *lock(&self.0.listeners) = new.iter().map(Binding::downgrade).collect();
+        let listeners = new.into_iter().zip(prepared).collect();
+        let command = Command::Reload(Box::new(config.settings), listeners, config.bridges);
+        self.0.commands.send(command).map_err(|_| stopped())?;
         self.wake();
-        Ok(())
+        Ok(own)
+    }
+
+    /// Every address that the broker listens on now, in the order of the listeners.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.bindings().iter().flat_map(Binding::addresses).collect()
+    }
+
+    /// The listeners, of which there are none once the broker has stopped.
+    pub(crate) fn bindings(&self) -> Vec<Binding> {
+        lock(&self.0.listeners).iter().filter_map(Binding::upgrade).collect()
     }
 
     /// Publishes a message of the broker's own, unretained, to any topic.
@@ -157,9 +176,6 @@ impl Handle {
     }
 }
 
-fn place(listener: &Listener) -> String {
-    match &listener.address {
-        Address::Unix(path) => path.display().to_string(),
-        _ => format!("port {}", listener.port),
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,22 +9,25 @@
 //! ```
 
 mod acceptors;
+mod binding;
 mod context;
 mod contexts;
 mod error;
 mod event_loop;
 mod filters;
 mod handle;
-mod listener;
+mod listening;
 mod logins;
 pub(crate) mod memory;
 mod prepare;
 #[cfg(feature = "tls")]
 mod renewal;
+mod resolve;
 mod resume;
 mod settings;
 mod settle;
 mod storage;
+mod succession;
 mod timings;
 mod unix;
 
@@ -37,18 +40,20 @@ use std::{fmt, io};
 use mio::{Poll, Waker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+pub(crate) use self::binding::Binding;
 pub use self::error::StartError;
 use self::event_loop::EventLoop;
 use self::handle::Command;
 pub use self::handle::Handle;
-use self::listener::Bound;
 use self::logins::Logins;
+use self::prepare::Prepared;
 pub use self::settings::{Address, Config, Family, Listener};
 use self::storage::Recovered;
 #[cfg(feature = "admin")]
 pub(crate) use self::{
+    binding::bind,
     handle::{Inside, Visit},
-    listener::bind_tcp,
+    listening::{Listening, Place},
     renewal::Certificates,
     timings::{Histogram, Timings},
 };
@@ -65,7 +70,7 @@ pub struct Server {
     commands: Receiver<Command>,
     logins: Logins,
     poll: Poll,
-    listeners: Vec<Bound>,
+    listeners: Vec<(Binding, Prepared)>,
     addresses: Vec<SocketAddr>,
     settings: Settings,
     handle: Handle,
@@ -100,17 +105,15 @@ impl Server {
         }
         config.check_bridges()?;
         raise_file_limit();
-        let listeners: Vec<_> = config
-            .listeners
-            .iter()
-            .zip(prepare::prepare(&config.listeners)?)
-            .map(|(listener, prepared)| Bound::new(listener, prepared))
-            .collect::<Result<_, _>>()?;
-        let addresses = listeners.iter().flat_map(Bound::addresses).collect();
+        let prepared = prepare::prepare(&config.listeners)?;
+        let bindings = binding::bind(&config.listeners)?;
+        bindings.iter().for_each(|binding| binding.announce(&[]));
+        let addresses = bindings.iter().flat_map(Binding::addresses).collect();
         let poll = Poll::new()?;
         let waker = Arc::new(Waker::new(poll.registry(), event_loop::WAKER)?);
         let logins = Logins::new(Arc::clone(&waker));
-        let (handle, commands) = Handle::new(Arc::clone(&waker), config.listeners);
+        let (handle, commands) = Handle::new(Arc::clone(&waker), &bindings);
+        let listeners = bindings.into_iter().zip(prepared).collect();
         Ok(Self {
             commands,
             logins,
@@ -209,7 +212,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// The first address that the broker listens on.
+    /// The first address that the broker listened on at its start.
     ///
     /// # Panics
     ///
@@ -218,7 +221,8 @@ impl Running {
         self.addresses[0]
     }
 
-    /// Every address that it listens on, in the order of the listeners.
+    /// Every address that it listened on at its start, in the order of the listeners.
+    /// [`Handle::addresses`] follows reloads.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
     }

@@ -14,8 +14,6 @@ use crate::broker::Realm;
 /// All that a listener needs in order to serve, apart from its sockets.
 pub(super) struct Prepared {
     pub(super) realm: Realm,
-    pub(super) max_connections: Option<usize>,
-    pub(super) max_connection_rate: Option<usize>,
     pub(super) transport: Transport,
 }
 
@@ -54,9 +52,7 @@ pub(super) fn prepare(listeners: &[Listener]) -> Result<Vec<Prepared>, StartErro
                 .transpose()?,
             acl: listener.acl_file.as_deref().map(|path| acls.load(path)).transpose()?,
         };
-        let transport = Transport::load(listener)?;
-        let &Listener { max_connections, max_connection_rate, .. } = listener;
-        Ok(Prepared { realm, max_connections, max_connection_rate, transport })
+        Ok(Prepared { realm, transport: Transport::load(listener)? })
     };
     listeners.iter().map(prepare).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -11,7 +11,7 @@ use rustls::ServerConfig;
 
 use super::{Listener, StartError};
 use crate::transport::Tls;
-use crate::transport::tls::{self, LoadError};
+use crate::transport::tls::{self, LoadError, Loaded};
 
 /// How often the files are looked at. They are read once they have been the same for this long,
 /// since a chain that is half written can look whole.
@@ -29,7 +29,7 @@ struct Source {
     /// The files just before they were first read.
     first: Stamps,
     /// Locked only to clone or to replace it.
-    current: Mutex<Arc<ServerConfig>>,
+    current: Mutex<Loaded>,
 }
 
 /// For each file that exists: its inode, its size, and when it or its permissions last changed.
@@ -52,7 +52,13 @@ impl Certificates {
     }
 
     pub(crate) fn current(&self) -> Arc<ServerConfig> {
-        Arc::clone(&self.source.current.lock().unwrap_or_else(PoisonError::into_inner))
+        Arc::clone(&self.source.loaded().config)
+    }
+
+    /// When the certificates and lists that are in use run out.
+    #[cfg(feature = "admin")]
+    pub(crate) fn expiries(&self) -> Vec<tls::Expiry> {
+        self.source.loaded().expiries.clone()
     }
 
     pub(crate) fn watch(&mut self) {
@@ -66,6 +72,10 @@ impl Certificates {
 }
 
 impl Source {
+    fn loaded(&self) -> MutexGuard<'_, Loaded> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn watch(&self, ended: &Receiver<()>) {
         let (mut tried, mut seen) = (self.first.clone(), self.first.clone());
         while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
@@ -79,8 +89,8 @@ impl Source {
             }
             tried.clone_from(&seen);
             match loaded {
-                Ok(config) => {
-                    *self.current.lock().unwrap_or_else(PoisonError::into_inner) = config;
+                Ok(loaded) => {
+                    *self.loaded() = loaded;
                     info!("Reloaded {:?} and the files that go with it.", self.settings.certfile);
                 }
                 Err(error) => {

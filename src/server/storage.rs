@@ -47,3 +47,6 @@ impl Recovered {
         Store::spawn(self.log, self.clock, move || _ = waker.wake())
     }
 }
+
+#[cfg(test)]
+mod tests;

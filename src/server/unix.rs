@@ -7,6 +7,7 @@ use std::{fs, io};
 use mio::net::{UnixListener, UnixStream};
 
 /// Dropping this removes the file.
+#[derive(Debug)]
 pub(super) struct SocketFile {
     pub(super) socket: UnixListener,
     path: PathBuf,
@@ -29,13 +30,21 @@ impl SocketFile {
         let socket = UnixListener::bind(path)?;
         Ok(Self { socket, path: std::path::absolute(path)?, inode: fs::metadata(path)?.ino() })
     }
+
+    /// Whether the file is still this socket's. Another program may have put its own there.
+    pub(super) fn is_there(&self) -> bool {
+        fs::symlink_metadata(&self.path).is_ok_and(|metadata| metadata.ino() == self.inode)
+    }
+
+    pub(super) fn remove(&self) {
+        if self.is_there() {
+            _ = fs::remove_file(&self.path);
+        }
+    }
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        // Another program may have put its own there.
-        if fs::symlink_metadata(&self.path).is_ok_and(|metadata| metadata.ino() == self.inode) {
-            _ = fs::remove_file(&self.path);
-        }
+        self.remove();
     }
 }

@@ -11,14 +11,14 @@ use crate::harness::{PROGRAM, Site};
 use crate::rig::{LISTENERS, Rig};
 
 #[track_caller]
-fn said(mut command: Command) -> String {
+pub(crate) fn said(mut command: Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 #[track_caller]
-fn complaint(command: &mut Command) -> String {
+pub(crate) fn complaint(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     String::from_utf8(output.stderr).unwrap()

@@ -1,13 +1,21 @@
 //! The admin listener and `culex ctl`, through the real program.
 
 mod api;
+mod certificates;
+mod control;
 mod ctl;
+#[cfg(target_os = "linux")]
+mod faults;
 mod guard;
 #[allow(dead_code, reason = "each binary that includes this uses a part of it")]
 #[path = "../cli/harness.rs"]
 mod harness;
 mod metrics;
 mod page;
+#[allow(dead_code, reason = "each binary that includes this uses a part of it")]
+#[path = "../transports/party.rs"]
+mod party;
+mod reload;
 mod rig;
 mod schema;
 mod start;

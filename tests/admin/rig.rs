@@ -38,7 +38,11 @@ impl Rig {
     }
 
     pub(crate) fn on(site: Site) -> Self {
-        let culex = site.start(&[]).running();
+        Self::around(site.start(&[]), site)
+    }
+
+    pub(crate) fn around(culex: Culex, site: Site) -> Self {
+        let culex = culex.running();
         let (admin, file) = announced(&culex.log);
         let token = fs::read_to_string(file).unwrap().trim().to_owned();
         Self { culex, site, admin, token }
@@ -95,6 +99,12 @@ impl Rig {
         let (status, value) = self.call("GET", path, Value::Null);
         assert_eq!(status, 200, "{value}");
         value
+    }
+
+    /// The value of the series with this name and these labels.
+    pub(crate) fn metric(&self, series: &str) -> Option<f64> {
+        let text = self.request("GET /metrics", &[], "").text();
+        text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub(crate) fn ctl(&self, args: &[&str]) -> Command {

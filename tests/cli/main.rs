@@ -3,6 +3,7 @@
 mod environment;
 mod flags;
 mod harness;
+mod hosts;
 mod log;
 #[cfg(feature = "manual")]
 mod manual;

@@ -1,11 +1,17 @@
-//! Moving out to the real Mosquitto, and in from the SQLite store of 2.1.
+//! Moving out to the real Mosquitto, and in from it and from the SQLite store of 2.1.
 
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use culex::broker::Time;
+use culex::broker::journal::record::Record;
 use culex::codec::Property;
+use culex::store::mosquitto::{Hints, Import};
+use culex::store::{Stamp, unix_millis};
+use rustix::process::Signal;
+use socket2::{Domain, Socket, Type};
 
 use crate::harness::{Culex, PROGRAM, Site};
 use crate::peer::Peer;
@@ -20,6 +26,13 @@ fn in_project(path: &str) -> PathBuf {
 
 fn succeed(site: &Site, command: &mut Command) {
     assert!(command.current_dir(site.path("")).status().unwrap().success(), "{command:?}");
+}
+
+fn mosquitto(site: &Site) -> Culex {
+    let mut command = Command::new("mosquitto");
+    let path = std::env::var("PATH").unwrap() + ":/usr/sbin";
+    command.env("PATH", path).current_dir(site.path("")).args(["-c", "FILE"]);
+    Culex::start(&mut command).running()
 }
 
 #[test]
@@ -37,11 +50,49 @@ fn mosquitto_delivers_from_an_export() {
 
     let address: SocketAddr = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     site.write("FILE", &format!("listener {} 127.0.0.1\n{SETTINGS}", address.port()));
-    let mut mosquitto = Command::new("mosquitto");
-    let path = std::env::var("PATH").unwrap() + ":/usr/sbin";
-    mosquitto.env("PATH", path).current_dir(site.path("")).args(["-c", "FILE"]);
-    let _mosquitto = Culex::start(&mut mosquitto).running();
+    let _mosquitto = mosquitto(&site);
     recorded::check(address);
+}
+
+#[test]
+#[ignore = "needs Mosquitto"]
+fn imported_sessions_end_when_mosquitto_would_have_ended_them() {
+    let address: SocketAddr = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // The bridge's far end is bound and does not listen.
+    let far_end = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    far_end.bind(&SocketAddr::new(address.ip(), 0).into()).unwrap();
+    let site = Site::new(&format!(
+        "listener {} 127.0.0.1\n{SETTINGS}persistent_client_expiration 1h\n\
+         connection up\naddress {}\nlocal_clientid uplink\ntopic up/# out 1",
+        address.port(),
+        far_end.local_addr().unwrap().as_socket().unwrap(),
+    ));
+    let mosquitto = mosquitto(&site);
+    Peer::connect(address, hello("capped").lasting()).unwrap();
+    let mut transient = Peer::connect(address, hello("transient").expiry(0)).unwrap();
+    transient.publish(&msg("up/1", "kept").qos(1)).unwrap();
+    transient.next().unwrap();
+    mosquitto.stop(Signal::TERM);
+
+    let sessions_after = |seconds: u64| {
+        let now = Stamp { time: Time::ZERO, unix_millis: unix_millis() + 1000 * seconds };
+        let hints = Hints { bridges: vec!["uplink".into()], keeps_persistent_clients: false };
+        let (file, mut ids) = (fs::File::open(site.path("mosquitto.db")).unwrap(), Vec::new());
+        let note = |record: &Record<'_>| {
+            if let Record::Session { client, .. } = record {
+                ids.push(client.id.to_owned());
+            }
+            Ok(())
+        };
+        Import::read_with(file, now, &hints).unwrap().write(note).unwrap();
+        ids
+    };
+    assert_eq!(sessions_after(3000), ["capped", "uplink"]);
+    assert_eq!(sessions_after(3700), ["uplink"]);
+
+    let culex = site.start(&[]).running();
+    assert!(culex.log.contains("2 sessions, 1 subscriptions, 1 queued"), "{}", culex.log);
+    assert!(!Peer::connect(address, hello("transient").lasting()).unwrap().resumed);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod clients;
 mod logins;
 mod raw;
+mod reload;
 
 use std::time::Duration;
 

@@ -6,7 +6,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 
 use culex::{Address, Family, Listener, Server};
 
-use crate::rig::{Broker, Talk, config, listener};
+use crate::pki::{Pki, TLS13};
+use crate::rig::{Broker, PATIENCE, PINGREQ, PINGRESP, Talk, config, listener};
 
 const LOOPBACK_DEVICE: &str = if cfg!(target_os = "linux") { "lo" } else { "lo0" };
 
@@ -52,4 +53,29 @@ fn a_device_and_a_family_narrow_the_addresses() {
         it.bind_interface = Some(LOOPBACK_DEVICE.into());
     }));
     assert!(error.contains("no address that its bind_interface allows"), "{error}");
+}
+
+#[test]
+fn a_reload_keeps_only_the_connections_that_meet_the_new_tls_settings() {
+    let pki = Pki::new();
+    let roots = pki.write("ca.crt", pki.root.pem());
+    let broker = Broker::start(listener(|_| ()));
+    let reload = |listener| {
+        broker.handle.reload(config(listener)).unwrap();
+        assert!(broker.handle.ping(PATIENCE));
+    };
+    let mut plain = broker.dial();
+    assert!(plain.gets_in());
+
+    reload(pki.listener(|_| ()));
+    let mut nameless = pki.client(broker.dial(), TLS13);
+    assert!(plain.rest().is_empty() && nameless.gets_in() && !broker.dial().gets_in());
+    broker.logged("its listener has been closed or changed");
+
+    let moved = pki.write("moved.crt", fs::read(pki.folder.path().join("server.crt")).unwrap());
+    reload(pki.listener(|tls| tls.certfile = moved));
+    nameless.ask(PINGREQ, PINGRESP);
+
+    reload(pki.listener(|tls| (tls.require_certificate, tls.cafile) = (true, Some(roots))));
+    assert!(nameless.rest().is_empty() && !pki.client(broker.dial(), TLS13).gets_in());
 }

@@ -4,6 +4,7 @@ mod certificates;
 mod client;
 mod listeners;
 mod openssl;
+mod party;
 mod pki;
 mod proxy;
 mod rig;

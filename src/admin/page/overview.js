@@ -3,10 +3,10 @@
 import { refreshStatus, send } from './api.js';
 import { chart } from './chart.js';
 import { h, patch } from './dom.js';
-import { bytes, count, duration, plural, rate } from './format.js';
+import { bytes, count, date, duration, plural, rate } from './format.js';
 import {
-  act, ago, badge, card, command, deviceLink, empty, facts, foreign, heading, name, note, outcome,
-  table,
+  act, ago, badge, card, command, deviceLink, empty, facts, foreign, heading, name, note, notice,
+  outcome, table,
 } from './parts.js';
 import { poll } from './poll.js';
 import { href } from './route.js';
@@ -37,14 +37,17 @@ const DROPS = {
   undeliverable: 'Can never cross a bridge',
 };
 
+const CERTIFICATES = { certificate: 'certificate', chain: 'chain', ca: 'CA', crl: 'revocation list' };
+
 /** Oldest first. They outlast the view, so that the charts are still there on coming back. */
 let readings = [];
 
 export function overview(_, signal) {
   const [about, body, result, problem] = [h('span'), h('div.stack'), outcome(), outcome()];
   const reload = () => act(result, async () => {
-    await send('POST', 'reload');
-    return 'The configuration is reloaded.';
+    const { needs_restart: left } = await send('POST', 'reload');
+    if (left.length === 0) return 'The configuration is reloaded.';
+    return notice('warn', 'The configuration is reloaded only in part. ', left.join(' '));
   });
 
   poll({ signal, problem }, async (signal) => {
@@ -59,7 +62,7 @@ export function overview(_, signal) {
           command('pub', '-t hello -m world'))),
       h('div.charts', { key: 'charts' }, charts(status)),
       h('div.cards', { key: 'cards' },
-        [summary, budgets, backlogs, drops, bridges].map((part) => part(status))));
+        [summary, budgets, backlogs, drops, bridges, certificates].map((part) => part(status))));
   });
 
   const button = h('button', { onclick: reload }, 'Reload configuration');
@@ -121,6 +124,7 @@ function summary({ store, subscriptions, retained, held_publishers, totals }) {
     'Retained messages': count(retained),
     'Messages in, out': `${count(totals.received)} / ${count(totals.sent)}`,
     'Logins, refused': `${count(totals.logins)} / ${count(totals.refused_logins)}`,
+    'Failed TLS handshakes': totals.failed_handshakes ? count(totals.failed_handshakes) : null,
     'Publishers held back': held_publishers ? count(held_publishers) : null,
   }));
 }
@@ -165,4 +169,16 @@ function bridges({ bridges }) {
   return card('Bridges', bridges.length
     ? h('ul.stack', bridges.map(bridge))
     : note('There are none. A ', h('code', 'connection'), ' in the configuration makes one.'));
+}
+
+function certificates({ certificates, now }) {
+  const what = (it) => [
+    name(it.subject),
+    h('p.muted.small', `${CERTIFICATES[it.kind]}, for `, foreign(it.used_by)),
+  ];
+  const left = ({ expires_at: at }) => h('time', { title: date(at) },
+    at > now ? `in ${duration(at - now)}` : badge('bad', 'expired'));
+  const columns = [['Subject', what], ['Expires', left, 'number']];
+  return certificates.length > 0 && card('Certificates',
+    table(columns, certificates, (it) => `${it.used_by} ${it.kind} ${it.subject}`));
 }

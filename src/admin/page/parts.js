@@ -111,7 +111,7 @@ export async function act(place, action) {
   place.ariaBusy = 'true';
   try {
     const said = await action();
-    place.replaceChildren(...(said ? [notice('good', said)] : []));
+    place.replaceChildren(...(said ? [said instanceof Node ? said : notice('good', said)] : []));
   } catch (error) {
     patch(place, failure(error));
   }

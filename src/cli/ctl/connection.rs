@@ -1,7 +1,7 @@
-//! One HTTP connection to an admin listener, and finding the token for it.
+//! One HTTP connection to a control socket, or to an admin listener with the token for it.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 use std::{env, io};
 
@@ -9,20 +9,20 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::{Method, Request, Uri, header};
+use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::ServerName;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::Error;
-use crate::Address;
+use super::place::{Place, Target};
 use crate::admin::Secret;
-use crate::config::{Setup, State, admin};
+use crate::logging::escaped;
 use crate::transport::{ClientTls, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,82 +34,37 @@ const MAX_ANSWER: usize = 64 << 20;
 /// Parameters, of which those with no value are left out.
 pub(super) type Query<'a> = [(&'a str, Option<&'a str>)];
 
-#[derive(clap::Args)]
-pub(super) struct Place {
-    /// The admin listener's port on this machine, if it is not 9883
-    #[arg(short, long, global = true, conflicts_with_all = ["url", "config_file"])]
-    port: Option<u16>,
-
-    /// Take the admin listener from this mosquitto.conf
-    #[arg(short, long, global = true, value_name = "FILE", conflicts_with = "url")]
-    config_file: Option<PathBuf>,
-
-    /// The admin listener, as `http://HOST:PORT` or `https://HOST:PORT`
-    #[arg(long, global = true, value_parser = url)]
-    url: Option<Uri>,
-
-    /// The file with the token, which CULEX_TOKEN can also hold. Not needed on the broker's machine
-    #[arg(long, global = true, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-
-    /// Trust the CAs in this PEM file, in place of the system's
-    #[arg(long, global = true, value_name = "FILE")]
-    cafile: Option<PathBuf>,
-
-    /// Show this certificate
-    #[arg(long, global = true, value_name = "FILE", requires = "key")]
-    cert: Option<PathBuf>,
-
-    /// The key of that certificate
-    #[arg(long, global = true, value_name = "FILE", requires = "cert")]
-    key: Option<PathBuf>,
-}
-
-fn url(text: &str) -> Result<Uri, &'static str> {
-    let is_fit =
-        |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.path() == "/";
-    text.parse().ok().filter(is_fit).ok_or("it must be http://HOST:PORT or https://HOST:PORT")
-}
-
-impl Place {
-    /// The host, the port, and whether there is TLS.
-    fn resolve(&self) -> Result<(String, u16, bool), Error> {
-        if let Some(url) = &self.url {
-            let has_tls = url.scheme_str() == Some("https");
-            let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-            return Ok((
-                host.into(),
-                url.port_u16().unwrap_or(if has_tls { 443 } else { 80 }),
-                has_tls,
-            ));
-        }
-        let Some(file) = &self.config_file else {
-            return Ok(("localhost".into(), self.port.unwrap_or(admin::DEFAULT_PORT), false));
-        };
-        let listeners = Setup::load(Some(file), &[], [], &State::InMemory)?.admin.listeners;
-        let listener = listeners.first().ok_or(Error::NoListener)?;
-        let host = match &listener.address {
-            Address::Host(host) if !["0.0.0.0", "::"].contains(&&**host) => host,
-            _ => "localhost",
-        };
-        Ok((host.into(), listener.port, listener.tls.is_some()))
-    }
-}
-
 pub(super) struct Connection {
     sender: SendRequest<Empty<Bytes>>,
-    scheme: &'static str,
-    authority: String,
-    peer: SocketAddr,
+    /// `None` on the control socket.
+    listener: Option<Listener>,
     token: Option<Secret>,
 }
 
+struct Listener {
+    url: String,
+    authority: String,
+}
+
 impl Connection {
-    pub(super) async fn open(place: &Place) -> Result<Self, Error> {
-        let (host, port, has_tls) = place.resolve()?;
-        let scheme = if has_tls { "https" } else { "http" };
+    /// Connects, and has the right to ask for anything if `needs_token`.
+    pub(super) async fn open(place: &Place, needs_token: bool) -> Result<Self, Error> {
+        match Self::open_to(place.target()?, place, needs_token).await {
+            Err(error @ (Error::Unreachable(..) | Error::Http(_) | Error::Stranger)) => {
+                Self::open_to(place.fallback()?.ok_or(error)?, place, needs_token).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn open_to(target: Target, place: &Place, needs_token: bool) -> Result<Self, Error> {
+        let (host, port, has_tls) = match target {
+            Target::Socket(path, owner) => return Self::open_socket(&path, owner).await,
+            Target::Listener { host, port, has_tls } => (host, port, has_tls),
+        };
         let authority =
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let url = format!("http{}://{authority}", if has_tls { "s" } else { "" });
         let identity = place.cert.clone().zip(place.key.clone());
         let settings = ClientTls { cafile: place.cafile.clone(), identity, ..ClientTls::default() };
         let tls = has_tls.then(|| tls::load_client(&settings)).transpose()?;
@@ -122,33 +77,48 @@ impl Connection {
         };
         let outcome =
             timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|late| Err(late.into()));
-        let (sender, peer) = outcome
-            .map_err(|cause| Error::Unreachable(format!("{scheme}://{authority}"), cause))?;
-        Ok(Self { sender, scheme, authority, peer, token: None })
+        let (sender, peer) = outcome.map_err(|cause| Error::Unreachable(url.clone(), cause))?;
+        let listener = Some(Listener { url, authority });
+        let mut connection = Self { sender, listener, token: None };
+        if needs_token {
+            connection.token = Some(connection.find_token(place, peer).await?);
+        }
+        Ok(connection)
     }
 
-    pub(super) fn url(&self) -> String {
-        format!("{}://{}", self.scheme, self.authority)
+    /// The owner of a folder could otherwise lead root, by a link, to somebody else's socket.
+    async fn open_socket(path: &Path, owner: Option<u32>) -> Result<Self, Error> {
+        let unreachable = |cause| Error::Unreachable(escaped(path.display().to_string()), cause);
+        let stream = UnixStream::connect(path).await.map_err(unreachable)?;
+        let user = stream.peer_cred()?.uid();
+        if owner.is_some_and(|owner| owner != user) {
+            return Err(Error::Stranger);
+        }
+        Ok(Self { sender: start(stream).await?, listener: None, token: None })
     }
 
-    pub(super) async fn find_token(&mut self, place: &Place) -> Result<(), Error> {
-        self.token = Some(match (&place.token_file, env::var("CULEX_TOKEN")) {
-            (Some(file), _) => Secret::read(file)?,
-            (None, Ok(text)) if !text.is_empty() => Secret::parse(&text).ok_or(Error::Variable)?,
-            (None, _) => self.ask_for_token().await?,
-        });
-        Ok(())
+    /// That of the admin listener, if it is one that this is connected to.
+    pub(super) fn url(&self) -> Option<&str> {
+        self.listener.as_ref().map(|listener| &*listener.url)
+    }
+
+    async fn find_token(&mut self, place: &Place, peer: SocketAddr) -> Result<Secret, Error> {
+        match (&place.token_file, env::var("CULEX_TOKEN")) {
+            (Some(file), _) => Ok(Secret::read(file)?),
+            (None, Ok(text)) if !text.is_empty() => Secret::parse(&text).ok_or(Error::Variable),
+            (None, _) => self.ask_for_token(peer).await,
+        }
     }
 
     /// The file that the other end names is sent to it only if it shows that it knows the contents.
-    async fn ask_for_token(&mut self) -> Result<Secret, Error> {
+    async fn ask_for_token(&mut self, peer: SocketAddr) -> Result<Secret, Error> {
         let nonce = Secret::random()?;
         let hello = self.get("hello", &[("nonce", Some(nonce.expose()))]).await?;
         let file = hello["token_file"]
             .as_str()
             .filter(|path| crate::text::check(path.as_bytes()).is_some());
         let token = Secret::read(file.ok_or(Error::Stranger)?.as_ref())?;
-        (hello["proof"] == token.proof(nonce.expose(), self.peer))
+        (hello["proof"] == token.proof(nonce.expose(), peer))
             .then_some(token)
             .ok_or(Error::Stranger)
     }
@@ -196,8 +166,8 @@ impl Connection {
 
     /// The body of an answer that is a success.
     async fn send(&mut self, method: Method, target: &str) -> Result<Incoming, Error> {
-        let mut request =
-            Request::builder().method(method).uri(target).header(header::HOST, &self.authority);
+        let host = self.listener.as_ref().map_or("localhost", |listener| &listener.authority);
+        let mut request = Request::builder().method(method).uri(target).header(header::HOST, host);
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
         }

@@ -12,14 +12,20 @@ pub(in crate::cli) enum Error {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(
-        "that file has no listener with `protocol http_api`; add one, or start culex with --admin-port"
+        "no such broker has a control socket that this user can reach. Is culex running? Run this \
+         as root or as the broker's user"
     )]
-    NoListener,
+    NoBroker,
+    #[error(
+        "several brokers are running, so name one:\n{}",
+        .0.iter().map(escaped).collect::<Vec<_>>().join("\n")
+    )]
+    Several(Vec<String>),
     #[error(transparent)]
     Tls(#[from] LoadError),
     #[error(
-        "cannot reach {0}: {1}. Is culex running? Started with a file, it needs --admin-port or a \
-         listener with `protocol http_api`, which -p, -c or --url names here"
+        "cannot reach {0}: {1}. Is culex running? On its machine, run this as root or as the \
+         broker's user. -p, -c or --url names a broker"
     )]
     Unreachable(String, io::Error),
     #[error(

@@ -2,6 +2,7 @@
 
 mod connection;
 mod error;
+mod place;
 mod print;
 mod show;
 
@@ -23,7 +24,7 @@ pub(super) struct Args {
     command: Command,
 
     #[command(flatten)]
-    place: connection::Place,
+    place: place::Place,
 
     /// Print JSON: one object, or one a line for a list or a trace
     #[arg(long, global = true)]
@@ -74,7 +75,7 @@ enum Command {
         #[arg(short, long, value_name = "FILTER", group = "subject")]
         topic: Option<String>,
     },
-    /// Reread the configuration, and fail if it has a fault
+    /// Reread the configuration, fail if it has a fault, and say what needs a restart
     Reload,
     /// Print a link that signs in to the page, once
     Page,
@@ -93,10 +94,8 @@ pub(super) fn run(args: &Args) -> Result<ExitCode, Error> {
 }
 
 async fn act(Args { command, place, json }: &Args) -> Result<(), Error> {
-    let (mut api, mut out) = (Connection::open(place).await?, Printer::new(*json));
-    if !matches!(command, Command::Health) {
-        api.find_token(place).await?;
-    }
+    let needs_token = !matches!(command, Command::Health);
+    let (mut api, mut out) = (Connection::open(place, needs_token).await?, Printer::new(*json));
     match command {
         Command::Status => out.object(&api.get("status", &[]).await?, show::status)?,
         Command::Clients { id: Some(id), .. } => {
@@ -141,13 +140,12 @@ async fn act(Args { command, place, json }: &Args) -> Result<(), Error> {
                 .await?;
         }
         Command::Reload => {
-            out.object(&api.call(Method::POST, "reload", &[]).await?, |_| {
-                vec!["Reloaded.".into()]
-            })?;
+            out.object(&api.call(Method::POST, "reload", &[]).await?, show::reload)?;
         }
         Command::Page => {
             let answer = api.call(Method::POST, "codes", &[]).await?;
-            let link = format!("{}/#code={}", api.url(), show::text(&answer["code"]));
+            let url = api.url().map_or_else(|| show::text(&answer["url"]), str::to_owned);
+            let link = format!("{url}/#code={}", show::text(&answer["code"]));
             out.object(&json!({ "url": link }), |_| vec![link.clone()])?;
         }
         Command::Health => {

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::admin::span;
 use crate::logging::local_time;
 
 /// How many characters of a payload a line shows.
@@ -102,8 +103,20 @@ pub(super) fn status(it: &Value) -> Vec<String> {
         };
         field("Bridge", format!("{name}: {state}, {} queued", it["queued"]))
     }));
+    let failures = Some(&totals["failed_handshakes"]).filter(|count| **count != 0);
+    lines.extend(failures.map(|count| field("TLS", format!("{count} failed handshakes"))));
+    lines.extend(list(&it["certificates"]).iter().map(|it| {
+        let [user, kind, subject] = ["used_by", "kind", "subject"].map(|name| text(&it[name]));
+        field("Expiry", format!("{user}: {kind} {subject}, {}", when(&it["expires_at"])))
+    }));
     lines.extend(list(&it["warnings"]).iter().map(|it| field("Warning", text(&it["text"]))));
     lines
+}
+
+pub(super) fn reload(it: &Value) -> Vec<String> {
+    let left = list(&it["needs_restart"]);
+    let first = if left.is_empty() { "Reloaded." } else { "Reloaded only in part." };
+    [first.into()].into_iter().chain(left.iter().map(text)).collect()
 }
 
 pub(super) fn client(it: &Value) -> Vec<String> {
@@ -180,13 +193,14 @@ fn payload(it: &Value) -> String {
 }
 
 fn ago(at: &Value) -> String {
-    match at.as_u64().map(|at| crate::store::unix_millis().saturating_sub(at) / 1000) {
-        None => "-".into(),
-        Some(seconds @ ..120) => format!("{seconds} s ago"),
-        Some(seconds @ ..7200) => format!("{} min ago", seconds / 60),
-        Some(seconds @ ..172_800) => format!("{} h ago", seconds / 3600),
-        Some(seconds) => format!("{} days ago", seconds / 86_400),
-    }
+    let since = |at| crate::store::unix_millis().saturating_sub(at);
+    at.as_u64().map_or("-".into(), |at| format!("{} ago", span(since(at))))
+}
+
+/// A time that may be in the future.
+fn when(at: &Value) -> String {
+    let left = at.as_u64().and_then(|at| at.checked_sub(crate::store::unix_millis()));
+    left.map_or_else(|| ago(at), |left| format!("in {}", span(left)))
 }
 
 fn bytes(count: &Value) -> String {

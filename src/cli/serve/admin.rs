@@ -1,51 +1,93 @@
-//! Opening the admin listeners, and telling the operator where they are.
+//! Opening the admin listeners and the control socket, and telling the operator where they are.
 
 use std::io::{self, IsTerminal, Write};
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use log::{info, warn};
 use tempfile::TempPath;
 
-use super::Error;
 use super::reload::Reloader;
-use crate::admin::{Context, Service, Sockets, Token};
+use super::{Args, Error};
+use crate::admin::control::{Description, Folder};
+use crate::admin::{Context, Port, Service, Token};
 use crate::config::Setup;
 use crate::logging::INFORMATION;
-use crate::{Address, Handle, Listener, Server, StartError};
+use crate::server::{self, Binding, Certificates};
+use crate::{Address, Handle, Listener, StartError};
 
 /// The admin listeners, bound and not yet served.
-pub(super) struct Bound(Option<Sockets>);
+#[derive(Default)]
+pub(super) struct Bound(Vec<Port>);
 
-/// Likewise, with their token.
+/// Likewise, with their token if there are any.
+#[derive(Default)]
 pub(super) struct Ready {
-    sockets: Sockets,
-    context: Context,
+    ports: Vec<Port>,
+    token: Option<Key>,
+    /// The file of a new token that is for this run only.
     temporary: Option<TempPath>,
 }
 
-/// Dropping this stops the service, and removes a token that was for this run only.
+/// A token, and where it came from.
+#[derive(Clone)]
+struct Key {
+    token: Arc<Token>,
+    /// `None` if it is for this run only.
+    file: Option<PathBuf>,
+}
+
+/// The admin side of a running broker.
+pub(super) struct Admin {
+    broker: Handle,
+    service: Arc<Service>,
+    current: Ready,
+    config_file: Option<String>,
+    files: Arc<Mutex<Files>>,
+}
+
+/// What is removed at exit. It is kept apart, because a reload that hangs holds on to the rest.
+#[derive(Default)]
+struct Files {
+    token: Option<TempPath>,
+    control: Option<Folder>,
+}
+
+/// Dropping this stops the service, and removes the files that were for this run only.
 pub(super) struct Running {
-    _service: Service,
-    _temporary: Option<TempPath>,
+    service: Arc<Service>,
+    files: Arc<Mutex<Files>>,
 }
 
 pub(super) fn check(setup: &Setup) -> Result<(), Error> {
-    Sockets::check(&setup.admin.listeners)?;
+    certificates(&setup.admin.listeners)?;
     let file = token_file(setup).filter(|_| !setup.admin.listeners.is_empty());
     Ok(file.as_deref().map_or(Ok(()), Token::check)?)
 }
 
 pub(super) fn bind(setup: &Setup) -> Result<Bound, Error> {
-    if setup.admin.listeners.is_empty() {
-        return Ok(Bound(None));
-    }
-    unless_optional(setup, Sockets::bind(&setup.admin.listeners).map_err(Error::from)).map(Bound)
+    let listeners = &setup.admin.listeners;
+    let open = || {
+        let certificates = certificates(listeners)?;
+        Ok(Bound(ports(server::bind(listeners)?, certificates)))
+    };
+    unless_optional(setup, open())
+}
+
+fn certificates(listeners: &[Listener]) -> Result<Vec<Option<Certificates>>, StartError> {
+    listeners.iter().map(Certificates::of).collect()
+}
+
+fn ports(bindings: Vec<Binding>, certificates: Vec<Option<Certificates>>) -> Vec<Port> {
+    let port = |(binding, mut certificates): (_, Option<Certificates>)| {
+        certificates.iter_mut().for_each(Certificates::watch);
+        Port { binding, certificates: certificates.map(Arc::new) }
+    };
+    bindings.into_iter().zip(certificates).map(port).collect()
 }
 
 /// A listener that nobody asked for must not keep the broker from starting.
-fn unless_optional<T>(setup: &Setup, outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+fn unless_optional<T: Default>(setup: &Setup, outcome: Result<T, Error>) -> Result<T, Error> {
     match outcome {
         Err(error) if setup.admin.is_optional => {
             match &error {
@@ -54,9 +96,9 @@ fn unless_optional<T>(setup: &Setup, outcome: Result<T, Error>) -> Result<Option
                 ),
                 _ => info!("There is no admin page: {error}."),
             }
-            Ok(None)
+            Ok(T::default())
         }
-        outcome => outcome.map(Some),
+        outcome => outcome,
     }
 }
 
@@ -67,66 +109,172 @@ fn token_file(setup: &Setup) -> Option<PathBuf> {
 
 impl Bound {
     /// To be called as the final user, once the store has its folder.
-    pub(super) fn prepare(self, setup: &Setup, server: &Server) -> Result<Option<Ready>, Error> {
-        let Some(sockets) = self.0 else { return Ok(None) };
-        let opened = match token_file(setup) {
-            Some(path) => Token::open(&path).map(|token| (token, None)),
-            None => Token::temporary().map(|(token, guard)| (token, Some(guard))),
-        };
-        let Some((token, temporary)) = unless_optional(setup, opened.map_err(Error::from))? else {
-            return Ok(None);
-        };
-        let bound_names =
-            setup.admin.listeners.iter().filter_map(|listener| match &listener.address {
-                Address::Host(name) => Some(name),
-                _ => None,
-            });
-        let is_plain = |it: &&Listener| it.tls.is_none() && it.websocket.is_none();
-        let first = setup.config.listeners.first().filter(is_plain);
-        let context = Context {
-            token: Arc::new(token),
-            hosts: setup.admin.hosts.iter().chain(bound_names).cloned().collect(),
-            mqtt_port: first.and(server.addresses().first()).map(SocketAddr::port),
-            memory: setup.admin.memory,
-        };
-        Ok(Some(Ready { sockets, context, temporary }))
+    pub(super) fn prepare(self, setup: &Setup) -> Result<Ready, Error> {
+        if self.0.is_empty() {
+            return Ok(Ready::default());
+        }
+        let ready = Ready::with_token(token_file(setup));
+        unless_optional(setup, ready.map(|ready| Ready { ports: self.0, ..ready }))
     }
 }
 
 impl Ready {
+    /// With no port yet.
+    fn with_token(file: Option<PathBuf>) -> Result<Self, Error> {
+        let (token, temporary) = match &file {
+            Some(path) => (Token::open(path)?, None),
+            None => Token::temporary().map(|(token, guard)| (token, Some(guard)))?,
+        };
+        Ok(Self { ports: Vec::new(), token: Some(Key { token: Arc::new(token), file }), temporary })
+    }
+}
+
+impl Admin {
+    pub(super) fn new(broker: Handle, args: &Args, reloader: Weak<Mutex<Reloader>>) -> Self {
+        let reload = Arc::new(move || {
+            let reloader = reloader.upgrade().ok_or("the broker is stopping")?;
+            Reloader::lock(&reloader).reload().map_err(|error| error.to_string())
+        });
+        Self {
+            service: Arc::new(Service::new(broker.clone(), reload)),
+            broker,
+            current: Ready::default(),
+            config_file: args.config_file.as_deref().map(Description::name_of),
+            files: Arc::default(),
+        }
+    }
+
     /// With `show_link`, a terminal is given a link that signs in. The log never is.
     pub(super) fn start(
-        self,
-        broker: Handle,
-        reloader: &Arc<Mutex<Reloader>>,
+        &mut self,
+        ready: Ready,
+        setup: &Setup,
         show_link: bool,
     ) -> io::Result<Running> {
-        let Self { sockets, context, temporary } = self;
-        let token = Arc::clone(&context.token);
-        for (mut address, has_tls) in sockets.addresses() {
-            if !has_tls && !address.ip().is_loopback() {
-                warn!(
-                    "The admin listener on {address} has no TLS, so its token crosses the network in the clear."
-                );
-            }
-            if address.ip().is_unspecified() {
-                address.set_ip(Ipv4Addr::LOCALHOST.into());
-            }
-            let url = format!("http{}://{address}/", if has_tls { "s" } else { "" });
-            let file = token.path().display();
-            info!(target: INFORMATION, "The admin page is at {url} and its token is in {file}.");
+        let running =
+            Running { service: Arc::clone(&self.service), files: Arc::clone(&self.files) };
+        if !ready.ports.is_empty() {
+            self.service.start()?;
+        }
+        self.serve(ready, setup, Vec::new());
+        if setup.admin.control.is_on
+            && let Err(error) = self.open_control(setup)
+        {
+            warn!("There is no control socket for `culex ctl`: {error}. See control_socket_dir.");
+        }
+        let Ready { ports, token, .. } = &self.current;
+        for (port, key) in ports.iter().zip(token.iter().cycle()) {
             if show_link && io::stderr().is_terminal() {
                 log::logger().flush();
-                let code = token.issue_code()?;
-                writeln!(io::stderr(), "\n    See it live: {url}#code={}\n", code.expose())?;
+                let (url, code) = (port.url(), key.token.issue_code()?);
+                writeln!(io::stderr(), "\n    See it live: {url}/#code={}\n", code.expose())?;
             }
         }
-
-        Reloader::lock(reloader).also(move || Ok(token.renew()?));
-        let reloader = Arc::clone(reloader);
-        let reload =
-            Arc::new(move || Reloader::lock(&reloader).reload().map_err(|error| error.to_string()));
-        let service = Service::start(sockets, context, broker, reload)?;
-        Ok(Running { _service: service, _temporary: temporary })
+        Ok(running)
     }
+
+    fn open_control(&self, setup: &Setup) -> io::Result<()> {
+        let parent = setup.admin.control.folder.as_deref();
+        let (folder, socket) = Folder::create(parent, &self.description())?;
+        self.service.serve_control(socket)?;
+        info!(target: INFORMATION, "The control socket is {}.", folder.socket().display());
+        lock(&self.files).control = Some(folder);
+        Ok(())
+    }
+
+    /// Applies a setup to the broker and to the admin listeners, or to neither.
+    pub(super) fn reload(
+        &mut self,
+        setup: &Setup,
+        needs_restart: Vec<String>,
+    ) -> Result<(), Error> {
+        let was_given_up = setup.admin.is_optional && self.current.ports.is_empty();
+        let listeners = if was_given_up { &[][..] } else { &setup.admin.listeners };
+        let (certificates, file) = (certificates(listeners)?, token_file(setup));
+        let mut ready = match self.current.token.clone().filter(|key| key.file == file) {
+            _ if listeners.is_empty() => Ready::default(),
+            None => Ready::with_token(file)?,
+            token => Ready { token, ..Ready::default() },
+        };
+        if !listeners.is_empty() {
+            self.service.start()?;
+        }
+        let old: Vec<_> = self.current.ports.iter().map(|port| port.binding.clone()).collect();
+        let bindings = self.broker.reload_with(setup.config.clone(), &old, listeners)?;
+        ready.ports = ports(bindings, certificates);
+        self.serve(ready, setup, needs_restart);
+        if let Some(folder) = &lock(&self.files).control
+            && let Err(error) = folder.describe(&self.description())
+        {
+            warn!("`culex ctl -p` will go by the old ports: {error}.");
+        }
+        Ok(())
+    }
+
+    /// Reads the token's file again, or makes a new one.
+    pub(super) fn renew_token(&self) -> Result<(), Error> {
+        Ok(self.current.token.iter().try_for_each(|key| key.token.renew())?)
+    }
+
+    fn serve(&mut self, ready: Ready, setup: &Setup, needs_restart: Vec<String>) {
+        let old = std::mem::replace(&mut self.current, ready);
+        let Ready { ports, token, temporary } = &mut self.current;
+        let has_same_token =
+            matches!((&*token, &old.token), (Some(new), Some(old)) if new.file == old.file);
+        if !has_same_token {
+            lock(&self.files).token = temporary.take();
+        }
+        let bound_names = ports.iter().filter_map(|port| match &port.binding.listener.address {
+            Address::Host(name) => Some(name),
+            _ => None,
+        });
+        let is_plain = |it: &Binding| it.listener.tls.is_none() && it.listener.websocket.is_none();
+        let first = self.broker.bindings().into_iter().next().filter(is_plain);
+        let bridges = setup.config.bridges.iter();
+        self.service.configure(Context {
+            ports: ports.clone(),
+            token: token.as_ref().map(|key| Arc::clone(&key.token)),
+            hosts: setup.admin.hosts.iter().chain(bound_names).cloned().collect(),
+            mqtt_port: first.and_then(|it| it.addresses().next()).map(|it| it.port()),
+            memory: setup.admin.memory,
+            bridges: bridges
+                .filter_map(|it| Some((it.name.clone(), it.tls.clone()?.into())))
+                .collect(),
+            needs_restart,
+            ..Context::default()
+        });
+        for (port, key) in ports.iter().zip(token.iter().cycle()) {
+            let is_same = |old: &Port| (old.address(), old.url()) == (port.address(), port.url());
+            if !(has_same_token && old.ports.iter().any(is_same)) {
+                announce(port, &key.token);
+            }
+        }
+    }
+
+    fn description(&self) -> Description {
+        let mut ports: Vec<_> = self.broker.addresses().iter().map(|it| it.port()).collect();
+        ports.dedup();
+        Description { config_file: self.config_file.clone(), ports }
+    }
+}
+
+fn announce(port: &Port, token: &Token) {
+    let (address, url, file) = (port.address(), port.url(), token.path().display());
+    if port.certificates.is_none() && !address.ip().is_loopback() {
+        warn!(
+            "The admin listener on {address} has no TLS, so its token crosses the network in the clear."
+        );
+    }
+    info!(target: INFORMATION, "The admin page is at {url}/ and its token is in {file}.");
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.service.stop();
+        *lock(&self.files) = Files::default();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

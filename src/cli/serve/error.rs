@@ -1,6 +1,7 @@
 //! Why the broker does not start, and Mosquitto's exit code for it.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -33,6 +34,18 @@ pub(in crate::cli) enum Error {
     Become(String, io::Error),
     #[error("cannot write to {keyword} {path:?}: {source}")]
     Unwritable { keyword: &'static str, path: PathBuf, source: io::Error },
+    #[error(
+        "{}:{line}: Debian's Mosquitto obeys this rule, and culex does not, so the listener on port \
+         {port} would let in whom the rule keeps out. Keep them out with a firewall, and then add \
+         the line `ignore_hosts_deny true` to the configuration",
+        .path.display()
+    )]
+    HostsAccess { path: PathBuf, line: usize, port: u16 },
+    #[error(
+        "cannot listen on {0}: a port below 1024 needs a restart as root, or the capability \
+         CAP_NET_BIND_SERVICE"
+    )]
+    LowPort(SocketAddr),
     #[error(transparent)]
     System(#[from] io::Error),
 }
@@ -44,6 +57,7 @@ impl Error {
             Self::Config(_)
             | Self::Start(StartError::Invalid { .. })
             | Self::NothingToTest
+            | Self::HostsAccess { .. }
             | Self::Variable { .. }
             | Self::NoSuchUser(_) => EXIT_INVALID.into(),
             _ => ExitCode::FAILURE,

@@ -17,7 +17,6 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex};
 
 use log::info;
 
@@ -168,6 +167,7 @@ fn serve(
 ) -> Result<(), Error> {
     let program = args.program;
     log_start(args, setup, account);
+    tcp_wrappers::check(setup)?;
     if let Some(path) = &args.tls_keylog {
         // Made here, so that it is the final user's even if root opens the ports.
         let file = File::options().append(true).create(true).mode(0o600).open(path);
@@ -180,7 +180,7 @@ fn serve(
 
     let (mut server, admin) = bind(setup, account)?;
     open_store(&mut server, &setup.config)?;
-    let admin = admin.prepare(setup, &server)?;
+    let admin = admin.prepare(setup)?;
     if setup.local_only {
         let file = if args.config_file.is_some() { "the file" } else { "a file named with -c" };
         info!(
@@ -194,10 +194,10 @@ fn serve(
 
     let broker = server.handle();
     logging::publish_with(move |topic, line| broker.announce(topic, line));
-    let reloader = Arc::new(Mutex::new(Reloader::new(server.handle(), args, setup)));
+    let reloader = Reloader::new(server.handle(), args, setup);
     let (broker, mut service) = (server.handle(), None);
     server.run_announced(|| {
-        service = admin.map(|it| it.start(broker.clone(), &reloader, !args.quiet)).transpose()?;
+        service = Some(Reloader::lock(&reloader).admin.start(admin, setup, !args.quiet)?);
         info!(target: INFORMATION, "{program} running");
         daemon.map(Daemon::detach).transpose()?;
         systemd::ready();
@@ -255,7 +255,4 @@ fn log_start(args: &Args, setup: &Setup, account: Option<&Account>) {
         info!(target: INFORMATION, "Running as {account}.");
     }
     setup.log_remarks();
-    if !setup.local_only {
-        tcp_wrappers::warn_if_used();
-    }
 }

@@ -1,16 +1,16 @@
 //! What stands in for `admin.rs` in a build without that feature: asking for it is an error.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Mutex, Weak};
 
-use super::Error;
 use super::reload::Reloader;
+use super::{Args, Error};
 use crate::config::Setup;
-use crate::{Handle, Server, StartError};
+use crate::{Handle, StartError};
 
 pub(super) struct Bound;
 
-pub(super) enum Ready {}
+pub(super) struct Admin(Handle);
 
 pub(super) fn check(setup: &Setup) -> Result<(), Error> {
     match setup.admin.listeners.first() {
@@ -26,13 +26,26 @@ pub(super) fn bind(setup: &Setup) -> Result<Bound, Error> {
 }
 
 impl Bound {
-    pub(super) fn prepare(self, _: &Setup, _: &Server) -> Result<Option<Ready>, Error> {
-        Ok(None)
+    pub(super) fn prepare(self, _: &Setup) -> Result<Self, Error> {
+        Ok(self)
     }
 }
 
-impl Ready {
-    pub(super) fn start(self, _: Handle, _: &Arc<Mutex<Reloader>>, _: bool) -> io::Result<()> {
-        match self {}
+impl Admin {
+    pub(super) fn new(broker: Handle, _: &Args, _: Weak<Mutex<Reloader>>) -> Self {
+        Self(broker)
+    }
+
+    pub(super) fn start(&mut self, _: Bound, _: &Setup, _: bool) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn reload(&mut self, setup: &Setup, _: Vec<String>) -> Result<(), Error> {
+        check(setup)?;
+        Ok(self.0.reload(setup.config.clone())?)
+    }
+
+    pub(super) fn renew_token(&self) -> Result<(), Error> {
+        Ok(())
     }
 }

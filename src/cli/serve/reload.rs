@@ -1,43 +1,49 @@
 //! SIGHUP: all of the new configuration, or none of it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use log::{error, info, warn};
 
-use super::{Args, Error, systemd};
-use crate::config::admin::Admin;
-use crate::config::{Process, Setup};
+use super::admin::Admin;
+use super::{Args, Error, systemd, tcp_wrappers};
+use crate::config::Setup;
 use crate::logging::{self, INFORMATION, LogSettings};
-use crate::{Config, Handle, Persistence};
+use crate::{Handle, StartError};
+
+const FROZEN: &str =
+    "The configuration file cannot be read again, so a change to it applies only after a restart.";
 
 pub(super) struct Reloader {
-    broker: Handle,
     args: Args,
-    process: Process,
-    persistence: Option<Persistence>,
+    /// The setup that the broker was started with.
+    first: Setup,
+    /// Whether its file cannot be read again. The files that it names still can, and renewed
+    /// certificates and new passwords depend on that.
+    is_frozen: bool,
     log: LogSettings,
-    /// The configuration from the start, if its file cannot be read again. The files that it names
-    /// still can, and renewed certificates and new passwords depend on that.
-    frozen: Option<Config>,
-    admin: Admin,
-    /// What else is reread.
-    sequel: Box<dyn Fn() -> Result<(), Error> + Send>,
+    pub(super) admin: Admin,
 }
 
 impl Reloader {
     /// To be called as the final user, whose reach it tries out.
-    pub(super) fn new(broker: Handle, args: &Args, setup: &Setup) -> Self {
-        let frozen = reread(args).err().map(|error| {
+    pub(super) fn new(broker: Handle, args: &Args, setup: &Setup) -> Arc<Mutex<Self>> {
+        let fault = reread(args).err();
+        if let Some(error) = &fault {
             for line in error.to_string().lines() {
                 warn!("{line}");
             }
             warn!("So SIGHUP will reread only the password, ACL and TLS files.");
-            setup.config.clone()
-        });
-        let (process, log) = (setup.process.clone(), setup.log.clone());
-        let persistence = setup.config.persistence.clone();
-        let (admin, sequel) = (setup.admin.clone(), Box::new(|| Ok(())));
-        Self { broker, args: args.clone(), process, persistence, log, frozen, admin, sequel }
+        }
+        Arc::new_cyclic(|reloader| {
+            Mutex::new(Self {
+                args: args.clone(),
+                first: setup.clone(),
+                is_frozen: fault.is_some(),
+                log: setup.log.clone(),
+                admin: Admin::new(broker, args, reloader.clone()),
+            })
+        })
     }
 
     /// Signals and the API share it.
@@ -45,20 +51,18 @@ impl Reloader {
         shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    #[cfg(feature = "admin")]
-    pub(super) fn also(&mut self, sequel: impl Fn() -> Result<(), Error> + Send + 'static) {
-        self.sequel = Box::new(sequel);
-    }
-
-    /// A failure has been logged.
-    pub(super) fn reload(&mut self) -> Result<(), Error> {
+    /// Returns what it could not apply, in sentences. That and any failure have been logged.
+    pub(super) fn reload(&mut self) -> Result<Vec<String>, Error> {
         systemd::reloading();
         // First, and whatever else fails, because logrotate has taken the old file away.
         self.reopen_log();
         info!(target: INFORMATION, "Reloading config.");
         let outcome = self.apply();
         match &outcome {
-            Ok(()) => info!(target: INFORMATION, "Config reloaded."),
+            Ok(needs_restart) => {
+                needs_restart.iter().for_each(|sentence| warn!("{sentence}"));
+                info!(target: INFORMATION, "Config reloaded.");
+            }
             Err(error) => {
                 error.log();
                 error!("The reload has failed, and nothing has changed.");
@@ -66,7 +70,7 @@ impl Reloader {
         }
         systemd::ready();
         // Whatever else fails, because it may be how a leaked token is withdrawn.
-        (self.sequel)().inspect_err(Error::log).and(outcome)
+        self.admin.renew_token().inspect_err(Error::log).and(outcome)
     }
 
     pub(super) fn reopen_log(&self) {
@@ -75,28 +79,52 @@ impl Reloader {
         }
     }
 
-    fn apply(&mut self) -> Result<(), Error> {
-        if let Some(config) = &self.frozen {
-            return Ok(self.broker.reload(config.clone())?);
-        }
-        let setup = reread(&self.args)?;
-
-        self.broker.reload(setup.config.clone())?;
+    fn apply(&mut self) -> Result<Vec<String>, Error> {
+        let mut setup = if self.is_frozen { self.first.clone() } else { reread(&self.args)? };
+        tcp_wrappers::check(&setup)?;
+        let mut needs_restart = self.needs_restart(&setup);
+        // The store stays where it is, and so does the admin token that is kept in it.
+        setup.config.persistence.clone_from(&self.first.config.persistence);
+        self.admin.reload(&setup, needs_restart.clone()).map_err(|error| match error {
+            Error::Start(StartError::Bind { address, source })
+                if source.kind() == io::ErrorKind::PermissionDenied && address.port() < 1024 =>
+            {
+                Error::LowPort(address)
+            }
+            error => error,
+        })?;
         if setup.log != self.log {
             self.log = setup.log.clone();
             self.reopen_log();
         }
-        setup.log_remarks();
-        if setup.config.persistence != self.persistence {
-            warn!("A change of persistence applies only after a restart.");
+        match self.is_frozen {
+            // Nobody knows whether it has changed, so this is no lasting warning.
+            true => needs_restart.push(FROZEN.into()),
+            false => setup.log_remarks(),
         }
-        if setup.admin != self.admin {
-            warn!("A change to the admin listener applies only after a restart.");
-        }
-        if setup.process != self.process {
-            warn!("A change of `user` or `pid_file` applies only after a restart.");
-        }
-        Ok(())
+        Ok(needs_restart)
+    }
+
+    /// The differences from the start that a running broker cannot make.
+    fn needs_restart(&self, new: &Setup) -> Vec<String> {
+        let old = &self.first;
+        let stores = [old, new].map(|setup| setup.config.persistence.as_ref());
+        let (has_moved, has_other_sync) = match stores {
+            [Some(old), Some(new)] => (old.folder != new.folder, old.sync != new.sync),
+            _ => (false, false),
+        };
+        let changes = [
+            (stores[0].is_some() != stores[1].is_some(), "persistence"),
+            (has_moved, "persistence_location or persistence_file"),
+            (has_other_sync, "persistence_sync"),
+            (old.process.user != new.process.user, "user"),
+            (old.process.pid_file != new.process.pid_file, "pid_file"),
+            (old.admin.control != new.admin.control, "control_socket or control_socket_dir"),
+        ];
+        let changed = changes.into_iter().filter(|&(has_changed, _)| has_changed);
+        changed
+            .map(|(_, what)| format!("A change of {what} applies only after a restart."))
+            .collect()
     }
 }
 

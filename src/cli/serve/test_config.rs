@@ -17,6 +17,7 @@ pub(super) fn run(setup: &Setup) -> Result<(), Error> {
     let log = logging::install(&LogSettings { timestamp: false, ..LogSettings::default() })?;
     setup.log_remarks();
     setup.config.check()?;
+    super::tcp_wrappers::check(setup)?;
     super::admin::check(setup)?;
     setup.config.persistence.iter().try_for_each(check_store)?;
 

@@ -40,6 +40,13 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// Whether a client's user name replaces its id. A client with none is refused.
         ListenerOrDefault use_username_as_clientid: BOOLEAN = "`false`",
             |port, on| port.listener.policy.use_username_as_clientid = on;
+        /// Whether a listener for other machines opens although `hosts.deny` or `hosts.allow` has a
+        /// rule that Debian's Mosquitto would obey. culex [never obeys one](security.md#hostsdeny).
+        Global ignore_hosts_deny: BOOLEAN = "`false`",
+            |file, on| file.hosts_access.is_ignored = on;
+        /// The folder in which to look for those two files.
+        Global hosts_access_dir: PATH = "/etc",
+            |file, path| file.hosts_access.folder = Some(path);
     }
 
     Works "Plugins" {

@@ -69,6 +69,13 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// several.
         Global admin_host: HOSTS = "addresses, localhost and this machine's name",
             |file, name| file.admin.hosts.push(name);
+        /// Whether root and the broker's user can run `culex ctl` over a
+        /// [Unix socket](admin.md#the-control-socket).
+        Global control_socket: BOOLEAN = "`true`",
+            |file, on| file.admin.control.is_on = on;
+        /// The folder in which the broker makes a private one for that socket.
+        Global control_socket_dir: PATH = "/run/culex if it is the broker's user's, or else /tmp",
+            |file, path| file.admin.control.folder = Some(path);
     }
 
     Works "TLS" {

@@ -12,6 +12,7 @@ use rustls::{ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 
 use super::certificate::Certificate;
 use super::ciphers;
+use super::expiry::{self, Expiry};
 use super::keylog::KeyLog;
 use super::pem::{self, Problem};
 use super::verifier::{Purpose, Verifier};
@@ -34,8 +35,17 @@ pub enum LoadError {
     Rustls(#[from] rustls::Error),
 }
 
+/// What a listener's files held when they were read.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    /// The configuration for each new connection.
+    pub config: Arc<ServerConfig>,
+    /// When its certificates and lists run out.
+    pub expiries: Vec<Expiry>,
+}
+
 /// Reads and checks every file that `settings` names.
-pub fn load(settings: &Tls) -> Result<Arc<ServerConfig>, LoadError> {
+pub fn load(settings: &Tls) -> Result<Loaded, LoadError> {
     let provider = provider(settings)?;
     let trusted = authorities(settings)?;
     let trusted: Vec<_> = trusted.iter().filter_map(|der| Certificate::parse(der)).collect();
@@ -44,6 +54,8 @@ pub fn load(settings: &Tls) -> Result<Arc<ServerConfig>, LoadError> {
         Some(path) => pem::revocation_lists(path).map_err(blame("crlfile", path))?,
         None => Vec::new(),
     };
+    let expiries =
+        expiry::list(&identity.cert, &trusted, &revocations, settings.require_certificate);
 
     let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
         .with_protocol_versions(versions(settings))?;
@@ -70,7 +82,7 @@ pub fn load(settings: &Tls) -> Result<Arc<ServerConfig>, LoadError> {
     if let Some(path) = &settings.keylog {
         config.key_log = Arc::new(KeyLog::new(path.clone()));
     }
-    Ok(Arc::new(config))
+    Ok(Loaded { config: Arc::new(config), expiries })
 }
 
 pub(super) fn provider(settings: &Tls) -> Result<Arc<CryptoProvider>, LoadError> {

@@ -8,6 +8,7 @@ mod certificate;
 mod ciphers;
 mod client;
 mod config;
+mod expiry;
 mod fault;
 mod keylog;
 mod name;
@@ -18,6 +19,7 @@ mod session;
 mod verifier;
 
 pub use self::client::load_client;
-pub use self::config::{LoadError, load};
+pub use self::config::{LoadError, Loaded, load};
+pub use self::expiry::{Expiry, client_expiries};
 pub use self::fault::Fault;
 pub use self::session::Session;

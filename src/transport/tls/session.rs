@@ -78,6 +78,11 @@ impl Session {
         self.failed
     }
 
+    /// Whether the handshake has been completed.
+    pub fn is_established(&self) -> bool {
+        !self.connection.is_handshaking()
+    }
+
     /// Whether the next input may take public-key operations, which are slow.
     pub fn is_handshaking(&self) -> bool {
         !self.failed && self.connection.is_handshaking()

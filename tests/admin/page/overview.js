@@ -30,6 +30,9 @@ visit(async ({ page, see, press, follow, shows, tolerate }) => {
 
   await press('Reload configuration');
   await see('The configuration is reloaded.');
+  fs.appendFileSync('FILE', '\npid_file pid\n');
+  await press('Reload configuration');
+  await see('only in part. A change of pid_file');
   tolerate('409');
   fs.appendFileSync('FILE', '\nno_such_word 1\n');
   await press('Reload configuration');

@@ -1,0 +1,78 @@
+//! When each certificate and revocation list that the broker depends on runs out.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::error::Refusal;
+use super::{Context, Shared};
+use crate::server::Inside;
+use crate::transport::tls::{self, Expiry};
+
+/// A bridge's files are read at most this often, and waited for this long.
+const REREAD: Duration = Duration::from_secs(2);
+
+/// One certificate or list, with who uses it.
+#[derive(Clone, Serialize)]
+pub(super) struct Dated {
+    /// `listener ADDRESS`, `admin ADDRESS` or `bridge NAME`.
+    pub(super) used_by: String,
+    pub(super) kind: &'static str,
+    pub(super) subject: String,
+    /// In Unix milliseconds.
+    pub(super) expires_at: u64,
+}
+
+/// What the bridges' files held, and when. A bridge reads them anew for each connection, so it is
+/// the files that count.
+#[derive(Default)]
+pub(crate) struct BridgeFiles(Arc<Mutex<Option<Reading>>>);
+
+type Reading = (Instant, Vec<Dated>);
+
+/// All of them, the first to expire first.
+pub(super) async fn list(shared: &Shared) -> Result<Vec<Dated>, Refusal> {
+    let of_listeners = |it: Inside<'_>| {
+        let all = it.listeners.certificates();
+        all.flat_map(|(place, it)| dated(format!("listener {place}"), it.expiries())).collect()
+    };
+    let mut all: Vec<_> = shared.probe.ask(of_listeners).await?;
+    let context = shared.context();
+    for port in &context.ports {
+        let expiries = port.certificates.iter().flat_map(|it| it.expiries()).collect();
+        all.extend(dated(format!("admin {}", port.place()), expiries));
+    }
+    if !context.bridges.is_empty() {
+        all.extend(timeout(REREAD, of_bridges(context)).await.unwrap_or_default());
+    }
+    all.sort_by_key(|it| it.expires_at);
+    Ok(all)
+}
+
+/// The lock goes with the reading, so a file that hangs takes only one thread.
+async fn of_bridges(context: Arc<Context>) -> Vec<Dated> {
+    let mut last = Arc::clone(&context.bridge_files.0).lock_owned().await;
+    let read = move || {
+        last.take_if(|(at, _)| at.elapsed() >= REREAD);
+        let (_, all) = last.get_or_insert_with(|| {
+            let of =
+                |(name, tls): &(_, _)| dated(format!("bridge {name}"), tls::client_expiries(tls));
+            (Instant::now(), context.bridges.iter().flat_map(of).collect())
+        });
+        all.clone()
+    };
+    spawn_blocking(read).await.unwrap_or_default()
+}
+
+fn dated(used_by: String, expiries: Vec<Expiry>) -> impl Iterator<Item = Dated> {
+    expiries.into_iter().map(move |Expiry { kind, subject, at }| Dated {
+        used_by: used_by.clone(),
+        kind,
+        subject,
+        expires_at: u64::try_from(at).unwrap_or(0).saturating_mul(1000),
+    })
+}

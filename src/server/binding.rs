@@ -1,0 +1,200 @@
+//! Giving listeners their sockets: all of them, or none.
+//!
+//! A reload takes over each socket that is already in the right place, so a listener that stays
+//! refuses no connection meanwhile, and keeps a port that only root could bind.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+
+use log::{error, info};
+use rustix::io::Errno;
+
+use super::listening::{Listening, Place};
+use super::{Address, Listener, StartError};
+use crate::logging::INFORMATION;
+
+/// How many ports to try when a free one must be found for several addresses at once.
+const FREE_PORT_ATTEMPTS: usize = 16;
+
+/// A listener with its sockets, of which there is at least one.
+#[derive(Clone, Debug)]
+pub(crate) struct Binding<S = Arc<Listening>> {
+    pub(crate) listener: Listener,
+    pub(crate) sockets: Vec<S>,
+}
+
+/// Binds listeners where there were none.
+pub(crate) fn bind(listeners: &[Listener]) -> Result<Vec<Binding>, StartError> {
+    rebind([(&[], listeners)]).map(|[bindings]| bindings)
+}
+
+/// Replaces each set of bindings with one for its listeners. A socket may pass from one set to
+/// another. The old sockets that are left over are stopped, and after an error none is.
+pub(super) fn rebind<const N: usize>(
+    sets: [(&[Binding], &[Listener]); N],
+) -> Result<[Vec<Binding>; N], StartError> {
+    let old = sets.iter().flat_map(|(old, _)| *old);
+    let mut spare: Vec<_> = old.flat_map(|binding| binding.sockets.clone()).collect();
+    let mut drafts: Vec<_> = sets.iter().flat_map(|(old, new)| inherit(old, new)).collect();
+    spare.retain(|it| !drafts.iter().any(|draft| draft.binding.has(it)));
+    for draft in drafts.iter_mut().filter(|draft| draft.binding.sockets.is_empty()) {
+        draft.locate(&mut spare)?;
+    }
+
+    // Whatever can fail without disturbing an old socket is tried first.
+    let blocks = |draft: &Draft, old: &Listening| {
+        draft.missing.iter().any(|&address| Place::Tcp(address).overlaps(old.place()))
+    };
+    let in_the_way: Vec<_> =
+        spare.iter().filter(|old| drafts.iter().any(|draft| blocks(draft, old))).collect();
+    let (mut blocked, mut free): (Vec<_>, Vec<_>) =
+        drafts.iter_mut().partition(|draft| in_the_way.iter().any(|old| blocks(draft, old)));
+    free.iter_mut().try_for_each(|draft| draft.complete())?;
+    in_the_way.iter().for_each(|old| old.stop());
+    if let Err(error) = blocked.iter_mut().try_for_each(|draft| draft.complete()) {
+        drop(drafts);
+        for old in in_the_way {
+            if let Err(cause) = old.restart() {
+                error!("Cannot listen on {} again: {cause}.", old.place());
+            }
+        }
+        return Err(error);
+    }
+
+    for old in spare {
+        old.stop();
+        info!("No longer listening on {}.", old.place());
+    }
+    let mut bindings = drafts.into_iter().map(|draft| draft.binding);
+    Ok(sets.map(|(_, new)| bindings.by_ref().take(new.len()).collect()))
+}
+
+/// A draft for each listener. One that is spelled as before keeps its sockets, whatever its host
+/// name or its device now stands for.
+fn inherit(old: &[Binding], new: &[Listener]) -> Vec<Draft> {
+    let mut old: Vec<_> =
+        old.iter().filter(|it| it.sockets.iter().all(|socket| socket.is_reachable())).collect();
+    let mut drafts: Vec<_> = new.iter().map(Draft::new).collect();
+    // Listeners on port 0 can be spelled alike, so the closest likeness goes first.
+    let likenesses: [fn(&Listener, &Listener) -> bool; 3] =
+        [Listener::eq, Listener::admits_clients_of, |_, _| true];
+    for is_like in likenesses {
+        for Draft { binding: Binding { listener, sockets }, .. } in &mut drafts {
+            let fits =
+                |it: &&Binding| listener.binds_as(&it.listener) && is_like(listener, &it.listener);
+            if let Some(at) = old.iter().position(fits).filter(|_| sockets.is_empty()) {
+                sockets.clone_from(&old.remove(at).sockets);
+            }
+        }
+    }
+    drafts
+}
+
+/// A binding that may still lack sockets.
+struct Draft {
+    binding: Binding,
+    /// The TCP addresses that are still to be bound.
+    missing: Vec<SocketAddr>,
+}
+
+impl Draft {
+    fn new(listener: &Listener) -> Self {
+        let binding = Binding { listener: listener.clone(), sockets: Vec::new() };
+        Self { binding, missing: Vec::new() }
+    }
+
+    /// Works out where to listen, and takes the spare sockets that are there already.
+    fn locate(&mut self, spare: &mut Vec<Arc<Listening>>) -> Result<(), StartError> {
+        let Binding { listener, sockets } = &mut self.binding;
+        let places = match &listener.address {
+            Address::Unix(path) => vec![Place::of_file(path)],
+            _ => listener.resolve()?.into_iter().map(Place::Tcp).collect(),
+        };
+        for place in places {
+            match spare.iter().position(|it| *it.place() == place && it.is_reachable()) {
+                Some(at) => sockets.push(spare.remove(at)),
+                None => self.missing.extend(place.address()),
+            }
+        }
+        Ok(())
+    }
+
+    fn complete(&mut self) -> Result<(), StartError> {
+        let Binding { listener, sockets } = &mut self.binding;
+        if let Address::Unix(path) = &listener.address
+            && sockets.is_empty()
+        {
+            let blame = |source| StartError::BindUnix { path: path.clone(), source };
+            sockets.push(Listening::unix(path).map_err(blame)?.into());
+        }
+        let mut outcome = bind_all(&self.missing, sockets);
+        for _ in 1..FREE_PORT_ATTEMPTS {
+            if listener.port == 0 && outcome.is_err() {
+                sockets.clear();
+                outcome = bind_all(&self.missing, sockets);
+            }
+        }
+        sockets.sort_by_key(|socket| socket.place().address());
+        outcome
+    }
+}
+
+/// Binds each address on the same port, passing over those that this host cannot have.
+fn bind_all(addresses: &[SocketAddr], sockets: &mut Vec<Arc<Listening>>) -> Result<(), StartError> {
+    let mut passed_over = None;
+    for mut address in addresses.iter().copied() {
+        if let Some(first) = sockets.first().and_then(|it| it.place().address()) {
+            address.set_port(first.port());
+        }
+        match Listening::tcp(address) {
+            Ok(socket) => sockets.push(socket.into()),
+            Err(source) => {
+                let errno = Errno::from_io_error(&source);
+                let error = StartError::Bind { address, source };
+                if !matches!(errno, Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL)) {
+                    return Err(error);
+                }
+                passed_over.get_or_insert(error);
+            }
+        }
+    }
+    if sockets.is_empty() { Err(passed_over.unwrap_or(StartError::NoListener)) } else { Ok(()) }
+}
+
+impl Binding {
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.sockets.iter().filter_map(|socket| socket.place().address())
+    }
+
+    pub(crate) fn has(&self, socket: &Arc<Listening>) -> bool {
+        self.sockets.iter().any(|own| Arc::ptr_eq(own, socket))
+    }
+
+    /// Logs the sockets that none of the `old` bindings had.
+    pub(super) fn announce(&self, old: &[Self]) {
+        // The lines that begin with "Opening" are Mosquitto's, and start scripts wait for them.
+        for socket in self.sockets.iter().filter(|it| !old.iter().any(|old| old.has(it))) {
+            if let Address::Unix(path) = &self.listener.address {
+                info!(target: INFORMATION, "Opening unix listen socket on path {}.", path.display());
+            } else if let Some(address) = socket.place().address() {
+                let (version, port) = (if address.is_ipv4() { 4 } else { 6 }, address.port());
+                info!(target: INFORMATION, "Opening ipv{version} listen socket on port {port}.");
+                info!("Listening on {address}.");
+            }
+        }
+    }
+
+    /// The same binding, for a holder that must not keep the ports open.
+    pub(super) fn downgrade(&self) -> Binding<Weak<Listening>> {
+        let sockets = self.sockets.iter().map(Arc::downgrade).collect();
+        Binding { listener: self.listener.clone(), sockets }
+    }
+}
+
+impl Binding<Weak<Listening>> {
+    /// `None` once its sockets have been closed.
+    pub(super) fn upgrade(&self) -> Option<Binding> {
+        let sockets = self.sockets.iter().map(Weak::upgrade).collect::<Option<_>>()?;
+        Some(Binding { listener: self.listener.clone(), sockets })
+    }
+}

@@ -1,0 +1,99 @@
+//! What a reload's listeners take over from those before them.
+//!
+//! A session belongs to a realm for as long as it lasts, so every realm that there has ever been
+//! must be given new rules at each reload: those of the listener that now has its place, or those
+//! for a closed one.
+
+use socket2::Socket;
+
+use super::binding::Binding;
+use super::listening::Place;
+use super::{Listener, Tls};
+use crate::broker::RealmId;
+
+/// The realms of a listener, open or closed, with where it listens or last listened.
+pub(super) struct Site {
+    pub(super) places: Vec<Place>,
+    /// New connections get the first. There are several where listeners have been merged.
+    pub(super) realms: Vec<RealmId>,
+}
+
+impl Site {
+    /// A site with no realm yet.
+    pub(super) fn of(binding: &Binding) -> Self {
+        let places = binding.sockets.iter().map(|socket| socket.place().clone()).collect();
+        Self { places, realms: Vec::new() }
+    }
+
+    /// The index of the one site that has taken this one's place. There is none where a listener
+    /// has been split, since nobody knows which part an offline session came by.
+    pub(super) fn successor(&self, sites: &[Self]) -> Option<usize> {
+        let overlaps = |new: &Place| self.places.iter().any(|old| old.overlaps(new));
+        let mut found = (0..sites.len()).filter(|&at| sites[at].places.iter().any(overlaps));
+        found.next().filter(|_| found.next().is_none())
+    }
+
+    fn covers(&self, place: &Place) -> bool {
+        self.places.iter().any(|own| own.covers(place))
+    }
+}
+
+/// Which of an old listener's connections stay, and with which new listener.
+pub(super) struct Handover {
+    listener: usize,
+    /// Its places, if they leave out some of the old one's.
+    narrowed_to: Option<Vec<Place>>,
+}
+
+impl Handover {
+    pub(super) fn new(old: &Site, listener: usize, new: &Site) -> Self {
+        let is_narrower = !old.places.iter().all(|place| new.covers(place));
+        Self { listener, narrowed_to: is_narrower.then(|| new.places.clone()) }
+    }
+
+    /// The index of a connection's new listener, if that could have accepted it.
+    pub(super) fn listener_for(&self, socket: &Socket) -> Option<usize> {
+        let Some(places) = &self.narrowed_to else { return Some(self.listener) };
+        let local = Place::Tcp(socket.local_addr().ok()?.as_socket()?);
+        places.iter().any(|place| place.covers(&local)).then_some(self.listener)
+    }
+}
+
+impl Listener {
+    /// Whether a client that got in by `old` has met what this listener asks only at the start of
+    /// a connection. Logins and ACLs are left out, since the broker checks those again.
+    pub(crate) fn admits_clients_of(&self, old: &Self) -> bool {
+        let tls = match (&self.tls, &old.tls) {
+            (Some(new), Some(old)) => admits_tls_clients(new, old),
+            (new, old) => new == old,
+        };
+        let websocket = match (&self.websocket, &old.websocket) {
+            (Some(new), Some(old)) => {
+                let is_listed = |origin| new.origins.contains(origin);
+                new.origins.is_empty()
+                    || !old.origins.is_empty() && old.origins.iter().all(is_listed)
+            }
+            (new, old) => new == old,
+        };
+        let (rules, before) = (&self.policy, &old.policy);
+        let versions = &rules.accept_protocol_versions;
+        tls && websocket
+            && self.proxy == old.proxy
+            && rules.mount_point == before.mount_point
+            && rules.username_from_certificate == before.username_from_certificate
+            && (before.use_username_as_clientid || !rules.use_username_as_clientid)
+            && before.accept_protocol_versions.iter().all(|it| versions.contains(it))
+    }
+}
+
+/// The server's own certificate may change, as it does at a renewal.
+fn admits_tls_clients(new: &Tls, old: &Tls) -> bool {
+    let is_verified = old.require_certificate
+        && (&new.cafile, &new.capath) == (&old.cafile, &old.capath)
+        && (new.crlfile.is_none() || new.crlfile == old.crlfile)
+        && (new.disable_client_cert_date_checks || !old.disable_client_cert_date_checks);
+    (is_verified || !new.require_certificate)
+        && (old.only_tls13 || !new.only_tls13)
+        && (new.ciphers.is_none() || new.ciphers == old.ciphers)
+        && (new.ciphers_tls13.is_none() || new.ciphers_tls13 == old.ciphers_tls13)
+}

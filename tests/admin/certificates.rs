@@ -1,0 +1,110 @@
+//! Failed TLS handshakes, and the time that certificates have left.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use rcgen::date_time_ymd;
+use serde_json::Value;
+
+use crate::ctl::said;
+use crate::harness::{Site, eventually};
+use crate::party::{Party, ca};
+use crate::rig::{LISTENERS, Rig, dead_bridge};
+
+const TLS: &str = "listener 0 127.0.0.1\ncertfile server.pem\nkeyfile server.key\n";
+
+fn until(year: i32) -> impl FnOnce(&mut rcgen::CertificateParams) {
+    move |params| params.not_after = date_time_ymd(year, 1, 1)
+}
+
+fn install(site: &Site, name: &str, party: &Party) {
+    site.write(&format!("{name}.pem"), &party.pem());
+    site.write(&format!("{name}.key"), &party.key.serialize_pem());
+}
+
+/// Each entry's user without its address, its kind, its subject and its year.
+fn listed(rig: &Rig) -> Vec<String> {
+    let entry = |it: &Value| {
+        let [user, kind, subject] =
+            ["used_by", "kind", "subject"].map(|key| it[key].as_str().unwrap());
+        let is_then =
+            |&year: &i32| it["expires_at"] == date_time_ymd(year, 1, 1).unix_timestamp() * 1000;
+        format!(
+            "{} {kind} {subject} {}",
+            user.split(' ').next().unwrap(),
+            (2000..).find(is_then).unwrap()
+        )
+    };
+    rig.get("/status")["certificates"].as_array().unwrap().iter().map(entry).collect()
+}
+
+#[test]
+fn each_certificate_and_list_is_shown_and_follows_its_renewal() {
+    let (bridge, _far_end) = dead_bridge("uplink");
+    let site = Site::new(&format!(
+        "{LISTENERS}{TLS}cafile ca.pem\ncrlfile crl.pem\nrequire_certificate true\n\
+         {TLS}protocol http_api\n\
+         {bridge}\nbridge_cafile ca.pem\nbridge_certfile edge.pem\nbridge_keyfile edge.key"
+    ));
+    let root = |year| Party::self_signed("root", |params| (ca(params), until(year)(params)).0);
+    let (old_root, root) = (root(2001), root(2200));
+    site.write("ca.pem", &(old_root.pem() + &root.pem()));
+    site.write("crl.pem", &root.revoke(&[], 2002));
+    install(&site, "server", &root.issue("server", until(2100)));
+    install(&site, "edge", &root.issue("edge", until(2101)));
+    let rig = Rig::on(site);
+    let mut expected = [
+        "listener crl CN=root 2002",
+        "listener certificate CN=server 2100",
+        "admin certificate CN=server 2100",
+        "bridge certificate CN=edge 2101",
+        "listener ca CN=root 2200",
+        "bridge ca CN=root 2200",
+    ]
+    .map(String::from);
+    assert_eq!(listed(&rig), expected);
+    let list = format!(
+        r#"culex_certificate_expiry_seconds{{used_by="listener {}",kind="crl",subject="CN=root"}}"#,
+        rig.culex.addresses()[1]
+    );
+    assert!(rig.metric(&list).unwrap() < 0.0);
+    let status = said(rig.ctl(&["status"]));
+    assert!(status.contains("The revocation list from CN=root (listener 127.0.0.1:"), "{status}");
+
+    rig.site.write("crl.pem", &root.revoke(&[], 2102));
+    install(&rig.site, "server", &root.issue("server", until(2110)));
+    install(&rig.site, "edge", &root.issue("edge", until(2111)));
+    for (old, new) in [("2002", "2102"), ("2100", "2110"), ("2101", "2111")] {
+        expected = expected.map(|entry| entry.replace(old, new));
+    }
+    eventually(|| listed(&rig) == expected);
+    assert!(rig.metric(&list).unwrap() > 0.0 && !said(rig.ctl(&["status"])).contains("expired"));
+}
+
+#[test]
+fn a_handshake_that_fails_is_counted_and_a_port_probe_or_a_success_is_not() {
+    let site = Site::new(&format!("{LISTENERS}{TLS}{TLS}protocol http_api"));
+    let identity = Party::self_signed("server", |_| ());
+    install(&site, "server", &identity);
+    let rig = Rig::on(site);
+    let (_, second) = rig.culex.log.split_once("https://").unwrap();
+    let admin = second.split('/').next().unwrap().parse().unwrap();
+
+    let mut options = rig.options("client");
+    options.endpoint =
+        culex::client::Endpoint::Tcp("localhost".into(), rig.culex.addresses()[1].port());
+    options.tls = Some(Default::default());
+    options.tls.as_mut().unwrap().cafile = Some(rig.site.path("server.pem"));
+    culex::client::Client::connect_with(options).unwrap().disconnect();
+    for address in [rig.culex.addresses()[1], admin] {
+        drop(TcpStream::connect(address).unwrap());
+        let mut plain = TcpStream::connect(address).unwrap();
+        plain.write_all(b"\x10\x0C\x00\x04MQTT\x04\x02\x00\x3C\x00\x00").unwrap();
+        _ = plain.read_to_end(&mut Vec::new());
+    }
+    let failures = |listener| {
+        rig.metric(&format!("culex_tls_handshake_failures_total{{listener=\"{listener}\"}}"))
+    };
+    eventually(|| rig.get("/status")["totals"]["failed_handshakes"] == 2);
+    assert_eq!(["mqtt", "admin"].map(failures), [Some(1.0); 2]);
+}
