@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::error::{Params, Posted, Refusal, Reply};
 use super::listener::Caller;
-use super::{Shared, State, Token};
+use super::{Secret, Shared, State, Token};
 
 /// For a request's body to arrive and its answer to begin.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -80,23 +80,43 @@ fn judge_site(shared: &Shared, caller: Caller, headers: &HeaderMap) -> Result<()
     Ok(())
 }
 
+/// What a request was let in on.
+#[derive(Clone)]
+pub(super) enum Pass {
+    Operator,
+    Token(Secret),
+}
+
+impl Pass {
+    /// A token stops being valid once it is withdrawn.
+    pub(super) fn is_valid(&self, shared: &Shared) -> bool {
+        match self {
+            Self::Operator => true,
+            Self::Token(offered) => token(shared).is_ok_and(|it| it.secret().is(offered.expose())),
+        }
+    }
+}
+
 pub(super) async fn check_token(
     shared: State,
     Extension(caller): Extension<Caller>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Response {
-    let value = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-    let is_right = |(scheme, offered): (&str, &str)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && token(&shared).is_ok_and(|token| token.secret().is(offered.trim()))
+    let pass = match caller {
+        Caller::Operator => Some(Pass::Operator),
+        Caller::Network { .. } => bearer(request.headers()).map(Pass::Token),
     };
-    if matches!(caller, Caller::Operator)
-        || value.and_then(|value| value.split_once(' ')).is_some_and(is_right)
-    {
-        return next.run(request).await;
-    }
-    unauthorized("this needs the admin token, as `Authorization: Bearer TOKEN`")
+    let Some(pass) = pass.filter(|pass| pass.is_valid(&shared)) else {
+        return unauthorized("this needs the admin token, as `Authorization: Bearer TOKEN`");
+    };
+    request.extensions_mut().insert(pass);
+    next.run(request).await
+}
+
+fn bearer(headers: &HeaderMap) -> Option<Secret> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    Secret::parse(token).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
 }
 
 fn token(shared: &Shared) -> Result<Arc<Token>, Refusal> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::Query;
 use axum::http::header;
@@ -14,6 +15,7 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::error::{Params, Refusal};
+use super::guard::Pass;
 use super::{Shared, State};
 use crate::broker::observe::{Subject, Trace};
 
@@ -42,6 +44,7 @@ pub(super) struct Wanted {
 
 pub(super) async fn stream(
     shared: State,
+    Extension(pass): Extension<Pass>,
     params: Params<Wanted>,
 ) -> Result<impl IntoResponse, Refusal> {
     let subject = match params? {
@@ -55,16 +58,18 @@ pub(super) async fn stream(
     let (sender, body) = Channel::new(1);
     // In a task, which unlike this handler is not dropped halfway when the viewer leaves.
     tokio::spawn(async move {
-        relay(&shared, id, Arc::new(subject), sender).await;
+        relay(&shared, &pass, id, Arc::new(subject), sender).await;
         shared.probe.insist(move |it| it.broker.stop_trace(id)).await;
         drop(slot);
     });
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::new(body)))
 }
 
-/// Ends when the viewer or the loop has gone. While the viewer does not read, nothing is collected.
+/// Ends when the viewer or the loop has gone, or the viewer's token has been withdrawn. While the
+/// viewer does not read, nothing is collected.
 async fn relay(
     shared: &Shared,
+    pass: &Pass,
     id: u64,
     subject: Arc<Subject>,
     mut viewer: Sender<Bytes>,
@@ -74,6 +79,7 @@ async fn relay(
         let subject = Arc::clone(&subject);
         let Trace { lines, lost_since } =
             shared.probe.ask(move |it| it.broker.trace(id, &subject)).await.ok()?;
+        pass.is_valid(shared).then_some(())?;
         let now = crate::store::unix_millis();
         let started =
             last_word.is_none().then(|| json!({ "at": now, "event": "started", "detail": "" }));

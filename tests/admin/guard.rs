@@ -86,9 +86,12 @@ fn the_token_is_private_unlogged_and_can_be_withdrawn() {
     let file = rig.site.path("token");
     assert_eq!(announced(&rig.culex.log).1, file.canonicalize().unwrap().to_str().unwrap());
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let trace = rig.open("GET", "/trace?filter=t", "");
     fs::remove_file(&file).unwrap();
     assert_eq!(rig.call("POST", "/reload", Value::Null).0, 200);
     assert_eq!(rig.open("GET", "/status", "").status, 401);
+    rig.client("writer").publish(culex::client::Message::new("t", "secret")).wait().ok().unwrap();
+    assert!(!trace.text().contains("secret"));
 
     let old = std::mem::replace(&mut rig.token, fs::read_to_string(&file).unwrap().trim().into());
     rig.get("/status");
