@@ -47,6 +47,30 @@ fn promtool_accepts_the_metrics() {
 }
 
 #[test]
+#[ignore = "needs promtool"]
+fn the_alert_rules_pass_their_tests() {
+    let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/prometheus/alerts.test.yml");
+    assert!(Command::new("promtool").args(["test", "rules", tests]).status().unwrap().success());
+}
+
+#[test]
+fn each_alert_is_tested_and_uses_only_metrics_that_exist() {
+    let rules = include_str!("../../packaging/prometheus/alerts.yml");
+    let tests = include_str!("../../packaging/prometheus/alerts.test.yml");
+    let metrics = metrics();
+    for word in rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
+        assert!(
+            !word.starts_with("culex_") || metrics.contains(&format!("# TYPE {word} ")),
+            "{word}"
+        );
+        assert!(
+            !word.starts_with("Culex") || tests.contains(&format!("alertname: {word}\n")),
+            "{word}"
+        );
+    }
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn health_follows_the_store() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
