@@ -60,9 +60,11 @@ impl Folder {
         let is_own = |path: &&str| fs::metadata(path).is_ok_and(|it| it.uid() == own_user());
         let usual = RUNTIME_FOLDERS.into_iter().filter(is_own).chain(SHARED_FOLDERS);
         let parents = parent.map_or_else(|| usual.map(Path::new).collect(), |it| vec![it]);
-        parents.into_iter().fold(Err(io::ErrorKind::NotFound.into()), |outcome, parent| {
-            outcome.or_else(|_| Self::create_in(parent, description))
-        })
+        let mut outcome = Err(io::ErrorKind::NotFound.into());
+        for parent in parents {
+            outcome = outcome.or_else(|_| Self::create_in(parent, description));
+        }
+        outcome
     }
 
     fn create_in(parent: &Path, description: &Description) -> io::Result<(Self, Listening)> {

@@ -98,6 +98,7 @@ impl Store {
     }
 
     /// What keeps a thread from its work, if anything does.
+    #[cfg_attr(not(feature = "admin"), allow(dead_code))]
     pub(crate) fn trouble(&self) -> Option<&'static str> {
         self.health.trouble()
     }

@@ -154,7 +154,7 @@ fn a_dead_compactor_is_a_trouble_until_its_successor_succeeds() {
     is_armed.store(true, Ordering::SeqCst);
     let messages = (0..100).map(|_| Message::new("t", vec![0; 16 * 1024]).retained());
     let writer = client(&broker, "writer");
-    messages.for_each(|message| _ = writer.publish(message).wait().ok().unwrap());
+    messages.for_each(|message| writer.publish(message).wait().ok().unwrap());
     await_trouble(&broker, Some("the store's compactor has died"));
     is_armed.store(false, Ordering::SeqCst);
     await_trouble(&broker, None);
