@@ -4,7 +4,6 @@ mod certificates;
 mod client;
 mod listeners;
 mod openssl;
-mod party;
 mod pki;
 mod proxy;
 mod rig;

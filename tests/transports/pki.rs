@@ -1,5 +1,8 @@
 //! A server's certificate files, and TLS clients for it.
 
+#[path = "party.rs"]
+mod party;
+
 use std::fs;
 use std::net::TcpStream;
 use std::path::PathBuf;
@@ -14,7 +17,7 @@ use rustls::{
 };
 use tempfile::TempDir;
 
-pub(crate) use crate::party::{Party, ca, plain};
+pub(crate) use self::party::{Party, ca, plain};
 use crate::rig::listener;
 
 pub(crate) type TlsStream = StreamOwned<ClientConnection, TcpStream>;
