@@ -253,6 +253,11 @@ impl Groups {
         self.arena.get(id)
     }
 
+    /// See [`Arena::from`].
+    pub(super) fn from(&self, index: usize) -> impl Iterator<Item = (GroupId, &Group)> {
+        self.arena.from(index)
+    }
+
     pub(super) fn is_member(&self, id: GroupId, session: SessionId) -> bool {
         self.memberships.contains(&(session, id))
     }

@@ -259,9 +259,7 @@ fn resume(hub: &mut Hub, holder: Holder) {
 pub(crate) fn remedy(holder: Holder) -> &'static str {
     match holder {
         Holder::Session(_) => "To drop a session and its backlog, run `culex ctl drop-session ID`.",
-        Holder::Group(_) => {
-            "A group's backlog goes with its last member: run `culex ctl drop-session ID` for each."
-        }
+        Holder::Group(_) => "To drop a group's backlog, run `culex ctl drop-group NAME`.",
     }
 }
 

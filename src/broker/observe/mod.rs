@@ -8,6 +8,7 @@ mod backlogs;
 mod control;
 mod describe;
 pub(super) mod events;
+mod groups;
 mod history;
 mod roster;
 mod sampler;
@@ -19,6 +20,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 pub use self::backlogs::{BacklogSummary, BacklogSurvey, Missed, ShareSummary};
 pub use self::control::{Denial, Done};
+pub use self::groups::GroupSummary;
 pub(super) use self::history::{Departure, History};
 pub use self::history::{Incident, Incidents};
 pub use self::roster::{ClientDetail, ClientQuery, ClientSummary, Presence};
