@@ -45,6 +45,64 @@ tests:
             exp_annotations:
               summary: "A reload has left a change for a restart. `culex ctl status` names it."
 
+  - name: the disk
+    interval: 1m
+    input_series:
+      - {series: 'culex_deliveries_dropped_total{instance="a", reason="damaged"}', values: 0x3 7x30}
+      - {series: 'culex_store_damaged_stretches_total{instance="a"}', values: 0x33}
+      - {series: 'culex_deliveries_dropped_total{instance="b", reason="damaged"}', values: 0x33}
+      - {series: 'culex_store_damaged_stretches_total{instance="b"}', values: 0x3 1x30}
+      - {series: 'culex_store_size_bytes', values: 10x3 80x30}
+      - {series: 'culex_store_spare_bytes', values: 90x3 20x30}
+    promql_expr_test:
+      - {expr: 'ALERTS', eval_time: 2m, exp_samples: []}
+    alert_rule_test:
+      - alertname: CulexStoreDamaged
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: &damaged
+              summary: "The store was damaged, and messages may be lost. `culex ctl status` says how many."
+          - exp_labels: {severity: critical, instance: b}
+            exp_annotations: *damaged
+      - alertname: CulexDiskFilling
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The store has taken 80% of its room on the disk."}
+
+  - name: a backlog that fills and is suspended
+    interval: 1m
+    input_series:
+      - {series: 'culex_backlog_suspended{kind="session", name="phone"}', values: 0x39 1x10}
+      - {series: 'culex_backlog_full_in_seconds{kind="session", name="phone"}', values: 9000x19 600x19 0x10}
+      - {series: 'culex_oldest_queued_message_age_seconds', values: 60x39 691200x10}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: []}
+    alert_rule_test:
+      - alertname: CulexBacklogLarge
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: session, name: phone}
+            exp_annotations: {summary: "The backlog of session phone is past half of its share."}
+      - {alertname: CulexBacklogNearlyFull, eval_time: 18m, exp_alerts: []}
+      - alertname: CulexBacklogNearlyFull
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: session, name: phone}
+            exp_annotations: {summary: "The backlog of session phone is full in 10m 0s."}
+      - {alertname: CulexBacklogNearlyFull, eval_time: 45m, exp_alerts: []}
+      - alertname: CulexBacklogSuspended
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: session, name: phone}
+            exp_annotations: {summary: "The session phone is suspended, and misses new messages."}
+      - alertname: CulexMessageWaitingLong
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A message has waited for 8d 0h 0m 0s."}
+
   - name: delivery
     interval: 1m
     input_series:

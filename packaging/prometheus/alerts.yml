@@ -27,6 +27,20 @@ groups:
         annotations:
           summary: "The store's disk is nearly full."
 
+      # Damage is mostly found at the start, so there is no increase to look for.
+      - alert: CulexStoreDamaged
+        expr: sum without (reason) (culex_deliveries_dropped_total{reason="damaged"}) + culex_store_damaged_stretches_total > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The store was damaged, and messages may be lost. `culex ctl status` says how many."
+
+      - alert: CulexDiskFilling
+        expr: culex_store_size_bytes / (culex_store_size_bytes + culex_store_spare_bytes) > 0.75
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store has taken {{ $value | humanizePercentage }} of its room on the disk."
+
       - alert: CulexBudgetNearlyUsed
         expr: culex_budget_used_bytes / culex_budget_limit_bytes > 0.75
         for: 10m
@@ -43,6 +57,33 @@ groups:
 
   - name: culex-delivery
     rules:
+      - alert: CulexBacklogSuspended
+        expr: culex_backlog_suspended == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.kind }} {{ $labels.name }} is suspended, and misses new messages."
+
+      - alert: CulexBacklogLarge
+        expr: culex_backlog_suspended == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backlog of {{ $labels.kind }} {{ $labels.name }} is past half of its share."
+
+      - alert: CulexBacklogNearlyFull
+        expr: culex_backlog_full_in_seconds < 3600 and culex_backlog_suspended == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The backlog of {{ $labels.kind }} {{ $labels.name }} is full in {{ $value | humanizeDuration }}."
+
+      # This is half of the default for abandon_after.
+      - alert: CulexMessageWaitingLong
+        expr: culex_oldest_queued_message_age_seconds > 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A message has waited for {{ $value | humanizeDuration }}."
+
       - alert: CulexPublishersHeld
         expr: culex_held_publishers > 0
         for: 5m
@@ -50,9 +91,10 @@ groups:
         annotations:
           summary: "{{ $value }} publishers are waiting for room."
 
-      # The reasons that are left out follow from a client's own wishes, or from the ACL.
+      # The other reasons have an alert of their own, or follow from a client's wishes or the ACL.
+      # A suspension is here too, since a short one may fall between two scrapes.
       - alert: CulexMessagesDropped
-        expr: increase(culex_deliveries_dropped_total{reason=~"overflow|too_large|undeliverable|will"}[15m]) > 0
+        expr: increase(culex_deliveries_dropped_total{reason=~"overflow|suspended|too_large|undeliverable|will"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "Deliveries are being given up, for the reason {{ $labels.reason }}."

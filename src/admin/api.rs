@@ -1,4 +1,4 @@
-//! Clients, retained messages, publishing, bridges and reload. `openapi.json` describes each.
+//! Clients, groups, retained messages, publishing, bridges and reload. `openapi.json` describes each.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::State;
 use super::error::{Params, Posted, Refusal, Reply};
 
 use crate::broker::observe::{
-    ClientDetail, ClientQuery, ClientSummary, Page, Presence, RetainedSummary,
+    ClientDetail, ClientQuery, ClientSummary, GroupSummary, Page, Presence, RetainedSummary,
 };
 use crate::codec::QoS;
 use crate::topic::{TopicFilter, TopicName};
@@ -112,6 +112,64 @@ pub(super) async fn disconnect(shared: State, params: Params<One>) -> Reply<Valu
 pub(super) async fn drop_session(shared: State, params: Params<One>) -> Reply<Value> {
     let Query(One { id }) = params?;
     let done = shared.probe.ask(move |it| it.broker.drop_session(&id)).await??;
+    Ok(Json(json!({ "dropped": shared.probe.settle(done).await? })))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Groups {
+    name: Option<String>,
+    after: Option<usize>,
+    #[serde(default)]
+    limit: Limit,
+}
+
+pub(super) async fn groups(
+    shared: State,
+    params: Params<Groups>,
+) -> Reply<Page<GroupSummary, usize>> {
+    find_groups(&shared, params?.0).await.map(Json)
+}
+
+async fn find_groups(
+    shared: &State,
+    Groups { name, after, limit: Limit(limit) }: Groups,
+) -> Result<Page<GroupSummary, usize>, Refusal> {
+    let slice = async |start: Option<usize>, room| {
+        let (name, start) = (name.clone(), start.unwrap_or(0));
+        shared.probe.ask(move |it| it.broker.groups(name.as_deref(), start, room)).await
+    };
+    let (mut page, size) = (Page { items: Vec::new(), next: after }, GroupSummary::text_len);
+    while !add(slice(page.next, limit - page.items.len()).await?, &mut page, limit, size) {}
+    Ok(page)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Group {
+    name: String,
+    filter: Option<Filter>,
+}
+
+/// The log gives only a group's name, which is enough unless several filters share it.
+pub(super) async fn drop_group(shared: State, params: Params<Group>) -> Reply<Value> {
+    let Query(Group { name, filter }) = params?;
+    let filter = match filter {
+        Some(filter) => filter,
+        None => {
+            let query = Groups { name: Some(name.clone()), after: None, limit: Limit(2) };
+            match &find_groups(&shared, query).await?.items[..] {
+                [] => return Err(Refusal::not_found("there is no such group")),
+                [only] => Filter::try_from(only.filter.clone())?,
+                _ => {
+                    let why = "several groups have that name, so give the filter too; `culex ctl groups` lists them";
+                    return Err(Refusal::invalid(why));
+                }
+            }
+        }
+    };
+    let done =
+        shared.probe.ask(move |it| it.broker.drop_group_backlog(&name, filter.get())).await??;
     Ok(Json(json!({ "dropped": shared.probe.settle(done).await? })))
 }
 

@@ -1,25 +1,31 @@
-//! `/metrics`, in Prometheus's text format. No label comes from a client.
+//! `/metrics`, in Prometheus's text format.
+//!
+//! The only labels that come from clients are the names of a bounded number of backlogs.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering;
 
 use axum::http::header;
 use axum::response::IntoResponse;
 
-use super::State;
 use super::certificates::{self, Dated};
 use super::error::Refusal;
 use super::status::{store_state, store_trouble};
+use super::{State, backlogs};
 use crate::bridge::Report;
 use crate::broker::journal::Room;
-use crate::broker::observe::Vitals;
+use crate::broker::observe::{BacklogSummary, BacklogSurvey, Vitals};
 use crate::broker::{DropReason, Packets};
 use crate::codec::{Kind, QoS};
 use crate::server::{Histogram, Inside, Timings};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// How many characters of a backlog's name a label holds.
+const MAX_NAME: usize = 128;
 
 pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, Refusal> {
+    let survey = backlogs::survey(&shared).await?;
     let certificates = certificates::list(&shared).await?;
     let look = |it: Inside<'_>| {
         let reports = (it.broker.vitals(), *it.timings, it.bridges.reports(it.broker));
@@ -27,7 +33,7 @@ pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, Refusal>
     };
     let (reports, trouble, failed_handshakes) = shared.probe.ask(look).await?;
     let (vitals, Timings { turns, commits }, bridges) = reports;
-    let mut out = Exposition::default();
+    let (mut out, now) = (Exposition::default(), crate::store::unix_millis());
     out.family("build_info", "The version of culex.").with("version", env!("CARGO_PKG_VERSION"), 1);
     out.family("start_time_seconds", "When the broker started.").value(shared.started_at / 1000);
     out.family("healthy", "Whether /healthz succeeds.").value(u8::from(trouble.is_none()));
@@ -35,13 +41,14 @@ pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, Refusal>
         .value(u8::from(!shared.context().needs_restart.is_empty()));
     out.traffic(&vitals);
     out.holdings(&vitals);
+    out.backlogs(&survey, now);
     out.histogram("loop_turn_seconds", "How long a turn of the loop takes.", &turns);
     out.histogram("store_commit_seconds", "How long a group takes to write and sync.", &commits);
     out.bridges(&bridges);
     out.family("tls_handshake_failures_total", "TLS handshakes that were begun and not completed.");
     out.with("listener", "mqtt", failed_handshakes);
     out.with("listener", "admin", shared.failed_handshakes.load(Ordering::Relaxed));
-    out.certificates(&certificates, crate::store::unix_millis());
+    out.certificates(&certificates, now);
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.text))
 }
 
@@ -65,6 +72,16 @@ impl Exposition {
                 "logins_refused_total",
                 "Connections that spoke and were not let in.",
                 counters.refused_logins,
+            ),
+            (
+                "backlog_suspensions_total",
+                "Times that a backlog was suspended.",
+                counters.suspensions,
+            ),
+            (
+                "store_damaged_stretches_total",
+                "Stretches of the store that could not be read at the start.",
+                counters.damaged_stretches,
             ),
             ("sessions_expired_total", "Sessions that expired offline.", counters.expired_sessions),
             (
@@ -97,12 +114,17 @@ impl Exposition {
         }
     }
 
-    fn holdings(&mut self, Vitals { usage, budgets, store, .. }: &Vitals) {
+    fn holdings(&mut self, Vitals { usage, budgets, store, disk, .. }: &Vitals) {
         for (name, help, value) in [
             ("open_connections", "Connections, logged in or not.", usage.connections),
             ("subscriptions", "Subscriptions, shared or not.", usage.subscriptions),
             ("retained_messages", "Retained messages.", usage.retained),
-            ("queued_messages", "Messages in memory that wait for readers.", usage.queued),
+            (
+                "queued_messages",
+                "Messages in memory or on disk, once for each backlog.",
+                usage.queued,
+            ),
+            ("suspended_backlogs", "Sessions and groups that miss new messages.", usage.suspended),
             (
                 "held_publishers",
                 "Connections with a publish that is held back.",
@@ -117,11 +139,60 @@ impl Exposition {
         budgets.iter().for_each(|(name, used, _)| self.with("budget", name, used));
         self.family("budget_limit_bytes", "The size of each budget.");
         budgets.iter().for_each(|(name, _, limit)| self.with("budget", name, limit));
+        self.family("store_size_bytes", "The size of the store's files.");
+        disk.iter().for_each(|(size, _)| self.value(size));
+        self.family(
+            "store_spare_bytes",
+            "How much larger they may get, and leave a compaction room.",
+        );
+        disk.iter().for_each(|(_, spare)| self.value(spare));
         self.family("store_state", "1 for the state that the store is in.");
         let rooms = [Room::Ample, Room::Scarce, Room::Reserve, Room::Failing].map(Some);
         for room in [None].into_iter().chain(rooms) {
             self.with("state", store_state(room), u8::from(room == *store));
         }
+    }
+
+    fn backlogs(&mut self, survey: &BacklogSurvey, now: u64) {
+        self.family("oldest_queued_message_age_seconds", "How long the oldest message has waited.");
+        self.value(survey.waiting_since.map_or(0, |since| now.saturating_sub(since) / 1000));
+        self.family("large_backlogs", "Backlogs that are past half of their share.")
+            .value(survey.large);
+
+        // Groups can share a name, and so can ids that are cut short. The first of them is shown.
+        let mut named = BTreeMap::new();
+        for backlog in &survey.strained {
+            let name: String = backlog.name.chars().take(MAX_NAME).collect();
+            named
+                .entry((if backlog.is_group { "group" } else { "session" }, name))
+                .or_insert(backlog);
+        }
+        let mut family = |name, help, figure: &dyn Fn(&BacklogSummary) -> Option<u64>| {
+            self.family(name, help);
+            for ((kind, name), backlog) in &named {
+                if let Some(value) = figure(backlog) {
+                    self.with_all(&[("kind", kind), ("name", name)], value);
+                }
+            }
+        };
+        family("backlog_messages", "The length of a large or suspended backlog.", &|it| {
+            Some(it.messages as u64)
+        });
+        family("backlog_used_bytes", "What it takes of its share.", &|it| {
+            Some(it.share.used as u64)
+        });
+        family("backlog_share_bytes", "The size at which it is full.", &|it| {
+            Some(it.share.limit as u64)
+        });
+        family("backlog_full_in_seconds", "When it will be full, if it is growing.", &|it| {
+            Some(it.share.full_at?.saturating_sub(now) / 1000)
+        });
+        family("backlog_suspended", "Whether it is suspended.", &|it| Some(it.suspended.into()));
+        family(
+            "backlog_missed_messages",
+            "What its session or group has missed, for any reason.",
+            &|it| Some(it.missed.as_ref().map_or(0, |it| it.messages)),
+        );
     }
 
     fn bridges(&mut self, bridges: &[Report]) {

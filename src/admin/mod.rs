@@ -7,6 +7,7 @@
 //! Nothing here shares data with the loop: `probe` has it run one bounded step at a time.
 
 mod api;
+mod backlogs;
 mod certificates;
 pub(crate) mod control;
 mod error;
@@ -29,7 +30,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, from_fn_with_state};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 
 use self::error::Refusal;
 pub(crate) use self::listener::Port;
@@ -111,6 +112,8 @@ fn router(shared: Arc<Shared>) -> Router {
         .route("/clients", get(api::clients))
         .route("/client", get(api::client).delete(api::drop_session))
         .route("/client/disconnect", post(api::disconnect))
+        .route("/groups", get(api::groups))
+        .route("/group", delete(api::drop_group))
         .route("/retained", get(api::retained).delete(api::delete_retained))
         .route("/publish", post(api::publish))
         .route("/bridges", get(api::bridges))

@@ -1,6 +1,5 @@
 //! The broker at a glance, and whether it is well.
 
-use std::cmp::Reverse;
 use std::sync::atomic::Ordering;
 
 use axum::Json;
@@ -8,14 +7,11 @@ use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::error::{Refusal, Reply};
-use super::{Shared, State, certificates, warnings};
+use super::{State, backlogs, certificates, warnings};
 use crate::broker::DropReason;
 use crate::broker::journal::Room;
-use crate::broker::observe::{BacklogSummary, Vitals};
+use crate::broker::observe::{BacklogSurvey, Vitals};
 use crate::server::Inside;
-
-/// How many of the longest backlogs are named.
-const BACKLOGS: usize = 5;
 
 pub(super) async fn health(shared: State) -> (StatusCode, String) {
     let trouble = match shared.probe.ask(|it| store_trouble(&it)).await {
@@ -38,7 +34,8 @@ pub(super) fn store_trouble(inside: &Inside<'_>) -> Option<&'static str> {
 }
 
 pub(super) async fn status(shared: State) -> Reply<Value> {
-    let backlogs = longest_backlogs(&shared).await?;
+    let BacklogSurvey { longest, strained, large, waiting_since } =
+        backlogs::survey(&shared).await?;
     let certificates = certificates::list(&shared).await?;
     let look = |it: Inside<'_>| {
         let reports = (it.broker.vitals(), it.broker.incidents(), it.bridges.reports(it.broker));
@@ -48,13 +45,14 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
     let (now, context) = (crate::store::unix_millis(), shared.context());
     let mut warnings = Vec::from_iter(trouble.map(warnings::of_store));
     warnings.extend(warnings::of_vitals(&vitals));
-    warnings.extend(shared.growth.warnings(&backlogs, now));
+    warnings.extend(warnings::of_strained(&strained, now));
+    warnings.extend(shared.growth.warnings(&longest, now));
     warnings.extend(warnings::of_incidents(&incidents, now));
     warnings.extend(warnings::of_bridges(&bridges));
     warnings.extend(warnings::of_certificates(&certificates, now));
     warnings.extend(warnings::of_restart(&context.needs_restart));
 
-    let Vitals { counters, usage, budgets, store, .. } = vitals;
+    let Vitals { counters, usage, budgets, store, disk } = vitals;
     let dropped = DropReason::ALL.map(|why| (why.name().to_owned(), counters.dropped[why].into()));
     Ok(Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
@@ -62,11 +60,17 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
         "started_at": shared.started_at,
         "mqtt_port": context.mqtt_port,
         "store": store_state(store),
+        "disk": disk.map(|(size, spare)| json!({ "size": size, "spare": spare })),
+        "damaged_stretches": counters.damaged_stretches,
         "online": usage.online,
         "offline": usage.sessions - usage.online,
         "subscriptions": usage.subscriptions,
         "retained": usage.retained,
         "queued": usage.queued,
+        // The store rounds this up to a whole second.
+        "waiting_since": waiting_since.map(|since| since.min(now)),
+        "large_backlogs": large,
+        "suspended_backlogs": usage.suspended,
         "held_publishers": usage.held_publishers,
         "totals": {
             "received": counters.received.publishes(),
@@ -77,11 +81,13 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
             "bytes_sent": counters.bytes_sent,
             "logins": counters.logins,
             "refused_logins": counters.refused_logins,
+            "suspensions": counters.suspensions,
             "failed_handshakes": failed_handshakes + shared.failed_handshakes.load(Ordering::Relaxed),
         },
         "dropped": Map::from_iter(dropped),
         "budgets": budgets.map(|(name, used, limit)| json!({ "name": name, "used": used, "limit": limit })),
-        "backlogs": backlogs,
+        "backlogs": longest,
+        "strained": strained,
         "bridges": bridges,
         "certificates": certificates,
         "warnings": warnings,
@@ -96,15 +102,4 @@ pub(super) fn store_state(store: Option<Room>) -> &'static str {
         Some(Room::Reserve) => "full",
         Some(Room::Failing) => "failing",
     }
-}
-
-async fn longest_backlogs(shared: &Shared) -> Result<Vec<BacklogSummary>, Refusal> {
-    let (mut longest, mut share) = (Vec::new(), 0);
-    while let Some(found) = shared.probe.ask(move |it| it.broker.backlogs(share, BACKLOGS)).await? {
-        longest.extend(found);
-        longest.sort_by_key(|backlog| Reverse(backlog.messages));
-        longest.truncate(BACKLOGS);
-        share += 1;
-    }
-    Ok(longest)
 }

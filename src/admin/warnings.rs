@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::certificates::Dated;
 use crate::bridge::Report;
-use crate::broker::Peer;
 use crate::broker::observe::{BacklogSummary, Incident, Incidents, Vitals};
+use crate::broker::{DropReason, Peer};
 
 /// How far back incidents count, in milliseconds, and how many make a pattern.
 const WINDOW: u64 = 5 * 60 * 1000;
@@ -42,7 +42,15 @@ pub(super) fn of_store(trouble: &str) -> Warning {
     Warning::new("store", format!("Messages that need the disk may be waiting: {trouble}."))
 }
 
-pub(super) fn of_vitals(Vitals { usage, budgets, .. }: &Vitals) -> Vec<Warning> {
+pub(super) fn of_vitals(Vitals { counters, usage, budgets, .. }: &Vitals) -> Vec<Warning> {
+    let (lost, stretches) = (counters.dropped[DropReason::Damaged], counters.damaged_stretches);
+    let damage = (lost > 0 || stretches > 0).then(|| {
+        let text = format!(
+            "The store was damaged: {lost} queued messages are known to be lost, and {stretches} \
+             stretches could not be read at the start. The log says more."
+        );
+        Warning::new("damage", text)
+    });
     let held = (usage.held_publishers > 0).then(|| {
         let count = usage.held_publishers;
         Warning::new("held", format!("Publishers are held back until there is room: {count} now."))
@@ -51,7 +59,36 @@ pub(super) fn of_vitals(Vitals { usage, budgets, .. }: &Vitals) -> Vec<Warning> 
     let budgets = budgets.map(|(name, used, limit)| {
         Warning::new("budget", format!("{name} is {}% used.", used / (limit / 100).max(1)))
     });
-    held.into_iter().chain(budgets).collect()
+    damage.into_iter().chain(held).chain(budgets).collect()
+}
+
+pub(super) fn of_strained(backlogs: &[BacklogSummary], now: u64) -> impl Iterator<Item = Warning> {
+    backlogs.iter().take(MOST).map(move |backlog| {
+        let BacklogSummary { name, is_group, messages, share, suspended, missed, .. } = backlog;
+        let whom = if *is_group { "the shared group " } else { "" };
+        let (kind, text) = if *suspended {
+            let missed = missed.as_ref().and_then(|it| it.reasons.get(DropReason::Suspended.name()));
+            let text = format!(
+                "The backlog of {whom}{name} is suspended. It keeps its {messages} messages, and \
+                 has missed {} new ones.",
+                missed.unwrap_or(&0)
+            );
+            ("suspended", text)
+        } else {
+            let room = if share.on_disk { "the disk" } else { "queue_budget" };
+            let outlook = match share.full_at.map(|at| at.saturating_sub(now)) {
+                None => "It is not growing".into(),
+                Some(..1000) => "It is full".into(),
+                Some(left) => format!("At this rate it is full in {}", span(left)),
+            };
+            let text = format!(
+                "The {messages} messages for {whom}{name} take {}% of its share of {room}. {outlook}.",
+                (100 * share.used as u128 / share.limit.max(1) as u128).min(100),
+            );
+            ("backlog", text)
+        };
+        Warning { kind, text, client: (!is_group).then(|| name.clone()) }
+    })
 }
 
 /// The longest backlogs as they last were, each with when it was last seen to grow.
@@ -62,8 +99,10 @@ impl Growth {
     pub(super) fn warnings(&self, backlogs: &[BacklogSummary], now: u64) -> Vec<Warning> {
         let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (before, mut warnings) = (std::mem::take(&mut *seen), Vec::new());
-        for &BacklogSummary { ref name, is_group, online, messages, waiting_since, .. } in backlogs
-        {
+        // The others have a warning already.
+        for backlog in backlogs.iter().filter(|it| !it.suspended && !it.share.is_large) {
+            let &BacklogSummary { ref name, is_group, online, messages, waiting_since, .. } =
+                backlog;
             let key = (is_group, name.clone());
             let grew_at =
                 before.get(&key).map_or(0, |&(was, at)| if messages > was { now } else { at });

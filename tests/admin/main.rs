@@ -1,6 +1,7 @@
 //! The admin listener and `culex ctl`, through the real program.
 
 mod api;
+mod backlogs;
 mod certificates;
 mod control;
 mod ctl;

@@ -51,6 +51,12 @@ fn the_overview_charts_warns_and_reloads() {
 
 #[test]
 #[ignore = "needs Chromium, Playwright and MQTT.js"]
+fn suspended_backlogs_are_shown_with_their_misses_and_a_groups_is_dropped() {
+    visit("backlogs.js", &crate::backlogs::with_suspended_backlogs());
+}
+
+#[test]
+#[ignore = "needs Chromium, Playwright and MQTT.js"]
 fn devices_are_found_disconnected_and_dropped() {
     visit("devices.js", &Rig::new(""));
 }

@@ -48,6 +48,14 @@ impl Rig {
         Self { culex, site, admin, token }
     }
 
+    /// Kills the broker if it still runs, and starts another on its store and its token.
+    pub(crate) fn start_again(&mut self) {
+        _ = self.culex.child.kill();
+        self.culex.child.wait().unwrap();
+        self.culex = self.site.start(&[]).running();
+        self.admin = announced(&self.culex.log).0;
+    }
+
     /// Its receipts wait for as long as a busy machine may need.
     pub(crate) fn options(&self, client_id: &str) -> Options {
         let mut options = Options::new(&format!("mqtt://{}", self.culex.addresses()[0])).unwrap();

@@ -4,8 +4,8 @@ import { find, send } from './api.js';
 import { h, patch } from './dom.js';
 import { bytes, count, duration, plural, sentence, visible } from './format.js';
 import {
-  act, ago, card, confirmed, empty, facts, foreign, heading, linkButton, name, note, outcome,
-  presence, table, topicLink,
+  act, ago, card, confirmed, empty, facts, foreign, heading, linkButton, misses, name, note,
+  outcome, presence, share, table, topicLink,
 } from './parts.js';
 import { whole } from './payload.js';
 import { poll } from './poll.js';
@@ -59,7 +59,7 @@ export function device({ id = '' }, signal) {
       button('button', 'Previous', pages.length > 0, turn()),
       button('button', 'Next', next !== null, turn(next)));
     patch(body, h('div.cards',
-      [connection, session, departure].map((part) => part(client)),
+      [connection, session, missed, departure].map((part) => part(client)),
       subscriptions(client, pager),
       [will, refusals].map((part) => part(client))));
   });
@@ -81,15 +81,21 @@ function connection({ address, username, version, port, connected_at, last_seen,
   }));
 }
 
-function session({ state, queued, queued_bytes, in_flight, held, session_expiry: expiry }) {
+function session(client) {
+  const { state, queued, queued_bytes, in_flight, held, session_expiry: expiry } = client;
   if (state === 'gone') return card('Session', note('It has ended, so nothing is kept for it.'));
   const ends = { 0: 'with the connection', [NEVER]: 'never' }[expiry];
   return card('Session', facts({
     'Backlog': `${plural(queued, 'message')}, ${bytes(queued_bytes)}`,
+    'Its share': client.share?.used || client.suspended ? share(client) : null,
     'Sent, not acknowledged': count(in_flight),
     'Its publishes held back': count(held),
     'Expires': ends ?? (expiry && `after ${duration(1000 * expiry)} offline`),
   }));
+}
+
+function missed({ missed }) {
+  return missed && card('Missed messages', misses(missed));
 }
 
 function departure({ last_disconnect: last, disconnects }) {

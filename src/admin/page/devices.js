@@ -21,6 +21,7 @@ const COLUMNS = [
   ['MQTT', (it) => it.version, 'number roomy muted'],
   ['Filters', (it) => count(it.subscriptions), 'number roomy'],
   ['Queued', (it) => h(it.queued ? 'strong' : 'span.muted', count(it.queued)), 'number'],
+  ['Missed', (it) => it.missed && h('strong', count(it.missed.messages)), 'number roomy'],
   ['Last seen', (it) => ago(it.last_seen), 'number when roomy muted'],
 ];
 

@@ -1,12 +1,12 @@
 // The broker at a glance.
 
-import { refreshStatus, send } from './api.js';
+import { get, refreshStatus, send } from './api.js';
 import { chart } from './chart.js';
 import { h, patch } from './dom.js';
 import { bytes, count, date, duration, plural, rate } from './format.js';
 import {
-  act, ago, badge, card, command, deviceLink, empty, facts, foreign, heading, name, note, notice,
-  outcome, table,
+  DROPS, act, ago, badge, card, command, confirmed, deviceLink, empty, facts, foreign, heading,
+  misses, name, note, notice, outcome, share, table,
 } from './parts.js';
 import { poll } from './poll.js';
 import { href } from './route.js';
@@ -15,6 +15,8 @@ import { href } from './route.js';
 const [SHORTEST, LONGEST] = [30_000, 300_000];
 /** Readings further apart than this have a time between them when nobody was looking. */
 const GAP = 5000;
+/** How many shared groups are shown. */
+const GROUPS = 20;
 
 const STORES = {
   none: ['plain', 'memory only'],
@@ -24,18 +26,8 @@ const STORES = {
   failing: ['bad', 'failing'],
 };
 
-const DROPS = {
-  expired: 'Expired while waiting',
-  session_ended: 'The session ended first',
-  too_large: 'Too large for the client',
-  overflow: 'Over a queue’s cap',
-  qos0: 'QoS 0, to a reader that was behind',
-  will: 'Wills that found no room',
-  denied: 'Denied by the ACL',
-  damaged: 'Lost to damage in the store',
-  suspended: 'Missed by a suspended backlog',
-  undeliverable: 'Can never cross a bridge',
-};
+/** The warnings that mean that messages are being lost or held up. */
+const GRAVE = ['store', 'damage', 'suspended'];
 
 const CERTIFICATES = { certificate: 'certificate', chain: 'chain', ca: 'CA', crl: 'revocation list' };
 
@@ -50,8 +42,20 @@ export function overview(_, signal) {
     return notice('warn', 'The configuration is reloaded only in part. ', left.join(' '));
   });
 
+  const dropBacklog = async (group) => {
+    const question = ['Drop the backlog of ', name(group.name), '?'];
+    const loss = 'Every message that waits for the group is lost. Its members stay in it.';
+    if (!(await confirmed('Drop backlog', question, loss))) return;
+    await act(result, async () => {
+      const params = { name: group.name, filter: group.filter };
+      const { dropped } = await send('DELETE', 'group', { params });
+      return `The backlog was dropped, with ${plural(dropped, 'message')}.`;
+    });
+  };
+
   poll({ signal, problem }, async (signal) => {
-    const status = await refreshStatus(signal);
+    const [status, shared] =
+      await Promise.all([refreshStatus(signal), get('groups', { limit: GROUPS }, signal)]);
     record(status);
     const uptime = duration(status.now - status.started_at);
     patch(about, `Version ${status.version}, up for ${uptime}`);
@@ -62,7 +66,8 @@ export function overview(_, signal) {
           command('pub', '-t hello -m world'))),
       h('div.charts', { key: 'charts' }, charts(status)),
       h('div.cards', { key: 'cards' },
-        [summary, budgets, backlogs, drops, bridges, certificates].map((part) => part(status))));
+        [summary, budgets, backlogs, drops, bridges, certificates].map((part) => part(status)),
+        groups(shared, dropBacklog)));
   });
 
   const button = h('button', { onclick: reload }, 'Reload configuration');
@@ -105,21 +110,26 @@ function charts({ now }) {
     panel('Messages a second', rate, { received: 'in', sent: 'out' }),
     panel('Bytes a second', bytes, { bytes_received: 'in', bytes_sent: 'out' }),
     panel('Clients', count, { online: 'online', offline: 'offline' }),
-    panel('Queued messages', count, { queued: 'in memory' }),
+    panel('Queued messages', count, { queued: 'waiting' }),
   ];
 }
 
 function warnings({ warnings }) {
   const item = ({ kind, text, client }) =>
-    h(`li.notice.${kind === 'store' ? 'bad' : 'warn'}`, { key: `${kind} ${client}` },
+    h(`li.notice.${GRAVE.includes(kind) ? 'bad' : 'warn'}`, { key: `${kind} ${client}` },
       foreign(text),
       client !== null && h('a', { href: href('device', { id: client }) }, 'See the device'));
   return h('ul.warnings', { 'aria-label': 'Warnings' }, warnings.map(item));
 }
 
-function summary({ store, subscriptions, retained, held_publishers, totals }) {
+function summary(status) {
+  const { store, disk, subscriptions, retained, waiting_since, held_publishers, totals } = status;
   return card('Broker', facts({
     'Store': badge(...STORES[store]),
+    'Its size': disk && `${bytes(disk.size)}, with ${bytes(disk.spare)} to spare`,
+    'Oldest queued message': waiting_since && ago(waiting_since),
+    'Backlogs past half their share': status.large_backlogs ? count(status.large_backlogs) : null,
+    'Suspended backlogs': status.suspended_backlogs ? count(status.suspended_backlogs) : null,
     'Subscriptions': count(subscriptions),
     'Retained messages': count(retained),
     'Messages in, out': `${count(totals.received)} / ${count(totals.sent)}`,
@@ -137,10 +147,14 @@ function budgets({ budgets }) {
   return card('Memory budgets', budgets.map(budget));
 }
 
-function backlogs({ backlogs }) {
+function backlogs({ strained, backlogs: longest }) {
+  const isStrained = (it) => it.suspended || it.share.is_large;
+  const backlogs = [...strained, ...longest.filter((it) => !isStrained(it))];
   const holder = (it) => [
     it.is_group ? [name(it.name), ' ', badge('plain', 'group')] : deviceLink(it.name),
-    h('p.muted.small', it.online ? 'online' : 'offline', ', oldest from ', ago(it.waiting_since)),
+    h('p.muted.small', it.online ? 'online' : 'offline', ', oldest from ', ago(it.waiting_since),
+      it.missed && `, ${count(it.missed.messages)} missed`),
+    isStrained(it) && h('p.small', share(it)),
   ];
   const columns = [
     ['For', holder],
@@ -150,6 +164,19 @@ function backlogs({ backlogs }) {
   return card('Longest backlogs', backlogs.length
     ? table(columns, backlogs, (it) => `${it.is_group} ${it.name}`)
     : note('No message is waiting for anyone.'));
+}
+
+function groups({ items, next }, dropBacklog) {
+  const group = (it) => h('li', { key: `${it.name}/${it.filter}` },
+    name(it.name), ' on ', name(it.filter),
+    h('p.muted.small', `${count(it.online)} of ${plural(it.members, 'member')} online, `,
+      `${plural(it.queued, 'message')} waiting`),
+    it.queued > 0 && h('p.small', share(it)),
+    it.missed && misses(it.missed),
+    it.queued > 0 && h('button.danger', { onclick: () => dropBacklog(it) }, 'Drop backlog'));
+  return items.length > 0 && card('Shared groups',
+    h('ul.stack', items.map(group)),
+    next !== null && note('There are more. ', h('code', 'culex ctl groups'), ' lists them all.'));
 }
 
 function drops({ dropped, totals }) {

@@ -2,7 +2,7 @@
 
 import { now, status } from './api.js';
 import { h, patch } from './dom.js';
-import { date, duration, sentence, visible } from './format.js';
+import { bytes, count, date, duration, sentence, visible } from './format.js';
 import { href } from './route.js';
 
 /** Text that a client chose, kept apart from the text round it. */
@@ -27,6 +27,35 @@ export const presence = (state) => h(`span.presence.${state}`, state);
 
 export const ago = (at) =>
   h('time', { title: date(at) }, now() - at < 2000 ? 'now' : `${duration(now() - at)} ago`);
+
+export const DROPS = {
+  expired: 'Expired while waiting',
+  session_ended: 'The session or queue ended first',
+  too_large: 'Too large for the client',
+  overflow: 'Over a queue’s cap',
+  qos0: 'QoS 0, to a reader that was behind',
+  will: 'Wills that found no room',
+  denied: 'Denied by the ACL',
+  damaged: 'Lost to damage in the store',
+  suspended: 'Missed by a suspended backlog',
+  undeliverable: 'Can never cross a bridge',
+};
+
+/** How near a session's or a group's backlog is to its share. */
+export function share({ share: it, suspended }) {
+  const left = it.full_at === null ? null : it.full_at - now();
+  const outlook = left < 1000 ? badge('bad', 'full') : badge('warn', `full in ${duration(left)}`);
+  return [
+    `${bytes(it.used)} of ${bytes(it.limit)} ${it.on_disk ? 'on disk' : 'in memory'} `,
+    suspended ? badge('bad', 'suspended') : left !== null && outlook,
+  ];
+}
+
+/** What a session or a group has missed, by reason, and when. */
+export function misses({ reasons, first, last }) {
+  const counts = Object.entries(reasons).map(([why, number]) => [DROPS[why] ?? why, count(number)]);
+  return facts({ ...Object.fromEntries(counts), 'The first': date(first), 'The last': date(last) });
+}
 
 export const heading = (title, about, ...actions) =>
   h('header.heading', h('div', h('h1', title), h('p.muted', about)), h('div.actions', actions));

@@ -57,6 +57,18 @@ enum Command {
         /// Its client id
         id: String,
     },
+    /// List shared groups, or show all that is known of those with one name
+    Groups {
+        /// The name in `$share/NAME/FILTER`
+        name: Option<String>,
+    },
+    /// Drop all that waits for a shared group. Its members stay in it
+    DropGroup {
+        /// The name in `$share/NAME/FILTER`
+        name: String,
+        /// The filter, if several groups have that name
+        filter: Option<String>,
+    },
     /// List retained messages, or delete them
     Retained {
         /// A topic or filter. Without one, all are listed
@@ -123,6 +135,24 @@ async fn act(Args { command, place, json }: &Args) -> Result<(), Error> {
                 vec![format!("Dropped {id}, with {} queued messages.", it["dropped"])]
             })?;
         }
+        Command::Groups { name: None } => {
+            list(&mut api, "groups", &[], &mut out, &show::GROUPS).await?
+        }
+        Command::Groups { name: Some(name) } => {
+            let mut found = false;
+            pages(&mut api, "groups", &[("name", Some(name))], |groups| {
+                found |= !groups.is_empty();
+                groups.iter().try_for_each(|group| out.object(group, show::group))
+            })
+            .await?;
+            found.then_some(()).ok_or_else(|| Error::Refused("there is no such group".into()))?;
+        }
+        Command::DropGroup { name, filter } => {
+            let query = [("name", Some(&**name)), ("filter", filter.as_deref())];
+            out.object(&api.call(Method::DELETE, "group", &query).await?, |it| {
+                vec![format!("Dropped the {} queued messages of group {name}.", it["dropped"])]
+            })?;
+        }
         Command::Retained { filter, delete: false } => {
             list(&mut api, "retained", &[("filter", filter.as_deref())], &mut out, &show::RETAINED)
                 .await?;
@@ -164,13 +194,23 @@ async fn list(
     out: &mut Printer,
     table: &show::Table,
 ) -> Result<(), Error> {
+    pages(api, path, query, |items| out.rows(table, items)).await?;
+    Ok(out.end_rows(table)?)
+}
+
+async fn pages(
+    api: &mut Connection,
+    path: &str,
+    query: &connection::Query<'_>,
+    mut each: impl FnMut(&[Value]) -> std::io::Result<()>,
+) -> Result<(), Error> {
     let mut after = None;
     loop {
         let paging = [("limit", Some(PAGE)), ("after", after.as_deref())];
         let page = api.get(path, &[query, &paging].concat()).await?;
-        out.rows(table, show::list(&page["items"]))?;
+        each(show::list(&page["items"]))?;
         match &page["next"] {
-            Value::Null => return Ok(out.end_rows(table)?),
+            Value::Null => return Ok(()),
             next => after = Some(show::text(next)),
         }
     }

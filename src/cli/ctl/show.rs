@@ -23,15 +23,25 @@ pub(super) const CLIENTS: Table = Table {
         "MQTT",
         "SUBS",
         "QUEUED",
+        "MISSED",
         "SEEN",
         "LAST DISCONNECT",
     ],
     row: |it| {
         let plain = ["id", "state", "username", "address", "version", "subscriptions", "queued"];
-        let rest = [ago(&it["last_seen"]), text(&it["last_disconnect"]["reason"])];
+        let rest = [missed(it), ago(&it["last_seen"]), text(&it["last_disconnect"]["reason"])];
         plain.iter().map(|field| text(&it[field])).chain(rest).collect()
     },
     empty: "There is no such client.",
+};
+
+pub(super) const GROUPS: Table = Table {
+    heading: &["GROUP", "FILTER", "MEMBERS", "ONLINE", "QUEUED", "MISSED"],
+    row: |it| {
+        let plain = ["name", "filter", "members", "online", "queued"];
+        plain.iter().map(|field| text(&it[field])).chain([missed(it)]).collect()
+    },
+    empty: "There is no shared group.",
 };
 
 pub(super) const RETAINED: Table = Table {
@@ -66,7 +76,7 @@ pub(super) fn status(it: &Value) -> Vec<String> {
             "Broker",
             format!("culex {}, started {}", text(&it["version"]), ago(&it["started_at"])),
         ),
-        field("Store", text(&it["store"])),
+        field("Store", store(it)),
         field("Clients", format!("{} online, {} offline", it["online"], it["offline"])),
         field(
             "Logins",
@@ -81,17 +91,34 @@ pub(super) fn status(it: &Value) -> Vec<String> {
         ),
         field("Kept", format!("{} retained, {} queued", it["retained"], it["queued"])),
     ];
+    lines.extend(
+        it["waiting_since"].is_u64().then(|| field("Oldest queued", ago(&it["waiting_since"]))),
+    );
+    let counts = [&it["large_backlogs"], &it["suspended_backlogs"]];
+    if let [large, suspended] = counts
+        && counts.iter().any(|count| count.as_u64() > Some(0))
+    {
+        lines.push(field(
+            "Backlogs",
+            format!("{large} past half of their share, {suspended} suspended"),
+        ));
+    }
     let drops = it["dropped"].as_object().into_iter().flatten().filter(|(_, count)| *count != 0);
     lines.extend(drops.map(|(why, count)| field("Dropped", format!("{count} {why}"))));
     lines.extend(list(&it["budgets"]).iter().map(|it| {
         field(&text(&it["name"]), format!("{} of {}", bytes(&it["used"]), bytes(&it["limit"])))
     }));
-    lines.extend(list(&it["backlogs"]).iter().map(|it| {
-        let (name, size, oldest) =
-            (text(&it["name"]), bytes(&it["bytes"]), ago(&it["waiting_since"]));
+    let is_calm = |it: &&Value| it["suspended"] != true && it["share"]["is_large"] != true;
+    let backlogs = list(&it["strained"]).iter().chain(list(&it["backlogs"]).iter().filter(is_calm));
+    lines.extend(backlogs.map(|it| {
+        let group = if it["is_group"] == true { "group " } else { "" };
+        let (name, oldest) = (text(&it["name"]), ago(&it["waiting_since"]));
+        let size = if is_calm(&it) { bytes(&it["bytes"]) } else { share(it) };
+        let missed = it["missed"]["messages"].as_u64().map(|count| format!(", {count} missed"));
+        let (messages, missed) = (&it["messages"], missed.unwrap_or_default());
         field(
             "Backlog",
-            format!("{name}: {} messages, {size}, the oldest from {oldest}", it["messages"]),
+            format!("{group}{name}: {messages} messages, {size}, the oldest from {oldest}{missed}"),
         )
     }));
     lines.extend(list(&it["bridges"]).iter().map(|it| {
@@ -142,6 +169,7 @@ pub(super) fn client(it: &Value) -> Vec<String> {
         ),
         field("Disconnects", &it["disconnects"]),
     ];
+    lines.extend(losses(it));
     lines.extend(last.is_object().then(|| field("Last disconnect", incident(last))));
     lines.extend(list(&it["refusals"]).iter().map(|it| field("Refused", incident(it))));
     lines.extend(will.is_object().then(|| field("Will", message(will))));
@@ -152,6 +180,62 @@ pub(super) fn client(it: &Value) -> Vec<String> {
         }),
     );
     lines
+}
+
+pub(super) fn group(it: &Value) -> Vec<String> {
+    let mut lines = vec![
+        field("Group", text(&it["name"])),
+        field("Filter", text(&it["filter"])),
+        field("Members", format!("{}, with {} online", it["members"], it["online"])),
+        field("Messages", format!("{} queued", it["queued"])),
+    ];
+    lines.extend(losses(it));
+    lines.extend(list(&it["member_ids"]).iter().map(|id| field("Member", text(id))));
+    lines
+}
+
+fn store(status: &Value) -> String {
+    let (state, disk) = (text(&status["store"]), &status["disk"]);
+    match disk.is_object() {
+        true => {
+            format!("{state}, {}, with {} to spare", bytes(&disk["size"]), bytes(&disk["spare"]))
+        }
+        false => state,
+    }
+}
+
+/// How a session or a group stands toward its share, and what it has missed.
+fn losses(it: &Value) -> Vec<String> {
+    let mut lines =
+        Vec::from_iter((it["share"]["used"].as_u64() > Some(0)).then(|| field("Share", share(it))));
+    let missed = &it["missed"];
+    if let Some(reasons) = missed["reasons"].as_object() {
+        let (first, last) = (date(&missed["first"]), date(&missed["last"]));
+        lines.push(field(
+            "Missed",
+            format!("{} messages, from {first} to {last}", missed["messages"]),
+        ));
+        lines.extend(reasons.iter().map(|(why, count)| field("", format!("{count} {why}"))));
+    }
+    lines
+}
+
+fn share(holder: &Value) -> String {
+    let it = &holder["share"];
+    let room = if it["on_disk"] == true { "on disk" } else { "in memory" };
+    let outlook = match it["full_at"].as_u64() {
+        _ if holder["suspended"] == true => ", suspended".into(),
+        Some(at) if at <= crate::store::unix_millis() => ", full".into(),
+        Some(_) => format!(", full {}", when(&it["full_at"])),
+        None => String::new(),
+    };
+    format!("{} of {} {room}{outlook}", bytes(&it["used"]), bytes(&it["limit"]))
+}
+
+/// A cell for a session or a group.
+fn missed(it: &Value) -> String {
+    let count = it["missed"]["messages"].as_u64().unwrap_or(0);
+    format!("{count}{}", if it["suspended"] == true { " (suspended)" } else { "" })
 }
 
 pub(super) fn trace_line(it: &Value) -> String {
@@ -195,6 +279,10 @@ fn payload(it: &Value) -> String {
 fn ago(at: &Value) -> String {
     let since = |at| crate::store::unix_millis().saturating_sub(at);
     at.as_u64().map_or("-".into(), |at| format!("{} ago", span(since(at))))
+}
+
+fn date(at: &Value) -> String {
+    at.as_u64().and_then(|at| local_time(c"%Y-%m-%d %H:%M:%S", at / 1000)).unwrap_or("-".into())
 }
 
 /// A time that may be in the future.

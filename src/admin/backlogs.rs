@@ -1,0 +1,31 @@
+//! Putting the loop's looks at the backlogs together.
+
+use std::cmp::Reverse;
+
+use super::Shared;
+use super::error::Refusal;
+use crate::broker::observe::BacklogSurvey;
+
+/// How many of the longest backlogs are named.
+const LONGEST: usize = 5;
+/// Likewise of those that are suspended or past half of their share. It bounds the metrics' series.
+const STRAINED: usize = 20;
+
+/// A survey of every backlog.
+pub(super) async fn survey(shared: &Shared) -> Result<BacklogSurvey, Refusal> {
+    let (mut all, mut page) = (BacklogSurvey::default(), 0);
+    while let Some(part) =
+        shared.probe.ask(move |it| it.broker.survey_backlogs(page, STRAINED)).await?
+    {
+        all.longest.extend(part.longest);
+        all.longest.sort_by_key(|backlog| Reverse(backlog.messages));
+        all.longest.truncate(LONGEST);
+        all.strained.extend(part.strained);
+        all.strained.sort_by_key(|backlog| Reverse((backlog.suspended, backlog.bytes)));
+        all.strained.truncate(STRAINED);
+        all.large += part.large;
+        all.waiting_since = all.waiting_since.into_iter().chain(part.waiting_since).min();
+        page += 1;
+    }
+    Ok(all)
+}

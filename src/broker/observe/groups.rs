@@ -1,0 +1,126 @@
+//! Shared groups as an operator sees them, and dropping one's backlog.
+
+use log::info;
+use serde::Serialize;
+
+use super::{Denial, Done, Missed, Page, ShareSummary};
+use crate::broker::fuel::Fuel;
+use crate::broker::groups::GroupId;
+use crate::broker::journal::record::Record;
+use crate::broker::journal::{self, sessions};
+use crate::broker::subscriptions::Holder;
+use crate::broker::{Broker, DropReason, reaper};
+use crate::topic::TopicFilter;
+
+/// How many of a group's members are named.
+const NAMED: usize = 20;
+
+/// One shared group, which is a name with a filter.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "the API's description has each field")]
+pub struct GroupSummary {
+    pub name: String,
+    pub filter: String,
+    pub members: usize,
+    pub online: usize,
+    pub member_ids: Vec<String>,
+    pub queued: usize,
+    pub share: ShareSummary,
+    pub suspended: bool,
+    pub missed: Option<Missed>,
+}
+
+impl Broker {
+    /// Up to `limit` groups from the place `start` on, or only those of that name.
+    pub fn groups(
+        &self,
+        name: Option<&str>,
+        start: usize,
+        limit: usize,
+    ) -> Page<GroupSummary, usize> {
+        let (mut page, mut fuel) = (Page { items: Vec::new(), next: None }, Fuel::SLICE);
+        for (id, group) in self.hub.groups.from(start) {
+            if page.items.len() >= limit || fuel.is_spent() {
+                page.next = Some(id.index());
+                break;
+            }
+            fuel.spend(1);
+            if name.is_none_or(|name| *group.name == *name) {
+                let summary = self.group_summary(id);
+                fuel.spend(Fuel::UPDATE + summary.text_len() / 16);
+                page.items.push(summary);
+            }
+        }
+        page
+    }
+
+    fn group_summary(&self, id: GroupId) -> GroupSummary {
+        let (hub, group, holder) = (&self.hub, &self.hub.groups[id], Holder::Group(id));
+        let ids =
+            group.members().take(NAMED).map(|it| hub.sessions[it].identity.client_id.to_string());
+        GroupSummary {
+            name: group.name.to_string(),
+            filter: self.router.subscriptions.text(group.filter()),
+            members: group.len(),
+            online: group.online,
+            member_ids: ids.collect(),
+            queued: group.backlog.map_or(0, |backlog| hub.backlogs[backlog].messages()),
+            share: hub.share_summary(holder),
+            suspended: group.losses.is_suspended(),
+            missed: hub.missed(holder),
+        }
+    }
+
+    /// Drops the messages that wait for a group, and gives their number. Its members stay in it,
+    /// and keep what they have been sent.
+    ///
+    /// The group ends and is formed again within one batch, so the store needs no record of its own
+    /// for this.
+    pub fn drop_group_backlog(
+        &mut self,
+        name: &str,
+        filter: TopicFilter<'_>,
+    ) -> Result<Done<usize>, Denial> {
+        let found = self.hub.groups.find(name, filter, &self.router.subscriptions);
+        let old = found.ok_or(Denial::Absent("there is no such group"))?;
+        let queued = self.group_summary(old).queued;
+        info!("An administrator drops the {queued} queued messages of shared group {name}.");
+        let group = &mut self.hub.groups[old];
+        let (members, mut losses): (Vec<_>, _) =
+            (group.grants().collect(), std::mem::take(&mut group.losses));
+        let is_stored = group.key.is_some();
+        for &(member, _) in &members {
+            if let Some(session) = self.hub.sessions[member].account() {
+                self.hub.journal.note(&Record::Unsubscribe { session, group: Some(name), filter });
+            }
+            reaper::leave_group(self, old, member);
+        }
+
+        let Self { hub, router, .. } = self;
+        let new =
+            hub.groups.form(name, filter, hub.journal.next_sequence(), &mut router.subscriptions);
+        for (member, grant) in members {
+            hub.groups.join(new, member, hub.sessions[member].connection.is_some(), grant);
+            hub.sessions[member].benched = true;
+            sessions::subscribe(hub, member, (Some(new), filter), grant, None);
+            hub.wake(member);
+        }
+        losses.set_suspended(false);
+        if queued > 0 {
+            losses.add(DropReason::SessionEnded, queued as u64, hub.now);
+        }
+        hub.groups[new].losses = losses;
+        journal::save_misses(hub, Holder::Group(new));
+        Ok(Done {
+            outcome: queued,
+            ticket: if is_stored { hub.journal.demand() } else { Default::default() },
+        })
+    }
+}
+
+impl GroupSummary {
+    /// The length of all that clients have chosen in it.
+    pub fn text_len(&self) -> usize {
+        self.name.len() + self.filter.len() + self.member_ids.iter().map(String::len).sum::<usize>()
+    }
+}
