@@ -63,6 +63,7 @@ groups:
         annotations:
           summary: "The {{ $labels.kind }} {{ $labels.name }} is suspended, and misses new messages."
 
+      # Only a backlog that is large or suspended has this series.
       - alert: CulexBacklogLarge
         expr: culex_backlog_suspended == 0
         for: 15m

@@ -130,7 +130,7 @@ pub(super) fn status(it: &Value) -> Vec<String> {
         };
         field("Bridge", format!("{name}: {state}, {} queued", it["queued"]))
     }));
-    let failures = Some(&totals["failed_handshakes"]).filter(|count| **count != 0);
+    let failures = Some(&totals["failed_handshakes"]).filter(|count| count.as_u64() > Some(0));
     lines.extend(failures.map(|count| field("TLS", format!("{count} failed handshakes"))));
     lines.extend(list(&it["certificates"]).iter().map(|it| {
         let [user, kind, subject] = ["used_by", "kind", "subject"].map(|name| text(&it[name]));
