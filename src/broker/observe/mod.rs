@@ -20,7 +20,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 pub use self::backlogs::{BacklogSummary, BacklogSurvey, Missed, ShareSummary};
 pub use self::control::{Denial, Done};
-pub use self::groups::GroupSummary;
+pub use self::groups::GroupDetail;
 pub(super) use self::history::{Departure, History};
 pub use self::history::{Incident, Incidents};
 pub use self::roster::{ClientDetail, ClientQuery, ClientSummary, Presence};
