@@ -12,7 +12,7 @@ use super::State;
 use super::error::{Params, Posted, Refusal, Reply};
 
 use crate::broker::observe::{
-    ClientDetail, ClientQuery, ClientSummary, GroupSummary, Page, Presence, RetainedSummary,
+    ClientDetail, ClientQuery, ClientSummary, GroupDetail, Page, Presence, RetainedSummary,
 };
 use crate::codec::QoS;
 use crate::topic::{TopicFilter, TopicName};
@@ -127,19 +127,19 @@ pub(super) struct Groups {
 pub(super) async fn groups(
     shared: State,
     params: Params<Groups>,
-) -> Reply<Page<GroupSummary, usize>> {
+) -> Reply<Page<GroupDetail, usize>> {
     find_groups(&shared, params?.0).await.map(Json)
 }
 
 async fn find_groups(
     shared: &State,
     Groups { name, after, limit: Limit(limit) }: Groups,
-) -> Result<Page<GroupSummary, usize>, Refusal> {
+) -> Result<Page<GroupDetail, usize>, Refusal> {
     let slice = async |start: Option<usize>, room| {
         let (name, start) = (name.clone(), start.unwrap_or(0));
         shared.probe.ask(move |it| it.broker.groups(name.as_deref(), start, room)).await
     };
-    let (mut page, size) = (Page { items: Vec::new(), next: after }, GroupSummary::text_len);
+    let (mut page, size) = (Page { items: Vec::new(), next: after }, GroupDetail::text_len);
     while !add(slice(page.next, limit - page.items.len()).await?, &mut page, limit, size) {}
     Ok(page)
 }

@@ -114,7 +114,9 @@ fn a_suspended_backlog_and_its_misses_are_shown_under_its_name() {
     let missed = &session["missed"]["messages"];
     assert_eq!(rig.metric(&format!("culex_backlog_missed_messages{labels}")), missed.as_f64());
     assert!(said(rig.ctl(&["clients", HOSTILE])).contains(&format!("{missed} messages, from 2")));
-    assert!(said(rig.ctl(&["groups"])).contains("(suspended)"));
+    for args in [&["groups"][..], &["clients", "worker"]] {
+        assert!(said(rig.ctl(args)).contains("(suspended)"), "{args:?}");
+    }
 
     said(rig.ctl(&["drop-group", "workers"]));
     let group = said(rig.ctl(&["groups", "workers"]));

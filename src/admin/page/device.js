@@ -4,8 +4,8 @@ import { find, send } from './api.js';
 import { h, patch } from './dom.js';
 import { bytes, count, duration, plural, sentence, visible } from './format.js';
 import {
-  act, ago, card, confirmed, empty, facts, foreign, heading, linkButton, misses, name, note,
-  outcome, presence, share, table, topicLink,
+  act, ago, badge, card, confirmed, empty, facts, foreign, heading, linkButton, misses, name,
+  note, outcome, presence, share, table, topicLink,
 } from './parts.js';
 import { whole } from './payload.js';
 import { poll } from './poll.js';
@@ -110,7 +110,13 @@ function departure({ last_disconnect: last, disconnects }) {
 }
 
 function subscriptions({ filters }, pager) {
-  const columns = [['Filter', (it) => name(it.filter)], ['QoS', (it) => it.qos, 'number']];
+  const filter = ({ filter, group }) => [
+    name(filter),
+    group && h('p.muted.small', `Its group has ${plural(group.queued, 'message')} waiting`,
+      group.missed && `, and has missed ${count(group.missed.messages)}`, ' ',
+      group.suspended && badge('bad', 'suspended')),
+  ];
+  const columns = [['Filter', filter], ['QoS', (it) => it.qos, 'number']];
   const none = note('It has none, so it receives no messages.');
   return card('Subscriptions',
     filters.items.length ? table(columns, filters.items, (it) => it.filter) : none,

@@ -18,7 +18,7 @@ const NAMED: usize = 20;
 /// One shared group, which is a name with a filter.
 #[derive(Debug, Serialize)]
 #[allow(missing_docs, reason = "the API's description has each field")]
-pub struct GroupSummary {
+pub struct GroupDetail {
     pub name: String,
     pub filter: String,
     pub members: usize,
@@ -37,7 +37,7 @@ impl Broker {
         name: Option<&str>,
         start: usize,
         limit: usize,
-    ) -> Page<GroupSummary, usize> {
+    ) -> Page<GroupDetail, usize> {
         let (mut page, mut fuel) = (Page { items: Vec::new(), next: None }, Fuel::SLICE);
         for (id, group) in self.hub.groups.from(start) {
             if page.items.len() >= limit || fuel.is_spent() {
@@ -46,19 +46,19 @@ impl Broker {
             }
             fuel.spend(1);
             if name.is_none_or(|name| *group.name == *name) {
-                let summary = self.group_summary(id);
-                fuel.spend(Fuel::UPDATE + summary.text_len() / 16);
-                page.items.push(summary);
+                let detail = self.group_detail(id);
+                fuel.spend(Fuel::UPDATE + detail.text_len() / 16);
+                page.items.push(detail);
             }
         }
         page
     }
 
-    fn group_summary(&self, id: GroupId) -> GroupSummary {
+    fn group_detail(&self, id: GroupId) -> GroupDetail {
         let (hub, group, holder) = (&self.hub, &self.hub.groups[id], Holder::Group(id));
         let ids =
             group.members().take(NAMED).map(|it| hub.sessions[it].identity.client_id.to_string());
-        GroupSummary {
+        GroupDetail {
             name: group.name.to_string(),
             filter: self.router.subscriptions.text(group.filter()),
             members: group.len(),
@@ -83,7 +83,7 @@ impl Broker {
     ) -> Result<Done<usize>, Denial> {
         let found = self.hub.groups.find(name, filter, &self.router.subscriptions);
         let old = found.ok_or(Denial::Absent("there is no such group"))?;
-        let queued = self.group_summary(old).queued;
+        let queued = self.group_detail(old).queued;
         info!("An administrator drops the {queued} queued messages of shared group {name}.");
         let group = &mut self.hub.groups[old];
         let (members, mut losses): (Vec<_>, _) =
@@ -118,7 +118,7 @@ impl Broker {
     }
 }
 
-impl GroupSummary {
+impl GroupDetail {
     /// The length of all that clients have chosen in it.
     pub fn text_len(&self) -> usize {
         self.name.len() + self.filter.len() + self.member_ids.iter().map(String::len).sum::<usize>()

@@ -174,11 +174,16 @@ pub(super) fn client(it: &Value) -> Vec<String> {
     lines.extend(list(&it["refusals"]).iter().map(|it| field("Refused", incident(it))));
     lines.extend(will.is_object().then(|| field("Will", message(will))));
     let filters = list(&it["filters"]["items"]).iter();
-    lines.extend(
-        filters.map(|it| {
-            field("Subscription", format!("{} at QoS {}", text(&it["filter"]), it["qos"]))
-        }),
-    );
+    lines.extend(filters.map(|it| {
+        let group = Some(&it["group"]).filter(|group| group.is_object());
+        let group = group.map(|it| {
+            format!("; its group has {} queued, and has missed {}", it["queued"], missed(it))
+        });
+        field(
+            "Subscription",
+            format!("{} at QoS {}{}", text(&it["filter"]), it["qos"], group.unwrap_or_default()),
+        )
+    }));
     lines
 }
 

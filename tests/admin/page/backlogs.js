@@ -13,6 +13,9 @@ visit(async ({ page, see, open, press, shows }) => {
   await see('The backlog was dropped');
   await eventually(async () => (await groups.textContent()).includes('0 messages waiting'));
 
+  await open('device', { id: 'worker' });
+  await see('Its group has 0 messages waiting, and has missed 1,000');
+
   await open('device', { id: HOSTILE });
   await shows('.card:has(h2:text("Missed messages")) dt',
     ['Missed by a suspended backlog', 'The first', 'The last']);
