@@ -47,7 +47,7 @@ fn each_global_keyword_sets_the_field_of_its_name() {
         queue_overflow "Drop_Oldest" => Some(Overflow::DropOldest),
         hold_timeout "5m" => Duration::from_secs(300),
         stall_timeout "45" => Duration::from_secs(45),
-        abandon_after "2w" => Some(Duration::from_secs(14 * DAY)),
+        abandon_after "3w" => Some(Duration::from_secs(21 * DAY)),
         abandon_after "never" => None,
         max_parked_bytes "4M" => 4 * MIB,
         input_budget "5M" => 5 * MIB,
