@@ -113,6 +113,7 @@ tests:
       - {series: 'culex_bridge_queued_messages{bridge="lazy"}', values: 0x44}
       - {series: 'culex_bridge_connected{bridge="up"}', values: 1x9 0x34}
       - {series: 'culex_bridge_queued_messages{bridge="up"}', values: 1+1x44}
+      - {series: 'culex_bridge_refused_messages{bridge="cloud"}', values: 0x9 4x34}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 12m, exp_samples: []}
     alert_rule_test:
@@ -132,6 +133,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, bridge: up}
             exp_annotations: {summary: "Bridge up has messages waiting, and no connection."}
+      - alertname: CulexBridgeRefused
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, bridge: cloud}
+            exp_annotations: {summary: "The other broker refuses 4 messages of bridge cloud."}
 
   - name: TLS
     interval: 1m

@@ -107,6 +107,13 @@ groups:
         annotations:
           summary: "Bridge {{ $labels.bridge }} has messages waiting, and no connection."
 
+      - alert: CulexBridgeRefused
+        expr: culex_bridge_refused_messages > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The other broker refuses {{ $value }} messages of bridge {{ $labels.bridge }}."
+
   - name: culex-tls
     rules:
       - alert: CulexCertificateExpiring
