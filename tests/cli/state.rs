@@ -70,7 +70,7 @@ fn a_store_that_is_in_use_or_too_new_is_refused() {
     assert!(site.start(&["-p", "0"]).exits_with(1).contains("another broker is using it"));
     first.stop(Signal::TERM);
 
-    site.write("mosquitto.db.culex/00000009-00000001.base", "culex store\n\x7F\0\x01\0");
+    site.write("mosquitto.db.culex/00000009-00000001.base", "culex store\n\x7F\0\x7E\0");
     assert!(site.start(&["-p", "0"]).exits_with(1).contains("it has format 127"));
 }
 
