@@ -1,23 +1,21 @@
 //! The broker at a glance, and whether it is well.
 
-use std::cmp::Reverse;
+use std::sync::atomic::Ordering;
 
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::error::{Refusal, Reply};
-use super::{Shared, State, warnings};
+use super::{State, backlogs, certificates, warnings};
 use crate::broker::DropReason;
 use crate::broker::journal::Room;
-use crate::broker::observe::{BacklogSummary, Vitals};
-
-/// How many of the longest backlogs are named.
-const BACKLOGS: usize = 5;
+use crate::broker::observe::{BacklogSurvey, Vitals};
+use crate::server::Inside;
 
 pub(super) async fn health(shared: State) -> (StatusCode, String) {
-    let trouble = match shared.probe.ask(|it| it.broker.vitals().store).await {
-        Ok(store) => warnings::store_trouble(store).map(str::to_owned),
+    let trouble = match shared.probe.ask(|it| store_trouble(&it)).await {
+        Ok(trouble) => trouble.map(str::to_owned),
         Err(Refusal(_, why)) => Some(why),
     };
     match trouble {
@@ -26,31 +24,53 @@ pub(super) async fn health(shared: State) -> (StatusCode, String) {
     }
 }
 
+/// What is wrong with the store, if anything is.
+pub(super) fn store_trouble(inside: &Inside<'_>) -> Option<&'static str> {
+    inside.store?.trouble().or(match inside.broker.vitals().store? {
+        Room::Ample | Room::Scarce => None,
+        Room::Reserve => Some("the store's disk is full"),
+        Room::Failing => Some("the store cannot be written"),
+    })
+}
+
 pub(super) async fn status(shared: State) -> Reply<Value> {
-    let backlogs = longest_backlogs(&shared).await?;
-    let look = |it: crate::server::Inside<'_>| {
-        (it.broker.vitals(), it.broker.incidents(), it.bridges.reports(it.broker))
+    let BacklogSurvey { longest, strained, large, waiting_since } =
+        backlogs::survey(&shared).await?;
+    let certificates = certificates::list(&shared).await?;
+    let look = |it: Inside<'_>| {
+        let reports = (it.broker.vitals(), it.broker.incidents(), it.bridges.reports(it.broker));
+        (reports, store_trouble(&it), it.failed_handshakes)
     };
-    let (vitals, incidents, bridges) = shared.probe.ask(look).await?;
-    let now = crate::store::unix_millis();
-    let mut warnings = warnings::of_vitals(&vitals);
-    warnings.extend(shared.growth.warnings(&backlogs, now));
+    let ((vitals, incidents, bridges), trouble, failed_handshakes) = shared.probe.ask(look).await?;
+    let (now, context) = (crate::store::unix_millis(), shared.context());
+    let mut warnings = Vec::from_iter(trouble.map(warnings::of_store));
+    warnings.extend(warnings::of_vitals(&vitals));
+    warnings.extend(warnings::of_strained(&strained, now));
+    warnings.extend(shared.growth.warnings(&longest, now));
     warnings.extend(warnings::of_incidents(&incidents, now));
     warnings.extend(warnings::of_bridges(&bridges));
+    warnings.extend(warnings::of_certificates(&certificates, now));
+    warnings.extend(warnings::of_restart(&context.needs_restart));
 
-    let Vitals { counters, usage, budgets, store, .. } = vitals;
+    let Vitals { counters, usage, budgets, store, disk } = vitals;
     let dropped = DropReason::ALL.map(|why| (why.name().to_owned(), counters.dropped[why].into()));
     Ok(Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "now": now,
         "started_at": shared.started_at,
-        "mqtt_port": shared.context.mqtt_port,
+        "mqtt_port": context.mqtt_port,
         "store": store_state(store),
+        "disk": disk.map(|(size, spare)| json!({ "size": size, "spare": spare })),
+        "damaged_stretches": counters.damaged_stretches,
         "online": usage.online,
         "offline": usage.sessions - usage.online,
         "subscriptions": usage.subscriptions,
         "retained": usage.retained,
         "queued": usage.queued,
+        // The store rounds this up to a whole second.
+        "waiting_since": waiting_since.map(|since| since.min(now)),
+        "large_backlogs": large,
+        "suspended_backlogs": usage.suspended,
         "held_publishers": usage.held_publishers,
         "totals": {
             "received": counters.received.publishes(),
@@ -61,11 +81,15 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
             "bytes_sent": counters.bytes_sent,
             "logins": counters.logins,
             "refused_logins": counters.refused_logins,
+            "suspensions": counters.suspensions,
+            "failed_handshakes": failed_handshakes + shared.failed_handshakes.load(Ordering::Relaxed),
         },
         "dropped": Map::from_iter(dropped),
         "budgets": budgets.map(|(name, used, limit)| json!({ "name": name, "used": used, "limit": limit })),
-        "backlogs": backlogs,
+        "backlogs": longest,
+        "strained": strained,
         "bridges": bridges,
+        "certificates": certificates,
         "warnings": warnings,
     })))
 }
@@ -78,15 +102,4 @@ pub(super) fn store_state(store: Option<Room>) -> &'static str {
         Some(Room::Reserve) => "full",
         Some(Room::Failing) => "failing",
     }
-}
-
-async fn longest_backlogs(shared: &Shared) -> Result<Vec<BacklogSummary>, Refusal> {
-    let (mut longest, mut share) = (Vec::new(), 0);
-    while let Some(found) = shared.probe.ask(move |it| it.broker.backlogs(share, BACKLOGS)).await? {
-        longest.extend(found);
-        longest.sort_by_key(|backlog| Reverse(backlog.messages));
-        longest.truncate(BACKLOGS);
-        share += 1;
-    }
-    Ok(longest)
 }

@@ -6,15 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use log::info;
 use mio::event::Event;
 use mio::{Events, Poll, Token, Waker};
 
 use super::acceptors::Acceptors;
+use super::binding::Binding;
 use super::context::{Buffers, Input, Received};
 use super::contexts::Contexts;
 use super::handle::{Command, Handle, Inside};
-use super::listener::Bound;
 use super::logins::{Answer, Logins};
+use super::prepare::Prepared;
+use super::resume::{LONGEST_POLL, Resumes};
 use super::settle::Settler;
 use super::storage::Recovered;
 use super::timings::Timings;
@@ -30,6 +33,8 @@ const EVENTS: usize = 1024;
 const TURN: Duration = Duration::from_millis(2);
 /// How long TLS handshakes may go on after that. One signature may take as long by itself.
 const HANDSHAKE_TURN: Duration = Duration::from_micros(500);
+/// How many connections of a closed listener are ended in one turn.
+const EXPULSIONS: usize = 256;
 /// How long clients have to read their last packets when the broker stops.
 const FAREWELL: Duration = Duration::from_millis(200);
 
@@ -45,6 +50,7 @@ pub(super) struct EventLoop {
     commands: Receiver<Command>,
     buffers: Buffers,
     clock: Clock,
+    resumes: Resumes,
     store: Option<Store>,
     settler: Settler,
     timings: Timings,
@@ -54,7 +60,7 @@ pub(super) struct EventLoop {
 impl EventLoop {
     pub(super) fn new(
         poll: Poll,
-        listeners: Vec<Bound>,
+        listeners: Vec<(Binding, Prepared)>,
         settings: Settings,
         commands: Receiver<Command>,
         logins: Logins,
@@ -73,6 +79,7 @@ impl EventLoop {
             commands,
             buffers: Buffers::new(),
             clock: Clock::starting_at(Time::ZERO),
+            resumes: Resumes::new(),
             store: None,
             settler: Settler::IDLE,
             timings: Timings::default(),
@@ -120,14 +127,19 @@ impl EventLoop {
 
     fn turn(&mut self, events: &mut Events, latest: Time) -> io::Result<()> {
         let deadline = self.deadline().min(latest);
-        let timeout = (deadline != Time::NEVER).then(|| deadline.since(self.contexts.now));
+        let timeout =
+            (deadline != Time::NEVER).then(|| deadline.since(self.contexts.now).min(LONGEST_POLL));
         match self.poll.poll(events, timeout) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
             _ => {}
         }
-        let mut start = Instant::now();
+        let mut start = Clock::uptime();
         let now = self.clock.at(start);
         self.broker.set_time(now);
+        if let Some(asleep) = self.resumes.before_turn(start) {
+            info!("The machine was suspended for {} s.", asleep.as_secs());
+            self.broker.resumed(asleep);
+        }
         if std::mem::replace(&mut self.contexts.now, now) != now || now == Time::ZERO {
             self.broker.set_date(store::unix_millis());
         }
@@ -136,18 +148,23 @@ impl EventLoop {
         self.hear_store()?;
         // First, so that a bridge that has just been accepted gets what clients send in this turn.
         if !self.bridges.is_empty() {
-            self.bridges.turn(&mut self.broker, &mut self.contexts, start);
-            start = Instant::now();
+            self.bridges.turn(&mut self.broker, &mut self.contexts, Instant::now());
+            start = Clock::uptime();
         }
 
         for left in (0..self.contexts.ready()).rev() {
             self.contexts.next_ready().into_iter().for_each(|token| self.read(token));
-            if left > 0 && start.elapsed() >= TURN {
+            if left > 0 && Clock::uptime() >= start + TURN {
                 break;
             }
         }
         if self.contexts.handshakes() > 0 {
             self.shake_hands();
+        }
+
+        if self.contexts.has_expelled() {
+            let expelled = std::iter::from_fn(|| self.contexts.next_expelled());
+            expelled.take(EXPULSIONS).for_each(|connection| self.broker.expel(connection));
         }
 
         self.broker.finish_turn(&mut self.contexts);
@@ -161,12 +178,15 @@ impl EventLoop {
             self.reload_coming.load(Ordering::SeqCst),
         );
         self.settler.after_turn(now, !events.is_empty());
-        self.timings.turns.record(start.elapsed());
+        self.timings.turns.record(Clock::uptime() - start);
         Ok(())
     }
 
     fn deadline(&self) -> Time {
-        if self.contexts.ready() > 0 || self.contexts.handshakes() > 0 {
+        if self.contexts.ready() > 0
+            || self.contexts.handshakes() > 0
+            || self.contexts.has_expelled()
+        {
             return Time::ZERO;
         }
         let mut others = self.contexts.deadline().min(self.settler.deadline());
@@ -176,7 +196,7 @@ impl EventLoop {
                 None => Time::NEVER,
                 Some(at) if at <= now => Time::ZERO,
                 // Rounded up, or the loop would spin through the last millisecond.
-                Some(at) => self.clock.at(at) + Duration::from_millis(1),
+                Some(at) => self.clock.at(Clock::uptime() + (at - now)) + Duration::from_millis(1),
             });
         }
         self.broker.deadline().min(self.acceptors.deadline()).min(others)
@@ -251,7 +271,8 @@ impl EventLoop {
             match command {
                 Command::Reload(settings, listeners, bridges) => {
                     self.set_bridges(bridges);
-                    self.broker.reconfigure(*settings, self.acceptors.reload(listeners));
+                    let Self { acceptors, poll, contexts, broker, .. } = self;
+                    acceptors.reload(listeners, *settings, poll.registry(), contexts, broker);
                 }
                 Command::Announce { topic, payload } => {
                     if let Ok(topic) = TopicName::new(topic.as_bytes()) {
@@ -259,8 +280,14 @@ impl EventLoop {
                     }
                 }
                 Command::Visit(visit) => {
-                    let Self { broker, bridges, timings, .. } = self;
-                    visit(Inside { broker, bridges, timings });
+                    visit(Inside {
+                        broker: &mut self.broker,
+                        bridges: &self.bridges,
+                        listeners: &self.acceptors,
+                        store: self.store.as_ref(),
+                        timings: &self.timings,
+                        failed_handshakes: self.contexts.failed_handshakes,
+                    });
                 }
             }
         }
@@ -283,7 +310,7 @@ impl EventLoop {
         let received = match context.input {
             Input::Wanted => context.read(&mut self.buffers, &mut self.broker),
             Input::Unfinished => Received::Bytes(&[]),
-            Input::Paused | Input::Waiting => return,
+            Input::Paused | Input::Waiting | Input::Expelled => return,
         };
         match (received, context.connection) {
             (Received::Bytes(bytes), Some(connection)) => {

@@ -38,10 +38,22 @@ impl Rig {
     }
 
     pub(crate) fn on(site: Site) -> Self {
-        let culex = site.start(&[]).running();
+        Self::around(site.start(&[]), site)
+    }
+
+    pub(crate) fn around(culex: Culex, site: Site) -> Self {
+        let culex = culex.running();
         let (admin, file) = announced(&culex.log);
         let token = fs::read_to_string(file).unwrap().trim().to_owned();
         Self { culex, site, admin, token }
+    }
+
+    /// Kills the broker if it still runs, and starts another on its store and its token.
+    pub(crate) fn start_again(&mut self) {
+        _ = self.culex.child.kill();
+        self.culex.child.wait().unwrap();
+        self.culex = self.site.start(&[]).running();
+        self.admin = announced(&self.culex.log).0;
     }
 
     /// Its receipts wait for as long as a busy machine may need.
@@ -95,6 +107,12 @@ impl Rig {
         let (status, value) = self.call("GET", path, Value::Null);
         assert_eq!(status, 200, "{value}");
         value
+    }
+
+    /// The value of the series with this name and these labels.
+    pub(crate) fn metric(&self, series: &str) -> Option<f64> {
+        let text = self.request("GET /metrics", &[], "").text();
+        text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub(crate) fn ctl(&self, args: &[&str]) -> Command {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod error;
+mod place;
 mod print;
 mod show;
 
@@ -23,7 +24,7 @@ pub(super) struct Args {
     command: Command,
 
     #[command(flatten)]
-    place: connection::Place,
+    place: place::Place,
 
     /// Print JSON: one object, or one a line for a list or a trace
     #[arg(long, global = true)]
@@ -56,6 +57,18 @@ enum Command {
         /// Its client id
         id: String,
     },
+    /// List shared groups, or show all that is known of those with one name
+    Groups {
+        /// The name in `$share/NAME/FILTER`
+        name: Option<String>,
+    },
+    /// Drop all that waits for a shared group. Its members stay in it
+    DropGroup {
+        /// The name in `$share/NAME/FILTER`
+        name: String,
+        /// The filter, if several groups have that name
+        filter: Option<String>,
+    },
     /// List retained messages, or delete them
     Retained {
         /// A topic or filter. Without one, all are listed
@@ -74,7 +87,7 @@ enum Command {
         #[arg(short, long, value_name = "FILTER", group = "subject")]
         topic: Option<String>,
     },
-    /// Reread the configuration, and fail if it has a fault
+    /// Reread the configuration, fail if it has a fault, and say what needs a restart
     Reload,
     /// Print a link that signs in to the page, once
     Page,
@@ -93,10 +106,8 @@ pub(super) fn run(args: &Args) -> Result<ExitCode, Error> {
 }
 
 async fn act(Args { command, place, json }: &Args) -> Result<(), Error> {
-    let (mut api, mut out) = (Connection::open(place).await?, Printer::new(*json));
-    if !matches!(command, Command::Health) {
-        api.find_token(place).await?;
-    }
+    let needs_token = !matches!(command, Command::Health);
+    let (mut api, mut out) = (Connection::open(place, needs_token).await?, Printer::new(*json));
     match command {
         Command::Status => out.object(&api.get("status", &[]).await?, show::status)?,
         Command::Clients { id: Some(id), .. } => {
@@ -124,6 +135,24 @@ async fn act(Args { command, place, json }: &Args) -> Result<(), Error> {
                 vec![format!("Dropped {id}, with {} queued messages.", it["dropped"])]
             })?;
         }
+        Command::Groups { name: None } => {
+            list(&mut api, "groups", &[], &mut out, &show::GROUPS).await?
+        }
+        Command::Groups { name: Some(name) } => {
+            let mut found = false;
+            pages(&mut api, "groups", &[("name", Some(name))], |groups| {
+                found |= !groups.is_empty();
+                groups.iter().try_for_each(|group| out.object(group, show::group))
+            })
+            .await?;
+            found.then_some(()).ok_or_else(|| Error::Refused("there is no such group".into()))?;
+        }
+        Command::DropGroup { name, filter } => {
+            let query = [("name", Some(&**name)), ("filter", filter.as_deref())];
+            out.object(&api.call(Method::DELETE, "group", &query).await?, |it| {
+                vec![format!("Dropped the {} queued messages of group {name}.", it["dropped"])]
+            })?;
+        }
         Command::Retained { filter, delete: false } => {
             list(&mut api, "retained", &[("filter", filter.as_deref())], &mut out, &show::RETAINED)
                 .await?;
@@ -141,13 +170,12 @@ async fn act(Args { command, place, json }: &Args) -> Result<(), Error> {
                 .await?;
         }
         Command::Reload => {
-            out.object(&api.call(Method::POST, "reload", &[]).await?, |_| {
-                vec!["Reloaded.".into()]
-            })?;
+            out.object(&api.call(Method::POST, "reload", &[]).await?, show::reload)?;
         }
         Command::Page => {
             let answer = api.call(Method::POST, "codes", &[]).await?;
-            let link = format!("{}/#code={}", api.url(), show::text(&answer["code"]));
+            let url = api.url().map_or_else(|| show::text(&answer["url"]), str::to_owned);
+            let link = format!("{url}/#code={}", show::text(&answer["code"]));
             out.object(&json!({ "url": link }), |_| vec![link.clone()])?;
         }
         Command::Health => {
@@ -166,13 +194,23 @@ async fn list(
     out: &mut Printer,
     table: &show::Table,
 ) -> Result<(), Error> {
+    pages(api, path, query, |items| out.rows(table, items)).await?;
+    Ok(out.end_rows(table)?)
+}
+
+async fn pages(
+    api: &mut Connection,
+    path: &str,
+    query: &connection::Query<'_>,
+    mut each: impl FnMut(&[Value]) -> std::io::Result<()>,
+) -> Result<(), Error> {
     let mut after = None;
     loop {
         let paging = [("limit", Some(PAGE)), ("after", after.as_deref())];
         let page = api.get(path, &[query, &paging].concat()).await?;
-        out.rows(table, show::list(&page["items"]))?;
+        each(show::list(&page["items"]))?;
         match &page["next"] {
-            Value::Null => return Ok(out.end_rows(table)?),
+            Value::Null => return Ok(()),
             next => after = Some(show::text(next)),
         }
     }
