@@ -10,6 +10,7 @@ use super::flow::admission;
 use super::flow::load::{self, Loads};
 use super::flow::overload::{self, Overload};
 use super::flow::reclaim::Reclaims;
+use super::flow::share;
 use super::fuel::Fuel;
 use super::groups::{Fitness, GroupId, Groups};
 use super::journal::record::Key;
@@ -267,14 +268,14 @@ impl Hub {
         }
 
         let backlog = self.open_backlog(holder);
-        if let Some(account) = account.filter(|_| lane == Lane::Reliable) {
-            let (queue, manner) = (&self.backlogs[backlog].reliable, terms.manner(None));
-            if queue.has_spool() || queue.bytes() >= self.budget.spills_from(online) {
-                let item = self.journal.spool(account, parcel, manner, self.now);
-                return self.backlogs.push_spooled(backlog, account, &item, &mut self.timers);
+        if lane == Lane::Reliable && terms.group.is_none() && self.journal.is_enabled() {
+            if let Some(key) = self.spool_for(backlog, account, size) {
+                let item = self.journal.spool(key, parcel, terms.manner(None), self.now);
+                return self.backlogs.push_spooled(backlog, key, &item, &mut self.timers);
+            } else if let Some(account) = account {
+                self.journal.book(account, None, parcel, terms.manner(None), self.now);
+                terms.account = Some(account);
             }
-            self.journal.book(account, None, parcel, manner, self.now);
-            terms.account = Some(account);
         }
         let meter = if lane == Lane::Reliable { &self.budget.queued } else { &self.budget.qos0 };
         let entry = Entry::new(parcel.stored(lane, meter, self.now), terms);
@@ -284,6 +285,18 @@ impl Hub {
         {
             self.groups[group].absent.insert(member);
         }
+    }
+
+    /// The key of the spool that a backlog's next message is to join, if it is to join one. A
+    /// holder with no account gets a key that no session has, so a restart discards that spool.
+    #[inline]
+    fn spool_for(&mut self, backlog: BacklogId, account: Option<Key>, size: usize) -> Option<Key> {
+        let Backlog { holder, ref reliable, .. } = self.backlogs[backlog];
+        let (bytes, key) = (reliable.bytes(), reliable.spool_key());
+        key.or_else(|| match account {
+            Some(_) => account.filter(|_| bytes >= self.budget.spills_from(self.is_online(holder))),
+            None => share::overflows(self, holder, size).then(|| self.journal.new_key())?,
+        })
     }
 
     /// Whether a QoS 0 message for an offline holder can wait on disk, among the others.

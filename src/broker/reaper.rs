@@ -58,6 +58,9 @@ pub(super) fn bury(broker: &mut Broker, id: SessionId) {
     hub.overload.forget(Holder::Session(id));
     hub.sessions[id].losses = Losses::default();
     if let Some(mut backlog) = hub.backlogs.take(&mut hub.sessions[id].backlog, &mut hub.timers) {
+        let temporary =
+            backlog.reliable.spool_key().filter(|&key| hub.sessions[id].key != Some(key));
+        sessions::end(hub, temporary, 0);
         let (unconfirmed, (spooled, bytes)) =
             (backlog.take_unconfirmed(std::mem::take), backlog.reliable.remove_spool());
         hub.fuel.spend(unconfirmed.len());
@@ -101,7 +104,8 @@ pub(super) fn leave_group(broker: &mut Broker, group: GroupId, member: SessionId
     };
     hub.overload.forget(Holder::Group(group));
     let backlog = hub.backlogs.take(&mut ended.backlog, &mut hub.timers);
-    sessions::end(hub, ended.key, backlog.as_ref().map_or(0, Backlog::bytes));
+    let key = ended.key.or(backlog.as_ref().and_then(|backlog| backlog.reliable.spool_key()));
+    sessions::end(hub, key, backlog.as_ref().map_or(0, Backlog::bytes));
     if let Some(backlog) = backlog {
         reaper.discard(backlog.reliable, DropReason::SessionEnded, &mut hub.counters);
         reaper.discard(backlog.lossy, DropReason::Qos0, &mut hub.counters);

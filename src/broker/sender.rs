@@ -78,12 +78,10 @@ impl<'a> Sender<'a> {
     pub(super) fn takes_now(&self, view: &View<'_>, qos: QoS) -> bool {
         self.is_ready_for(qos)
             && (view.topic.as_bytes().len() < SHARE_FROM || !self.output.is_overfull())
-            && (qos == QoS::AtMostOnce
-                || self.session.account().is_none()
-                || self.has_memory_for(view))
+            && (qos == QoS::AtMostOnce || !self.journal.is_enabled() || self.has_memory_for(view))
     }
 
-    /// Only the disk limits a session that is kept there, so this is what bounds its copies.
+    /// With a store only the disk limits a backlog, so this is what bounds a session's copies.
     #[inline]
     fn has_memory_for(&self, view: &View<'_>) -> bool {
         self.budget

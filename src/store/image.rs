@@ -264,7 +264,7 @@ impl Image {
             orphans.insert(key, places.iter().map(size).sum());
         }
         for (key, spool) in self.spools.extract_if(|key, _| is_orphan(key)) {
-            *orphans.entry(key).or_default() += (spool.head_bytes + spool.payload_bytes) as usize;
+            *orphans.entry(key).or_default() += spool.size();
         }
         self.misses.retain(|key, _| !is_orphan(key));
         orphans.into_iter().collect()

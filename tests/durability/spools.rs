@@ -204,3 +204,51 @@ fn duplicates_for_overlapping_subscriptions_stay_in_a_spool() {
     net.restart(Stop::PowerCut);
     assert_eq!(resume(&net, "reader").numbers(), (0..6000).map(|it| it / 2).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_slow_reader_whose_session_does_not_last_has_the_disk_too() {
+    for filter in ["a", "$share/g/a"] {
+        let (disk, net) = with_budget(256 * KIB);
+        let slow = net.connect("slow").subscribed(filter, 1);
+        slow.stall();
+        publish(&net.connect("writer"), "a", 0..20_000);
+        assert!(net.usage().queued_bytes < 256 * KIB);
+        net.compact();
+        slow.resume();
+        assert_eq!((slow.numbers(), net.drops()), (list(0..20_000), vec![]));
+        net.wait(10);
+        assert!(size(&disk) < KIB, "{} bytes", size(&disk));
+    }
+}
+
+#[test]
+fn such_a_spool_goes_with_its_session_and_with_a_crash() {
+    for (filter, crashes) in
+        [("a", true), ("a", false), ("$share/g/a", true), ("$share/g/a", false)]
+    {
+        let (disk, net) = with_budget(256 * KIB);
+        let slow = net.connect("slow").subscribed(filter, 1);
+        slow.stall();
+        publish(&net.connect("writer"), "a", 0..20_000);
+        if crashes {
+            net.restart(Stop::PowerCut)
+        } else {
+            slow.hang_up()
+        }
+        net.wait(10);
+        assert!(size(&disk) < KIB && net.usage().queued == 0, "{} bytes", size(&disk));
+    }
+}
+
+#[test]
+fn a_groups_spool_is_kept_once_a_lasting_member_has_joined() {
+    let (_, net) = with_budget(256 * KIB);
+    net.connect("slow").subscribed("$share/g/a", 1).stall();
+    publish(&net.connect("writer"), "a", 0..5000);
+    net.connect(hello("lasting").lasting().manual().with(ReceiveMaximum(1)))
+        .subscribed("$share/g/a", 1)
+        .hang_up();
+    publish(&net.connect("writer"), "a", 5000..6000);
+    net.restart(Stop::PowerCut);
+    assert!(resume(&net, "lasting").numbers().ends_with(&list(5000..6000)));
+}

@@ -302,3 +302,19 @@ fn what_an_absent_member_had_goes_to_another_once_even_across_restarts() {
         );
     }
 }
+
+#[test]
+fn a_replay_that_a_restart_interrupts_has_the_value_that_was_retained_just_before_it() {
+    let (_, net) = fresh();
+    let writer = net.connect("writer");
+    writer.publish_all(
+        [msg("s/a", 0).qos(1), msg("s/b", 1).qos(1), msg("s/c", 2)].map(Message::retained),
+    );
+    writer.publish(msg("t", "first").qos(1).retained());
+    let window = culex::codec::Property::ReceiveMaximum(1);
+    let reader = net.connect(hello("reader").lasting().manual().with(window)).subscribed("s/#", 1);
+    net.wait(2);
+    assert_eq!(reader.numbers(), [0]);
+    net.restart(Stop::PowerCut);
+    assert!(resume(&net, "reader").numbers().contains(&2));
+}

@@ -65,6 +65,10 @@ impl World {
         let mut disk_steps = 0;
         for moves in self.setting.storms.clone() {
             self.net.set_storing(self.dice.one_in(3));
+            // With a store, only a small disk fills backlogs.
+            if self.setting.has_disk_faults && self.dice.one_in(2) {
+                self.disk.set_capacity(self.disk.used() + self.dice.pick(&[60, 120, 240]) * KIB);
+            }
             for _ in 0..moves {
                 self.make_move();
                 if self.disk.has_halted() {

@@ -116,12 +116,15 @@ pub(crate) fn check(hub: &mut Hub, holder: Holder, qos: QoS, size: usize) -> Opt
 /// The room that a recipient lacks for a message of this size, whatever the caps.
 pub(crate) fn shortage(hub: &Hub, holder: Holder, size: usize) -> Option<Limit> {
     let (claim, disk) = (share::in_memory(hub, holder), Share::on_disk(hub, holder));
+    let in_memory = || (!hub.budget.admits(claim, size)).then_some(Limit::Budget);
     match disk {
-        Some(_) if hub.journal.room_for_messages() >= Room::Reserve => Some(Limit::Store),
+        // Whatever memory has no room for goes to a spool.
+        _ if !share::needs_disk(hub, holder) => in_memory()
+            .filter(|_| disk.is_none_or(Share::is_full) || share::is_diverting(hub, holder)),
+        _ if hub.journal.room_for_messages() >= Room::Reserve => Some(Limit::Store),
         Some(share) if share.is_full() => Some(Limit::Disk),
-        // Whatever memory has no room for goes to the spool.
-        Some(_) if claim.bytes == 0 => None,
-        _ => (!hub.budget.admits(claim, size)).then_some(Limit::Budget),
+        _ if claim.bytes == 0 => None,
+        _ => in_memory(),
     }
 }
 
@@ -155,7 +158,7 @@ pub(crate) fn make_room(
             let evicted = backlog.map_or(0, |id| evict(hub, id, limit, size, 1));
             let is_owed = backlog.is_some_and(|id| hub.backlogs[id].eviction.is_some());
             // Evicting frees nothing while another session holds the same messages.
-            let has_room = hub.account_of(holder).is_some() || !hub.budget.is_exhausted();
+            let has_room = share::needs_disk(hub, holder) || !hub.budget.is_exhausted();
             (DropReason::Overflow, evicted, (evicted > 0 || is_owed) && has_room)
         }
     };

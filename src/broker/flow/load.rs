@@ -175,18 +175,23 @@ fn take_turn(hub: &mut Hub, id: BacklogId, full_load: usize) -> Turn {
     // What leaves a spool is written again, which must not pile up in memory.
     if hub.journal.lags_by(hub.settings.queue_budget) {
         return Turn::Later;
-    } else if backlog.eviction.is_some() && backlog.reliable.has_spool() {
+    } else if backlog.eviction.is_some()
+        && backlog.reliable.has_spool()
+        && hub.account_of(holder).is_some()
+    {
         let items = (hub.budget.headroom() / hub.backlogs.len() / 64).clamp(8, 1024);
         let source = hub.backlogs[id].reliable.begin_refill(load, items, durable);
         return ask(hub, id, source, 64 * items);
     }
-    let block = backlog.reliable.next_to_load(reach(hub)).filter(|_| hub.is_online(holder));
+    let is_evicting = backlog.eviction.is_some();
+    let block =
+        backlog.reliable.next_to_load(reach(hub)).filter(|_| hub.is_online(holder) || is_evicting);
     let Some(block) = block else { return Turn::Never };
     let in_flight = match holder {
         Holder::Session(id) => hub.sessions[id].in_flight.copy_bytes(),
         Holder::Group(_) => 0,
     };
-    let held = in_flight + backlog.unconfirmed_bytes() + block.ahead;
+    let held = if is_evicting { 0 } else { in_flight + backlog.unconfirmed_bytes() + block.ahead };
     let room = hub.budget.room_for(true).saturating_sub(hub.loads.bytes + held);
     let least = if held == 0 { SMALL } else { 0 };
     // A reader earns more by taking what it was given, so a crowd that takes nothing holds little.
@@ -266,8 +271,9 @@ pub(crate) fn finish(hub: &mut Hub, loaded: &Loaded) {
             hub.now + Duration::from_millis((loaded.items.len() / SWEEP_RATE) as u64);
     }
     let Some(holder) = hub.backlogs.get(id).map(|backlog| backlog.holder) else { return };
+    let (now, account) = (hub.now, hub.account_of(holder));
     let arrival =
-        Arrival { loaded, copies: &mut hub.loads.copies, journal: &mut hub.journal, now: hub.now };
+        Arrival { loaded, copies: &mut hub.loads.copies, journal: &mut hub.journal, now, account };
     let outcome = hub.backlogs[id].reliable.end_load(arrival);
     hub.count_expired(holder, [0, outcome.expired]);
     hub.miss(holder, DropReason::Damaged, outcome.damaged);

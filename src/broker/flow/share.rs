@@ -6,11 +6,12 @@
 use crate::broker::budget::Claim;
 use crate::broker::groups::GroupId;
 use crate::broker::hub::Hub;
+use crate::broker::journal::Room;
 use crate::broker::queue;
 use crate::broker::subscriptions::Holder;
 
-/// A backlog on disk may always grow to this size, until the disk itself is full.
-const LEAST_ON_DISK: usize = 256 * 1024;
+/// A backlog on disk may grow to this size even when the store has used its share of the disk.
+const LEAST_ON_DISK: u64 = 256 * 1024;
 
 /// Where a backlog's room is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,20 +31,37 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    /// A holder's share, in the pool where it has the least left.
+    /// A holder's share, in the pool that limits it.
     pub(crate) fn of(hub: &Hub, holder: Holder) -> Self {
         let Claim { bytes: used, online } = in_memory(hub, holder);
         let memory = Self { pool: Pool::Memory, used, free: hub.budget.room_for(online) };
-        let is_tighter = |disk: &Self| used == 0 || disk.left() <= memory.left();
-        Self::on_disk(hub, holder).filter(is_tighter).unwrap_or(memory)
+        match Self::on_disk(hub, holder) {
+            Some(disk)
+                if needs_disk(hub, holder) && (used == 0 || disk.left() <= memory.left()) =>
+            {
+                disk
+            }
+            Some(disk)
+                if !needs_disk(hub, holder)
+                    && !is_diverting(hub, holder)
+                    && disk.left() > memory.left() =>
+            {
+                disk
+            }
+            _ => memory,
+        }
     }
 
-    /// `None` for a holder whose backlog is not kept on disk.
+    /// `None` if there is no store, or the holder can do without one that takes no messages.
     pub(crate) fn on_disk(hub: &Hub, holder: Holder) -> Option<Self> {
-        hub.account_of(holder)?;
-        let (len, bytes) = contents(hub, holder);
-        let free = usize::try_from(hub.journal.space().1).unwrap_or(usize::MAX).max(LEAST_ON_DISK);
-        Some(Self { pool: Pool::Disk, used: queue::size_on_disk(len, bytes), free })
+        let is_offered =
+            hub.journal.is_enabled() && hub.journal.room_for_messages() < Room::Reserve;
+        (is_offered || needs_disk(hub, holder)).then(|| {
+            let ((len, bytes), (size, spare)) = (contents(hub, holder), hub.journal.space());
+            let least = LEAST_ON_DISK.min(size.saturating_add(spare) / 16);
+            let free = usize::try_from(spare.max(least)).unwrap_or(usize::MAX);
+            Self { pool: Pool::Disk, used: queue::size_on_disk(len, bytes), free }
+        })
     }
 
     /// The size at which the backlog is full, if the others stay as they are.
@@ -73,9 +91,23 @@ pub(crate) fn may_reach(hub: &Hub, parts: usize) -> bool {
     hub.budget.is_used_to(parts) || hub.journal.is_enabled() && size * 2 * parts as u64 >= spare
 }
 
-/// What a holder has of the queue budget that cannot move to disk.
+/// Whether a holder's next message must go to disk: its messages have to survive a crash, or the
+/// earlier ones are in a spool.
+pub(crate) fn needs_disk(hub: &Hub, holder: Holder) -> bool {
+    hub.account_of(holder).is_some()
+        || hub.backlog_of(holder).is_some_and(|id| hub.backlogs[id].reliable.has_spool())
+}
+
+/// Whether a holder whose messages need not survive a crash is to begin a spool all the same. It
+/// does so at half of its share of memory, which leaves the others more.
+pub(crate) fn overflows(hub: &Hub, holder: Holder, size: usize) -> bool {
+    let claim = Claim { bytes: 3 * contents(hub, holder).1, online: hub.is_online(holder) };
+    !hub.budget.admits(claim, size) && Share::on_disk(hub, holder).is_some_and(|it| !it.is_full())
+}
+
+/// What a holder has of the queue budget, as far as its next message would add to that.
 pub(crate) fn in_memory(hub: &Hub, holder: Holder) -> Claim {
-    let own = if hub.account_of(holder).is_some() { 0 } else { contents(hub, holder).1 };
+    let own = if needs_disk(hub, holder) { 0 } else { contents(hub, holder).1 };
     let diverted = if let Holder::Group(id) = holder { diverted_bytes(hub, id) } else { 0 };
     Claim { bytes: own + diverted, online: hub.is_online(holder) }
 }
@@ -87,6 +119,11 @@ fn contents(hub: &Hub, holder: Holder) -> (usize, usize) {
     let Holder::Session(id) = holder else { return (len, bytes) };
     let in_flight = &hub.sessions[id].in_flight;
     (len + in_flight.copies(), bytes + in_flight.copy_bytes())
+}
+
+/// Whether some of a group's messages wait with a member, where they cannot go to a spool.
+pub(crate) fn is_diverting(hub: &Hub, holder: Holder) -> bool {
+    matches!(holder, Holder::Group(id) if diverted_bytes(hub, id) > 0)
 }
 
 /// Where members' rules differ, a group's messages may wait with a member and not with the group.

@@ -262,6 +262,11 @@ impl SpoolSummary {
         self.expires = self.expires.min(item.expires);
     }
 
+    /// The sum of its items' [sizes](Item::size).
+    pub(crate) fn size(&self) -> usize {
+        queue::size_in_memory(self.len, self.head_bytes, self.payload_bytes)
+    }
+
     /// Whether an item that once joined the spool is still in it.
     #[inline]
     pub(crate) fn holds(&self, item: &Item<'_>) -> bool {

@@ -75,7 +75,12 @@ impl Restorer<'_> {
             }
             Record::Retain { sequence, source, .. } => {
                 let Broker { hub, router, .. } = &mut *self.broker;
-                let message = self.messages.remove(&sequence)?;
+                let mut message = self.messages.remove(&sequence)?;
+                // A gathered value was numbered again when it was written, perhaps after a replay
+                // that is owed it began.
+                if message.view().qos == QoS::AtMostOnce {
+                    message.sequence = 0;
+                }
                 let topic = message.view().topic.as_bytes().to_vec();
                 let source = source.map(|client| identity(client, &mut hub.realms));
                 router.retained.insert(message, TopicName::from_checked(&topic), source.as_ref());

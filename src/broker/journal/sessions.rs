@@ -63,7 +63,9 @@ pub(crate) fn subscribe(
 ) {
     let Some(session) = hub.sessions[id].account() else { return };
     let group = group.map(|id| &mut hub.groups[id]).and_then(|group| {
-        group.key = group.key.or_else(|| hub.journal.new_key());
+        // A spool that the group has already is kept from now on.
+        let spool = group.backlog.and_then(|id| hub.backlogs[id].reliable.spool_key());
+        group.key = group.key.or(spool).or_else(|| hub.journal.new_key());
         Some(Group { name: &group.name, key: group.key? })
     });
     let subscription =

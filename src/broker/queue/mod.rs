@@ -49,7 +49,8 @@ pub(super) fn size_on_disk(len: usize, bytes: usize) -> usize {
 pub(super) struct Queue {
     blocks: VecDeque<Block>,
     tally: Tally,
-    has_spool: bool,
+    /// What its spool is kept under, if it has one.
+    spool_key: Option<Key>,
 }
 
 struct Block {
@@ -79,7 +80,7 @@ pub(super) struct Head {
 
 impl Queue {
     pub(super) fn new(meter: &Meter) -> Self {
-        Self { blocks: VecDeque::new(), tally: Tally::new(meter), has_spool: false }
+        Self { blocks: VecDeque::new(), tally: Tally::new(meter), spool_key: None }
     }
 
     #[inline]
@@ -126,7 +127,7 @@ impl Queue {
     /// Adds a message that has joined this account's spool in the journal.
     #[inline]
     pub(super) fn push_spooled(&mut self, account: Key, item: &Item<'_>) {
-        if !self.has_spool {
+        if !self.has_spool() {
             self.add_spool(account, SpoolSummary::starting_with(item));
         }
         if let Some((at, spool)) = self.spool_mut() {
@@ -138,7 +139,8 @@ impl Queue {
 
     /// Adds a spool at the end, unless there is one.
     pub(super) fn add_spool(&mut self, account: Key, summary: SpoolSummary) {
-        if !std::mem::replace(&mut self.has_spool, true) {
+        if self.spool_key.is_none() {
+            self.spool_key = Some(account);
             self.tally.add(&summary);
             let contents = Contents::Spool(Box::new(Spool::new(account, summary)));
             // A fleet has as many of these as it has devices, and most get no second block.
@@ -154,18 +156,24 @@ impl Queue {
         };
         self.blocks.remove(at);
         self.tally.subtract(&summary);
-        self.has_spool = false;
+        self.spool_key = None;
         (summary.sum().len, summary.sum().bytes)
     }
 
     #[inline]
     pub(super) fn has_spool(&self) -> bool {
-        self.has_spool
+        self.spool_key.is_some()
+    }
+
+    #[inline]
+    pub(super) fn spool_key(&self) -> Option<Key> {
+        self.spool_key
     }
 
     #[inline]
     fn spool_mut(&mut self) -> Option<(usize, &mut Spool)> {
-        let blocks = self.blocks.iter_mut().enumerate().rev().take_while(|_| self.has_spool);
+        let blocks =
+            self.blocks.iter_mut().enumerate().rev().take_while(|_| self.spool_key.is_some());
         blocks.into_iter().find_map(|(at, block)| match &mut block.contents {
             Contents::Spool(spool) => Some((at, &mut **spool)),
             _ => None,

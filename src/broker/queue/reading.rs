@@ -25,6 +25,8 @@ pub(crate) struct Arrival<'a> {
     pub(crate) copies: &'a mut SharedCopies,
     pub(crate) journal: &'a mut Journal,
     pub(crate) now: Time,
+    /// The holder's account. Without one, what leaves its spool is kept in memory only.
+    pub(crate) account: Option<Key>,
 }
 
 /// What the answer to a load has shown.
@@ -190,7 +192,7 @@ impl Queue {
         *expires = summary.expires;
         if summary.len == 0 {
             behind.pop_front();
-            self.has_spool = false;
+            self.spool_key = None;
         }
         self.blocks.append(&mut behind);
         outcome
@@ -206,6 +208,9 @@ impl Queue {
         outcome: &mut Outcome,
     ) {
         let terms = Terms::stored_as(&item.manner, holder, None);
+        // Only its record keeps the message of a stub on disk.
+        let account = arrival.account.or(terms.account.filter(|_| purpose == Purpose::Items));
+        let terms = Terms { account, ..terms };
         let since = Time::ZERO.plus_seconds(item.since);
         if item.expires < arrival.now {
             return outcome.expired += 1;
@@ -216,7 +221,11 @@ impl Queue {
         } else {
             return outcome.count_missing(item.expires, arrival.now);
         }
-        arrival.journal.note(&Record::Queue { holder, id: None, item: item.clone() });
+        if account.is_some() {
+            arrival.journal.note(&Record::Queue { holder, id: None, item: item.clone() });
+        } else {
+            arrival.journal.free(item.size());
+        }
     }
 
     /// The entry for a message, if it is among those that have arrived.
