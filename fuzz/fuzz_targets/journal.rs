@@ -12,7 +12,7 @@ use std::num::NonZeroU64;
 use arbitrary::{Arbitrary, Result, Unstructured};
 use culex::QoS;
 use culex::broker::journal::record::{
-    Client, Group, Item, Key, Manner, Record, Subscription, Will,
+    Client, Gap, Group, Item, Key, Manner, MissSummary, Record, SpoolSummary, Subscription, Will,
 };
 use culex::broker::{Time, View};
 use culex::codec::Properties;
@@ -104,7 +104,7 @@ fn record<'a>(source: &mut Unstructured<'a>) -> Result<Option<Record<'a>>> {
     };
     let View { topic, qos, retain, expires, .. } = message;
     let group = source.arbitrary::<bool>()?.then(|| key(source)).transpose()?;
-    Ok(Some(match source.int_in_range(0..=12)? {
+    Ok(Some(match source.int_in_range(0..=17)? {
         0 | 1 => Record::Message { sequence, message },
         2 => Record::Retain { sequence, topic, expires, source: None },
         3 | 4 => Record::Session {
@@ -127,14 +127,43 @@ fn record<'a>(source: &mut Unstructured<'a>) -> Result<Option<Record<'a>>> {
             };
             Record::Subscribe { session, subscription, replay: Some(sequence).filter(|_| retain) }
         }
-        6..=8 => {
+        choice @ (6..=8 | 13 | 14) => {
             let manner = Manner { qos, retain, subscription_ids: Vec::new().into(), group };
             let mut item = Item::new(sequence, &message, manner, time(source)?);
             item.payload_len = number(source)? as u32;
-            Record::Queue { holder: session, id: source.arbitrary::<bool>()?.then_some(id), item }
+            match choice {
+                13.. => Record::Spool { holder: session, item },
+                _ => Record::Queue {
+                    holder: session,
+                    id: source.arbitrary::<bool>()?.then_some(id),
+                    item,
+                },
+            }
         }
         9 => Record::Release { session, id },
         10 => Record::Receive { session, id },
+        15 => Record::SpoolAlso { holder: session },
+        16 => {
+            let summary = SpoolSummary {
+                first: sequence,
+                last: number(source)?,
+                last_qos0: number(source)?,
+                len: number(source)?,
+                head_bytes: number(source)?,
+                payload_bytes: number(source)?,
+                since: number(source)? as u32,
+                expires,
+                swept: time(source)?,
+            };
+            Record::Spooled { holder: session, summary }
+        }
+        17 => {
+            let counts = vec![sequence; source.int_in_range(0..=12)?].into();
+            let untold = group.and(Some(Gap { count: sequence, first: expires, last: expires }));
+            let misses =
+                MissSummary { counts, first: expires, last: expires, suspended: retain, untold };
+            Record::Missed { holder: session, misses }
+        }
         _ => return Ok(Record::decode(&mut source.arbitrary()?)),
     }))
 }

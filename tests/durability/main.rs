@@ -5,6 +5,7 @@ mod support;
 
 mod damage;
 mod faults;
+mod formats;
 mod overload;
 mod size;
 mod spools;
