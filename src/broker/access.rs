@@ -93,7 +93,11 @@ impl Realms {
     pub(super) fn on_port(&mut self, port: Option<u16>) -> RealmId {
         let ids = (0..self.realms.len() as u32).map(RealmId);
         let mut found = ids.filter(|&id| port.is_some() && self.port_of(id) == port);
-        let rules = |id| (self[id].acl.as_ref().map(Arc::as_ptr), &self[id].policy.mount_point);
+        let rules = |id: RealmId| {
+            let Realm { acl, passwords, policy, .. } = &self[id];
+            let files = (acl.as_ref().map(Arc::as_ptr), passwords.as_ref().map(Arc::as_ptr));
+            (files, &policy.mount_point, policy.username_from_certificate.is_some())
+        };
         let sure = found.next().filter(|&first| found.all(|other| rules(other) == rules(first)));
         sure.or(self.unknown).unwrap_or_else(|| {
             let id = self.add(Realm::default());

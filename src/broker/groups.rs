@@ -29,7 +29,7 @@ pub(super) struct Group {
     /// Its name in the journal, once a lasting session has joined.
     pub(super) key: Option<Key>,
     pub(super) losses: Losses,
-    /// The offline members that may have some of its messages, which an online one could take.
+    /// The offline sessions that may have some of its messages, which an online one could take.
     pub(super) absent: BTreeSet<SessionId>,
     filter: FilterId,
     /// The routing sequence when it was formed. An older message was some other group's.

@@ -40,6 +40,10 @@ struct Rare {
     /// When the parked publishes are next reviewed, and the one that the search has come to.
     next_review: Time,
     searched: usize,
+    /// Whether the last review found a subscriber that waits for them.
+    is_awaited: bool,
+    /// The last topic that a subscriber had ample room for while another was short of it, and when.
+    taken: Option<(Rc<[u8]>, Time)>,
     aliases: BTreeMap<u16, Rc<[u8]>>,
     alias_bytes: usize,
 }
@@ -127,11 +131,34 @@ impl Inlet {
         self.rare.as_ref()?.parked.front()
     }
 
-    /// The first parked message, unless the last review was less than `interval` ago.
-    pub(super) fn begin_review(&mut self, now: Time, interval: Duration) -> Option<Message> {
+    /// The first parked message and its time, unless the last review was less than `interval` ago.
+    pub(super) fn begin_review(
+        &mut self,
+        now: Time,
+        interval: Duration,
+    ) -> Option<(Message, Time)> {
         let rare = self.rare.as_mut().filter(|rare| rare.next_review <= now)?;
         rare.next_review = now + interval;
-        rare.parked.front().map(|first| first.message.clone())
+        rare.parked.front().map(|first| (first.message.clone(), first.since))
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.is_awaited)
+    }
+
+    pub(super) fn set_awaited(&mut self, is_awaited: bool) {
+        self.rare.get_or_insert_default().is_awaited = is_awaited;
+    }
+
+    pub(super) fn taken(&self) -> Option<(Rc<[u8]>, Time)> {
+        self.rare.as_ref()?.taken.clone()
+    }
+
+    pub(super) fn set_taken(&mut self, topic: &[u8], now: Time) {
+        let taken = &mut self.rare.get_or_insert_default().taken;
+        let known = taken.take().map(|(known, _)| known).filter(|known| **known == *topic);
+        *taken = Some((known.unwrap_or_else(|| topic.into()), now));
+        self.recount();
     }
 
     /// The parked message that the search has come to, after passing over those that it has no need
@@ -191,7 +218,9 @@ impl Inlet {
     }
 
     fn recount(&mut self) {
-        let rare = self.rare.as_ref().map_or(0, |rare| rare.parked_bytes + rare.alias_bytes);
+        let rare = self.rare.as_ref().map_or(0, |rare| {
+            rare.parked_bytes + rare.alias_bytes + rare.taken.as_ref().map_or(0, |it| it.0.len())
+        });
         let elsewhere = (self.in_transport + self.for_login) as usize;
         self.charge.set(self.unread.capacity() + rare + elsewhere);
     }

@@ -43,7 +43,7 @@ pub(super) fn close(broker: &mut Broker, id: ConnectionId, reason: Close) {
     {
         log_close(hub, id, phase, reason);
     }
-    broker.held.forget(id);
+    broker.held.close(hub, id);
     let connection = &mut hub.connections[id];
     connection.inlet.clear();
     hub.output.commit_acks(&mut connection.outlet);

@@ -7,13 +7,15 @@ use super::backlog::Backlog;
 use super::flow::reclaim::give_back;
 use super::fuel::Fuel;
 use super::groups::GroupId;
-use super::journal::sessions;
+use super::journal::record::Record;
+use super::journal::{self, sessions};
 use super::losses::Losses;
 use super::queue::Queue;
 use super::retained::Replay;
 use super::session::SessionId;
 use super::stats::{Counters, DropReason};
 use super::subscriptions::Holder;
+use crate::topic::TopicFilter;
 
 /// What still has to be freed. It counts against its budgets until it is.
 #[derive(Default)]
@@ -110,6 +112,44 @@ pub(super) fn leave_group(broker: &mut Broker, group: GroupId, member: SessionId
         reaper.discard(backlog.reliable, DropReason::SessionEnded, &mut hub.counters);
         reaper.discard(backlog.lossy, DropReason::Qos0, &mut hub.counters);
     }
+}
+
+/// Drops the messages that wait for a group. Its members stay in it, and keep all else.
+///
+/// The group ends and is formed again within one batch, so the store needs no record of its own
+/// for this.
+pub(super) fn drop_backlog(broker: &mut Broker, old: GroupId) {
+    let Broker { hub, router, .. } = &mut *broker;
+    let group = &mut hub.groups[old];
+    let (name, filter) = (group.name.clone(), router.subscriptions.text(group.filter()));
+    let Ok(filter) = TopicFilter::new(filter.as_bytes()) else {
+        unreachable!("a group's filter was checked when it was formed");
+    };
+    let queued = group.backlog.map_or(0, |backlog| hub.backlogs[backlog].messages());
+    let (members, mut losses): (Vec<_>, _) =
+        (group.grants().collect(), std::mem::take(&mut group.losses));
+    for &(member, _) in &members {
+        if let Some(session) = broker.hub.sessions[member].account() {
+            broker.hub.journal.note(&Record::Unsubscribe { session, group: Some(&name), filter });
+        }
+        leave_group(broker, old, member);
+    }
+
+    let Broker { hub, router, .. } = broker;
+    let new =
+        hub.groups.form(&name, filter, hub.journal.next_sequence(), &mut router.subscriptions);
+    for (member, grant) in members {
+        hub.groups.join(new, member, hub.sessions[member].connection.is_some(), grant);
+        hub.sessions[member].benched = true;
+        sessions::subscribe(hub, member, (Some(new), filter), grant, None);
+        hub.wake(member);
+    }
+    losses.set_suspended(false);
+    if queued > 0 {
+        losses.add(DropReason::SessionEnded, queued as u64, hub.now);
+    }
+    hub.groups[new].losses = losses;
+    journal::save_misses(hub, Holder::Group(new));
 }
 
 /// Frees what is waiting to be, for as long as the fuel lasts.

@@ -166,6 +166,11 @@ impl Router {
         }
     }
 
+    /// The recipients on the current route.
+    pub(super) fn holders(&self) -> impl Iterator<Item = Holder> {
+        self.route.targets.iter().map(|target| target.holder)
+    }
+
     /// How much can be queued on the current route before the budget or any backlog is full.
     #[inline]
     pub(super) fn headroom(&self, hub: &Hub) -> usize {
@@ -288,6 +293,12 @@ impl Plan<'_> {
                 && admission::check(hub, holder, qos, view.size()).is_none()
                 && hub.may_read(holder, view.topic)
         })
+    }
+
+    /// The router, whose current route is this plan's.
+    #[inline]
+    pub(super) fn router(&self) -> &Router {
+        self.router
     }
 
     /// See [`Router::outcome`].

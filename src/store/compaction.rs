@@ -103,7 +103,10 @@ pub(super) struct Schedule {
     pub(super) last_write: Time,
     /// When the one under way began, and the garbage that it was begun for.
     running: Option<(Time, u64)>,
+    /// After one that failed or freed little: when the next may begin, and the size from which a
+    /// store that is short of space does not wait for that.
     not_before: Time,
+    outgrown_at: u64,
 }
 
 impl Schedule {
@@ -115,7 +118,8 @@ impl Schedule {
             files.map(|file| file.index().footprint()).sum()
         };
         // Garbage counts against the backlogs' shares, so it is not left to take much of their room.
-        let share = if short_of_space { size / 8 } else { (spare / 4).clamp(size / 8, size / 2) };
+        let is_crowded = short_of_space || spare < size / 3;
+        let share = if is_crowded { size / 16 } else { (spare / 4).clamp(size / 8, size / 2) };
         let short_of_space = short_of_space || spare < size;
         let wanted = match size {
             _ if self.running.is_some() || files.is_empty() => Time::NEVER,
@@ -127,7 +131,7 @@ impl Schedule {
             SMALL_WHEN_QUIET.. => self.last_write + QUIET,
             _ => Time::NEVER,
         };
-        wanted.max(self.not_before)
+        if is_crowded && size >= self.outgrown_at { wanted } else { wanted.max(self.not_before) }
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -144,6 +148,7 @@ impl Schedule {
         if outcome.is_none_or(|it| it.after > it.before - it.before / 16) {
             self.not_before = now + (20 * now.since(began)).max(QUIET);
         }
+        self.outgrown_at = outcome.map_or(u64::MAX, |it| it.after + it.after / 16);
         self.freed += if outcome.is_none() { freed } else { 0 };
     }
 }

@@ -226,7 +226,9 @@ impl Log {
     pub fn progress(&self) -> Progress {
         let room = if self.failing.is_some() { Room::Failing } else { self.space.room };
         let (size, spare) = (self.shelf.size(), self.space.spare(self.shelf.size()));
-        Progress { durable: self.durable, room, window: self.space.window(), size, spare }
+        let (durable, window) = (self.durable, self.space.window());
+        let awaits_compaction = spare == 0 && self.schedule.is_running();
+        Progress { durable, room, window, size, spare, awaits_compaction }
     }
 
     /// When to commit next, if no batch comes before.

@@ -24,7 +24,7 @@ fn with_full_backlog() -> (FakeDisk, Net, usize) {
 #[test]
 fn a_backlog_on_disk_leaves_room_for_a_later_one() {
     let (disk, net, first) = with_full_backlog();
-    assert!((3 * MIB / 2..2 * MIB).contains(&size(&disk)), "{}", size(&disk));
+    assert!((MIB..3 * MIB / 2).contains(&size(&disk)), "{}", size(&disk));
     subscribe_and_leave(&net, "later", "b");
     let second = fill(&net.connect(hello("writer").version(V311)), "b");
     assert!((first * 2 / 5..first * 3 / 5).contains(&second), "{first}, then {second}");
@@ -77,6 +77,26 @@ fn the_garbage_of_other_traffic_does_not_use_up_the_room() {
         assert_eq!((writer.receipts(), reader.numbers()), (vec![Success; 200], list(0..200)));
         net.wait(1);
     }
+}
+
+#[test]
+fn many_small_backlogs_leave_room_to_compact_for_a_reader_that_keeps_up() {
+    let disk = FakeDisk::new(0);
+    disk.set_capacity(8 * MIB);
+    let net = Net::on(&disk, |_| {});
+    for name in (0..100).map(|number| format!("device{number}")) {
+        subscribe_and_leave(&net, &name, &name);
+        let writer = net.connect(hello("filler").version(V311));
+        fill(&writer, &name);
+        writer.hang_up();
+    }
+    let (reader, writer) = (resume(&net, "reader").subscribed("b", 1), net.connect("writer"));
+    for _ in 0..100 {
+        writer.publish_all(bulk("b", 0..100));
+        net.wait(1);
+        assert_eq!((writer.receipts(), reader.numbers()), (vec![Success; 100], list(0..100)));
+    }
+    assert_eq!((net.log("disk is full"), net.drops()), (vec![], vec![]));
 }
 
 #[test]

@@ -318,3 +318,21 @@ fn a_replay_that_a_restart_interrupts_has_the_value_that_was_retained_just_befor
     net.restart(Stop::PowerCut);
     assert!(resume(&net, "reader").numbers().contains(&2));
 }
+
+#[test]
+fn a_session_keeps_its_owner_where_its_port_also_has_a_listener_without_passwords() {
+    let (_, net) = fresh();
+    let users = password_file("salt", &[("alice", "secret"), ("bob", "secret")]);
+    let listen = || {
+        net.listen(rules().port(8883));
+        net.listen(rules().port(8883).passwords(&users))
+    };
+    let login = |door: Door, name| door.hello("device").user(name).password("secret");
+    net.connect(login(listen(), "alice").lasting()).subscribed("a", 1).disconnect();
+    net.connect("writer").publish_all(bulk("a", 0..3));
+    net.stop(Stop::Orderly);
+    let door = listen();
+    net.start().unwrap();
+    assert!(net.attempt(login(door, "bob")).is_closed());
+    assert_eq!(net.connect(login(door, "alice").lasting()).numbers(), list(0..3));
+}

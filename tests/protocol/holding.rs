@@ -64,6 +64,7 @@ fn a_held_client_is_still_heard_and_served() {
     assert_eq!((held.numbers(), held.receipts()), (list(0..5), vec![]));
     held.hang_up();
     assert_eq!(other.texts(), ["gone"]);
+    other.hang_up();
     assert_eq!(net.usage().input_bytes, 0);
 }
 
@@ -85,6 +86,7 @@ fn a_client_that_is_held_by_its_own_backlog_frees_itself_by_acknowledging() {
 fn mqtt_5_is_refused_after_hold_timeout_and_mqtt_3_goes_on_waiting() {
     let net = small_net();
     let queued = clog(&net);
+    let before = net.counters().refused;
     let (new, old) = (net.connect("new"), net.connect(hello("old").version(V311)));
     new.publish_all([msg("t", "refused").qos(1), msg("t", "refused").qos(2)]);
     old.publish(msg("t", "patient").qos(1));
@@ -95,7 +97,7 @@ fn mqtt_5_is_refused_after_hold_timeout_and_mqtt_3_goes_on_waiting() {
     assert!(new.reason().contains("queue_budget") && new.reason().contains("hold_timeout"));
     net.wait(100);
     assert_eq!(unclog(&net, queued), ["patient"]);
-    assert_eq!((old.receipts(), net.counters().refused), (vec![Success], 2));
+    assert_eq!((old.receipts(), net.counters().refused - before), (vec![Success], 2));
 }
 
 #[test]

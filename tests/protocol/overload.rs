@@ -147,6 +147,54 @@ fn a_publisher_that_gives_up_and_tries_again_gets_through() {
 }
 
 #[test]
+fn a_publisher_that_waits_for_no_acknowledgement_gets_through() {
+    let net = small_net();
+    forget(&net, "away");
+    let (live, refused) = (net.connect("live").subscribed("away", 1), net.counters().refused);
+    for number in 0..5 {
+        let writer = net.connect("writer");
+        writer.publish(msg("away", number).qos(1));
+        writer.disconnect();
+        net.wait(60);
+    }
+    assert_eq!((live.numbers(), net.counters().refused - refused), (list(1..5), 1));
+}
+
+#[test]
+fn messages_that_a_client_cannot_send_past_its_held_ones_count_as_delayed() {
+    for (pause, expected) in [(60, 1), (3600, 0)] {
+        let net = small_net();
+        let room = forget(&small_net(), "meter");
+        subscribe_and_leave(&net, "away", "meter");
+        net.connect("alarm").subscribed("door", 1);
+        let gateway = net.connect(hello("gateway").version(V311));
+        gateway.publish_all(bulk("meter", 1, 0..room * 3 / 4));
+        gateway.publish(msg("door", "shut").qos(1));
+        net.wait(pause);
+        gateway.publish_all(bulk("meter", 1, 0..room / 4 + 20));
+        net.wait(8);
+        assert_eq!(net.usage().suspended, expected, "after {pause} s");
+    }
+}
+
+#[test]
+fn a_reader_that_takes_each_burst_before_the_next_is_never_suspended() {
+    let net = small_net();
+    let bursty = net.connect(hello("bursty").lasting()).subscribed("t", 1);
+    let (live, writer) = (net.connect("live").subscribed("t", 0), net.connect("writer"));
+    for _ in 0..100 {
+        bursty.stall();
+        writer.publish_all(bulk("t", 1, 0..200));
+        net.wait_ms(300);
+        assert!(writer.receipts().len() < 200);
+        bursty.resume();
+        net.wait_ms(700);
+        assert_eq!((bursty.numbers(), live.numbers()), (list(0..200), list(0..200)));
+        writer.receipts();
+    }
+}
+
+#[test]
 fn brief_delays_by_a_reader_that_catches_up_do_not_add_up() {
     let net = small_net();
     let bursty = net.connect(hello("bursty").lasting()).subscribed("t", 1);
@@ -333,10 +381,12 @@ fn nothing_is_abandoned_before_its_time_or_while_its_client_is_back() {
 }
 
 #[test]
-fn an_abandoned_group_is_expired_like_a_session_and_so_is_one_that_may_not_be_suspended() {
+fn an_abandoned_group_loses_its_backlog_and_nothing_else_even_if_it_may_not_be_suspended() {
     let net = small_net();
     net.reconfigure(|settings| settings.queue_overflow = Some(Overflow::Hold));
-    subscribe_and_leave(&net, "member", "$share/crew/t");
+    let member = net.connect(hello("member").lasting());
+    member.subscribed("$share/crew/t", 1).subscribed("own", 1).disconnect();
+    net.connect("writer").publish(msg("own", "kept").qos(1));
     fill(&net, "t").0.hang_up();
     net.wait(15 * DAY);
     let live = net.connect("live").subscribed("t", 1);
@@ -344,4 +394,5 @@ fn an_abandoned_group_is_expired_like_a_session_and_so_is_one_that_may_not_be_su
     net.wait(8);
     assert_eq!(live.texts(), ["x"]);
     net.assert_logged("Expiring abandoned shared group crew");
+    assert_eq!(net.connect(hello("member").lasting()).texts(), ["kept", "x"]);
 }

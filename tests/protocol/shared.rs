@@ -225,3 +225,20 @@ fn a_qos_2_message_stays_with_the_member_that_was_sent_it() {
     net.wait(60);
     assert_eq!((live.numbers(), net.connect(hello("dead").lasting()).numbers()), (vec![], vec![0]));
 }
+
+#[test]
+fn what_a_member_leaves_unacknowledged_goes_back_though_it_has_unsubscribed() {
+    for other_is_online in [true, false] {
+        let net = Net::new();
+        subscribe_and_leave(&net, "other", CREW);
+        let worker = net.connect(hello("worker").lasting().manual()).subscribed(CREW, 1);
+        net.connect("writer").publish_all(series("jobs", 1, 0..5));
+        let other = other_is_online.then(|| net.connect(hello("other").lasting()));
+        worker.unsubscribe(&[CREW]);
+        worker.disconnect();
+        net.wait(3);
+        let other = other.unwrap_or_else(|| net.connect(hello("other").lasting()));
+        net.wait(1);
+        assert_eq!(other.numbers(), list(0..5));
+    }
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use log::warn;
 
 use super::admission::{Limit, Refusal};
-use super::overload;
+use super::{overload, share};
 use crate::broker::close::Close;
 use crate::broker::connection::ConnectionId;
 use crate::broker::fuel::Fuel;
@@ -21,6 +21,7 @@ use crate::broker::subscriptions::Holder;
 use crate::broker::time::Throttle;
 use crate::broker::{Broker, Time, lifecycle};
 use crate::codec::{PacketId, QoS, ReasonCode};
+use crate::topic::TopicName;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(64);
@@ -28,6 +29,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(64);
 const REVIEW: Duration = Duration::from_millis(250);
 /// The fuel that one review may spend on the publishes behind the first.
 const SEARCH: usize = 8192;
+/// A client whose first publish has been held for this long may have more that it cannot send.
+const STUCK: Duration = Duration::from_secs(1);
+/// Those are taken to include a topic that it published to within this time before.
+const HABIT: Duration = Duration::from_secs(600);
 
 /// The connections that have parked publishes.
 ///
@@ -53,8 +58,15 @@ impl Held {
         self.connections.len()
     }
 
-    pub(crate) fn forget(&mut self, connection: ConnectionId) {
-        self.connections.remove(&connection);
+    /// Notes that a connection is closing. What it has parked counts as refused.
+    pub(crate) fn close(&mut self, hub: &mut Hub, connection: ConnectionId) {
+        if self.connections.remove(&connection) {
+            let inlet = &hub.connections[connection].inlet;
+            hub.counters.refused += inlet.parked() as u64;
+            if inlet.is_awaited() {
+                hub.overload.note_given_up(hub.now);
+            }
+        }
     }
 
     /// Notes why a publish has to wait.
@@ -93,11 +105,11 @@ impl Default for Held {
 /// A repeat of a QoS 2 publish is never parked: it could outwait the PUBREL, and pass for new.
 pub(crate) fn park(
     broker: &mut Broker,
-    connection: ConnectionId,
+    client: Client,
     view: &View<'_>,
     id: PacketId,
 ) -> Result<(), Close> {
-    let Broker { hub, held, .. } = broker;
+    let (Broker { hub, held, .. }, connection) = (&mut *broker, client.connection);
     let (inlet, cap) = (&mut hub.connections[connection].inlet, hub.settings.max_parked_bytes);
     if view.qos == QoS::ExactlyOnce && inlet.has_parked_qos2(id) {
         return Ok(());
@@ -105,11 +117,32 @@ pub(crate) fn park(
         return Err(Close::Quota("max_parked_bytes", cap));
     }
     inlet.park(Parked { message: Message::new(view), id, since: hub.now });
+    let is_first = inlet.parked() == 1;
     if held.connections.is_empty() {
         (held.next_round, held.pause) = (hub.now + SHORTEST_PAUSE, SHORTEST_PAUSE);
     }
     held.connections.insert(connection);
+    // A client that does not wait for its acknowledgement is gone before the first round.
+    if is_first && review(broker, client) {
+        release_first(broker, connection);
+    }
     Ok(())
+}
+
+/// Notes that a client's QoS 1 or 2 publish is about to be routed on the current route.
+#[inline]
+pub(crate) fn note_routed<'a>(
+    hub: &mut Hub,
+    router: &Router,
+    client: Client,
+    topic: impl FnOnce() -> Option<&'a [u8]>,
+) {
+    if (share::may_reach(hub, 3) || !hub.overload.is_idle())
+        && overload::note_routed(hub, router.holders())
+        && let Some(topic) = topic()
+    {
+        hub.connections[client.connection].inlet.set_taken(topic, hub.now);
+    }
 }
 
 /// Gives held publishers their turns, if a round is due, for as long as the fuel lasts.
@@ -171,7 +204,7 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
     let inlet = &mut broker.hub.connections[id].inlet;
     inlet.unpark();
     if inlet.parked() == 0 {
-        broker.held.forget(id);
+        broker.held.connections.remove(&id);
     }
     true
 }
@@ -180,13 +213,36 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
 /// is due. Returns whether one of them has been suspended.
 fn review(Broker { hub, router, .. }: &mut Broker, client: Client) -> bool {
     let inlet = &mut hub.connections[client.connection].inlet;
-    let Some(first) = inlet.begin_review(hub.now, REVIEW) else { return false };
+    let Some((first, since)) = inlet.begin_review(hub.now, REVIEW) else { return false };
     let plan = router.plan(hub, client.session, &first.view());
     let full = plan.obstacles(hub, &first.view());
-    let delays = plan.has_taker(hub, &first.view()) || has_taker_behind(hub, router, client);
+    let is_awaited = plan.has_taker(hub, &first.view())
+        || has_taker_behind(hub, router, client)
+        || has_taker_for_unsent(hub, router, client, first.view(), since);
+    hub.connections[client.connection].inlet.set_awaited(is_awaited);
+    // Holds that are too short to be reviewed one by one may have filled the time since the last.
+    let delay = is_awaited.then(|| hub.now.since(since) + REVIEW);
     let suspends =
-        |(holder, why): (_, Refusal)| overload::note_holding(hub, holder, why.limit, delays);
+        |(holder, why): (_, Refusal)| overload::note_holding(hub, holder, why.limit, delay);
     full.into_iter().map(suspends).filter(|&it| it).count() > 0
+}
+
+/// Whether a subscriber with room is likely to wait for a publish that the client has yet to send.
+/// A client whose window is full sends nothing, so only what it sent earlier can show that.
+fn has_taker_for_unsent(
+    hub: &mut Hub,
+    router: &mut Router,
+    client: Client,
+    first: View<'_>,
+    held_since: Time,
+) -> bool {
+    let taken = hub.connections[client.connection].inlet.taken();
+    let is_telling = |at| held_since.since(at) <= HABIT && hub.now.since(held_since) >= STUCK;
+    let Some((topic, _)) = taken.filter(|&(_, at)| is_telling(at)) else { return false };
+    TopicName::new(&topic).is_ok_and(|topic| {
+        let view = View { topic, ..first };
+        router.plan(hub, client.session, &view).has_taker(hub, &view)
+    })
 }
 
 /// Whether a subscriber with room waits for one of a client's parked publishes. The search goes on

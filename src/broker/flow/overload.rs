@@ -35,6 +35,8 @@ pub(crate) struct Overload {
     suspended: BTreeSet<Holder>,
     /// For each [`Pool`], until when somebody counts as needing its room.
     needed_until: [Time; 2],
+    /// When a publisher last gave up on a publish that a subscriber was waiting for.
+    given_up: Option<Time>,
     /// How many lines the log has had since that time.
     lines: (usize, Time),
 }
@@ -84,6 +86,11 @@ impl Overload {
     /// Notes a backlog that is past half of its share. Returns whether the log has yet to name it.
     pub(crate) fn note_large(&mut self, holder: Holder, share: Share, now: Time) -> bool {
         !std::mem::replace(&mut self.strain(holder, share, now).is_named, true)
+    }
+
+    /// Notes that a subscriber will wait in vain for a publish that was held.
+    pub(crate) fn note_given_up(&mut self, now: Time) {
+        self.given_up = Some(now);
     }
 
     /// Takes on a holder that was suspended when the store was written.
@@ -192,28 +199,50 @@ pub(crate) fn is_abandoned(hub: &Hub, holder: Holder) -> bool {
         }
 }
 
-/// Notes that a holder is holding a publisher back, and whether that delays another subscriber.
-/// Returns whether this has suspended it.
-pub(crate) fn note_holding(hub: &mut Hub, holder: Holder, limit: Limit, delays: bool) -> bool {
+/// Notes that a message is about to be routed to these holders. The delays that one has caused are
+/// forgiven if it has drained to half of its share. Returns whether any of them has that much room.
+pub(crate) fn note_routed(hub: &mut Hub, holders: impl Iterator<Item = Holder>) -> bool {
+    let mut has_room = false;
+    for holder in holders {
+        let has_delayed = hub.overload.strains.get(&holder).is_some_and(|it| it.delay.is_some());
+        if (has_delayed || !has_room) && !Share::of(hub, holder).is_past_half() {
+            has_room = true;
+            hub.overload.strains.entry(holder).and_modify(|strain| strain.delay = None);
+        }
+    }
+    has_room
+}
+
+/// Notes that a holder is holding a publisher back. If that delays another subscriber, `delay` is
+/// the longest that it can have done so. Returns whether this has suspended the holder.
+pub(crate) fn note_holding(
+    hub: &mut Hub,
+    holder: Holder,
+    limit: Limit,
+    delay: Option<Duration>,
+) -> bool {
     let (share, now) = (Share::of(hub, holder), hub.now);
     // A disk that is slow or fails is no backlog's fault, and no reader that keeps up is to blame.
-    let is_disk_at_fault = hub.journal.is_overrun() || hub.journal.room() == Room::Failing;
+    let is_disk_at_fault = hub.journal.is_behind() || hub.journal.room() == Room::Failing;
     let keeps_up = share.used == 0 && hub.is_online(holder);
     let pool = limit.pool().filter(|_| !(keeps_up || limit == Limit::Store && is_disk_at_fault));
     note_need(hub, holder, limit);
     let Some(pool) = pool else { return false };
     let head = hub.backlog_of(holder).and_then(|id| hub.backlogs[id].reliable.head());
-    let (strain, head) = (hub.overload.strain(holder, share, now), head.map(|it| it.sequence));
+    let (given_up, head) = (hub.overload.given_up, head.map(|it| it.sequence));
+    let strain = hub.overload.strain(holder, share, now);
     strain.held_at = Some(now);
-    if !delays {
-        return false;
-    }
-    // A publisher that gives up and comes back is delayed no less, unless the backlog has moved.
-    let total = match strain.delay.take() {
-        Some(Delay { total, seen, .. }) if now.since(seen) < RECENT => total + now.since(seen),
-        Some(earlier) if earlier.head == head => earlier.total,
-        _ => Duration::ZERO,
-    };
+    let Some(delay) = delay else { return false };
+    let total = strain.delay.take().map_or(Duration::ZERO, |earlier| {
+        let (gap, has_moved) = (now.since(earlier.seen), earlier.head != head);
+        match has_moved {
+            // A message that its publisher gave up on has been missing ever since.
+            false if given_up >= Some(earlier.seen) => earlier.total + gap,
+            _ if gap < RECENT => earlier.total + gap.min(delay),
+            false => earlier.total,
+            true => Duration::ZERO,
+        }
+    });
     strain.delay = Some(Delay { total, seen: now, head });
     if total < PATIENCE {
         return false;

@@ -30,10 +30,12 @@ impl Reclaims {
     }
 }
 
-/// Notes that a session is offline, and may have been given messages through a group.
+/// Notes that a session is offline. It may have been given messages through a group, even one that
+/// it has left since.
 pub(crate) fn member_left(hub: &mut Hub, id: SessionId) {
-    if hub.sessions[id].backlog.is_some() && hub.groups.of(id).next().is_some() {
-        hub.reclaims.0.insert((hub.sessions[id].offline_since + GRACE, id));
+    let session = hub.sessions.get(id).filter(|it| it.backlog.is_some());
+    if let Some(session) = session.filter(|_| hub.groups.counts().0 > 0) {
+        hub.reclaims.0.insert((session.offline_since + GRACE, id));
     }
 }
 
@@ -59,13 +61,18 @@ pub(crate) fn advance(Broker { hub, .. }: &mut Broker) {
 
 fn take_back(hub: &mut Hub, id: SessionId) {
     let Some(backlog) = hub.sessions[id].backlog else { return };
-    hub.groups.for_each_of(id, |group| _ = (group.online == 0).then(|| group.absent.insert(id)));
-    let (backlog, groups) = (&mut hub.backlogs[backlog], &hub.groups);
-    let is_wanted = |entry: &Entry| {
+    let (backlog, groups) = (&mut hub.backlogs[backlog], &mut hub.groups);
+    let mut is_wanted = |entry: &Entry| {
         let group = entry.terms().returns_to();
-        group.is_some_and(|it| groups.still_wants(it, entry.sequence()) && groups[it].online > 0)
+        let Some(group) = group.filter(|&it| groups.still_wants(it, entry.sequence())) else {
+            return false;
+        };
+        if groups[group].online == 0 {
+            groups[group].absent.insert(id);
+        }
+        groups[group].online > 0
     };
-    let sent = backlog.take_unconfirmed(|copies| copies.extract(is_wanted));
+    let sent = backlog.take_unconfirmed(|copies| copies.extract(&mut is_wanted));
     let unsent = backlog.reliable.take_returnable(is_wanted);
     hub.fuel.spend(Fuel::UPDATE * (sent.len() + unsent.len()));
     unsent.into_iter().rev().for_each(|entry| give_back(hub, entry));

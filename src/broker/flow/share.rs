@@ -10,8 +10,8 @@ use crate::broker::journal::Room;
 use crate::broker::queue;
 use crate::broker::subscriptions::Holder;
 
-/// A backlog on disk may grow to this size even when the store has used its share of the disk.
-const LEAST_ON_DISK: u64 = 256 * 1024;
+/// The most that a backlog may have of the reserve on disk.
+const MOST_OF_RESERVE: u64 = 256 * 1024;
 
 /// Where a backlog's room is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,9 +57,8 @@ impl Share {
         let is_offered =
             hub.journal.is_enabled() && hub.journal.room_for_messages() < Room::Reserve;
         (is_offered || needs_disk(hub, holder)).then(|| {
-            let ((len, bytes), (size, spare)) = (contents(hub, holder), hub.journal.space());
-            let least = LEAST_ON_DISK.min(size.saturating_add(spare) / 16);
-            let free = usize::try_from(spare.max(least)).unwrap_or(usize::MAX);
+            let (len, bytes) = contents(hub, holder);
+            let free = free_on_disk(hub, hub.is_online(holder)).try_into().unwrap_or(usize::MAX);
             Self { pool: Pool::Disk, used: queue::size_on_disk(len, bytes), free }
         })
     }
@@ -82,13 +81,28 @@ impl Share {
     }
 }
 
+/// The last quarter of the store's room is a reserve, of which a backlog may have a sixteenth of
+/// what is left. Offline holders get only its first half, which leaves the second for the garbage
+/// of those that keep up. A holder that is online and owed nothing always has room.
+fn free_on_disk(hub: &Hub, online: bool) -> u64 {
+    let (size, spare) = hub.journal.space();
+    let reserve = if online { spare } else { spare.saturating_sub(size.saturating_add(spare) / 8) };
+    outside_reserve(size, spare).max(MOST_OF_RESERVE.min(reserve / 16)).max(online.into())
+}
+
+#[inline]
+fn outside_reserve(size: u64, spare: u64) -> u64 {
+    spare.saturating_sub(size.saturating_add(spare) / 4)
+}
+
 /// Whether any backlog can be as large as `1 / parts` of the free room. None is larger than all of
 /// them together, so this spares asking each.
 #[inline]
 pub(crate) fn may_reach(hub: &Hub, parts: usize) -> bool {
     let (size, spare) = hub.journal.space();
     // The size of a backlog of tiny messages on disk is overestimated.
-    hub.budget.is_used_to(parts) || hub.journal.is_enabled() && size * 2 * parts as u64 >= spare
+    hub.budget.is_used_to(parts)
+        || hub.journal.is_enabled() && size * 2 * parts as u64 >= outside_reserve(size, spare)
 }
 
 /// Whether a holder's next message must go to disk: its messages have to survive a crash, or the

@@ -16,7 +16,7 @@ use crate::broker::close::Close;
 use crate::broker::connection::Connection;
 use crate::broker::hub::Hub;
 use crate::broker::subscriptions::Holder;
-use crate::broker::{Broker, Time, lifecycle};
+use crate::broker::{Broker, Time, lifecycle, reaper};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many backlogs one look names in the log.
@@ -252,14 +252,14 @@ fn abandon_largest(broker: &mut Broker) -> Stage {
         hub.name(backlog.holder),
         backlog.promised(),
     );
-    let sessions = match backlog.holder {
-        Holder::Session(id) => vec![id],
-        Holder::Group(id) => {
-            hub.groups[id].members().filter(|&id| !hub.sessions[id].has_ended()).collect()
-        }
-    };
     hub.overload.relieved(share.pool);
-    hub.counters.expired_sessions += sessions.len() as u64;
-    sessions.into_iter().for_each(|id| lifecycle::end_session(broker, id));
+    match backlog.holder {
+        Holder::Session(id) => {
+            hub.counters.expired_sessions += 1;
+            lifecycle::end_session(broker, id);
+        }
+        // Its members may have messages of their own, which are in nobody's way.
+        Holder::Group(id) => reaper::drop_backlog(broker, id),
+    }
     Stage::Abandoning
 }

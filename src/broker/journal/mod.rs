@@ -239,7 +239,7 @@ impl Journal {
     /// it does not reach a new connection, or QoS 0 that is upgraded.
     #[inline]
     pub(super) fn room_for_messages(&self) -> Room {
-        if self.is_overrun() { self.room().max(Room::Reserve) } else { self.room() }
+        if self.is_behind() { self.room().max(Room::Reserve) } else { self.room() }
     }
 
     /// Whether the disk is behind, so that those who give it work should wait for it.
@@ -252,6 +252,12 @@ impl Journal {
     pub(super) fn lags_by(&self, bytes: usize) -> bool {
         self.is_overrun()
             || self.unsynced_bytes > bytes.max(self.progress.window) && self.room() < Room::Failing
+    }
+
+    /// Whether messages must wait until the disk has done what it is doing.
+    #[inline]
+    pub(super) fn is_behind(&self) -> bool {
+        self.is_overrun() || self.progress.awaits_compaction
     }
 
     #[inline]

@@ -133,6 +133,8 @@ pub struct Progress {
     pub size: u64,
     /// How much larger they may get, and still leave a compaction its room.
     pub spare: u64,
+    /// Whether the compaction that is under way needs all the room that is left.
+    pub awaits_compaction: bool,
 }
 
 /// What more a store can take.

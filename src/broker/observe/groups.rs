@@ -6,10 +6,8 @@ use serde::Serialize;
 use super::{Denial, Done, Missed, Page, ShareSummary};
 use crate::broker::fuel::Fuel;
 use crate::broker::groups::GroupId;
-use crate::broker::journal::record::Record;
-use crate::broker::journal::{self, sessions};
 use crate::broker::subscriptions::Holder;
-use crate::broker::{Broker, DropReason, reaper};
+use crate::broker::{Broker, reaper};
 use crate::topic::TopicFilter;
 
 /// How many of a group's members are named.
@@ -73,9 +71,6 @@ impl Broker {
 
     /// Drops the messages that wait for a group, and gives their number. Its members stay in it,
     /// and keep what they have been sent.
-    ///
-    /// The group ends and is formed again within one batch, so the store needs no record of its own
-    /// for this.
     pub fn drop_group_backlog(
         &mut self,
         name: &str,
@@ -85,35 +80,11 @@ impl Broker {
         let old = found.ok_or(Denial::Absent("there is no such group"))?;
         let queued = self.group_detail(old).queued;
         info!("An administrator drops the {queued} queued messages of shared group {name}.");
-        let group = &mut self.hub.groups[old];
-        let (members, mut losses): (Vec<_>, _) =
-            (group.grants().collect(), std::mem::take(&mut group.losses));
-        let is_stored = group.key.is_some();
-        for &(member, _) in &members {
-            if let Some(session) = self.hub.sessions[member].account() {
-                self.hub.journal.note(&Record::Unsubscribe { session, group: Some(name), filter });
-            }
-            reaper::leave_group(self, old, member);
-        }
-
-        let Self { hub, router, .. } = self;
-        let new =
-            hub.groups.form(name, filter, hub.journal.next_sequence(), &mut router.subscriptions);
-        for (member, grant) in members {
-            hub.groups.join(new, member, hub.sessions[member].connection.is_some(), grant);
-            hub.sessions[member].benched = true;
-            sessions::subscribe(hub, member, (Some(new), filter), grant, None);
-            hub.wake(member);
-        }
-        losses.set_suspended(false);
-        if queued > 0 {
-            losses.add(DropReason::SessionEnded, queued as u64, hub.now);
-        }
-        hub.groups[new].losses = losses;
-        journal::save_misses(hub, Holder::Group(new));
+        let is_stored = self.hub.groups[old].key.is_some();
+        reaper::drop_backlog(self, old);
         Ok(Done {
             outcome: queued,
-            ticket: if is_stored { hub.journal.demand() } else { Default::default() },
+            ticket: if is_stored { self.hub.journal.demand() } else { Default::default() },
         })
     }
 }

@@ -7,7 +7,7 @@ use log::{Level, log_enabled};
 
 use super::Client;
 use super::publish::Receipt;
-use crate::broker::flow::admission;
+use crate::broker::flow::{admission, hold};
 use crate::broker::fuel::Fuel;
 use crate::broker::hub::Hub;
 use crate::broker::message::Stored;
@@ -204,6 +204,7 @@ fn deliver(broker: &mut Broker, client: Client, mould: &Mould, bytes: &[u8]) {
         router.deliver_run(hub, client.session, &mut run);
         return run.scratch.clear();
     }
+    hold::note_routed(hub, router, client, || run.packets().next().map(|it| it.topic));
     let (receipt, code) = (Receipt::begin(hub, run.qos), router.outcome(hub, run.qos, 0));
     if receipt.comes_first {
         acknowledge(hub, client, &run, &receipt, code);

@@ -137,7 +137,7 @@ fn accept(
     }
     let why = "a recipient or the store has no room";
     broker.hub.trace(Event::Held, Holder::Session(client.session), &view, why);
-    hold::park(broker, client.connection, &view, id)
+    hold::park(broker, client, &view, id)
 }
 
 /// A client's topic or filter as the broker knows it. An empty one stays empty, and so faulty.
@@ -209,6 +209,7 @@ pub(crate) fn attempt(
         held.turned_away(hub, view.size(), holder, refusal);
         return Ok(Outcome::MustWait(refusal.limit));
     }
+    hold::note_routed(hub, plan.router(), client, || Some(view.topic.as_bytes()));
     let (receipt, verdict) = (Receipt::begin(hub, view.qos), Verdict::of(plan.outcome(hub, &view)));
     let ack = Ack { kind: receipt.kind, id, verdict };
     if exactly_once {

@@ -276,12 +276,15 @@ impl Queue {
     }
 
     /// Takes out the messages that a shared group would take back, in order.
-    pub(super) fn take_returnable(&mut self, is_chosen: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+    pub(super) fn take_returnable(
+        &mut self,
+        mut is_chosen: impl FnMut(&Entry) -> bool,
+    ) -> Vec<Entry> {
         let (mut taken, tally) = (Vec::new(), &mut self.tally);
         self.blocks.retain_mut(|block| {
             let Contents::Hot(entries) = &mut block.contents else { return true };
             if tally.sum().diverted_bytes > 0 {
-                let (chosen, kept) = std::mem::take(entries).into_iter().partition(&is_chosen);
+                let (chosen, kept) = std::mem::take(entries).into_iter().partition(&mut is_chosen);
                 let chosen: VecDeque<_> = chosen;
                 *entries = kept;
                 chosen.iter().for_each(|entry| tally.subtract(entry));

@@ -284,7 +284,7 @@ impl Copies {
     /// Takes out the chosen ones, in order.
     pub(crate) fn extract(
         &mut self,
-        is_chosen: impl Fn(&Entry) -> bool,
+        mut is_chosen: impl FnMut(&Entry) -> bool,
     ) -> VecDeque<(PacketId, Entry)> {
         let (chosen, kept) =
             mem::take(&mut self.entries).into_iter().partition(|it| is_chosen(&it.1));
