@@ -232,15 +232,18 @@ impl Relay {
         let parting = self.leave_home(Some(cause), home, now);
         let (name, place) = (&self.settings.name, &self.remote.options().endpoint);
         let has_stalled = std::mem::take(&mut self.has_stalled);
-        if self.opening.link_lost(has_stalled || parting != Parting::Unexplained, now) {
+        let is_refusal = matches!(parting, Parting::Refusal | Parting::RefusalDealtWith);
+        if self.opening.link_lost(has_stalled || is_refusal, now) {
             warn!(
                 "Bridge {name} no longer sends its state to {place}, which hangs up on that topic."
             );
         }
         if parting == Parting::RefusalDealtWith {
             info!("Bridge {name} reconnects to {place}, which hangs up after a refusal.");
+        } else if parting == Parting::Trial {
+            warn!("Bridge {name} reconnects to {place}, which seems to hang up on one message.");
         }
-        if has_stalled || parting == Parting::RefusalDealtWith {
+        if has_stalled || matches!(parting, Parting::RefusalDealtWith | Parting::Trial) {
             return self.remote.resume(now);
         }
         let wait = wait.as_secs_f32();

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::suspect::is_hang_up;
 use crate::client::Error;
 
 /// How soon after a refusal the end of a link is taken for its consequence.
@@ -24,8 +25,10 @@ pub(in crate::bridge) enum Parting {
     Unexplained,
     /// A message was refused, and the next link will begin with it again.
     Refusal,
-    /// A message was refused, and is out of the way.
+    /// A message was refused, and is out of the way, or the next link will find out which it was.
     RefusalDealtWith,
+    /// The other broker seems to hang up on one message, and the next link will test that.
+    Trial,
 }
 
 impl HangUps {
@@ -38,6 +41,16 @@ impl HangUps {
         self.has_moved_on = true;
     }
 
+    /// The other broker has refused a message in its DISCONNECT.
+    pub(super) fn note_habit(&mut self) {
+        self.is_habit = true;
+    }
+
+    /// Whether the last link ended at a refusal.
+    pub(super) fn is_habit(&self) -> bool {
+        self.is_habit
+    }
+
     /// From when a link that began at `since` may carry what was refused before, one message at a
     /// time. `None` if the other broker has no such habit.
     pub(super) fn retries_from(&self, since: Instant) -> Option<Instant> {
@@ -46,8 +59,7 @@ impl HangUps {
 
     pub(super) fn link_lost(&mut self, cause: Option<&Error>, now: Instant) -> Parting {
         let is_soon = self.refused_at.take().is_some_and(|at| now - at < SOON);
-        self.is_habit =
-            is_soon && matches!(cause, Some(Error::Closed | Error::Io(_) | Error::Tls(_)));
+        self.is_habit = is_soon && cause.is_some_and(is_hang_up);
         match (self.is_habit, self.has_moved_on) {
             (false, _) => Parting::Unexplained,
             (true, false) => Parting::Refusal,

@@ -211,13 +211,18 @@ impl Outward {
             self.send_all(turn);
         }
         self.since = None;
-        let parting = self.hang_ups.link_lost(cause, now);
+        let follows_refusal = self.hang_ups.is_habit();
+        let mut parting = self.hang_ups.link_lost(cause, now);
         let cause = cause.filter(|_| parting == Parting::Unexplained);
         let mut published = self.flights.iter().filter(|it| it.stage == Stage::Published);
         let unanswered = published.clone().count();
         let first_unanswered = published.next().and_then(|it| Some(&it.item.as_ref()?.message));
-        let ending = Ending { cause, age: now - since, first_unanswered, unanswered };
-        self.suspect.link_lost(&ending, now);
+        let ending =
+            Ending { cause, age: now - since, first_unanswered, unanswered, follows_refusal };
+        parting = self.suspect.link_lost(&ending, now).unwrap_or(parting);
+        if parting == Parting::RefusalDealtWith && self.suspect.has_found_refusal() {
+            self.hang_ups.note_habit();
+        }
         self.window.link_lost();
         if let Some(Error::Dismissed(reason)) = cause
             && matches!(

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::quality::FixedState;
 
+use super::Parting;
 use crate::client::machine::{Carried, Machine, Ping};
 use crate::client::{Error, Reason, ReasonCode};
 
@@ -21,7 +22,8 @@ const STRIKES: u32 = 5;
 const MAX_DOUBLINGS: u32 = 3;
 /// How often the idle time is doubled for a message that takes long to send.
 const MAX_STRETCH: u32 = 7;
-/// How many messages go alone once two links have ended at the same one. The cause may be a later one.
+/// How many messages go alone after a link that seems to have ended at one of them. A broker that
+/// hangs up with input unread resets the connection, and its last answers are lost with that.
 const SINGLY: usize = 20;
 /// A link that ends sooner than this may have ended at a retained message, which each link repeats.
 const BRIEF: Duration = Duration::from_secs(10);
@@ -80,6 +82,8 @@ pub(super) struct Ending<'a> {
     pub(super) age: Duration,
     pub(super) first_unanswered: Option<&'a Carried>,
     pub(super) unanswered: usize,
+    /// Whether the link before it ended at a refusal.
+    pub(super) follows_refusal: bool,
 }
 
 impl Suspect {
@@ -187,31 +191,38 @@ impl Suspect {
         Some(until)
     }
 
-    pub(super) fn link_lost(&mut self, ending: &Ending<'_>, now: Instant) {
+    /// Returns why the next link should follow at once, if it should. Each such link settles a
+    /// message, stays idle for a trial, or follows one that did, so the bridge cannot spin.
+    pub(super) fn link_lost(&mut self, ending: &Ending<'_>, now: Instant) -> Option<Parting> {
         let (trial, unconfirmed) = (self.trial.take(), self.unconfirmed.take().map(|it| it.0));
         let has_sent_retained = std::mem::take(&mut self.has_sent_retained);
         let reason = match ending.cause {
             Some(Error::Dismissed(reason)) => Some(reason),
             Some(Error::Closed | Error::Io(_) | Error::Tls(_)) => None,
-            _ => return self.close_case(0),
+            _ => {
+                self.close_case(0);
+                return None;
+            }
         };
         let is_brief = has_sent_retained && ending.age < BRIEF || unconfirmed.is_some();
         let brief_links = if is_brief { self.brief_links.saturating_add(1) } else { 0 };
         let Some(digest) = unconfirmed.or_else(|| ending.first_unanswered.map(Digest::of)) else {
-            return self.close_case(if trial.is_some() { 0 } else { brief_links });
+            self.close_case(if trial.is_some() { 0 } else { brief_links });
+            return None;
         };
         self.brief_links = brief_links;
         let earlier = self.case.take().filter(|it| it.digest == digest);
         let is_on_trial = earlier.is_some();
+        let begins_trial = earlier.as_ref().is_some_and(|it| !it.is_on_trial);
         let new = Case { digest, is_on_trial, strikes: 0, stretch: 0, verdict: None };
         let case = self.case.insert(Case { is_on_trial, ..earlier.unwrap_or(new) });
-        if is_on_trial {
+        if is_on_trial || ending.follows_refusal || ending.age < BRIEF {
             self.singly = self.singly.max(ending.unanswered.min(SINGLY));
         }
         match (reason.filter(|it| !blames_the_packet(it.code)), trial) {
             (Some(reason), _) => {
                 case.strikes = 0;
-                let is_refusal = reason.code == ReasonCode::NotAuthorized || trial.is_some();
+                let is_refusal = refuses_the_topic(reason.code) || trial.is_some();
                 case.verdict = (is_refusal && ending.unanswered == 1)
                     .then(|| Verdict::Refused(reason.clone()));
             }
@@ -225,6 +236,21 @@ impl Suspect {
             }
             (None, None) => {}
         }
+
+        let is_struck = trial.is_some() && case.strikes > 0;
+        if !ending.cause.is_some_and(is_hang_up) {
+            None
+        } else if self.has_found_refusal() || ending.follows_refusal && !is_on_trial {
+            Some(Parting::RefusalDealtWith)
+        } else {
+            // While nothing crosses, haste would only drop more of what the other broker may yet take.
+            ((begins_trial || is_struck) && self.in_a_row == 0).then_some(Parting::Trial)
+        }
+    }
+
+    /// Whether a DISCONNECT has refused a message that is yet to be set aside.
+    pub(super) fn has_found_refusal(&self) -> bool {
+        self.case.as_ref().is_some_and(|it| matches!(it.verdict, Some(Verdict::Refused(_))))
     }
 
     /// A verdict stands, since its message may not have come up yet.
@@ -232,6 +258,21 @@ impl Suspect {
         self.case.take_if(|it| it.verdict.is_none());
         (self.singly, self.brief_links) = (0, brief_links);
     }
+}
+
+/// Whether a message may be why the link ended. A broker that says that it is busy, or that it is
+/// stopping, is left alone for `restart_timeout`.
+pub(super) fn is_hang_up(cause: &Error) -> bool {
+    match cause {
+        Error::Dismissed(reason) => {
+            refuses_the_topic(reason.code) || blames_the_packet(reason.code)
+        }
+        _ => matches!(cause, Error::Closed | Error::Io(_) | Error::Tls(_)),
+    }
+}
+
+fn refuses_the_topic(code: ReasonCode) -> bool {
+    code == ReasonCode::NotAuthorized
 }
 
 /// Whether a DISCONNECT with this code says no more than hanging up does, or that the message is

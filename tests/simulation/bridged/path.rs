@@ -24,6 +24,7 @@ pub(super) struct Path {
     pub(super) to_discard: usize,
     /// Whether the link ends after each refusal, as one to Debian's Mosquitto does.
     pub(super) hangs_up_on_refusal: bool,
+    pub(super) farewell: Farewell,
     /// Whether it ends at any message under `$SYS`.
     pub(super) hangs_up_on_state: bool,
     /// What the bridge has done and been told, for the test to take.
@@ -35,6 +36,17 @@ pub(super) struct Path {
     link: Option<Link>,
     dials: usize,
     seeds: u64,
+}
+
+/// What the bridge reads last on a link that ends at a refusal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Farewell {
+    #[default]
+    Refusal,
+    /// Nothing, if the bridge had sent more. A socket that is closed with input unread is reset.
+    Reset,
+    RefusalAndDisconnect,
+    Disconnect,
 }
 
 #[derive(Debug)]
@@ -116,14 +128,21 @@ impl Path {
             }
         }
         far.is_hung_up |= link.is_finished && link.up.is_empty();
-        for bytes in split(&mut far.output) {
+        let mut answers = split(&mut far.output).into_iter();
+        while let Some(bytes) = answers.next() {
             if let Packet::Ack(ack) = decode(&bytes, link.version)
                 && ack.verdict.code.is_error()
             {
                 self.sightings.push(Sighting::Refused(ack.id));
                 if self.hangs_up_on_refusal {
                     link.is_refused = true;
-                    link.down.push_back(bytes);
+                    let disconnect = vec![0xE0, 1, ack.verdict.code as u8];
+                    match self.farewell {
+                        Farewell::Reset if answers.len() > 0 => link.down.clear(),
+                        Farewell::Refusal | Farewell::Reset => link.down.push_back(bytes),
+                        Farewell::RefusalAndDisconnect => link.down.extend([bytes, disconnect]),
+                        Farewell::Disconnect => link.down.push_back(disconnect),
+                    }
                     break;
                 }
             }

@@ -11,7 +11,7 @@ use culex::{Overflow, QoS, Settings};
 
 use super::device::Device;
 use super::model::number;
-use super::path::Sighting;
+use super::path::{Farewell, Sighting};
 use super::site::{Site, bridge, settings};
 use crate::support::{FakeDisk, KIB, Net, Stop};
 
@@ -217,6 +217,39 @@ fn a_far_broker_that_hangs_up_after_each_refusal_is_served_as_well() {
 }
 
 #[test]
+fn however_a_refusal_ends_the_link_the_bridge_rests_at_most_once() {
+    let farewells = [Farewell::Reset, Farewell::RefusalAndDisconnect, Farewell::Disconnect];
+    for (farewell, qos) in farewells.into_iter().flat_map(|it| RELIABLE.map(|qos| (it, qos))) {
+        let mut site = site(&V5.replace("restart_timeout 1", "restart_timeout 30"));
+        site.path().hangs_up_on_refusal = true;
+        site.path().farewell = farewell;
+        site.refuse(&["up/many/#"]);
+        for number in 0..100 {
+            site.send(&format!("up/many/{}", number % 10), number..number + 1, qos);
+            site.send("up/a", number..number + 1, qos);
+        }
+        site.wait(55);
+        let numbers = first_copies(site.far_reader.numbers("up/a"));
+        assert_eq!(numbers, all(0..100), "{farewell:?} at {qos:?}");
+
+        // Each retry ends a link, and the other topics go on meanwhile.
+        site.attempts("");
+        for number in 0..100 {
+            site.send("up/b", number..number + 1, qos);
+            site.wait(1);
+            assert!(site.far_reader.numbers("up/b").contains(&number), "{farewell:?} at {qos:?}");
+        }
+        assert!(site.attempts("").0 <= 100, "{farewell:?} at {qos:?}");
+        site.refuse(&[]);
+        site.wait(30);
+        let mut numbers = first_copies(site.far_reader.numbers("up/many"));
+        numbers.sort_by_key(|number| number % 10);
+        assert!(numbers.len() == 100 && numbers.is_sorted_by_key(|it| (it % 10, *it)));
+        assert_eq!(site.report().undeliverable, 0);
+    }
+}
+
+#[test]
 fn a_far_broker_that_hangs_up_on_the_state_notice_goes_without_it() {
     let (log, mut site) = (Net::new(), site(V5));
     site.path().hangs_up_on_state = true;
@@ -373,6 +406,24 @@ fn a_message_that_can_never_cross_is_dropped_with_a_count_and_a_reason() {
         );
         assert!(undeliverable_reason.unwrap().contains(reason));
         log.assert_logged("Bridge b is dropping a message that can never cross, on up/a");
+    }
+}
+
+#[test]
+fn a_trial_does_not_wait_for_restart_timeout_unless_nothing_crosses() {
+    for qos in RELIABLE {
+        let mut site = strict_site(&V3.replace("restart_timeout 1", "restart_timeout 30"));
+        site.wait(60);
+        site.send_large("up/a", qos, false);
+        site.send("up/a", 0..5, qos);
+        site.wait(45);
+        assert_eq!(first_copies(site.far_reader.numbers("up/a")), all(0..5));
+
+        (0..5).for_each(|_| site.send_large("up/a", qos, false));
+        site.wait(45);
+        site.attempts("");
+        site.wait(300);
+        assert!(site.attempts("").0 <= 10 && site.report().undeliverable == 2);
     }
 }
 
