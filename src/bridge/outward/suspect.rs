@@ -271,8 +271,9 @@ pub(super) fn is_hang_up(cause: &Error) -> bool {
     }
 }
 
+/// Another ACL, limit or remote prefix can mend either of these.
 fn refuses_the_topic(code: ReasonCode) -> bool {
-    code == ReasonCode::NotAuthorized
+    matches!(code, ReasonCode::NotAuthorized | ReasonCode::TopicNameInvalid)
 }
 
 /// Whether a DISCONNECT with this code says no more than hanging up does, or that the message is
@@ -285,7 +286,7 @@ fn blames_the_packet(code: ReasonCode) -> bool {
 /// Whether a refusal is for what the message is, and so will never be different.
 pub(super) fn is_final(code: ReasonCode) -> bool {
     use ReasonCode::*;
-    matches!(code, PacketTooLarge | TopicNameInvalid | PayloadFormatInvalid)
+    matches!(code, PacketTooLarge | PayloadFormatInvalid)
 }
 
 impl Case {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use culex::bridge::Line;
 use culex::client::machine::{Machine, Order};
 use culex::client::{Error, Options};
-use culex::codec::{AckKind, Frame, Packet, PacketId, QoS, Version};
+use culex::codec::{AckKind, Frame, Packet, PacketId, QoS, ReasonCode, Version};
 
 use super::node::{Node, Socket};
 
@@ -22,6 +22,8 @@ pub(super) struct Path {
     pub(super) is_slow: bool,
     /// How many of the next publishes are discarded unanswered, as over a cloud's rate limit.
     pub(super) to_discard: usize,
+    /// What stands in for the far broker's own code in a refusal.
+    pub(super) refusal_code: Option<ReasonCode>,
     /// Whether the link ends after each refusal, as one to Debian's Mosquitto does.
     pub(super) hangs_up_on_refusal: bool,
     pub(super) farewell: Farewell,
@@ -129,14 +131,16 @@ impl Path {
         }
         far.is_hung_up |= link.is_finished && link.up.is_empty();
         let mut answers = split(&mut far.output).into_iter();
-        while let Some(bytes) = answers.next() {
+        while let Some(mut bytes) = answers.next() {
             if let Packet::Ack(ack) = decode(&bytes, link.version)
                 && ack.verdict.code.is_error()
             {
                 self.sightings.push(Sighting::Refused(ack.id));
+                let code = self.refusal_code.unwrap_or(ack.verdict.code) as u8;
+                bytes[4] = code;
                 if self.hangs_up_on_refusal {
                     link.is_refused = true;
-                    let disconnect = vec![0xE0, 1, ack.verdict.code as u8];
+                    let disconnect = vec![0xE0, 1, code];
                     match self.farewell {
                         Farewell::Reset if answers.len() > 0 => link.down.clear(),
                         Farewell::Refusal | Farewell::Reset => link.down.push_back(bytes),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use culex::bridge::Report;
 use culex::broker::DropReason;
-use culex::client::Message;
+use culex::client::{Message, ReasonCode};
 use culex::topic::TopicName;
 use culex::{Overflow, QoS, Settings};
 
@@ -190,6 +190,21 @@ fn what_is_refused_is_kept_shown_and_tried_again_while_other_topics_go_on() {
         let Report { queued, refusal, undeliverable, .. } = site.report();
         assert_eq!((queued, refusal, undeliverable), (0, None, 0));
         assert!(site.near.broker.drop_session("$bridge/b/refused").is_err());
+    }
+}
+
+#[test]
+fn a_topic_name_that_the_far_broker_does_not_accept_is_kept_too() {
+    for qos in RELIABLE {
+        let mut site = site(V5);
+        site.path().refusal_code = Some(ReasonCode::TopicNameInvalid);
+        site.refuse(&["up/a"]);
+        site.send("up/a", 0..5, qos);
+        site.wait(60);
+        assert!(site.report().refusal.unwrap().contains("0x90"));
+        site.refuse(&[]);
+        site.wait(30);
+        assert_eq!(site.far_reader.numbers("up/a"), all(0..5));
     }
 }
 
