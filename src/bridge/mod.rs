@@ -53,6 +53,7 @@ pub struct Relays {
     /// How many lines have been made.
     lines: usize,
     new_line: Box<dyn FnMut(usize) -> Box<dyn Line>>,
+    failed_handshakes: u64,
 }
 
 impl Relays {
@@ -62,7 +63,14 @@ impl Relays {
         new_line: impl FnMut(usize) -> Box<dyn Line> + 'static,
     ) -> Self {
         let realm = broker.add_realm(Realm::for_bridges());
-        Self { relays: Vec::new(), wanted: None, realm, lines: 0, new_line: Box::new(new_line) }
+        Self {
+            relays: Vec::new(),
+            wanted: None,
+            realm,
+            lines: 0,
+            new_line: Box::new(new_line),
+            failed_handshakes: 0,
+        }
     }
 
     /// Makes those of this configuration the bridges, in the next turn.
@@ -84,6 +92,11 @@ impl Relays {
     pub fn reports(&self, broker: &Broker) -> Vec<Report> {
         let absent = broker.absent_bridges().into_iter().map(|name| Report::new(name, broker));
         self.relays.iter().map(|relay| relay.report(broker)).chain(absent).collect()
+    }
+
+    /// How many TLS handshakes have failed, with those of bridges that are gone.
+    pub fn failed_handshakes(&self) -> u64 {
+        self.failed_handshakes
     }
 
     /// Something has happened on the line with this number or, with `None`, on any.
@@ -115,6 +128,7 @@ impl Relays {
             let relay = &mut self.relays[at];
             if relay.deadline(home.host.pipes(), now).is_some_and(|at| at <= now) {
                 relay.turn(home, now);
+                self.failed_handshakes += relay.take_failed_handshakes();
             }
         }
     }

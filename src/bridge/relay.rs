@@ -43,6 +43,7 @@ pub(super) struct Relay {
     failure: Option<String>,
     /// Whether the last connection was given up for a missing acknowledgement.
     has_stalled: bool,
+    failed_handshakes: u64,
     opening: Opening,
     is_ready: bool,
     is_winding_down: bool,
@@ -84,6 +85,7 @@ impl Relay {
             last_message: now,
             failure: None,
             has_stalled: false,
+            failed_handshakes: 0,
             opening: Opening::default(),
             is_ready: true,
             is_winding_down: false,
@@ -126,6 +128,11 @@ impl Relay {
         self.drops.fill(&mut report);
         report.refusal = report.refusal.or_else(|| self.inward.refusal());
         report
+    }
+
+    /// How many TLS handshakes have failed since the last call.
+    pub(super) fn take_failed_handshakes(&mut self) -> u64 {
+        std::mem::take(&mut self.failed_handshakes)
     }
 
     pub(super) fn mark_ready(&mut self) {
@@ -228,6 +235,9 @@ impl Relay {
     }
 
     fn disconnected(&mut self, cause: &Error, wait: Duration, home: &mut Home<'_>, now: Instant) {
+        // TLS 1.3 refuses a client's certificate only after that client has sent its CONNECT.
+        let was_up = self.ends[Part::Queue as usize].is_some();
+        self.failed_handshakes += u64::from(!was_up && matches!(cause, Error::Tls(_)));
         self.take_relayed(home, now);
         let parting = self.leave_home(Some(cause), home, now);
         let (name, place) = (&self.settings.name, &self.remote.options().endpoint);

@@ -18,6 +18,8 @@ const BUFFER: usize = 16 * 1024;
 #[derive(Default)]
 pub(super) struct Path {
     pub(super) is_unreachable: bool,
+    /// How many of the next dials fail in their TLS handshake.
+    pub(super) bad_handshakes: usize,
     /// Whether packets cross only when they are [carried](Self::carry) one by one.
     pub(super) is_slow: bool,
     /// How many of the next publishes are discarded unanswered, as over a cloud's rate limit.
@@ -179,6 +181,10 @@ impl PathLine {
             let own = path.link.as_mut().filter(|it| Some(it.number) == self.link);
             match (order, own) {
                 (Order::Dial, _) if path.is_unreachable => machine.link_down(Error::Closed, now),
+                (Order::Dial, _) if path.bad_handshakes > 0 => {
+                    path.bad_handshakes -= 1;
+                    machine.link_down(Error::Tls("the certificate has expired".into()), now);
+                }
                 (Order::Dial, _) => {
                     path.cut();
                     path.dials += 1;

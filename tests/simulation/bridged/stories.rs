@@ -620,3 +620,15 @@ fn what_this_broker_can_never_take_is_dropped_and_counted() {
         assert_eq!(site.report().undeliverable, 1);
     }
 }
+
+#[test]
+fn failed_tls_handshakes_are_counted_beyond_the_end_of_their_bridge() {
+    let mut site = site(V3);
+    site.path().bad_handshakes = 3;
+    site.path().cut();
+    site.wait(10);
+    assert!(site.report().connected);
+    site.near.reload(String::new());
+    site.wait(1);
+    assert_eq!(site.near.relays.failed_handshakes(), 3);
+}
