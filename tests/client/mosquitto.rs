@@ -9,7 +9,7 @@ use culex::{QoS, Version};
 use rustix::process::Signal;
 
 use crate::bridges::{DIALECTS, cross_both_ways};
-use crate::harness::{Culex, Site};
+use crate::harness::{Culex, PROGRAM, Site};
 use crate::proxy::{Proxy, Weather};
 use crate::rig::*;
 use crate::{api, links, outages};
@@ -157,4 +157,46 @@ fn the_queue_of_its_bridge_is_imported_and_taken_over_under_a_new_host_name() {
     site.write("FILE", &format!("{OPEN}{}", lines(core.address())));
     let _edge = site.start(&[]).running();
     assert_eq!(numbers_until(&far, 50), Vec::from_iter(0..50));
+}
+
+#[test]
+#[ignore = "needs Mosquitto"]
+fn its_bridge_sends_an_exported_queue_with_what_was_refused() {
+    for has_connected in [true, false] {
+        let rules = Site::new("topic read #\ntopic write $SYS/#\n");
+        let strict = broker(&format!("acl_file {}", rules.path("FILE").display()));
+        let proxy = Proxy::new(strict.address());
+        let site = Site::new("");
+        let folder = site.path("");
+        let id = if has_connected { "remote_clientid a@b" } else { "" };
+        let lines = |to| {
+            format!(
+                "persistence true\npersistence_location {}\nuser root\nconnection up\n\
+                 address {to}\nbridge_protocol_version mqttv50\ntopic t out 1\n{id}\n",
+                folder.display()
+            )
+        };
+        site.write("FILE", &format!("{OPEN}{}", lines(proxy.address)));
+        if !has_connected {
+            proxy.cut_off();
+        }
+        let mut edge = site.start(&[]).running();
+        let near = connect(edge.addresses()[0]);
+        send(&near, (0..25).map(|number| numbered("t", number, QoS::AtLeastOnce)));
+        if has_connected {
+            edge.await_line("keeps what is refused");
+            proxy.cut_off();
+        }
+        edge.await_line("has no connection");
+        send(&near, (25..=50).map(|number| numbered("t", number, QoS::AtLeastOnce)));
+        edge.stop(Signal::TERM);
+        let mut export = Command::new(PROGRAM);
+        export.args(["store", "export", "-c", "FILE", "-o", "mosquitto.db"]).current_dir(&folder);
+        assert!(export.status().unwrap().success());
+
+        let core = broker("");
+        let far = reader(core.address(), "t");
+        let _old = mosquitto(&lines(core.address()));
+        assert_eq!(numbers_until(&far, 50), Vec::from_iter(0..50));
+    }
 }

@@ -5,14 +5,17 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use super::chunk::{self, Chunk, Delivery, MAGIC, NEVER, state};
-use crate::broker::Time;
 use crate::broker::journal::record::{Client, Item, Key, Record, Subscription};
+use crate::broker::{Part, Time, bridge_name};
 use crate::codec::{PacketId, QoS};
 use crate::store::{Snapshot, Stamp};
 use crate::topic;
 
 /// Mosquitto keeps a message until PUBCOMP and culex does not, so an empty one stands in.
 const RELEASED: &[u8] = b"$culex/released";
+
+/// How Mosquitto begins the usual id of a bridge's session.
+const LOCAL: &str = "local.";
 
 /// How much of the state the format has no place for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +33,8 @@ struct Session<'a> {
     subscriptions: Vec<Subscription<'a>>,
     deliveries: Vec<Delivery<'a>>,
     next_id: PacketId,
+    /// The client id to write, where that is not its own.
+    alias: Option<String>,
 }
 
 #[derive(Default)]
@@ -51,6 +56,7 @@ pub fn export(snapshot: &Snapshot, mut out: impl Write) -> io::Result<Exported> 
         state.add(record, stand_in, snapshot.now);
         Ok(())
     })?;
+    state.convert_bridges();
 
     out.write_all(&[&MAGIC[..], &[0; 4], &6u32.to_be_bytes()].concat())?;
     let mut buffer = Vec::new();
@@ -103,7 +109,13 @@ impl<'a> State<'a> {
                 let (subscriptions, deliveries) = Default::default();
                 self.sessions.insert(
                     key,
-                    Session { header, subscriptions, deliveries, next_id: PacketId::FIRST },
+                    Session {
+                        header,
+                        subscriptions,
+                        deliveries,
+                        next_id: PacketId::FIRST,
+                        alias: None,
+                    },
                 );
             }
             Record::Subscribe { session, subscription, replay } => {
@@ -156,6 +168,37 @@ impl<'a> State<'a> {
         self.sessions.get_mut(&holder)?.deliveries.push(delivery);
         Some(())
     }
+
+    /// Makes one session of each bridge's, under the id at which Mosquitto looks for its queue.
+    fn convert_bridges(&mut self) {
+        let mut taken = BTreeSet::new();
+        let mut bridges = BTreeMap::<String, [Option<Key>; 4]>::new();
+        for (&key, session) in &self.sessions {
+            let id = String::from_utf8_lossy(session.header.client.id);
+            if let Some((name, part)) = bridge_name(&id) {
+                bridges.entry(name).or_default()[part as usize] = Some(key);
+            } else if id.starts_with(LOCAL) {
+                taken.insert(id.into_owned());
+            }
+        }
+        for (name, keys) in bridges {
+            let Some(queue) = keys[Part::Queue as usize] else { continue };
+            let oldest_first = [Part::Refused, Part::StillBehind, Part::Behind];
+            let aside = oldest_first.into_iter().filter_map(|part| keys[part as usize]);
+            let aside = aside.filter_map(|key| self.sessions.remove(&key));
+            // Each of these sessions had packet ids of its own, so their messages begin again.
+            let mut deliveries: Vec<_> = aside
+                .flat_map(|it| it.deliveries)
+                .filter(|it| it.state != state::AWAIT_PUBCOMP)
+                .map(|it| Delivery { state: state::QUEUED, packet_id: 0, dup: false, ..it })
+                .collect();
+            let Some(session) = self.sessions.get_mut(&queue) else { continue };
+            deliveries.append(&mut session.deliveries);
+            session.deliveries = deliveries;
+            let id = usual_local_id(&name, std::mem::take(&mut session.header.client.username));
+            session.alias = taken.insert(id.clone()).then_some(id);
+        }
+    }
 }
 
 impl Session<'_> {
@@ -174,8 +217,9 @@ impl Session<'_> {
         // Past its window, Mosquitto would publish the stand-in.
         self.deliveries.sort_by_key(|it| it.state != state::AWAIT_PUBCOMP);
 
-        let client_id = self.header.client.id;
-        put(Chunk::Session(chunk::Session { last_packet_id, ..self.header }))?;
+        let client_id = self.alias.as_ref().map_or(self.header.client.id, String::as_bytes);
+        let client = chunk::Client { id: client_id, ..self.header.client };
+        put(Chunk::Session(chunk::Session { client, last_packet_id, ..self.header }))?;
         for delivery in self.deliveries {
             put(Chunk::Delivery(Delivery { client_id, ..delivery }))?;
         }
@@ -201,6 +245,14 @@ impl<'a> From<Client<'a>> for chunk::Client<'a> {
     fn from(Client { id, username, port }: Client<'a>) -> Self {
         let username = username.unwrap_or("").as_bytes();
         Self { id: id.as_bytes(), username, port: port.unwrap_or(0) }
+    }
+}
+
+/// A bridge's session has the user name `REMOTE_CLIENTID@ADDRESS` once that bridge has connected.
+fn usual_local_id(name: &str, username: &[u8]) -> String {
+    match String::from_utf8_lossy(username).rsplit_once('@') {
+        Some((remote_id, _)) => format!("{LOCAL}{remote_id}"),
+        None => format!("{LOCAL}{}.{name}", rustix::system::uname().nodename().to_string_lossy()),
     }
 }
 
