@@ -223,7 +223,6 @@ impl Outward {
         if parting == Parting::RefusalDealtWith && self.suspect.has_found_refusal() {
             self.hang_ups.note_habit();
         }
-        self.window.link_lost();
         if let Some(Error::Dismissed(reason)) = cause
             && matches!(
                 reason.code,
@@ -232,6 +231,7 @@ impl Outward {
         {
             self.window.cut(self.flights.len(), now);
         }
+        self.window.link_lost();
 
         for Flight { id, stage, item, .. } in std::mem::take(&mut self.flights) {
             let must_begin_again = stage == Stage::Published;

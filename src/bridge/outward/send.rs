@@ -191,6 +191,10 @@ impl Outward {
                 return false;
             }
         }
+        if let Some(at) = self.window.not_before(turn.now) {
+            self.wake(at);
+            return false;
+        }
         let mut window = turn.remote.window().min(self.window.limit().unwrap_or(usize::MAX));
         // After a restart the queue's exchanges go on last, so they must leave the others a place.
         if source == Part::Queue && window > 1 && !self.refusals.is_empty() {
@@ -239,6 +243,7 @@ impl Outward {
                 if qos == QoS::ExactlyOnce {
                     self.ids.set(id, Standing::Sent);
                 }
+                self.window.sent(turn.now);
                 self.launch(source, local_id, Stage::Published, Some(item));
             }
             Err(Unsent::NoLine) => self.refuse(turn, source, item, NO_LINE),

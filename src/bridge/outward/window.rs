@@ -13,12 +13,21 @@ pub(in crate::bridge) const OVERDUE: Duration = Duration::from_secs(20);
 const GRACE: Duration = Duration::from_secs(5);
 /// A window that has been cut doubles each time that this passes with answers and no cut.
 const RECOVERY: Duration = Duration::from_secs(60);
+/// Over a short round trip even a window of one can exceed a rate limit. The time between two
+/// messages then doubles from the first of these to the second, and recovers before the window does.
+const SHORTEST_GAP: Duration = Duration::from_millis(10);
+const LONGEST_GAP: Duration = Duration::from_millis(640);
 
 /// How many exchanges may be under way, where that is fewer than the other broker says.
 #[derive(Default)]
 pub(super) struct Window {
     /// The limit, and when it last changed.
     limit: Option<(usize, Instant)>,
+    /// The least time between two messages, and when the next may go.
+    gap: Duration,
+    not_before: Option<Instant>,
+    /// Whether this link has had an answer. One that has had none is not suffering from its rate.
+    has_had_answer: bool,
     watch: Option<Watch>,
 }
 
@@ -35,8 +44,20 @@ impl Window {
         self.limit.map(|(limit, _)| limit)
     }
 
+    /// When the next message may go, if that is later than now.
+    pub(super) fn not_before(&self, now: Instant) -> Option<Instant> {
+        self.not_before.filter(|&at| at > now)
+    }
+
+    pub(super) fn sent(&mut self, now: Instant) {
+        self.not_before = (!self.gap.is_zero()).then(|| now + self.gap);
+    }
+
     /// Makes the window half of what was `under_way`, and returns it.
     pub(super) fn cut(&mut self, under_way: usize, now: Instant) -> usize {
+        if self.limit() == Some(1) && self.has_had_answer {
+            self.gap = (2 * self.gap).clamp(SHORTEST_GAP, LONGEST_GAP);
+        }
         let limit = (self.limit().unwrap_or(usize::MAX).min(under_way) / 2).max(1);
         self.limit = Some((limit, now));
         limit
@@ -44,8 +65,15 @@ impl Window {
 
     /// A message has been acknowledged. Without a cut, the window would be `full`.
     pub(super) fn acknowledged(&mut self, full: usize, now: Instant) {
-        if let Some((limit, _)) = self.limit.take_if(|(_, since)| now - *since >= RECOVERY) {
+        self.has_had_answer = true;
+        let Some((limit, _)) = self.limit.take_if(|(_, since)| now - *since >= RECOVERY) else {
+            return;
+        };
+        if self.gap.is_zero() {
             self.limit = (2 * limit < full).then_some((2 * limit, now));
+        } else {
+            self.gap = if self.gap > SHORTEST_GAP { self.gap / 2 } else { Duration::ZERO };
+            self.limit = Some((limit, now));
         }
     }
 
@@ -69,7 +97,7 @@ impl Window {
     }
 
     pub(super) fn link_lost(&mut self) {
-        self.watch = None;
+        (self.watch, self.has_had_answer) = (None, false);
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {

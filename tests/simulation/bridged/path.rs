@@ -24,6 +24,8 @@ pub(super) struct Path {
     pub(super) is_slow: bool,
     /// How many of the next publishes are discarded unanswered, as over a cloud's rate limit.
     pub(super) to_discard: usize,
+    /// How many more are let through before all are discarded, if there is such a limit.
+    pub(super) allowance: Option<usize>,
     /// What stands in for the far broker's own code in a refusal.
     pub(super) refusal_code: Option<ReasonCode>,
     /// Whether the link ends after each refusal, as one to Debian's Mosquitto does.
@@ -120,13 +122,16 @@ impl Path {
             if link.is_refused {
                 note("-x", &packet);
             } else if let Packet::Publish(publish) = packet
-                && let Some(id) = publish.delivery.id().filter(|_| self.to_discard > 0)
+                && let Some(id) = publish.delivery.id()
+                && (self.to_discard > 0 || self.allowance == Some(0))
                 && !is_state
             {
-                self.to_discard -= 1;
+                self.to_discard = self.to_discard.saturating_sub(1);
                 self.sightings.push(Sighting::Refused(id));
                 note("-x", &packet);
             } else {
+                let cost = usize::from(matches!(packet, Packet::Publish(_)));
+                self.allowance = self.allowance.map(|left| left.saturating_sub(cost));
                 note("->", &packet);
                 far.input.extend(&bytes);
             }

@@ -520,6 +520,24 @@ fn a_missing_acknowledgement_brings_a_warning_a_reconnect_and_a_window_that_reco
 }
 
 #[test]
+fn messages_are_spaced_out_when_a_window_of_one_still_exceeds_a_rate_limit() {
+    let mut site = site(V3);
+    site.path().allowance = Some(30);
+    site.send("up/a", 0..4000, QoS::AtLeastOnce);
+    for _ in 0..600 {
+        site.path().allowance = Some(30);
+        site.wait(1);
+    }
+    assert_eq!(first_copies(site.far_reader.numbers("up/a")), all(0..4000));
+    site.path().allowance = None;
+    for _ in 0..12 {
+        site.wait(61);
+        site.send("up/a", 0..1, QoS::AtLeastOnce);
+    }
+    assert_eq!(site.report().reduced_window, None);
+}
+
+#[test]
 fn one_missing_acknowledgement_is_noticed_among_others_that_come() {
     let mut site = site(V3);
     site.path().to_discard = 1;
