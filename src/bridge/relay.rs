@@ -19,6 +19,9 @@ use crate::codec::{AckKind, PacketId, Version};
 /// How often a lazy bridge looks at its queue, and how often the first address is tried.
 const LOOK: Duration = Duration::from_secs(1);
 const PROBE: Duration = Duration::from_secs(5);
+/// The most writes to the other broker in one turn. They must carry more than the pipe takes in a
+/// turn, or a publisher that is no faster than the link would still overflow the QoS 0 queue.
+const WRITES: usize = 8;
 
 /// The local sessions are connected only while the other broker is.
 pub(super) struct Relay {
@@ -178,7 +181,20 @@ impl Relay {
         let (outward, inward, mut turn) = self.split(home, now);
         inward.advance(&mut turn);
         let is_overdue = outward.advance(&mut turn, has_room);
-        let Turn { has_carried, is_blocked_home, is_blocked_out, .. } = turn;
+        let Turn { has_carried, is_blocked_home, mut is_blocked_out, .. } = turn;
+        let mut is_ready = false;
+        for _ in 1..WRITES {
+            if !is_blocked_out || is_overdue {
+                break;
+            }
+            is_ready |= self.line.push(&mut self.remote, now);
+            if !self.remote.may_forward(now) {
+                break;
+            }
+            let (outward, _, mut turn) = self.split(home, now);
+            outward.advance(&mut turn, has_room);
+            is_blocked_out = turn.is_blocked_out;
+        }
         if has_carried {
             self.last_message = now;
         }
@@ -186,7 +202,6 @@ impl Relay {
             self.stall(home, now);
         }
 
-        let mut is_ready = false;
         for (source, end) in SOURCES.into_iter().zip(&mut self.ends) {
             let Some(end) = end else { continue };
             // What the broker does with an answer can be the end of a round, which no packet tells.

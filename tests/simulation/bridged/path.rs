@@ -20,6 +20,8 @@ pub(super) struct Path {
     pub(super) is_unreachable: bool,
     /// How many of the next dials fail in their TLS handshake.
     pub(super) bad_handshakes: usize,
+    /// Whether the link takes all that it is given.
+    pub(super) is_wide: bool,
     /// Whether packets cross only when they are [carried](Self::carry) one by one.
     pub(super) is_slow: bool,
     /// How many of the next publishes are discarded unanswered, as over a cloud's rate limit.
@@ -273,12 +275,12 @@ impl Line for PathLine {
         self.obey(machine, now);
         let mut has_input = false;
         {
-            let Path { link, sightings, .. } = &mut *self.path.borrow_mut();
+            let Path { link, sightings, is_wide, .. } = &mut *self.path.borrow_mut();
             if let Some(link) = link.as_mut().filter(|it| Some(it.number) == self.link) {
                 let mut room = BUFFER.saturating_sub(link.up.iter().map(Vec::len).sum());
                 machine.transmit(now, |bytes| {
                     // A packet is carried whole, so the link must take a large one.
-                    let taken = if room > 0 { bytes.len() } else { 0 };
+                    let taken = if room > 0 || *is_wide { bytes.len() } else { 0 };
                     link.begun.extend(&bytes[..taken]);
                     room = room.saturating_sub(taken);
                     taken

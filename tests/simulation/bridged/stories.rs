@@ -650,3 +650,20 @@ fn failed_tls_handshakes_are_counted_beyond_the_end_of_their_bridge() {
     site.wait(1);
     assert_eq!(site.near.relays.failed_handshakes(), 3);
 }
+
+#[test]
+fn over_a_wide_link_qos_0_keeps_up_with_a_publisher_that_fills_each_turn() {
+    let mut site = site(V3);
+    site.near.reconfigure(|it| it.max_qos0_bytes = 1024 * KIB);
+    site.path().is_wide = true;
+    site.attempts("");
+    let topic = TopicName::new(b"up/a").unwrap();
+    for _ in 0..100 {
+        for _ in 0..200 {
+            site.near.broker.publish(topic, &[b' '; 1000], QoS::AtMostOnce, false).unwrap();
+        }
+        site.near.turn(site.now);
+    }
+    site.near.turn(site.now);
+    assert_eq!((site.near.dropped(DropReason::Qos0), site.attempts("up/a").1), (0, 20_000));
+}
