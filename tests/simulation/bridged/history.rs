@@ -5,6 +5,7 @@ use culex::bridge::Report;
 use culex::client::Message;
 
 use super::model::Model;
+use super::path::Farewell;
 use super::site::{Site, settings};
 use crate::support::{Dice, FakeDisk, KIB, Stop};
 use crate::tally::Tally;
@@ -70,6 +71,12 @@ impl History {
         site.wait(0);
         site.path().transcript = narrates.then(Vec::new);
         site.path().hangs_up_on_refusal = dice.one_in(4);
+        site.path().farewell = dice.pick(&[
+            Farewell::Refusal,
+            Farewell::Reset,
+            Farewell::RefusalAndDisconnect,
+            Farewell::Disconnect,
+        ]);
         let (large, has_operator) = (dice.pick(&[0, 0, 0, 2]), dice.one_in(10));
         let (model, denied, tally) = Default::default();
         Self { dice, site, model, block, denied, large, has_operator, tally, prints: narrates }
