@@ -19,6 +19,9 @@ use crate::codec::{AckKind, PacketId, Version};
 /// How often a lazy bridge looks at its queue, and how often the first address is tried.
 const LOOK: Duration = Duration::from_secs(1);
 const PROBE: Duration = Duration::from_secs(5);
+/// The most writes to the other broker in one turn. They must carry more than the pipe takes in a
+/// turn, or a publisher that is no faster than the link would still overflow the QoS 0 queue.
+const WRITES: usize = 8;
 
 /// The local sessions are connected only while the other broker is.
 pub(super) struct Relay {
@@ -43,6 +46,7 @@ pub(super) struct Relay {
     failure: Option<String>,
     /// Whether the last connection was given up for a missing acknowledgement.
     has_stalled: bool,
+    failed_handshakes: u64,
     opening: Opening,
     is_ready: bool,
     is_winding_down: bool,
@@ -84,6 +88,7 @@ impl Relay {
             last_message: now,
             failure: None,
             has_stalled: false,
+            failed_handshakes: 0,
             opening: Opening::default(),
             is_ready: true,
             is_winding_down: false,
@@ -126,6 +131,11 @@ impl Relay {
         self.drops.fill(&mut report);
         report.refusal = report.refusal.or_else(|| self.inward.refusal());
         report
+    }
+
+    /// How many TLS handshakes have failed since the last call.
+    pub(super) fn take_failed_handshakes(&mut self) -> u64 {
+        std::mem::take(&mut self.failed_handshakes)
     }
 
     pub(super) fn mark_ready(&mut self) {
@@ -171,7 +181,20 @@ impl Relay {
         let (outward, inward, mut turn) = self.split(home, now);
         inward.advance(&mut turn);
         let is_overdue = outward.advance(&mut turn, has_room);
-        let Turn { has_carried, is_blocked_home, is_blocked_out, .. } = turn;
+        let Turn { has_carried, is_blocked_home, mut is_blocked_out, .. } = turn;
+        let mut is_ready = false;
+        for _ in 1..WRITES {
+            if !is_blocked_out || is_overdue {
+                break;
+            }
+            is_ready |= self.line.push(&mut self.remote, now);
+            if !self.remote.may_forward(now) {
+                break;
+            }
+            let (outward, _, mut turn) = self.split(home, now);
+            outward.advance(&mut turn, has_room);
+            is_blocked_out = turn.is_blocked_out;
+        }
         if has_carried {
             self.last_message = now;
         }
@@ -179,7 +202,6 @@ impl Relay {
             self.stall(home, now);
         }
 
-        let mut is_ready = false;
         for (source, end) in SOURCES.into_iter().zip(&mut self.ends) {
             let Some(end) = end else { continue };
             // What the broker does with an answer can be the end of a round, which no packet tells.
@@ -228,19 +250,25 @@ impl Relay {
     }
 
     fn disconnected(&mut self, cause: &Error, wait: Duration, home: &mut Home<'_>, now: Instant) {
+        // TLS 1.3 refuses a client's certificate only after that client has sent its CONNECT.
+        let was_up = self.ends[Part::Queue as usize].is_some();
+        self.failed_handshakes += u64::from(!was_up && matches!(cause, Error::Tls(_)));
         self.take_relayed(home, now);
         let parting = self.leave_home(Some(cause), home, now);
         let (name, place) = (&self.settings.name, &self.remote.options().endpoint);
         let has_stalled = std::mem::take(&mut self.has_stalled);
-        if self.opening.link_lost(has_stalled || parting != Parting::Unexplained, now) {
+        let is_refusal = matches!(parting, Parting::Refusal | Parting::RefusalDealtWith);
+        if self.opening.link_lost(has_stalled || is_refusal, now) {
             warn!(
                 "Bridge {name} no longer sends its state to {place}, which hangs up on that topic."
             );
         }
         if parting == Parting::RefusalDealtWith {
             info!("Bridge {name} reconnects to {place}, which hangs up after a refusal.");
+        } else if parting == Parting::Trial {
+            warn!("Bridge {name} reconnects to {place}, which seems to hang up on one message.");
         }
-        if has_stalled || parting == Parting::RefusalDealtWith {
+        if has_stalled || matches!(parting, Parting::RefusalDealtWith | Parting::Trial) {
             return self.remote.resume(now);
         }
         let wait = wait.as_secs_f32();

@@ -8,7 +8,7 @@ use std::time::Instant;
 use culex::bridge::Line;
 use culex::client::machine::{Machine, Order};
 use culex::client::{Error, Options};
-use culex::codec::{AckKind, Frame, Packet, PacketId, QoS, Version};
+use culex::codec::{AckKind, Frame, Packet, PacketId, QoS, ReasonCode, Version};
 
 use super::node::{Node, Socket};
 
@@ -18,12 +18,21 @@ const BUFFER: usize = 16 * 1024;
 #[derive(Default)]
 pub(super) struct Path {
     pub(super) is_unreachable: bool,
+    /// How many of the next dials fail in their TLS handshake.
+    pub(super) bad_handshakes: usize,
+    /// Whether the link takes all that it is given.
+    pub(super) is_wide: bool,
     /// Whether packets cross only when they are [carried](Self::carry) one by one.
     pub(super) is_slow: bool,
     /// How many of the next publishes are discarded unanswered, as over a cloud's rate limit.
     pub(super) to_discard: usize,
+    /// How many more are let through before all are discarded, if there is such a limit.
+    pub(super) allowance: Option<usize>,
+    /// What stands in for the far broker's own code in a refusal.
+    pub(super) refusal_code: Option<ReasonCode>,
     /// Whether the link ends after each refusal, as one to Debian's Mosquitto does.
     pub(super) hangs_up_on_refusal: bool,
+    pub(super) farewell: Farewell,
     /// Whether it ends at any message under `$SYS`.
     pub(super) hangs_up_on_state: bool,
     /// What the bridge has done and been told, for the test to take.
@@ -35,6 +44,17 @@ pub(super) struct Path {
     link: Option<Link>,
     dials: usize,
     seeds: u64,
+}
+
+/// What the bridge reads last on a link that ends at a refusal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Farewell {
+    #[default]
+    Refusal,
+    /// Nothing, if the bridge had sent more. A socket that is closed with input unread is reset.
+    Reset,
+    RefusalAndDisconnect,
+    Disconnect,
 }
 
 #[derive(Debug)]
@@ -104,26 +124,38 @@ impl Path {
             if link.is_refused {
                 note("-x", &packet);
             } else if let Packet::Publish(publish) = packet
-                && let Some(id) = publish.delivery.id().filter(|_| self.to_discard > 0)
+                && let Some(id) = publish.delivery.id()
+                && (self.to_discard > 0 || self.allowance == Some(0))
                 && !is_state
             {
-                self.to_discard -= 1;
+                self.to_discard = self.to_discard.saturating_sub(1);
                 self.sightings.push(Sighting::Refused(id));
                 note("-x", &packet);
             } else {
+                let cost = usize::from(matches!(packet, Packet::Publish(_)));
+                self.allowance = self.allowance.map(|left| left.saturating_sub(cost));
                 note("->", &packet);
                 far.input.extend(&bytes);
             }
         }
         far.is_hung_up |= link.is_finished && link.up.is_empty();
-        for bytes in split(&mut far.output) {
+        let mut answers = split(&mut far.output).into_iter();
+        while let Some(mut bytes) = answers.next() {
             if let Packet::Ack(ack) = decode(&bytes, link.version)
                 && ack.verdict.code.is_error()
             {
                 self.sightings.push(Sighting::Refused(ack.id));
+                let code = self.refusal_code.unwrap_or(ack.verdict.code) as u8;
+                bytes[4] = code;
                 if self.hangs_up_on_refusal {
                     link.is_refused = true;
-                    link.down.push_back(bytes);
+                    let disconnect = vec![0xE0, 1, code];
+                    match self.farewell {
+                        Farewell::Reset if answers.len() > 0 => link.down.clear(),
+                        Farewell::Refusal | Farewell::Reset => link.down.push_back(bytes),
+                        Farewell::RefusalAndDisconnect => link.down.extend([bytes, disconnect]),
+                        Farewell::Disconnect => link.down.push_back(disconnect),
+                    }
                     break;
                 }
             }
@@ -156,6 +188,10 @@ impl PathLine {
             let own = path.link.as_mut().filter(|it| Some(it.number) == self.link);
             match (order, own) {
                 (Order::Dial, _) if path.is_unreachable => machine.link_down(Error::Closed, now),
+                (Order::Dial, _) if path.bad_handshakes > 0 => {
+                    path.bad_handshakes -= 1;
+                    machine.link_down(Error::Tls("the certificate has expired".into()), now);
+                }
                 (Order::Dial, _) => {
                     path.cut();
                     path.dials += 1;
@@ -239,12 +275,12 @@ impl Line for PathLine {
         self.obey(machine, now);
         let mut has_input = false;
         {
-            let Path { link, sightings, .. } = &mut *self.path.borrow_mut();
+            let Path { link, sightings, is_wide, .. } = &mut *self.path.borrow_mut();
             if let Some(link) = link.as_mut().filter(|it| Some(it.number) == self.link) {
                 let mut room = BUFFER.saturating_sub(link.up.iter().map(Vec::len).sum());
                 machine.transmit(now, |bytes| {
                     // A packet is carried whole, so the link must take a large one.
-                    let taken = if room > 0 { bytes.len() } else { 0 };
+                    let taken = if room > 0 || *is_wide { bytes.len() } else { 0 };
                     link.begun.extend(&bytes[..taken]);
                     room = room.saturating_sub(taken);
                     taken

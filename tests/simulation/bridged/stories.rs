@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use culex::bridge::Report;
 use culex::broker::DropReason;
-use culex::client::Message;
+use culex::client::{Message, ReasonCode};
 use culex::topic::TopicName;
 use culex::{Overflow, QoS, Settings};
 
 use super::device::Device;
 use super::model::number;
-use super::path::Sighting;
+use super::path::{Farewell, Sighting};
 use super::site::{Site, bridge, settings};
 use crate::support::{FakeDisk, KIB, Net, Stop};
 
@@ -194,6 +194,21 @@ fn what_is_refused_is_kept_shown_and_tried_again_while_other_topics_go_on() {
 }
 
 #[test]
+fn a_topic_name_that_the_far_broker_does_not_accept_is_kept_too() {
+    for qos in RELIABLE {
+        let mut site = site(V5);
+        site.path().refusal_code = Some(ReasonCode::TopicNameInvalid);
+        site.refuse(&["up/a"]);
+        site.send("up/a", 0..5, qos);
+        site.wait(60);
+        assert!(site.report().refusal.unwrap().contains("0x90"));
+        site.refuse(&[]);
+        site.wait(30);
+        assert_eq!(site.far_reader.numbers("up/a"), all(0..5));
+    }
+}
+
+#[test]
 fn a_far_broker_that_hangs_up_after_each_refusal_is_served_as_well() {
     for qos in RELIABLE {
         let mut site = site(&V5.replace("restart_timeout 1", "restart_timeout 30"));
@@ -213,6 +228,39 @@ fn a_far_broker_that_hangs_up_after_each_refusal_is_served_as_well() {
         site.wait(30);
         assert_eq!(first_copies(site.far_reader.numbers("up/b")), all(10..60));
         assert_eq!((site.report().refused, site.report().undeliverable), (50, 0));
+    }
+}
+
+#[test]
+fn however_a_refusal_ends_the_link_the_bridge_rests_at_most_once() {
+    let farewells = [Farewell::Reset, Farewell::RefusalAndDisconnect, Farewell::Disconnect];
+    for (farewell, qos) in farewells.into_iter().flat_map(|it| RELIABLE.map(|qos| (it, qos))) {
+        let mut site = site(&V5.replace("restart_timeout 1", "restart_timeout 30"));
+        site.path().hangs_up_on_refusal = true;
+        site.path().farewell = farewell;
+        site.refuse(&["up/many/#"]);
+        for number in 0..100 {
+            site.send(&format!("up/many/{}", number % 10), number..number + 1, qos);
+            site.send("up/a", number..number + 1, qos);
+        }
+        site.wait(55);
+        let numbers = first_copies(site.far_reader.numbers("up/a"));
+        assert_eq!(numbers, all(0..100), "{farewell:?} at {qos:?}");
+
+        // Each retry ends a link, and the other topics go on meanwhile.
+        site.attempts("");
+        for number in 0..100 {
+            site.send("up/b", number..number + 1, qos);
+            site.wait(1);
+            assert!(site.far_reader.numbers("up/b").contains(&number), "{farewell:?} at {qos:?}");
+        }
+        assert!(site.attempts("").0 <= 100, "{farewell:?} at {qos:?}");
+        site.refuse(&[]);
+        site.wait(30);
+        let mut numbers = first_copies(site.far_reader.numbers("up/many"));
+        numbers.sort_by_key(|number| number % 10);
+        assert!(numbers.len() == 100 && numbers.is_sorted_by_key(|it| (it % 10, *it)));
+        assert_eq!(site.report().undeliverable, 0);
     }
 }
 
@@ -377,6 +425,24 @@ fn a_message_that_can_never_cross_is_dropped_with_a_count_and_a_reason() {
 }
 
 #[test]
+fn a_trial_does_not_wait_for_restart_timeout_unless_nothing_crosses() {
+    for qos in RELIABLE {
+        let mut site = strict_site(&V3.replace("restart_timeout 1", "restart_timeout 30"));
+        site.wait(60);
+        site.send_large("up/a", qos, false);
+        site.send("up/a", 0..5, qos);
+        site.wait(45);
+        assert_eq!(first_copies(site.far_reader.numbers("up/a")), all(0..5));
+
+        (0..5).for_each(|_| site.send_large("up/a", qos, false));
+        site.wait(45);
+        site.attempts("");
+        site.wait(300);
+        assert!(site.attempts("").0 <= 10 && site.report().undeliverable == 2);
+    }
+}
+
+#[test]
 fn a_retained_message_that_is_hung_up_on_does_not_end_every_connection() {
     for qos in [QoS::AtMostOnce, QoS::AtLeastOnce] {
         let mut site = strict_site(V3);
@@ -451,6 +517,24 @@ fn a_missing_acknowledgement_brings_a_warning_a_reconnect_and_a_window_that_reco
         }
         assert_eq!(site.report().reduced_window, None);
     }
+}
+
+#[test]
+fn messages_are_spaced_out_when_a_window_of_one_still_exceeds_a_rate_limit() {
+    let mut site = site(V3);
+    site.path().allowance = Some(30);
+    site.send("up/a", 0..4000, QoS::AtLeastOnce);
+    for _ in 0..600 {
+        site.path().allowance = Some(30);
+        site.wait(1);
+    }
+    assert_eq!(first_copies(site.far_reader.numbers("up/a")), all(0..4000));
+    site.path().allowance = None;
+    for _ in 0..12 {
+        site.wait(61);
+        site.send("up/a", 0..1, QoS::AtLeastOnce);
+    }
+    assert_eq!(site.report().reduced_window, None);
 }
 
 #[test]
@@ -553,4 +637,33 @@ fn what_this_broker_can_never_take_is_dropped_and_counted() {
         assert_eq!(site.near_reader.numbers("down/a"), all(0..2));
         assert_eq!(site.report().undeliverable, 1);
     }
+}
+
+#[test]
+fn failed_tls_handshakes_are_counted_beyond_the_end_of_their_bridge() {
+    let mut site = site(V3);
+    site.path().bad_handshakes = 3;
+    site.path().cut();
+    site.wait(10);
+    assert!(site.report().connected);
+    site.near.reload(String::new());
+    site.wait(1);
+    assert_eq!(site.near.relays.failed_handshakes(), 3);
+}
+
+#[test]
+fn over_a_wide_link_qos_0_keeps_up_with_a_publisher_that_fills_each_turn() {
+    let mut site = site(V3);
+    site.near.reconfigure(|it| it.max_qos0_bytes = 1024 * KIB);
+    site.path().is_wide = true;
+    site.attempts("");
+    let topic = TopicName::new(b"up/a").unwrap();
+    for _ in 0..100 {
+        for _ in 0..200 {
+            site.near.broker.publish(topic, &[b' '; 1000], QoS::AtMostOnce, false).unwrap();
+        }
+        site.near.turn(site.now);
+    }
+    site.near.turn(site.now);
+    assert_eq!((site.near.dropped(DropReason::Qos0), site.attempts("up/a").1), (0, 20_000));
 }
