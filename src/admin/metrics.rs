@@ -29,7 +29,7 @@ pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, Refusal>
     let certificates = certificates::list(&shared).await?;
     let look = |it: Inside<'_>| {
         let reports = (it.broker.vitals(), *it.timings, it.bridges.reports(it.broker));
-        (reports, store_trouble(&it), it.failed_handshakes)
+        (reports, store_trouble(&it), (it.failed_handshakes, it.bridges.failed_handshakes()))
     };
     let (reports, trouble, failed_handshakes) = shared.probe.ask(look).await?;
     let (vitals, Timings { turns, commits }, bridges) = reports;
@@ -46,7 +46,8 @@ pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, Refusal>
     out.histogram("store_commit_seconds", "How long a group takes to write and sync.", &commits);
     out.bridges(&bridges);
     out.family("tls_handshake_failures_total", "TLS handshakes that were begun and not completed.");
-    out.with("listener", "mqtt", failed_handshakes);
+    out.with("listener", "mqtt", failed_handshakes.0);
+    out.with("listener", "bridge", failed_handshakes.1);
     out.with("listener", "admin", shared.failed_handshakes.load(Ordering::Relaxed));
     out.certificates(&certificates, now);
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.text))

@@ -39,7 +39,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
     let certificates = certificates::list(&shared).await?;
     let look = |it: Inside<'_>| {
         let reports = (it.broker.vitals(), it.broker.incidents(), it.bridges.reports(it.broker));
-        (reports, store_trouble(&it), it.failed_handshakes)
+        (reports, store_trouble(&it), it.failed_handshakes + it.bridges.failed_handshakes())
     };
     let ((vitals, incidents, bridges), trouble, failed_handshakes) = shared.probe.ask(look).await?;
     let (now, context) = (crate::store::unix_millis(), shared.context());

@@ -87,7 +87,9 @@ fn record_refusal(hub: &mut Hub, id: ConnectionId, why: Close) {
 /// Logged once a connection's fate is known, so that a port probe leaves no line.
 pub(super) fn log_arrival(hub: &Hub, id: ConnectionId) {
     let connection = &hub.connections[id];
-    log_socket(connection.peer, hub.realms[connection.realm].port);
+    if connection.peer != Peer::Bridge {
+        log_socket(connection.peer, hub.realms[connection.realm].port);
+    }
 }
 
 fn log_socket(peer: Peer, port: u16) {

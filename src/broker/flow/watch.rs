@@ -16,7 +16,7 @@ use crate::broker::close::Close;
 use crate::broker::connection::Connection;
 use crate::broker::hub::Hub;
 use crate::broker::subscriptions::Holder;
-use crate::broker::{Broker, Time, lifecycle, reaper};
+use crate::broker::{Broker, Peer, Time, lifecycle, reaper};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many backlogs one look names in the log.
@@ -210,7 +210,9 @@ fn clogs(hub: &Hub, connection: &Connection) -> Option<&'static str> {
     let queued = session.backlog.is_some_and(|id| hub.backlogs[id].promised() > 0);
     // With an open window and a moving link, what waits is waiting for the broker.
     let owes = session.in_flight.len() > 0 || (queued || session.benched) && outlet.is_blocked();
+    // A bridge watches its own link, and a new one would free nothing.
     if hub.now.since(outlet.last_progress) < hub.settings.stall_timeout
+        || connection.peer == Peer::Bridge
         || outlet.is_gated() && !outlet.is_blocked()
     {
         None
