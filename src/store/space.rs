@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use log::{info, warn};
 
-use super::base::UNFINISHED;
 use super::disk::Disk;
 use crate::broker::Time;
 use crate::broker::journal::Room;
@@ -82,7 +81,12 @@ impl Space {
     }
 
     fn look(&mut self, disk: &dyn Disk, size: u64, is_compacting: bool, now: Time) {
-        self.seen = (size, now);
+        self.seen.1 = now;
+        // For a time a compaction takes the room that is kept for it, which would look like a loss.
+        if is_compacting {
+            return;
+        }
+        self.seen.0 = size;
         let Ok(mut free) = disk.free_space() else { return };
         if self.room == Room::Reserve {
             if free < self.reserve + self.reserve / 2 || !self.set_aside(disk) {
@@ -90,9 +94,7 @@ impl Space {
             }
             free -= self.reserve;
         }
-        // Compaction needs as much room again as the store has, and may be using that room now.
-        let base = is_compacting.then(|| disk.open(UNFINISHED).and_then(|file| file.size()).ok());
-        let free = free.saturating_add(base.flatten().unwrap_or(0));
+        // Compaction needs as much room again as the store has.
         self.capacity = size.midpoint(free - free / 16);
         let room = if size > self.capacity { Room::Scarce } else { Room::Ample };
         match (std::mem::replace(&mut self.room, room), room) {
