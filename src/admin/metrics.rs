@@ -101,6 +101,11 @@ impl Exposition {
         DropReason::ALL
             .into_iter()
             .for_each(|why| self.with("reason", why.name(), counters.dropped[why]));
+        self.family(
+            "store_lost_messages_max",
+            "The damage found at the start cost up to this many messages.",
+        );
+        self.value(counters.damage_loss.most().map_or("+Inf".into(), |most| most.to_string()));
     }
 
     fn packets(&mut self, way: &str, packets: &Packets) {

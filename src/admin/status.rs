@@ -62,6 +62,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
         "store": store_state(store),
         "disk": disk.map(|(size, spare)| json!({ "size": size, "spare": spare })),
         "damaged_stretches": counters.damaged_stretches,
+        "lost_at_most": counters.damage_loss.most(),
         "online": usage.online,
         "offline": usage.sessions - usage.online,
         "subscriptions": usage.subscriptions,

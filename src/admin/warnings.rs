@@ -45,9 +45,13 @@ pub(super) fn of_store(trouble: &str) -> Warning {
 pub(super) fn of_vitals(Vitals { counters, usage, budgets, .. }: &Vitals) -> Vec<Warning> {
     let (lost, stretches) = (counters.dropped[DropReason::Damaged], counters.damaged_stretches);
     let damage = (lost > 0 || stretches > 0).then(|| {
+        let at_start = (stretches > 0).then(|| {
+            let loss = counters.damage_loss;
+            format!("{stretches} stretches could not be read at the start, which cost {loss}. ")
+        });
         let text = format!(
-            "The store was damaged: {lost} queued messages are known to be lost, and {stretches} \
-             stretches could not be read at the start. The log says more."
+            "The store was damaged. {}So far {lost} messages are known to be lost. The log says more.",
+            at_start.unwrap_or_default()
         );
         Warning::new("damage", text)
     });

@@ -69,7 +69,7 @@ pub(crate) use self::pace::Pace;
 use self::reaper::Reaper;
 use self::routing::Router;
 pub use self::settings::{CertificateName, Overflow, Policy, Settings, Takeover};
-pub use self::stats::{Counters, DropReason, Drops, Packets, Usage};
+pub use self::stats::{Counters, DropReason, Drops, LossBound, Packets, Usage};
 use self::sys::Sys;
 pub(crate) use self::time::Throttle;
 pub use self::time::Time;

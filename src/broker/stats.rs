@@ -156,6 +156,8 @@ pub struct Counters {
     pub suspensions: u64,
     /// Stretches of the store that could not be read when the broker started.
     pub damaged_stretches: u64,
+    /// The most that those stretches have cost. It includes what they add to [`Self::dropped`].
+    pub damage_loss: LossBound,
     /// Publishes that were not routed, or not retained, because of a limit or a rule.
     pub refused: u64,
     /// Deliveries that were given up.
@@ -200,4 +202,39 @@ pub struct Usage {
     pub session_bytes: usize,
     /// In use against `retained_budget`.
     pub retained_bytes: usize,
+}
+
+/// The most messages that damage to a store can have cost, once for each backlog that had them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossBound {
+    /// No more than this. Some of them may have been delivered before the damage was found.
+    UpTo(u64),
+    /// Nothing that is intact says how many the damaged part held.
+    Unknown,
+}
+
+impl LossBound {
+    /// The bound, if there is one.
+    pub fn most(self) -> Option<u64> {
+        match self {
+            Self::UpTo(count) => Some(count),
+            Self::Unknown => None,
+        }
+    }
+}
+
+impl Default for LossBound {
+    fn default() -> Self {
+        Self::UpTo(0)
+    }
+}
+
+impl std::fmt::Display for LossBound {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::UpTo(0) => write!(f, "no messages"),
+            Self::UpTo(count) => write!(f, "up to {count} messages"),
+            Self::Unknown => write!(f, "an unknown number of messages"),
+        }
+    }
 }

@@ -6,8 +6,8 @@ use super::clock::Stamp;
 use super::disk::Disk;
 use super::frame::Frame;
 use super::segment::{Name, Segment};
-use crate::broker::journal::Outline;
 use crate::broker::journal::record::{Item, Key, Record};
+use crate::broker::journal::{Outline, Places};
 
 /// The name of a base until it is complete.
 pub(super) const UNFINISHED: &str = "base.unfinished";
@@ -32,6 +32,7 @@ pub struct BaseWriter<'a> {
     outline: Outline,
     unwritten: Vec<u8>,
     synced: u64,
+    places: Places,
 }
 
 impl<'a> BaseWriter<'a> {
@@ -48,14 +49,26 @@ impl<'a> BaseWriter<'a> {
         now: Stamp,
     ) -> io::Result<Self> {
         let segment = Some(Segment::create(disk, Name::new(number, true), UNFINISHED)?);
-        let (records, outline, unwritten) = Default::default();
-        Ok(Self { disk, segment, covers, now, frames: 0, records, outline, unwritten, synced: 0 })
+        let (records, outline, unwritten, places) = Default::default();
+        Ok(Self {
+            disk,
+            segment,
+            covers,
+            now,
+            frames: 0,
+            records,
+            outline,
+            unwritten,
+            synced: 0,
+            places,
+        })
     }
 
     /// Adds a record.
     pub fn push(&mut self, record: &Record<'_>) -> io::Result<()> {
         let start = self.records.len();
         record.encode(&mut self.records);
+        self.places.add_from_base(record);
         if let Record::Message { sequence, .. } = *record {
             self.outline.add_message(sequence, start..self.records.len());
         }
@@ -83,13 +96,18 @@ impl<'a> BaseWriter<'a> {
 
     /// Makes the base durable, under its name.
     pub fn finish(self) -> io::Result<()> {
-        self.into_segment().map(drop)
+        let written = self.places.count();
+        self.into_segment(written).map(drop)
     }
 
-    pub(super) fn into_segment(mut self) -> io::Result<Segment> {
+    /// `written` is the count of places that the following logs go on from.
+    pub(super) fn into_segment(mut self, written: u64) -> io::Result<Segment> {
+        // The total has a frame of its own, so that it is not lost with what it counts.
         if !self.records.is_empty() {
             self.seal(WRITE)?;
         }
+        Record::Total { places: self.places.count(), written }.encode(&mut self.records);
+        self.seal(WRITE)?;
         self.seal(0)?;
         let segment = self.segment();
         segment.file.sync()?;

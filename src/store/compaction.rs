@@ -55,9 +55,9 @@ impl Compaction {
         {
             let (file, bytes) = (last.name.text(), snapshot.torn_bytes);
             let batches = Some(self.last_frame - snapshot.tail.last_frame);
-            snapshot.damage.push(Damage { file, offset: last.size() - bytes, bytes, batches });
+            snapshot.lose_end(Damage { file, offset: last.size() - bytes, bytes, batches });
         }
-        report(&snapshot.damage);
+        report(&snapshot);
         Ok(self.replace(&snapshot, cancelled)?)
     }
 
@@ -78,11 +78,13 @@ impl Compaction {
     }
 }
 
-pub(super) fn report(damage: &[Damage]) {
+pub(super) fn report(snapshot: &Snapshot) {
+    let damage = &snapshot.damage;
     for damage in damage.iter().take(20) {
         error!("The store is damaged: {damage}.");
     }
     if !damage.is_empty() {
+        error!("The damage to the store has cost {}.", snapshot.loss());
         error!("What is intact is kept. The old files stay in the store's folder, as *.damaged.");
     }
 }

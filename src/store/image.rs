@@ -1,10 +1,11 @@
 //! The state that a journal's records add up to, without the messages themselves.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use foldhash::fast::RandomState;
 
+use super::shortfall::Shortfall;
 use crate::broker::Time;
 use crate::broker::journal::record::{Item, Key, Manner, Record, SpoolSummary};
 use crate::codec::PacketId;
@@ -24,9 +25,7 @@ pub(super) struct Image {
     manners: Manners,
     pub(super) last_key: u64,
     pub(super) last_sequence: u64,
-    /// How many messages were ever written, and how many of those are in lost frames.
-    pub(super) written_messages: u64,
-    lost_messages: u64,
+    shortfall: Shortfall,
     /// When the last frame was written.
     now: Time,
 }
@@ -80,24 +79,22 @@ struct Manners {
 impl Image {
     pub(super) fn begin_frame(&mut self, time: Time) {
         (self.now, self.last_spooled) = (time, None);
-    }
-
-    /// A base has only the messages that are needed, and those that it lacks are found by name.
-    pub(super) fn end_base(&mut self) {
-        self.lost_messages = 0;
+        self.shortfall.begin_frame();
     }
 
     #[inline]
-    pub(super) fn apply(&mut self, record: &Record<'_>) -> Option<()> {
+    pub(super) fn apply(&mut self, record: &Record<'_>) {
+        self.shortfall.add(record);
+        if self.change(record).is_none() {
+            self.shortfall.pass_over(record);
+        }
+    }
+
+    #[inline]
+    fn change(&mut self, record: &Record<'_>) -> Option<()> {
         match *record {
-            Record::Message { sequence, .. } => {
-                self.saw_sequence(sequence);
-                self.written_messages += 1;
-            }
-            Record::Written { messages } => {
-                self.lost_messages += messages.saturating_sub(self.written_messages);
-                self.written_messages = messages;
-            }
+            Record::Message { sequence, .. } => self.saw_sequence(sequence),
+            Record::Written { .. } | Record::Total { .. } => {}
             Record::Retain { sequence, topic, expires, .. } => {
                 self.saw_sequence(sequence);
                 let retained = Retained { sequence, expires, record: Encoded::new(record) };
@@ -160,7 +157,9 @@ impl Image {
             Record::Spooled { holder, summary } => {
                 self.saw_key(holder);
                 self.saw_sequence(summary.last);
-                self.spools.insert(holder, summary);
+                if self.spools.insert(holder, summary).is_none() {
+                    self.shortfall.note_new_spool(summary.len);
+                }
             }
             Record::Missed { holder, .. } => _ = self.misses.insert(holder, Encoded::new(record)),
             Record::Verified { session, by_certificate } => {
@@ -238,8 +237,12 @@ impl Image {
         expired
     }
 
-    pub(super) fn lost_messages(&self) -> u64 {
-        self.lost_messages
+    pub(super) fn shortfall(&self) -> &Shortfall {
+        &self.shortfall
+    }
+
+    pub(super) fn shortfall_mut(&mut self) -> &mut Shortfall {
+        &mut self.shortfall
     }
 
     /// Each holder's spool, in the order of their keys.
@@ -247,18 +250,32 @@ impl Image {
         self.spools.iter().map(|(&key, &it)| (key, it)).collect::<BTreeMap<_, _>>().into_iter()
     }
 
-    /// Removes the queues of groups that no session here is in, and returns their sizes. While the
-    /// broker runs they are still needed, for the members whose sessions are not stored.
-    pub(super) fn take_orphans(&mut self) -> Vec<(Key, usize)> {
+    /// Tells whether a key is neither that of a session here, nor of a group that one is in.
+    pub(super) fn orphan_test(&self) -> impl Fn(&Key) -> bool + use<> {
         let group_of = |record: &Encoded| match record.decode() {
             Record::Subscribe { subscription, .. } => subscription.group.map(|group| group.key),
             _ => None,
         };
         let subscriptions = self.sessions.values().flat_map(|it| it.subscriptions.values());
-        let groups: BTreeSet<_> = subscriptions.filter_map(group_of).collect();
+        let holders: HashSet<_, RandomState> =
+            subscriptions.filter_map(group_of).chain(self.sessions.keys().copied()).collect();
+        move |key| !holders.contains(key)
+    }
+
+    /// How many messages wait under such keys, once pruned.
+    pub(super) fn orphaned_places(&self) -> u64 {
+        let is_orphan = self.orphan_test();
+        let queues = self.queues.iter().map(|(key, queue)| (key, queue.0.len() as u64));
+        let all = queues.chain(self.spools.iter().map(|(key, spool)| (key, spool.len)));
+        all.filter(|(key, _)| is_orphan(key)).fold(0, |sum, (_, len)| sum.saturating_add(len))
+    }
+
+    /// Removes the queues of groups that no session here is in, and returns their sizes. While the
+    /// broker runs they are still needed, for the members whose sessions are not stored.
+    pub(super) fn take_orphans(&mut self) -> Vec<(Key, usize)> {
         let size =
             |it: &Place| size_of::<Place>() + usize::from(it.head_len) + it.payload_len as usize;
-        let is_orphan = |key: &Key| !self.sessions.contains_key(key) && !groups.contains(key);
+        let is_orphan = self.orphan_test();
         let mut orphans = BTreeMap::<_, usize>::new();
         for (key, Queue(places)) in self.queues.extract_if(|key, _| is_orphan(key)) {
             orphans.insert(key, places.iter().map(size).sum());

@@ -154,7 +154,7 @@ impl Log {
         // A crash may have come between the base's rename and its sync.
         let mut outcome = self.disk.sync();
         if !snapshot.damage.is_empty() {
-            compaction::report(&snapshot.damage);
+            compaction::report(snapshot);
             outcome = self
                 .sealed(snapshot.now)
                 .replace(snapshot, &AtomicBool::new(false))

@@ -20,6 +20,7 @@ mod replay;
 mod segment;
 mod settings;
 mod shelf;
+mod shortfall;
 mod snapshot;
 mod space;
 mod threads;

@@ -81,6 +81,7 @@ impl Replay {
         let mut replay = Self::default();
         for (at, (segment, intact)) in segments.iter().zip(headers).enumerate() {
             let before = (replay.torn_bytes, replay.damage.len());
+            replay.image.shortfall_mut().set_in_base(segment.name.is_base);
             match segment.name.is_base {
                 true => replay.read_base(segment, indexing)?,
                 false => replay.read_log(segment, &segments[at + 1..], indexing)?,
@@ -125,12 +126,10 @@ impl Replay {
             }
             if frame.records.is_empty() {
                 self.tail.churn = 0;
-                self.image.end_base();
                 return Ok(());
             }
         }
         self.lose(segment, end, segment.size().saturating_sub(end), None);
-        self.image.end_base();
         Ok(())
     }
 
@@ -212,6 +211,9 @@ impl Replay {
     }
 
     fn lose(&mut self, segment: &Segment, offset: u64, bytes: u64, batches: Option<u64>) {
+        if batches != Some(0) {
+            self.image.shortfall_mut().note_gap();
+        }
         self.damage.push(Damage { file: segment.name.text(), offset, bytes, batches });
     }
 }
@@ -284,7 +286,8 @@ fn is_plausible(record: &Record<'_>) -> bool {
         Record::Missed { misses, .. } => {
             misses.counts.iter().copied().chain(misses.untold.map(|it| it.count)).max().unwrap_or(0)
         }
-        Record::Written { messages } => *messages,
+        Record::Written { places } => *places,
+        Record::Total { places, written } => *places.max(written),
         _ => 0,
     };
     highest < IMPLAUSIBLE

@@ -1,5 +1,7 @@
 //! The state in a store, for a broker, a compaction or a tool.
 
+mod loss;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -14,7 +16,7 @@ use super::segment::{Name, Segment};
 use super::{StoreError, lookup};
 use crate::broker::journal::record::{Item, Key, Record, SpoolSummary};
 use crate::broker::journal::{Progress, Restorer, Resumption};
-use crate::broker::{Broker, View};
+use crate::broker::{Broker, LossBound, View};
 
 /// How often to list the folder again when a compaction removes files from under a reader.
 const ATTEMPTS: usize = 5;
@@ -32,6 +34,7 @@ pub struct Snapshot {
     pub(super) segments: Vec<Arc<Segment>>,
     pub(super) tail: Tail,
     image: Image,
+    loss: LossBound,
     /// The queues that end with the broker that wrote them, and their sizes.
     orphans: Vec<(Key, usize)>,
     /// How many of each holder's messages have expired since the store was last written.
@@ -76,7 +79,10 @@ impl Snapshot {
         let Replay { mut image, damage, torn_bytes, tail } = Replay::of(&segments, indexing)?;
         let now = now(tail.last_stamp);
         let expired = image.prune(now.time);
-        Ok(Self { damage, torn_bytes, now, segments, tail, image, orphans: Vec::new(), expired })
+        let (loss, orphans) = Default::default();
+        let snapshot =
+            Self { damage, torn_bytes, now, segments, tail, image, loss, orphans, expired };
+        Ok(Self { loss: snapshot.bound_loss()?, ..snapshot })
     }
 
     /// Whether the folder holds no journal at all.
@@ -89,9 +95,15 @@ impl Snapshot {
         self.segments.iter().map(|segment| segment.size()).sum()
     }
 
-    /// How many messages were in the logs' damaged frames, as far as later frames show.
-    pub fn lost_messages(&self) -> u64 {
-        self.image.lost_messages()
+    /// The most messages that the [damage](Self::damage) can have cost.
+    pub fn loss(&self) -> LossBound {
+        self.loss
+    }
+
+    /// Adds damage at the very end, which no count follows.
+    pub(super) fn lose_end(&mut self, damage: Damage) {
+        self.damage.push(damage);
+        self.loss = LossBound::Unknown;
     }
 
     /// Calls `each` with the records that describe the state, apart from the messages that they
@@ -136,23 +148,35 @@ impl Snapshot {
     /// others they name, which are lost to damage.
     pub fn read_messages(
         &self,
-        mut found: impl FnMut(u64, View<'_>) -> io::Result<()>,
+        found: impl FnMut(u64, View<'_>) -> io::Result<()>,
     ) -> io::Result<u64> {
-        let (unspooled, mut missing, mut start) = (self.image.messages(), 0, Some(0));
+        let mut missing = 0;
+        self.search_messages(found, |_| missing += 1)?;
+        Ok(missing)
+    }
+
+    /// Calls `found` or `missing` for each message that the records name, in rising order.
+    fn search_messages(
+        &self,
+        mut found: impl FnMut(u64, View<'_>) -> io::Result<()>,
+        mut missing: impl FnMut(u64),
+    ) -> io::Result<()> {
+        let (unspooled, mut start) = (self.image.messages(), Some(0));
         while let Some(first) = start {
             let window = self.window_from(first, &unspooled)?;
             start = window.range.end().checked_add(1);
             let mut sequences = window.sequences().peekable();
             while sequences.peek().is_some() {
                 let wanted: Vec<_> = sequences.by_ref().take(WINDOW_WORDS).collect();
-                missing += wanted.len() as u64;
+                let mut rest = wanted.iter().copied();
                 lookup::read_messages(&self.segments, &wanted, |sequence, message| {
-                    missing -= 1;
+                    rest.by_ref().take_while(|&it| it != sequence).for_each(&mut missing);
                     found(sequence, message)
                 })?;
+                rest.for_each(&mut missing);
             }
         }
-        Ok(missing)
+        Ok(())
     }
 
     /// The first of the messages from `first` on that are needed.
@@ -200,14 +224,14 @@ impl Snapshot {
             base.end_spool(holder)?;
         }
         self.records().try_for_each(|record| base.push(&record))?;
-        base.push(&Record::Written { messages: self.image.written_messages })?;
-        base.into_segment()
+        base.into_segment(self.image.shortfall().written())
     }
 
     /// Gives a new broker this state. `progress` is that of the store that it will write to.
     pub fn restore(self, broker: &mut Broker, progress: Progress) -> io::Result<()> {
-        let Image { last_key, last_sequence, written_messages, .. } = self.image;
-        let resumption = Resumption { last_key, last_sequence, written_messages };
+        let Image { last_key, last_sequence, .. } = self.image;
+        let written_places = self.image.shortfall().written();
+        let resumption = Resumption { last_key, last_sequence, written_places };
         let mut restorer = broker.restore(resumption, self.now.time);
         let give = |restorer: &mut Restorer<'_>, sequence, message: View<'_>| {
             restorer.apply(Record::Message { sequence, message });
@@ -228,7 +252,7 @@ impl Snapshot {
         self.image.holders().for_each(|record| _ = restorer.apply(record));
         self.orphans.iter().for_each(|&(key, bytes)| restorer.discard(key, bytes));
         self.expired.iter().for_each(|&(key, count)| restorer.count_expired(key, count));
-        restorer.count_damage(self.damage.len(), lost + self.lost_messages());
+        restorer.count_damage(self.damage.len(), self.loss, lost);
         restorer.finish(progress);
         Ok(())
     }

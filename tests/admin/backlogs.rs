@@ -181,6 +181,9 @@ fn damage_to_the_store_is_counted_and_warned_of() {
         (&json!(1), &json!("damage"))
     );
     assert_eq!(rig.metric("culex_store_damaged_stretches_total"), Some(1.0));
-    let lost = rig.metric(r#"culex_deliveries_dropped_total{reason="damaged"}"#).unwrap();
-    assert_eq!(status["queued"].as_f64().unwrap() + lost, 100.0);
+    let lost = 100 - status["queued"].as_u64().unwrap();
+    assert_eq!(rig.metric("culex_store_lost_messages_max"), Some(lost as f64));
+    assert_eq!(status["lost_at_most"], lost);
+    let warning = status["warnings"][0]["text"].as_str().unwrap();
+    assert!(warning.contains(&format!("up to {lost} messages")), "{warning}");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use culex::broker::{DropReason, Time};
+use culex::broker::{DropReason, LossBound, Time};
 use culex::store::{BaseWriter, Durability, Stamp, StoreError};
 
 use crate::support::*;
@@ -104,8 +104,10 @@ fn the_messages_that_damage_costs_are_counted_wherever_they_were() {
         net.wait(1);
         let (got, counters) = (reader.numbers(), net.counters());
         assert!(got.is_sorted() && (160..200).contains(&got.len()), "{got:?}");
-        let lost = counters.dropped[DropReason::Damaged] as usize;
-        assert_eq!((lost, counters.damaged_stretches), (200 - got.len(), 1));
+        let lost = 200 - got.len() as u64;
+        assert_eq!((counters.damage_loss, counters.damaged_stretches), (LossBound::UpTo(lost), 1));
+        // Only a base keeps a message apart from its place, which then shows whose it was.
+        assert_eq!(counters.dropped[DropReason::Damaged], if compacts { lost } else { 0 });
     }
 }
 

@@ -6,6 +6,7 @@ mod support;
 mod damage;
 mod faults;
 mod formats;
+mod loss;
 mod overload;
 mod size;
 mod spools;

@@ -10,6 +10,7 @@
 
 mod gather;
 mod misses;
+mod places;
 pub mod record;
 mod request;
 mod restore;
@@ -22,6 +23,7 @@ use std::num::NonZeroU64;
 pub(super) use self::gather::{Gathered, write_gathered};
 use self::misses::Unsaved;
 pub(super) use self::misses::{save_misses, write_misses};
+pub(crate) use self::places::Places;
 use self::record::{Item, Key, Manner, Record};
 pub use self::request::{
     Batch, Extent, Load, Loaded, Outline, Progress, Request, Room, Source, Span, SpoolPart, Ticket,
@@ -61,8 +63,8 @@ pub(super) struct Journal {
     routed_sequence: u64,
     written_sequence: u64,
     durable_sequence: u64,
-    /// How many messages this store has ever been given.
-    written_messages: u64,
+    /// How many places this store has ever given to messages.
+    places: Places,
     /// Counts the records that a publisher's acknowledgement must wait for.
     promises: u64,
     /// The batch with the latest [`Record::Receive`]. Until it is durable, a crash would have that
@@ -101,6 +103,7 @@ impl Journal {
     pub(super) fn note(&mut self, record: &Record<'_>) {
         let before = self.records.len();
         record.encode(&mut self.records);
+        self.places.add(record);
         self.free(self.records.len() - before);
     }
 
@@ -108,6 +111,7 @@ impl Journal {
     #[inline(always)]
     pub(super) fn keep(&mut self, record: &Record<'_>) {
         record.encode(&mut self.records);
+        self.places.add(record);
         self.promises += 1;
     }
 
@@ -122,7 +126,6 @@ impl Journal {
             self.keep(&Record::Message { sequence, message: parcel.view });
             self.outline.add_message(sequence, start..self.records.len());
             self.written_sequence = sequence;
-            self.written_messages += 1;
             parcel.on_disk = true;
         }
         parcel.sequence()
@@ -273,7 +276,8 @@ impl Journal {
             return;
         }
         if !self.records.is_empty() {
-            self.note(&Record::Written { messages: self.written_messages });
+            self.note(&Record::Written { places: self.places.count() });
+            self.places.begin_batch();
         }
         self.outline.has_spooled = self.last_spooled.take().is_some();
         // Copied, so that the buffer stays warm and a batch that waits takes no more than it must.

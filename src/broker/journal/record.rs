@@ -88,8 +88,11 @@ records! {
     19 Missed { holder: Key, misses: MissSummary<'a> }
     /// The user in the session's last `Session` record was verified, by certificate or password.
     20 Verified { session: Key, by_certificate: bool }
-    /// This many messages have ever been written, which shows how many a lost batch held.
-    21 Written { messages: u64 }
+    /// Messages have ever been given this many places, in a queue or as a retained message. That
+    /// shows how many a lost batch held.
+    21 Written { places: u64 }
+    /// The base that this ends has so many places, of the `written` that were ever given.
+    22 Total { places: u64, written: u64 }
 }
 
 /// Who a client is to the access rules.

@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use log::error;
-
 use super::record::{self, Client, Item, Key, Record};
-use super::{Progress, Room, sessions};
+use super::{Places, Progress, Room, sessions};
 use crate::broker::access::{Identity, Realms};
 use crate::broker::flow::reclaim;
 use crate::broker::groups::GroupId;
@@ -17,7 +15,7 @@ use crate::broker::ownership::Proof;
 use crate::broker::protocol::subscribe;
 use crate::broker::queue::{Entry, Terms};
 use crate::broker::session::{Copies, Expiry, SessionId, Will};
-use crate::broker::stats::DropReason;
+use crate::broker::stats::{DropReason, LossBound};
 use crate::broker::subscriptions::{Grant, Holder};
 use crate::broker::time::Timer;
 use crate::broker::{BRIDGE_PREFIX, Broker, Time, lifecycle};
@@ -47,18 +45,18 @@ pub struct Resumption {
     pub last_key: u64,
     /// The highest sequence number.
     pub last_sequence: u64,
-    /// How many messages it has ever been given.
-    pub written_messages: u64,
+    /// How many places it has ever given to messages.
+    pub written_places: u64,
 }
 
 impl Broker {
     /// Turns the journal on.
     pub fn restore(&mut self, resumption: Resumption, now: Time) -> Restorer<'_> {
         self.set_time(now);
-        let (journal, Resumption { last_key, last_sequence, written_messages }) =
+        let (journal, Resumption { last_key, last_sequence, written_places }) =
             (&mut self.hub.journal, resumption);
-        (journal.enabled, journal.last_key, journal.written_messages) =
-            (true, last_key, written_messages);
+        (journal.enabled, journal.last_key, journal.places) =
+            (true, last_key, Places::starting_at(written_places));
         journal.routed_sequence = last_sequence;
         (journal.written_sequence, journal.durable_sequence) = (last_sequence, last_sequence);
         let (holders, messages, in_flight, interrupted, lost) = Default::default();
@@ -134,15 +132,13 @@ impl Restorer<'_> {
         }
     }
 
-    /// Counts the stretches of the store that could not be read, and the messages that were in
-    /// them. Nothing says any more whom those were for.
-    pub fn count_damage(&mut self, stretches: usize, messages: u64) {
+    /// Counts the stretches of the store that could not be read, and the `retained` messages that
+    /// are lost. A queued one is counted as dropped only if its queue is found to lack it.
+    pub fn count_damage(&mut self, stretches: usize, loss: LossBound, retained: u64) {
         let counters = &mut self.broker.hub.counters;
         counters.damaged_stretches += stretches as u64;
-        counters.dropped[DropReason::Damaged] += messages;
-        if messages > 0 {
-            error!("The damage to the store has cost {messages} messages.");
-        }
+        counters.damage_loss = loss;
+        counters.dropped[DropReason::Damaged] += retained;
     }
 
     /// Ends a stored queue of about this size that nobody is left to take.

@@ -134,7 +134,7 @@ fn check(snapshot: &Snapshot) -> Result<(), Error> {
         }
         Ok(())
     })?;
-    let missing = snapshot.read_messages(|_, _| Ok(()))? + snapshot.lost_messages();
+    let missing = snapshot.read_messages(|_, _| Ok(()))?;
 
     let mut out = io::stdout().lock();
     writeln!(
@@ -147,15 +147,14 @@ fn check(snapshot: &Snapshot) -> Result<(), Error> {
         let torn = snapshot.torn_bytes;
         writeln!(out, "The last {torn} bytes are an unfinished write, which nobody was told of.")?;
     }
-    if missing > 0 {
+    if !snapshot.damage.is_empty() {
         let damage = snapshot.damage.iter().map(ToString::to_string);
-        return Err(Error::Damaged(
-            damage.chain([format!("{missing} messages are lost")]).collect(),
-        ));
+        let loss = format!("that has cost {}", snapshot.loss());
+        return Err(Error::Damaged(damage.chain([loss]).collect()));
+    } else if missing > 0 {
+        return Err(Error::Damaged(vec![format!("{missing} messages are lost")]));
     }
-    if snapshot.damage.is_empty() {
-        writeln!(out, "The store is intact.")?;
-    }
+    writeln!(out, "The store is intact.")?;
     Ok(())
 }
 

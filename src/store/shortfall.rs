@@ -1,0 +1,88 @@
+//! How many places of messages were in the frames that a replay could not read.
+
+use std::collections::BTreeSet;
+
+use crate::broker::journal::Places;
+use crate::broker::journal::record::{Key, Record};
+
+/// Compares the places that a replay finds with the counts that the files give.
+#[derive(Default)]
+pub(super) struct Shortfall {
+    found: Places,
+    is_in_base: bool,
+    is_base_damaged: bool,
+    /// Whether something is unreadable that no count has followed.
+    is_open: bool,
+    from_base: u64,
+    from_logs: u64,
+    /// The packet ids in flight to sessions whose own record is missing.
+    sessionless: BTreeSet<(Key, u16)>,
+}
+
+impl Shortfall {
+    pub(super) fn begin_frame(&mut self) {
+        self.found.begin_batch();
+    }
+
+    pub(super) fn set_in_base(&mut self, is_in_base: bool) {
+        self.is_in_base = is_in_base;
+    }
+
+    /// Notes that records may be missing here.
+    pub(super) fn note_gap(&mut self) {
+        self.is_open = true;
+        self.is_base_damaged |= self.is_in_base;
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, record: &Record<'_>) {
+        match *record {
+            Record::Total { places, written } => {
+                self.from_base = places.saturating_sub(self.found.count());
+                (self.found, self.is_open) = (Places::starting_at(written), false);
+            }
+            Record::Written { places } => {
+                let lost = places.saturating_sub(self.found.count());
+                self.from_logs = self.from_logs.saturating_add(lost);
+                (self.found, self.is_open) = (Places::starting_at(places), false);
+            }
+            _ if self.is_in_base => self.found.add_from_base(record),
+            _ => self.found.add(record),
+        }
+    }
+
+    /// Takes in a record that could not be applied, because what it names is missing.
+    pub(super) fn pass_over(&mut self, record: &Record<'_>) {
+        match *record {
+            Record::Queue { holder, id: Some(id), .. } => {
+                self.sessionless.insert((holder, id.get()));
+            }
+            Record::Release { session, id } | Record::Finish { session, id } => {
+                self.sessionless.remove(&(session, id.get()));
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes a summary of a spool that was not known. In a log, it replaces one that the base lost.
+    pub(super) fn note_new_spool(&mut self, len: u64) {
+        if !self.is_in_base {
+            self.from_base = self.from_base.saturating_sub(len);
+        }
+    }
+
+    /// How many places the store has ever given.
+    pub(super) fn written(&self) -> u64 {
+        self.found.count()
+    }
+
+    pub(super) fn is_base_damaged(&self) -> bool {
+        self.is_base_damaged
+    }
+
+    /// How many places are missing, if the files tell. Their messages may have been delivered since.
+    pub(super) fn places(&self) -> Option<u64> {
+        let lost = self.from_base.saturating_add(self.from_logs);
+        (!self.is_open).then(|| lost.saturating_add(self.sessionless.len() as u64))
+    }
+}
