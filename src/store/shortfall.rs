@@ -11,6 +11,7 @@ pub(super) struct Shortfall {
     found: Places,
     is_in_base: bool,
     is_base_damaged: bool,
+    has_total: bool,
     /// Whether something is unreadable that no count has followed.
     is_open: bool,
     from_base: u64,
@@ -30,7 +31,8 @@ impl Shortfall {
 
     /// Notes that records may be missing here.
     pub(super) fn note_gap(&mut self) {
-        self.is_open = true;
+        // No records follow the total of a base.
+        self.is_open |= !(self.is_in_base && self.has_total);
         self.is_base_damaged |= self.is_in_base;
     }
 
@@ -38,7 +40,8 @@ impl Shortfall {
     pub(super) fn add(&mut self, record: &Record<'_>) {
         match *record {
             Record::Total { places, written } => {
-                self.from_base = places.saturating_sub(self.found.count());
+                (self.from_base, self.has_total) =
+                    (places.saturating_sub(self.found.count()), true);
                 (self.found, self.is_open) = (Places::starting_at(written), false);
             }
             Record::Written { places } => {

@@ -36,6 +36,7 @@ fn a_lost_frame_of_spooled_messages_is_counted_once() {
 fn a_lost_frame_of_a_base_is_counted_exactly_even_if_it_held_the_session() {
     let costs = costs(&backlog(true), &[]);
     assert!(costs.iter().any(|it| !it.has_session && it.lost == SENT as u64), "{costs:?}");
+    assert_eq!(costs.last().unwrap().bound, LossBound::UpTo(0), "the last frame is empty");
     for cost in costs.iter().filter(|it| it.lost > 0) {
         assert_eq!(cost.bound, LossBound::UpTo(cost.lost));
         assert_eq!(cost.known, if cost.has_session { cost.lost } else { 0 });
