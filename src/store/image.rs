@@ -1,10 +1,13 @@
 //! The state that a journal's records add up to, without the messages themselves.
 
+mod tails;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use foldhash::fast::RandomState;
 
+use self::tails::Tail;
 use super::shortfall::Shortfall;
 use crate::broker::Time;
 use crate::broker::journal::record::{Item, Key, Manner, Record, SpoolSummary};
@@ -18,6 +21,7 @@ pub(super) struct Image {
     queues: HashMap<Key, Queue, RandomState>,
     /// What waits behind that. The items stay in the files, so memory does not grow with them.
     spools: HashMap<Key, SpoolSummary, RandomState>,
+    tails: BTreeMap<Key, Tail>,
     /// The item of the frame's last `Spool` record.
     last_spooled: Option<Item<'static>>,
     misses: BTreeMap<Key, Encoded>,
@@ -332,15 +336,15 @@ impl Image {
     }
 
     fn record(&self, holder: Key, id: Option<PacketId>, place: &Place) -> Record<'_> {
+        Record::Queue { holder, id, item: self.item(place) }
+    }
+
+    fn item(&self, place: &Place) -> Item<'_> {
         let Place { sequence, expires, payload_len, since, manner, head_len, .. } = *place;
         let manner = &self.manners.all[manner as usize];
         let manner =
             Manner { subscription_ids: Cow::Borrowed(&manner.subscription_ids), ..*manner };
-        Record::Queue {
-            holder,
-            id,
-            item: Item { sequence, head_len, payload_len, expires, since, manner },
-        }
+        Item { sequence, head_len, payload_len, expires, since, manner }
     }
 }
 

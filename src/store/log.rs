@@ -133,13 +133,13 @@ impl Log {
             buffer: Vec::new(),
             disk,
         };
-        log.tidy(&snapshot);
+        log.tidy(&mut snapshot)?;
         log.commit(now);
         Ok((log, snapshot))
     }
 
-    /// Clears up after a crash, and after damage.
-    fn tidy(&mut self, snapshot: &Snapshot) {
+    /// Clears up after a crash, after damage, and after a writer that knows no spools.
+    fn tidy(&mut self, snapshot: &mut Snapshot) -> io::Result<()> {
         if snapshot.torn_bytes > 0 {
             info!(
                 "The store ends in {} bytes that a crash cut short. They are left out.",
@@ -153,18 +153,33 @@ impl Log {
         let base = snapshot.segments.first().map(|first| first.name).filter(|name| name.is_base);
         // A crash may have come between the base's rename and its sync.
         let mut outcome = self.disk.sync();
-        if !snapshot.damage.is_empty() {
+        let needs_spools = snapshot.needs_spools();
+        if needs_spools || !snapshot.damage.is_empty() {
             compaction::report(snapshot);
+            if needs_spools {
+                info!("Writing the store anew, so that its long queues take no memory.");
+                snapshot.make_spools();
+            }
             outcome = self
                 .sealed(snapshot.now)
                 .replace(snapshot, &AtomicBool::new(false))
                 .map(|_| self.synced());
+            if needs_spools && outcome.is_err() {
+                // If the base has its name, the next start reads spools where this one has queues.
+                let names = self.disk.list()?;
+                let bases = names.iter().filter_map(|it| Name::parse(it)).filter(|it| it.is_base);
+                if bases.max() != base {
+                    return outcome;
+                }
+                snapshot.unmake_spools();
+            }
         } else if let Some(base) = base {
             outcome = outcome.and_then(|()| compaction::remove_replaced(&*self.disk, base, false));
         }
         if let Err(cause) = outcome {
             warn!("Cannot tidy the store: {cause}.");
         }
+        Ok(())
     }
 
     /// A way to read messages back.

@@ -73,15 +73,20 @@ impl Segment {
 
     /// Whether the header is intact. Fails if it is that of a newer format.
     pub(super) fn check_header(&self) -> Result<bool, StoreError> {
+        match self.format()? {
+            Some(format) if format > FORMAT => Err(StoreError::NewerFormat(format)),
+            format => Ok(format.is_some()),
+        }
+    }
+
+    /// The format that its header gives, if that is intact.
+    pub(super) fn format(&self) -> io::Result<Option<u16>> {
         let mut found = [0; HEADER as usize];
         if self.size() >= HEADER {
             self.file.read_at(0, &mut found)?;
         }
-        match u16::from_le_bytes([found[MAGIC.len()], found[MAGIC.len() + 1]]) {
-            format if format == 0 || header(format) != found => Ok(false),
-            format if format > FORMAT => Err(StoreError::NewerFormat(format)),
-            _ => Ok(true),
-        }
+        let format = u16::from_le_bytes([found[MAGIC.len()], found[MAGIC.len() + 1]]);
+        Ok((format != 0 && header(format) == found).then_some(format))
     }
 
     pub(super) fn size(&self) -> u64 {

@@ -1,6 +1,7 @@
 //! The state in a store, for a broker, a compaction or a tool.
 
 mod loss;
+mod migration;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -134,7 +135,14 @@ impl Snapshot {
         summary: SpoolSummary,
         mut found: impl FnMut(&Item<'_>) -> io::Result<ControlFlow<()>>,
     ) -> io::Result<()> {
-        lookup::read_spool(&self.segments, holder, summary.first..=summary.last, |item| {
+        let (tail, in_files) = self.image.tail(holder);
+        for item in tail.filter(|item| summary.holds(item)) {
+            if found(&item)?.is_break() {
+                return Ok(());
+            }
+        }
+        let sequences = summary.first.max(in_files)..=summary.last;
+        lookup::read_spool(&self.segments, holder, sequences, |item| {
             if summary.holds(item) { found(item) } else { Ok(ControlFlow::Continue(())) }
         })
     }

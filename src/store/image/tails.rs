@@ -1,0 +1,80 @@
+//! Making spools of queues that came with a record for each message.
+//!
+//! A broker takes such messages off one by one, which a spool does not allow. So this is done only
+//! before a broker is given the state, and counts only once a base has the items.
+
+use std::collections::VecDeque;
+
+use super::{Image, Place};
+use crate::broker::journal::record::{Item, Key, SpoolSummary};
+
+/// The end of a queue, which has become the front of its spool and is in no file's index yet.
+pub(super) struct Tail {
+    places: VecDeque<Place>,
+    /// The spool that was behind it.
+    behind: Option<SpoolSummary>,
+}
+
+impl Image {
+    /// The most messages of one pruned queue that could join its spool.
+    pub(in crate::store) fn longest_tail(&self) -> usize {
+        self.queues.keys().map(|&holder| self.tail_len(holder)).max().unwrap_or(0)
+    }
+
+    fn tail_len(&self, holder: Key) -> usize {
+        let first_spooled = self.spools.get(&holder).map_or(u64::MAX, |spool| spool.first);
+        // A spool does not keep the group that a message came through.
+        let fits = |place: &&Place| {
+            place.sequence < first_spooled
+                && self.manners.all[place.manner as usize].group.is_none()
+        };
+        self.queues[&holder].0.iter().rev().take_while(fits).count()
+    }
+
+    /// Moves each tail of more than `few` messages to the front of its spool.
+    pub(in crate::store) fn spool_tails(&mut self, few: usize) {
+        let lengths = self.queues.keys().map(|&holder| (holder, self.tail_len(holder)));
+        for (holder, len) in lengths.filter(|&(_, len)| len > few).collect::<Vec<_>>() {
+            let queue = &mut self.queues.entry(holder).or_default().0;
+            let places = queue.split_off(queue.len() - len);
+            queue.shrink_to_fit();
+            let behind = self.spools.get(&holder).copied();
+            let mut front = SpoolSummary::starting_with(&self.item(&places[0]));
+            places.iter().for_each(|place| front.add(&self.item(place)));
+            self.spools.insert(holder, behind.map_or(front, |behind| joined(front, behind)));
+            self.tails.insert(holder, Tail { places, behind });
+        }
+    }
+
+    /// Puts the tails back in their queues.
+    pub(in crate::store) fn unspool_tails(&mut self) {
+        for (holder, Tail { places, behind }) in std::mem::take(&mut self.tails) {
+            self.queues.entry(holder).or_default().0.extend(places);
+            match behind {
+                Some(summary) => self.spools.insert(holder, summary),
+                None => self.spools.remove(&holder),
+            };
+        }
+    }
+
+    /// The items of a spool that came from its queue, and the sequence number from which the
+    /// files have the others. They may have older ones too, which left an earlier spool.
+    pub(in crate::store) fn tail(&self, holder: Key) -> (impl Iterator<Item = Item<'_>>, u64) {
+        let tail = self.tails.get(&holder);
+        let items = tail.into_iter().flat_map(|it| &it.places).map(|place| self.item(place));
+        (items, tail.map_or(0, |it| it.behind.map_or(u64::MAX, |behind| behind.first)))
+    }
+}
+
+fn joined(front: SpoolSummary, behind: SpoolSummary) -> SpoolSummary {
+    SpoolSummary {
+        last: behind.last,
+        last_qos0: front.last_qos0.max(behind.last_qos0),
+        len: front.len + behind.len,
+        head_bytes: front.head_bytes + behind.head_bytes,
+        payload_bytes: front.payload_bytes + behind.payload_bytes,
+        expires: front.expires.min(behind.expires),
+        swept: behind.swept,
+        ..front
+    }
+}

@@ -1,0 +1,28 @@
+//! Deciding whether a start must make spools of long queues, whose places would fill memory.
+
+use super::Snapshot;
+
+/// A queue of this many messages takes about as much memory as an empty one.
+const FEW: usize = 32;
+/// A broker begins a spool long before this. Such a queue is left by a migration that failed.
+const TOO_LONG: usize = 256 * 1024;
+
+impl Snapshot {
+    /// Whether it has long queues from a writer that knows no spools.
+    pub(in crate::store) fn needs_spools(&self) -> bool {
+        let is_format_1 = self.segments.iter().any(|it| matches!(it.format(), Ok(Some(1))));
+        // An import is a base that no log came before or after.
+        let is_imported = self.tail.last_frame == 0 && self.image.spools().next().is_none();
+        self.image.longest_tail() > if is_format_1 || is_imported { FEW } else { TOO_LONG }
+    }
+
+    /// Makes spools of its long queues, for the base that is written next.
+    pub(in crate::store) fn make_spools(&mut self) {
+        self.image.spool_tails(FEW);
+    }
+
+    /// Takes that back, because the base did not come about.
+    pub(in crate::store) fn unmake_spools(&mut self) {
+        self.image.unspool_tails();
+    }
+}
