@@ -34,7 +34,7 @@ impl Recovered {
     }
 
     fn read(disk: Arc<dyn Disk>, sync: Durability) -> Result<Self, StoreError> {
-        let (log, snapshot) = Log::open(disk, sync, store::unix_millis())?;
+        let (log, snapshot) = Log::open(store::watched(disk), sync, store::unix_millis())?;
         // Time has passed while it was read.
         let clock = Clock::starting_at(snapshot.now.later(store::unix_millis()));
         Ok(Self { log, snapshot, clock })

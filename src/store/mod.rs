@@ -38,7 +38,7 @@ pub use self::segment::FORMAT;
 pub use self::settings::{Durability, Persistence};
 pub use self::shelf::Shelf;
 pub use self::snapshot::Snapshot;
-pub(crate) use self::threads::{Event, Store};
+pub(crate) use self::threads::{Event, Store, watched};
 
 /// Why a store cannot be opened.
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! The store's threads: one writes, one reads messages back, and now and then one compacts.
 
 mod health;
+mod watched;
 
 use std::io;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use log::error;
 
 use self::health::{Health, survive};
+pub(crate) use self::watched::watched;
 use super::StoreError;
 use super::clock::Clock;
 use super::compaction::Compacted;
@@ -174,6 +176,7 @@ fn write(
             let (cancelled, to_self) = (Arc::clone(&cancelled), to_self.clone());
             let health = Arc::clone(&reporter.health);
             let work = move || {
+                watched::as_compactor(&health);
                 _ = to_self.send(Order::Compacted(health.compact(|| compaction.run(&cancelled))));
             };
             match spawn("culex-compact", work) {

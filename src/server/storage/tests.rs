@@ -1,4 +1,4 @@
-//! A broker one of whose store's threads panics.
+//! A broker one of whose store's threads panics or hangs.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -15,22 +15,34 @@ use crate::{Config, Durability, Running, Server};
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A folder or a file that panics on the thread of that name, for as long as it is armed.
+/// A folder or a file that fails the thread of that name, for as long as it is armed.
 struct Trap<T> {
     inner: T,
     thread: &'static str,
+    fault: Fault,
     is_armed: Arc<AtomicBool>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    Panic,
+    HangingSync,
+}
+
 impl<T> Trap<T> {
-    fn get(&self) -> &T {
+    fn springs(&self, fault: Fault) -> bool {
         let is_victim = thread::current().name() == Some(self.thread);
-        assert!(!(is_victim && self.is_armed.load(Ordering::SeqCst)), "the test kills this thread");
+        is_victim && self.fault == fault && self.is_armed.load(Ordering::SeqCst)
+    }
+
+    fn get(&self) -> &T {
+        assert!(!self.springs(Fault::Panic), "the test kills this thread");
         &self.inner
     }
 
     fn wrap(&self, inner: Arc<dyn File>) -> Arc<dyn File> {
-        Arc::new(Trap { inner, thread: self.thread, is_armed: Arc::clone(&self.is_armed) })
+        let is_armed = Arc::clone(&self.is_armed);
+        Arc::new(Trap { inner, thread: self.thread, fault: self.fault, is_armed })
     }
 }
 
@@ -82,14 +94,18 @@ impl File for Trap<Arc<dyn File>> {
     }
 
     fn sync(&self) -> io::Result<()> {
+        let start = Instant::now();
+        while self.springs(Fault::HangingSync) && start.elapsed() < PATIENCE {
+            thread::sleep(Duration::from_millis(10));
+        }
         self.get().sync()
     }
 }
 
 /// A broker on that folder, and the flag that arms the trap for its thread.
-fn start(folder: &TempDir, victim: &'static str) -> (Running, Arc<AtomicBool>) {
+fn start(folder: &TempDir, victim: &'static str, fault: Fault) -> (Running, Arc<AtomicBool>) {
     let (inner, is_armed) = (Folder::lock(folder.path()).unwrap(), Arc::<AtomicBool>::default());
-    let disk = Arc::new(Trap { inner, thread: victim, is_armed: Arc::clone(&is_armed) });
+    let disk = Arc::new(Trap { inner, thread: victim, fault, is_armed: Arc::clone(&is_armed) });
     let mut server = Server::bind(Config::local(0)).unwrap();
     server.recovered = Some(Recovered::read(disk, Durability::Always).unwrap());
     let (addresses, handle) = (server.addresses.clone(), server.handle());
@@ -101,6 +117,13 @@ fn client(broker: &Running, id: &str) -> Client {
     (options.client_id, options.clean_start, options.reconnect) = (id.into(), false, None);
     (options.session_expiry, options.deadline) = (10 * PATIENCE, PATIENCE);
     Client::connect_with(options).unwrap()
+}
+
+/// Writes enough that is outdated for a compaction to begin.
+fn make_garbage(broker: &Running) {
+    let messages = (0..100).map(|_| Message::new("t", vec![0; 16 * 1024]).retained());
+    let writer = client(broker, "writer");
+    messages.for_each(|message| writer.publish(message).wait().ok().unwrap());
 }
 
 #[track_caller]
@@ -122,7 +145,7 @@ fn await_trouble(broker: &Running, expected: Option<&str>) {
 #[test]
 fn a_dead_writer_ends_the_broker() {
     let folder = TempDir::new().unwrap();
-    let (mut broker, is_armed) = start(&folder, "culex-store");
+    let (mut broker, is_armed) = start(&folder, "culex-store", Fault::Panic);
     let client = client(&broker, "writer");
     is_armed.store(true, Ordering::SeqCst);
     assert!(client.publish(Message::new("t", "x").retained()).wait().ok().is_err());
@@ -133,7 +156,7 @@ fn a_dead_writer_ends_the_broker() {
 #[test]
 fn a_dead_reader_is_a_trouble() {
     let folder = TempDir::new().unwrap();
-    let (broker, _) = start(&folder, "culex-read");
+    let (broker, _) = start(&folder, "culex-read", Fault::Panic);
     let reader = client(&broker, "reader");
     reader.subscribe("t").wait().ok().unwrap();
     reader.disconnect();
@@ -141,7 +164,7 @@ fn a_dead_reader_is_a_trouble() {
     client(&broker, "writer").publish_all(messages).last().unwrap().wait().ok().unwrap();
     broker.stop().unwrap();
 
-    let (broker, is_armed) = start(&folder, "culex-read");
+    let (broker, is_armed) = start(&folder, "culex-read", Fault::Panic);
     is_armed.store(true, Ordering::SeqCst);
     let _reader = client(&broker, "reader");
     await_trouble(&broker, Some("the store's reader has died"));
@@ -150,12 +173,21 @@ fn a_dead_reader_is_a_trouble() {
 #[test]
 fn a_dead_compactor_is_a_trouble_until_its_successor_succeeds() {
     let folder = TempDir::new().unwrap();
-    let (broker, is_armed) = start(&folder, "culex-compact");
+    let (broker, is_armed) = start(&folder, "culex-compact", Fault::Panic);
     is_armed.store(true, Ordering::SeqCst);
-    let messages = (0..100).map(|_| Message::new("t", vec![0; 16 * 1024]).retained());
-    let writer = client(&broker, "writer");
-    messages.for_each(|message| writer.publish(message).wait().ok().unwrap());
+    make_garbage(&broker);
     await_trouble(&broker, Some("the store's compactor has died"));
+    is_armed.store(false, Ordering::SeqCst);
+    await_trouble(&broker, None);
+}
+
+#[test]
+fn a_sync_that_hangs_in_a_compaction_is_a_trouble_until_it_returns() {
+    let folder = TempDir::new().unwrap();
+    let (broker, is_armed) = start(&folder, "culex-compact", Fault::HangingSync);
+    is_armed.store(true, Ordering::SeqCst);
+    make_garbage(&broker);
+    await_trouble(&broker, Some("a step of the store's compaction has not finished in 10 s"));
     is_armed.store(false, Ordering::SeqCst);
     await_trouble(&broker, None);
 }

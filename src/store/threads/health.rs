@@ -17,6 +17,7 @@ const HANG: Duration = Duration::from_secs(10);
 pub(super) struct Health {
     writer: Step,
     reader: Step,
+    compactor: Step,
     reader_died: AtomicBool,
     /// It stays set until a compaction has succeeded.
     compactor_died: AtomicBool,
@@ -35,6 +36,7 @@ impl Health {
         let troubles = [
             (self.writer.hangs(), "a write to the store has not finished in 10 s"),
             (self.reader.hangs(), "a read from the store has not finished in 10 s"),
+            (self.compactor.hangs(), "a step of the store's compaction has not finished in 10 s"),
             (self.reader_died.load(Ordering::Relaxed), "the store's reader has died"),
             (self.compactor_died.load(Ordering::Relaxed), "the store's compactor has died"),
         ];
@@ -47,6 +49,10 @@ impl Health {
 
     pub(super) fn reading(&self) -> Busy<'_> {
         self.reader.begin()
+    }
+
+    pub(super) fn compacting(&self) -> Busy<'_> {
+        self.compactor.begin()
     }
 
     pub(super) fn reader_died(&self) {
