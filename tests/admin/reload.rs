@@ -19,10 +19,13 @@ fn what_needs_a_restart_is_named_until_it_is_taken_back() {
     let left = ["persistence", "pid_file"]
         .map(|it| format!("A change of {it} applies only after a restart."));
     assert_eq!(rig.call("POST", "/reload", Value::Null), (200, json!({ "needs_restart": left })));
-    assert_eq!(
-        said(rig.ctl(&["reload"])),
-        format!("Reloaded only in part.\n{}\n", left.join("\n"))
-    );
+    let printed = |args: &[&str]| {
+        let output = rig.ctl(args).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert_eq!(printed(&["reload"]), format!("Reloaded only in part.\n{}\n", left.join("\n")));
+    assert_eq!(printed(&["reload", "--json"]), format!("{}\n", json!({ "needs_restart": left })));
     assert_eq!(rig.get("/status")["warnings"][1]["text"], left[1]);
     assert_eq!(rig.metric("culex_restart_needed"), Some(1.0));
 

@@ -42,6 +42,8 @@ pub(in crate::cli) enum Error {
     Variable,
     #[error("{}", .0.lines().map(escaped).collect::<Vec<_>>().join("\n"))]
     Refused(String),
+    #[error("the broker must be restarted for the rest of the changes")]
+    NeedsRestart,
     #[error("the broker has ended the trace")]
     Ended,
     #[error(transparent)]

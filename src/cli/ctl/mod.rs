@@ -87,7 +87,7 @@ enum Command {
         #[arg(short, long, value_name = "FILTER", group = "subject")]
         topic: Option<String>,
     },
-    /// Reread the configuration, fail if it has a fault, and say what needs a restart
+    /// Reread the configuration, and fail if it has a fault or a change needs a restart
     Reload,
     /// Print a link that signs in to the page, once
     Page,
@@ -170,7 +170,13 @@ async fn act(Args { command, place, json }: &Args) -> Result<(), Error> {
                 .await?;
         }
         Command::Reload => {
-            out.object(&api.call(Method::POST, "reload", &[]).await?, show::reload)?;
+            let answer = api.call(Method::POST, "reload", &[]).await?;
+            let printed = out.object(&answer, show::reload);
+            // This comes first, because a closed pipe would count as success.
+            if !show::list(&answer["needs_restart"]).is_empty() {
+                return Err(Error::NeedsRestart);
+            }
+            printed?;
         }
         Command::Page => {
             let answer = api.call(Method::POST, "codes", &[]).await?;
