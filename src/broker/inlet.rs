@@ -10,6 +10,9 @@ use super::session::IdSet;
 use super::{Pace, Time};
 use crate::codec::{Header, PacketId, QoS};
 
+/// A topic that is remembered counts as part of the connection's fixed cost, so it must be short.
+const LONGEST_TAKEN: usize = 512;
+
 /// The receiving half of one connection.
 pub(super) struct Inlet {
     pub(super) last_heard: Time,
@@ -155,10 +158,12 @@ impl Inlet {
     }
 
     pub(super) fn set_taken(&mut self, topic: &[u8], now: Time) {
+        if topic.len() > LONGEST_TAKEN {
+            return;
+        }
         let taken = &mut self.rare.get_or_insert_default().taken;
         let known = taken.take().map(|(known, _)| known).filter(|known| **known == *topic);
         *taken = Some((known.unwrap_or_else(|| topic.into()), now));
-        self.recount();
     }
 
     /// The parked message that the search has come to, after passing over those that it has no need
@@ -218,9 +223,7 @@ impl Inlet {
     }
 
     fn recount(&mut self) {
-        let rare = self.rare.as_ref().map_or(0, |rare| {
-            rare.parked_bytes + rare.alias_bytes + rare.taken.as_ref().map_or(0, |it| it.0.len())
-        });
+        let rare = self.rare.as_ref().map_or(0, |rare| rare.parked_bytes + rare.alias_bytes);
         let elsewhere = (self.in_transport + self.for_login) as usize;
         self.charge.set(self.unread.capacity() + rare + elsewhere);
     }

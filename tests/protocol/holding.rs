@@ -64,7 +64,6 @@ fn a_held_client_is_still_heard_and_served() {
     assert_eq!((held.numbers(), held.receipts()), (list(0..5), vec![]));
     held.hang_up();
     assert_eq!(other.texts(), ["gone"]);
-    other.hang_up();
     assert_eq!(net.usage().input_bytes, 0);
 }
 
