@@ -43,8 +43,8 @@ struct Rare {
     /// When the parked publishes are next reviewed, and the one that the search has come to.
     next_review: Time,
     searched: usize,
-    /// Whether the last review found a subscriber that waits for them.
-    is_awaited: bool,
+    /// Since when a subscriber has been waiting for them, and none has been released.
+    awaited_since: Option<Time>,
     /// The last topic that a subscriber had ample room for while another was short of it, and when.
     taken: Option<(Rc<[u8]>, Time)>,
     aliases: BTreeMap<u16, Rc<[u8]>>,
@@ -145,12 +145,12 @@ impl Inlet {
         rare.parked.front().map(|first| (first.message.clone(), first.since))
     }
 
-    pub(super) fn is_awaited(&self) -> bool {
-        self.rare.as_ref().is_some_and(|rare| rare.is_awaited)
+    pub(super) fn awaited_since(&self) -> Option<Time> {
+        self.rare.as_ref()?.awaited_since
     }
 
-    pub(super) fn set_awaited(&mut self, is_awaited: bool) {
-        self.rare.get_or_insert_default().is_awaited = is_awaited;
+    pub(super) fn set_awaited_since(&mut self, since: Option<Time>) {
+        self.rare.get_or_insert_default().awaited_since = since;
     }
 
     pub(super) fn taken(&self) -> Option<(Rc<[u8]>, Time)> {

@@ -66,6 +66,8 @@ enum Command {
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
+    #[cfg(feature = "mimalloc")]
+    crate::server::memory::fit_allocator();
     let mut args: Vec<_> = env::args_os().collect();
     let linked_as =
         |name: &str| args.first().is_some_and(|program| Path::new(program).ends_with(name));

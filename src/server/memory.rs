@@ -13,6 +13,18 @@ pub(crate) fn available() -> usize {
     usize::try_from(for_budgets(lowest)).unwrap_or(usize::MAX)
 }
 
+/// Has the allocator map memory only as it needs it, where a limit counts what is mapped. It would
+/// otherwise find no room for an arena under a low limit, and waste most of each mapping instead.
+#[cfg(feature = "mimalloc")]
+#[allow(unsafe_code)]
+pub(crate) fn fit_allocator() {
+    use libmimalloc_sys::{mi_option_arena_eager_commit, mi_option_set};
+    if getrlimit(Resource::Data).current.is_some() {
+        // SAFETY: it takes no pointer, and the program has not started a second thread yet.
+        unsafe { mi_option_set(mi_option_arena_eager_commit, 0) }
+    }
+}
+
 /// An allocator maps far more than it uses, and reserves addresses for more again.
 fn usable_shares(limit: impl Fn(Resource) -> Option<u64>) -> [Option<u64>; 2] {
     [(Resource::Data, 2), (Resource::As, 4)].map(|(kind, parts)| Some(limit(kind)? / parts))

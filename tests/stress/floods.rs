@@ -122,16 +122,16 @@ fn of_topics_that_never_repeat() {
     stage.finish();
 }
 
-/// With a store, a message that waits takes only a few bytes of memory, so there can be millions.
+/// With a store, a message that waits takes no memory, so there can be millions.
 #[test]
 #[ignore = "needs seconds of a whole core"]
 fn of_small_messages_for_offline_sessions() {
-    let mut stage = Stage::with(&format!("{PERSISTENCE}\nhold_timeout 1s"));
+    let mut stage = Stage::with(PERSISTENCE);
     let sleeper = |n| hello(&format!("sleeper-{n}")).lasting();
     (0..100).for_each(|n| stage.connect(sleeper(n)).subscribed("t", 1).leave());
     let mut publisher = stage.connect("");
     let accepted = publisher.publish_all((0..cap() / 100).map(|n| msg("t", n).qos(1)));
-    assert!(publisher.reason.contains("queue_budget"), "{}", publisher.reason);
+    assert_eq!(accepted, cap() / 100, "{}", publisher.reason);
     stage.crash();
     let messages = stage.connect(sleeper(0)).take(accepted);
     assert!(messages.iter().map(Message::text).eq((0..accepted).map(|n| n.to_string())));

@@ -7,7 +7,8 @@ use std::time::Duration;
 use log::warn;
 
 use super::admission::{Limit, Refusal};
-use super::{overload, share};
+use super::overload::{self, Wait};
+use super::share;
 use crate::broker::close::Close;
 use crate::broker::connection::ConnectionId;
 use crate::broker::fuel::Fuel;
@@ -63,7 +64,7 @@ impl Held {
         if self.connections.remove(&connection) {
             let inlet = &hub.connections[connection].inlet;
             hub.counters.refused += inlet.parked() as u64;
-            if inlet.is_awaited() {
+            if inlet.awaited_since().is_some() {
                 hub.overload.note_given_up(hub.now);
             }
         }
@@ -203,6 +204,8 @@ fn release_first(broker: &mut Broker, id: ConnectionId) -> bool {
     }
     let inlet = &mut broker.hub.connections[id].inlet;
     inlet.unpark();
+    let is_awaited = inlet.awaited_since().is_some() && inlet.parked() > 0;
+    inlet.set_awaited_since(is_awaited.then_some(broker.hub.now));
     if inlet.parked() == 0 {
         broker.held.connections.remove(&id);
     }
@@ -219,11 +222,14 @@ fn review(Broker { hub, router, .. }: &mut Broker, client: Client) -> bool {
     let is_awaited = plan.has_taker(hub, &first.view())
         || has_taker_behind(hub, router, client)
         || has_taker_for_unsent(hub, router, client, first.view(), since);
-    hub.connections[client.connection].inlet.set_awaited(is_awaited);
+    let (inlet, now) = (&mut hub.connections[client.connection].inlet, hub.now);
+    let awaited_since = is_awaited.then(|| inlet.awaited_since().unwrap_or(now));
+    inlet.set_awaited_since(awaited_since);
     // Holds that are too short to be reviewed one by one may have filled the time since the last.
-    let delay = is_awaited.then(|| hub.now.since(since) + REVIEW);
+    let longest = now.since(since) + REVIEW;
+    let wait = awaited_since.map(|since| Wait { longest, unbroken: now.since(since) });
     let suspends =
-        |(holder, why): (_, Refusal)| overload::note_holding(hub, holder, why.limit, delay);
+        |(holder, why): (_, Refusal)| overload::note_holding(hub, holder, why.limit, wait);
     full.into_iter().map(suspends).filter(|&it| it).count() > 0
 }
 

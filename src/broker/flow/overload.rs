@@ -58,6 +58,15 @@ struct Delay {
     head: Option<u64>,
 }
 
+/// How long a subscriber with room has waited for one client's held publishes.
+#[derive(Clone, Copy)]
+pub(crate) struct Wait {
+    /// The most that it can have waited since it was last seen to.
+    pub(crate) longest: Duration,
+    /// How long it has waited with none of them released.
+    pub(crate) unbroken: Duration,
+}
+
 impl Overload {
     #[inline]
     pub(crate) fn suspended(&self) -> usize {
@@ -213,13 +222,13 @@ pub(crate) fn note_routed(hub: &mut Hub, holders: impl Iterator<Item = Holder>) 
     has_room
 }
 
-/// Notes that a holder is holding a publisher back. If that delays another subscriber, `delay` is
-/// the longest that it can have done so. Returns whether this has suspended the holder.
+/// Notes that a holder is holding a publisher back. Another subscriber may `wait` for that.
+/// Returns whether this has suspended the holder.
 pub(crate) fn note_holding(
     hub: &mut Hub,
     holder: Holder,
     limit: Limit,
-    delay: Option<Duration>,
+    wait: Option<Wait>,
 ) -> bool {
     let (share, now) = (Share::of(hub, holder), hub.now);
     // A disk that is slow or fails is no backlog's fault, and no reader that keeps up is to blame.
@@ -232,19 +241,20 @@ pub(crate) fn note_holding(
     let (given_up, head) = (hub.overload.given_up, head.map(|it| it.sequence));
     let strain = hub.overload.strain(holder, share, now);
     strain.held_at = Some(now);
-    let Some(delay) = delay else { return false };
+    let Some(wait) = wait else { return false };
     let total = strain.delay.take().map_or(Duration::ZERO, |earlier| {
         let (gap, has_moved) = (now.since(earlier.seen), earlier.head != head);
         match has_moved {
             // A message that its publisher gave up on has been missing ever since.
             false if given_up >= Some(earlier.seen) => earlier.total + gap,
-            _ if gap < RECENT => earlier.total + gap.min(delay),
+            _ if gap < RECENT => earlier.total + gap.min(wait.longest),
             false => earlier.total,
             true => Duration::ZERO,
         }
     });
     strain.delay = Some(Delay { total, seen: now, head });
-    if total < PATIENCE {
+    // Backlogs that are full by turns can each be forgiven, and together hold one publish for ever.
+    if total < PATIENCE && wait.unbroken < 2 * PATIENCE {
         return false;
     } else if hub.settings.queue_overflow.is_some() {
         hub.overload.needed_until[pool as usize] = now + RECENT;
