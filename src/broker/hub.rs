@@ -178,7 +178,10 @@ impl Hub {
         let mut terms = self.member_terms(id, grant, &parcel.view);
         if let Some(account) = self.groups[id].key.filter(|_| terms.qos > QoS::AtMostOnce) {
             let ready = self.sender(member).is_some_and(|to| to.takes_now(&parcel.view, terms.qos));
-            if !ready || !self.sessions[member].is_lasting() && terms.returns_to().is_some() {
+            // One that has been on disk may have just left this account. A crash could undo that,
+            // so it goes back on, and its sending then waits for the disk.
+            let needs_record = terms.returns_to().is_some() || parcel.on_disk;
+            if !ready || !self.sessions[member].is_lasting() && needs_record {
                 let unassigned = Terms { subscription_ids: &[], ..terms };
                 self.journal.book(account, None, parcel, unassigned.manner(None), self.now);
                 terms.account = Some(account);

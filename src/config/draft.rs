@@ -136,7 +136,7 @@ impl Draft {
         if let Some(persistence) = persistence {
             config = config.with_persistence(persistence);
         }
-        // A start or a compaction takes twice as much again for each message that waits on disk.
+        // Long backlogs are on disk, and the store needs memory of its own to start and to compact.
         if config.persistence.is_some() && !self.places.contains_key("queue_budget") {
             config.settings.queue_budget = config.settings.queue_budget.min(admin.memory / 8);
         }

@@ -44,6 +44,15 @@ fn every_seed_keeps_every_promise() {
     assert!(seeds != QUICK || tally.missing().is_empty(), "too tame: {:?}", tally.missing());
 }
 
+/// In the first, a member that may not read a stored QoS 2 message passes it to one whose session
+/// does not last, and the broker is killed. In the second, backlogs are full by turns.
+#[test]
+fn rare_histories_keep_every_promise() {
+    for seed in [65_048, 99_637] {
+        assert!(catch_unwind(|| World::new(Setting::of(seed), false).play()).is_ok(), "{seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let transcript = |seed| World::new(Setting::of(seed), true).play().transcript;
