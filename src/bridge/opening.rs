@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Bridge;
 use crate::client::machine::{Machine, Request};
-use crate::codec::QoS;
+use crate::codec::{PacketId, QoS};
 
 /// A link that ends sooner than this after the state notice, with no message answered, may have
 /// ended at that. Some brokers hang up on a topic that their ACL denies.
@@ -21,6 +21,8 @@ pub(super) struct Opening {
     sent_at: Option<Instant>,
     /// Whether the other broker has answered a whole opening, and the bridge has not been down since.
     is_subscribed: bool,
+    /// Where its packet ids begin on this link, if they could be taken from the queue's sequence.
+    first_id: Option<PacketId>,
 }
 
 /// When the other broker is told that the bridge is up.
@@ -42,8 +44,16 @@ impl Opening {
         self.is_subscribed = false;
     }
 
-    /// Subscribing brings every retained message again. So a connection that merely replaces
-    /// another, as may happen every few seconds, does not.
+    /// Has `take` set aside as many packet ids as the next opening needs. A connection then counts
+    /// its ids in one sequence, as other clients do.
+    pub(super) fn take_ids(
+        &mut self,
+        settings: &Bridge,
+        take: impl FnOnce(usize) -> Option<PacketId>,
+    ) {
+        self.first_id = take(self.requests(settings).count());
+    }
+
     pub(super) fn send(
         &mut self,
         settings: &Bridge,
@@ -51,12 +61,19 @@ impl Opening {
         remote: &mut Machine<()>,
         now: Instant,
     ) {
+        let has_notice = matches!(self.requests(settings).next(), Some(Request::Publish(_)));
+        (self.sent_at, self.noticed_at) = (Some(now), has_notice.then_some(now));
+        let first_id = self.first_id.take();
+        remote.open_with(self.requests(settings), first_id, now);
+        local.open_with(settings.local_opening(self.is_subscribed), None, now);
+    }
+
+    /// Subscribing brings every retained message again. So a connection that merely replaces
+    /// another, as may happen every few seconds, does not.
+    fn requests(&self, settings: &Bridge) -> impl Iterator<Item = Request> {
         let is_due = matches!(self.notice, Notice::AtOnce | Notice::Doubted);
         let notice = settings.remote_notice(true).filter(|_| is_due).map(Request::Publish);
-        (self.sent_at, self.noticed_at) = (Some(now), notice.is_some().then_some(now));
-        let subscriptions = settings.remote_subscriptions().filter(|_| !self.is_subscribed);
-        remote.open_with(notice.into_iter().chain(subscriptions), now);
-        local.open_with(settings.local_opening(self.is_subscribed), now);
+        notice.into_iter().chain(settings.remote_subscriptions().filter(|_| !self.is_subscribed))
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -68,7 +85,7 @@ impl Opening {
         if self.deadline().is_some_and(|at| at <= now) {
             // The other broker's window may be full by now.
             let notice = settings.remote_notice(true).map(|it| it.qos(QoS::AtMostOnce));
-            remote.open_with(notice.into_iter().map(Request::Publish), now);
+            remote.open_with(notice.into_iter().map(Request::Publish), None, now);
             (self.notice, self.noticed_at) = (Notice::Tried, Some(now));
         }
     }

@@ -7,7 +7,7 @@ use log::{info, warn};
 use super::inward::Inward;
 use super::local::{End, Home, Pipes};
 use super::opening::Opening;
-use super::outward::{Far, OVERDUE, Outward, Parting, SOURCES};
+use super::outward::{Far, OVERDUE, Outward, Parting, SOURCES, take_ids};
 use super::report::Drops;
 use super::turn::Turn;
 use super::{Bridge, Line, Report, StartType};
@@ -357,6 +357,11 @@ impl Relay {
             self.inward.forget_received();
         }
         self.outward.link_up(far, home.broker, now);
+        // A clean session would begin its ids afresh.
+        let keeps_ids = !self.settings.local_cleansession;
+        self.opening.take_ids(&self.settings, |count| {
+            keeps_ids.then(|| take_ids(home.broker, &session, count))?
+        });
         let options = self.settings.local_options(Part::Queue, Some(peer.clone()));
         self.ends[Part::Queue as usize] = Some(End::connect(options, home, now));
         (self.peer, self.failure) = (Some(peer), None);

@@ -17,6 +17,7 @@ use super::session::Copies;
 use super::subscriptions::Holder;
 use super::time::{Alarm, Timer, Timers};
 use crate::arena::{Arena, Id};
+use crate::codec::PacketId;
 use crate::codec::QoS;
 
 /// How long expired messages may linger, so that a steady stream of them is swept in batches.
@@ -129,6 +130,10 @@ impl Backlog {
             self.unconfirmed_charge.set(0);
         }
         taken
+    }
+
+    pub(super) fn unconfirmed_ids(&self) -> impl Iterator<Item = PacketId> {
+        self.unconfirmed.ids()
     }
 
     pub(super) fn unconfirmed_bytes(&self) -> usize {

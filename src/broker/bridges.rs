@@ -182,6 +182,22 @@ impl Broker {
         }
     }
 
+    /// The packet id that an offline session would give out next, and those of its open exchanges.
+    pub(crate) fn packet_ids(&mut self, client_id: &str) -> Option<(PacketId, Vec<PacketId>)> {
+        let Hub { sessions, backlogs, .. } = &mut self.hub;
+        let session = sessions.find(client_id).map(|id| &mut sessions[id])?;
+        let sent = session.backlog.into_iter().flat_map(|id| backlogs[id].unconfirmed_ids());
+        let open = session.in_flight.released().chain(sent).collect();
+        session.connection.is_none().then(|| (session.in_flight.free_id(), open))
+    }
+
+    /// Has a session pass over its next packet ids.
+    pub(crate) fn skip_packet_ids(&mut self, client_id: &str, count: usize) {
+        if let Some(id) = self.hub.sessions.find(client_id) {
+            self.hub.sessions[id].in_flight.skip_ids(count as u64);
+        }
+    }
+
     /// Frees these ids of incoming QoS 2 messages, whose sender will never release them.
     pub(crate) fn forget_received(&mut self, client_id: &str, ids: impl Iterator<Item = PacketId>) {
         let Hub { sessions, journal, .. } = &mut self.hub;

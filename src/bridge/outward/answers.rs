@@ -30,7 +30,13 @@ impl Outward {
         id: PacketId,
         failure: Option<Reason>,
     ) {
-        let Some(at) = self.flights.iter().position(|it| it.id == id) else { return };
+        let Some(at) = self.flights.iter().position(|it| it.id == id) else {
+            // The other broker would wait for ever, and no message here depends on that id.
+            if kind == AckKind::PubRec && failure.is_none() && self.ids.is_free(id) {
+                turn.remote.answer(AckKind::PubRel, id, ReasonCode::Success);
+            }
+            return;
+        };
         let step = self.next_serial();
         let flight = &mut self.flights[at];
         let (source, local_id) = (flight.source, flight.local_id);

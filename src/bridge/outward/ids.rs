@@ -1,6 +1,6 @@
 //! The packet ids of outgoing messages at the other broker.
 
-use crate::broker::Part;
+use crate::broker::{Broker, Part};
 use crate::client::machine::Relaying;
 use crate::codec::PacketId;
 
@@ -13,6 +13,24 @@ const _: () = assert!(u16::MAX.is_multiple_of(RANGE));
 /// the local id, so a message has the same after a restart, and a repeat is known for one.
 pub(super) fn remote_id(part: Part, local: PacketId) -> PacketId {
     PacketId::FIRST.after(part as u16 * RANGE + (local.get() - 1) % RANGE)
+}
+
+/// Uses up the next ids of the queue's session, which is offline, and returns the first as the other
+/// broker knows it. There is none if they would wrap around there, or meet an open exchange's.
+pub(in crate::bridge) fn take_ids(
+    broker: &mut Broker,
+    queue: &str,
+    count: usize,
+) -> Option<PacketId> {
+    let (next, open) = broker.packet_ids(queue)?;
+    let at_remote = |local| usize::from(remote_id(Part::Queue, local).get());
+    let wanted = at_remote(next)..at_remote(next) + count;
+    let last = at_remote(PacketId::FIRST.after(RANGE - 1));
+    if wanted.end > last + 1 || open.into_iter().any(|id| wanted.contains(&at_remote(id))) {
+        return None;
+    }
+    broker.skip_packet_ids(queue, count);
+    Some(remote_id(Part::Queue, next))
 }
 
 /// What the other broker may hold under an id. It takes a QoS 2 message whose id it has not seen
@@ -47,6 +65,11 @@ impl Ids {
     pub(super) fn get(&self, id: PacketId) -> Standing {
         let (range, at) = place(id);
         self.0[range].known.get(at).copied().unwrap_or(self.0[range].usual)
+    }
+
+    /// Unlike [`get`](Self::get), this takes any id.
+    pub(super) fn is_free(&self, id: PacketId) -> bool {
+        id.get() > Relaying::LAST_ID || self.get(id) == Standing::Free
     }
 
     pub(super) fn set(&mut self, id: PacketId, standing: Standing) {

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use self::hang_ups::HangUps;
 pub(super) use self::hang_ups::Parting;
+pub(super) use self::ids::take_ids;
 use self::ids::{Ids, Standing, remote_id};
 use self::refusals::{Key, Refusals};
 use self::suspect::{Ending, Suspect};

@@ -281,6 +281,10 @@ impl Copies {
         remove(&mut self.entries, at).inspect(|(_, entry)| self.bytes -= entry.size())
     }
 
+    pub(crate) fn ids(&self) -> impl Iterator<Item = PacketId> {
+        self.entries.iter().map(|&(id, _)| id)
+    }
+
     /// Takes out the chosen ones, in order.
     pub(crate) fn extract(
         &mut self,

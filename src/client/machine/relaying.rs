@@ -53,8 +53,14 @@ impl<T> Machine<T> {
         self.relaying.as_mut().is_some_and(|it| std::mem::take(&mut it.is_private))
     }
 
-    /// Sends these first on the connection that has just been accepted, with no outcome.
-    pub(crate) fn open_with(&mut self, requests: impl Iterator<Item = Request>, now: Instant) {
+    /// Sends these first on the connection that has just been accepted, with no outcome. Their ids
+    /// count up from one that the relay has set aside, or else from above its own.
+    pub(crate) fn open_with(
+        &mut self,
+        requests: impl Iterator<Item = Request>,
+        first_id: Option<PacketId>,
+        now: Instant,
+    ) {
         let Phase::Open(link) = &self.phase else { return };
         let fit = |mut request| {
             if let Request::Publish(message) = &mut request {
@@ -63,7 +69,7 @@ impl<T> Machine<T> {
             }
             request
         };
-        self.session.next_id = PacketId::new(Relaying::LAST_ID + 1).expect("it is not zero");
+        self.session.next_id = first_id.unwrap_or(PacketId::FIRST.after(Relaying::LAST_ID));
         self.session.outbox.put_first(requests.map(fit), now);
     }
 

@@ -104,6 +104,11 @@ impl Path {
         true
     }
 
+    /// Has the bridge read these bytes, as if the far broker had sent them.
+    pub(super) fn forge(&mut self, packet: &[u8]) {
+        self.link.iter_mut().for_each(|link| link.down.push_back(packet.into()));
+    }
+
     /// Lets this many packets cross, to the far broker and from it. Returns whether any did.
     pub(super) fn carry(&mut self, (up, down): (usize, usize), node: &mut Node) -> bool {
         let Some(link) = &mut self.link else { return false };

@@ -667,3 +667,28 @@ fn over_a_wide_link_qos_0_keeps_up_with_a_publisher_that_fills_each_turn() {
     site.near.turn(site.now);
     assert_eq!((site.near.dropped(DropReason::Qos0), site.attempts("up/a").1), (0, 20_000));
 }
+
+#[test]
+fn a_link_counts_its_packet_ids_in_one_sequence_and_releases_one_that_it_does_not_know() {
+    let mut site = site(V3);
+    site.send("up/a", 0..1, QoS::AtLeastOnce);
+    site.wait(1);
+    let ids = |site: &Site| -> Vec<u16> {
+        let sightings = std::mem::take(&mut site.path().sightings);
+        let id = |it| if let Sighting::Published { id, .. } = it { Some(id.get()) } else { None };
+        sightings.into_iter().filter_map(id).collect()
+    };
+    let last = *ids(&site).last().unwrap();
+    site.path().cut();
+    site.wait(3);
+    site.send("up/a", 1..2, QoS::AtLeastOnce);
+    site.wait(1);
+    // The state notice comes first, and then an UNSUBSCRIBE and a SUBSCRIBE.
+    assert_eq!(ids(&site), [last + 1, last + 4]);
+
+    site.path().transcript = Some(Vec::new());
+    site.path().forge(&[0x50, 2, 0, 99]);
+    site.wait(1);
+    let lines = site.path().transcript.take().unwrap();
+    assert_eq!(lines[1], "-> PUBREL 99 Success");
+}
