@@ -17,7 +17,9 @@ fn every_budget_is_full_at_once() {
         let _deaf = readers::deaf(&stage, crowd(256 * KIB), 0, |_| "r/#".into());
         floods::subscriptions(&mut hoarder, 1000, |n| format!("s/{n}/+"));
         let _sockets = unfinished::most_of_a_publish(&stage, 256 * KIB);
-        for budget in ["retained", "qos0", "queue", "session", "input"] {
+        // With a store, backlogs go on to the disk before they can fill their budget.
+        let queue = lines.is_empty().then_some("queue");
+        for budget in ["retained", "qos0", "session", "input"].into_iter().chain(queue) {
             stage.await_logged(&format!("{budget}_budget"));
         }
         assert_eq!(stage.connect("").subscribed("r/#", 0).take(kept).len(), kept);
