@@ -140,7 +140,7 @@ fn an_incoming_message_is_not_acknowledged_while_this_broker_holds_it() {
     drop(subscribed(lasting(edge.address(), "reader"), "t"));
     let link = core.accept().unwrap().0;
     answer(&link, b"\x10\x10\0\x04MQTT\x84\0\0\x3C\0\x04edge", b"\x20\x02\0\0");
-    answer(&link, b"\x82\x06\x99\x9A\0\x01t\x01", b"\x90\x03\x99\x9A\x01");
+    answer(&link, b"\x82\x06\0\x01\0\x01t\x01", b"\x90\x03\0\x01\x01");
     answer(&link, b"", b"\x32\x06\0\x01t\0\x010\x32\x06\0\x01t\0\x021");
     answer(&link, b"\x40\x02\0\x01", b"\xC0\0");
     (0..10).for_each(|_| answer(&link, b"\xD0\0", b"\xC0\0"));
@@ -256,7 +256,7 @@ fn an_incoming_message_whose_topic_is_not_valid_stops_no_other() {
     let near = reader(edge.address(), "#");
     let link = core.accept().unwrap().0;
     answer(&link, b"\x10\x10\0\x04MQTT\x84\0\0\x3C\0\x04edge", b"\x20\x02\0\0");
-    answer(&link, b"\x82\x06\x99\x9A\0\x01t\x01", b"\x90\x03\x99\x9A\x01");
+    answer(&link, b"\x82\x06\0\x01\0\x01t\x01", b"\x90\x03\0\x01\x01");
     answer(&link, b"", b"\x32\x06\0\x01\t\0\x010\x32\x06\0\x01t\0\x021");
     answer(&link, b"\x40\x02\0\x01\x40\x02\0\x02", b"");
     assert_eq!(next(&near).payload, b"1");
