@@ -95,10 +95,7 @@ fn the_messages_that_damage_costs_are_counted_wherever_they_were() {
             net.compact();
         }
         net.stop(Stop::Orderly);
-        let (name, mut bytes) = disk.files().pop_first().unwrap();
-        let middle = bytes.len() / 2;
-        bytes[middle] ^= 1;
-        disk.put(&name, &bytes);
+        damage_first_file(&disk);
         net.start().unwrap();
         let reader = resume(&net, "reader");
         net.wait(1);

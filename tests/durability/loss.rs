@@ -65,10 +65,7 @@ fn damage_that_no_count_follows_is_not_said_to_be_harmless() {
     subscribe_and_leave(&net, "reader", "a");
     net.connect("writer").publish_all(bulk("a", 0..5));
     net.stop(Stop::Orderly);
-    let (name, mut bytes) = disk.files().pop_first().unwrap();
-    let middle = bytes.len() / 2;
-    bytes[middle] ^= 1;
-    disk.put(&name, &bytes);
+    damage_first_file(&disk);
     net.start().unwrap();
     assert_eq!(net.counters().damage_loss, LossBound::Unknown);
     net.assert_logged("has cost an unknown number of messages");

@@ -70,3 +70,11 @@ fn fill(writer: &Client, topic: &str) -> usize {
     });
     held.expect("the disk fills")
 }
+
+/// Flips a bit in the middle of the store's first file.
+fn damage_first_file(disk: &FakeDisk) {
+    let (name, mut bytes) = disk.files().pop_first().unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    disk.put(&name, &bytes);
+}

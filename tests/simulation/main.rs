@@ -19,28 +19,41 @@ mod transcript;
 mod world;
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, catch_unwind};
 
 use self::cast::Setting;
 use self::tally::Tally;
 use self::world::World;
 
-#[test]
-fn every_seed_keeps_every_promise() {
-    const QUICK: Range<u64> = 0..60;
-    let seeds = std::env::var("CULEX_SEEDS").map_or(QUICK, |text| {
+/// Plays the seeds that `CULEX_SEEDS` names, or else the `quick` ones, and fails if any does. `play`
+/// is told whether its seed is the only one. Returns the seeds and their tally.
+fn play_seeds(
+    quick: Range<u64>,
+    play: impl Fn(u64, bool) -> Tally + RefUnwindSafe,
+) -> (Range<u64>, Tally) {
+    let seeds = std::env::var("CULEX_SEEDS").map_or(quick, |text| {
         let (first, end) = text.split_once("..").expect("CULEX_SEEDS is a range");
         first.parse().unwrap()..end.parse().unwrap()
     });
     let mut tally = Tally::default();
     let mut fails = |&seed: &u64| {
-        let play = || World::new(Setting::of(seed), seeds.end - seeds.start == 1).play();
-        let outcome = catch_unwind(play).map(|story| tally += story.tally);
-        outcome.inspect_err(|_| println!("seed {seed} fails")).is_err()
+        let outcome = catch_unwind(|| play(seed, seeds.end - seeds.start == 1));
+        outcome
+            .map(|counts| tally += counts)
+            .inspect_err(|_| println!("seed {seed} fails"))
+            .is_err()
     };
     let failures: Vec<_> = seeds.clone().filter(&mut fails).take(20).collect();
     println!("{tally}");
     assert!(failures.is_empty(), "these seeds fail: {failures:?}");
+    (seeds, tally)
+}
+
+#[test]
+fn every_seed_keeps_every_promise() {
+    const QUICK: Range<u64> = 0..60;
+    let (seeds, tally) =
+        play_seeds(QUICK, |seed, is_alone| World::new(Setting::of(seed), is_alone).play().tally);
     assert!(seeds != QUICK || tally.missing().is_empty(), "too tame: {:?}", tally.missing());
 }
 

@@ -15,10 +15,9 @@ mod site;
 mod stories;
 
 use std::ops::Range;
-use std::panic::catch_unwind;
 
 use self::history::History;
-use crate::tally::Tally;
+use crate::play_seeds;
 
 /// What even the quick set must come across.
 const EXPECTED: [&str; 12] = [
@@ -39,20 +38,8 @@ const EXPECTED: [&str; 12] = [
 #[test]
 fn every_bridged_seed_keeps_every_promise() {
     const QUICK: Range<u64> = 0..150;
-    let seeds = std::env::var("CULEX_SEEDS").map_or(QUICK, |text| {
-        let (first, end) = text.split_once("..").expect("CULEX_SEEDS is a range");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
-    let mut tally = Tally::default();
-    let mut fails = |&seed: &u64| {
-        let play = || History::new(seed, seeds.end - seeds.start == 1).play();
-        let outcome = catch_unwind(play).map(|(counts, _)| tally += counts);
-        outcome.inspect_err(|_| println!("seed {seed} fails")).is_err()
-    };
-    let failures: Vec<_> = seeds.clone().filter(&mut fails).take(20).collect();
+    let (seeds, tally) = play_seeds(QUICK, |seed, is_alone| History::new(seed, is_alone).play().0);
     let tally = tally.to_string();
-    println!("{tally}");
-    assert!(failures.is_empty(), "these seeds fail: {failures:?}");
     let missing: Vec<_> = EXPECTED.into_iter().filter(|what| !tally.contains(what)).collect();
     assert!(seeds != QUICK || missing.is_empty(), "too tame: {missing:?}");
 }
