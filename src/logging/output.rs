@@ -10,10 +10,13 @@ use nix::syslog::{self, Facility, LogFlags, Priority, Severity};
 use super::stamp::TimePrefix;
 use super::{Destination, LogSettings, LogTypes, PUBLISH};
 
+/// A stream is written once this much has gathered, which bounds the buffer.
+const WRITE_SIZE: usize = 8 * 1024;
+
 pub(super) struct LogOutput {
     stamp: TimePrefix,
     medium: LogMedium,
-    /// One line, or for a stream the whole batch.
+    /// One line, or for a stream the lines of one write.
     text: String,
 }
 
@@ -63,7 +66,13 @@ impl LogOutput {
     pub(super) fn add(&mut self, seconds: u64, kind: LogTypes, line: &str) {
         self.text.extend([self.stamp.prefix(seconds), line]);
         match self.medium {
-            LogMedium::Stream(_) => return self.text.push('\n'),
+            LogMedium::Stream(_) => {
+                self.text.push('\n');
+                if self.text.len() >= WRITE_SIZE {
+                    self.end_batch();
+                }
+                return;
+            }
             LogMedium::Syslog(facility) => {
                 _ = syslog::syslog(Priority::new(severity(kind), facility), &self.text);
             }

@@ -10,6 +10,8 @@ use super::output::LogOutput;
 
 /// Once this many bytes wait, further lines are dropped. With `GATHER`, it allows 50 MB a second.
 const CAPACITY: usize = 1024 * 1024;
+/// A batch starts this large, because each smaller size that it outgrew would stay resident.
+const FIRST_CAPACITY: usize = 128 * 1024;
 /// The pause after a write, in which lines gather without waking the writer.
 const GATHER: Duration = Duration::from_millis(20);
 
@@ -39,6 +41,9 @@ impl Sink {
             return;
         }
         let starts_batch = pending.text.is_empty();
+        if starts_batch {
+            pending.text.reserve(FIRST_CAPACITY);
+        }
         pending.text.extend([line, "\n"]);
         pending.labels.push((now(), kind));
         drop(pending);
@@ -73,12 +78,11 @@ struct LineBuffer {
 }
 
 impl LineBuffer {
-    fn drain_to(&mut self, output: &mut LogOutput) {
-        for ((seconds, kind), line) in self.labels.drain(..).zip(self.text.lines()) {
+    fn write_to(self, output: &mut LogOutput) {
+        for ((seconds, kind), line) in self.labels.into_iter().zip(self.text.lines()) {
             output.add(seconds, kind, line);
         }
-        self.text.clear();
-        let dropped = mem::take(&mut self.dropped);
+        let dropped = self.dropped;
         if dropped > 0 {
             let cause = "they came faster than they could be written";
             output.add(now(), LogTypes::WARNING, &format!("Dropped {dropped} log lines: {cause}."));
@@ -98,26 +102,25 @@ fn write_batches(
     inbox: &Receiver<SinkCommand>,
     mut output: LogOutput,
 ) {
-    let mut batch = LineBuffer::default();
     while let Ok(first) = inbox.recv() {
         // Lines and requests are taken together, so no line is written before an earlier switch.
         let mut pending = lock(pending);
         let requests: Vec<_> = [first].into_iter().chain(inbox.try_iter()).collect();
-        mem::swap(&mut batch, &mut pending);
+        let batch = mem::take(&mut *pending);
         drop(pending);
 
         let mut flushes = Vec::new();
         for request in requests {
             match request {
                 SinkCommand::Write => {}
-                SinkCommand::Switch(mut earlier, next) => {
-                    earlier.drain_to(&mut output);
+                SinkCommand::Switch(earlier, next) => {
+                    earlier.write_to(&mut output);
                     output = next;
                 }
                 SinkCommand::Flush(done) => flushes.push(done),
             }
         }
-        batch.drain_to(&mut output);
+        batch.write_to(&mut output);
         if flushes.is_empty() {
             thread::sleep(GATHER);
         }

@@ -323,7 +323,6 @@ impl EventLoop {
         for CheckResult { link, hash, matched } in self.streams.logins.take_answers() {
             let Some(stream) = self.streams.get_mut(Token(link.0)) else { continue };
             let Some(connection) = stream.connection else { continue };
-            stream.password_check.take_if(|password_check| password_check.hash == hash);
             self.broker.verified(connection, hash, matched);
             if stream.input == InputState::Waiting {
                 stream.input = InputState::Unfinished;

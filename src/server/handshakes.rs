@@ -146,7 +146,7 @@ fn still_passes(
     acceptors: &Acceptors,
     broker: &mut Broker,
 ) -> bool {
-    let passes = stream.listener.is_some_and(|it| stream.passes(acceptors.transport(it.into())));
+    let passes = stream.listener.is_some_and(|it| stream.passes(acceptors.transport(it.get())));
     if !passes {
         stream.input = InputState::Expelled;
         broker.distrust(connection);

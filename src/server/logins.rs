@@ -5,7 +5,7 @@
 //! anyone guess passwords quickly, by not waiting for slow answers. So an address that has sent a
 //! wrong password for a user must queue for that user, until it sends the right one.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -20,6 +20,8 @@ use crate::broker::{LinkId, PasswordCheck};
 pub(super) struct Logins {
     shared: Arc<LoginPool>,
     workers: Workers,
+    /// The checks that are still wanted. The queue holds only weak references to them.
+    wanted: BTreeMap<LinkId, Arc<PasswordCheck>>,
 }
 
 /// The outcome of one password check.
@@ -62,17 +64,23 @@ struct Digests {
     proof: [u64; 2],
 }
 
-/// The connection owns its check, so a connection that has closed costs no hash.
+/// The reference is weak, so that a connection that has closed costs no hash.
 type Job = (LinkId, Weak<PasswordCheck>);
 
 impl Logins {
     pub(super) fn new(workers: Workers, waker: Arc<Waker>) -> Self {
         let (state, secret) = Default::default();
-        Self { shared: Arc::new(LoginPool { state, waker, secret }), workers }
+        Self {
+            shared: Arc::new(LoginPool { state, waker, secret }),
+            workers,
+            wanted: BTreeMap::new(),
+        }
     }
 
-    /// Queues a password check. The caller cancels the check by dropping it.
-    pub(super) fn submit(&mut self, link: LinkId, password_check: &Arc<PasswordCheck>) {
+    /// Queues a password check, in place of any earlier one for that link.
+    pub(super) fn submit(&mut self, link: LinkId, password_check: PasswordCheck) {
+        let password_check =
+            &*self.wanted.entry(link).insert_entry(Arc::new(password_check)).into_mut();
         let (shared, digests) = (&self.shared, self.shared.digests(password_check));
         let mut state = shared.lock();
         if state.recognises_at_once(digests) {
@@ -86,11 +94,17 @@ impl Logins {
         self.workers.request(Kind::Password, Arc::clone(shared) as _);
     }
 
+    pub(super) fn cancel(&mut self, link: LinkId) {
+        self.wanted.remove(&link);
+    }
+
     pub(super) fn take_answers(&mut self) -> Vec<CheckResult> {
         let answers = std::mem::take(&mut self.shared.lock().answers);
         let answer = |(link, password_check, matched): (_, Arc<PasswordCheck>, bool)| {
-            // Log here and not on a worker, whose lines could come between two of the loop's.
-            if !matched && Arc::strong_count(&password_check) == 1 {
+            if self.wanted.get(&link).is_some_and(|it| Arc::ptr_eq(it, &password_check)) {
+                self.wanted.remove(&link);
+            } else if !matched {
+                // This is not logged by the worker, whose lines could come between two of the loop's.
                 password_check.log_unanswered_refusal();
             }
             CheckResult { link, hash: Arc::clone(&password_check.hash), matched }
@@ -186,7 +200,7 @@ mod tests {
     /// The queue with no workers, so that a test decides when each job is done.
     struct Desk {
         logins: Logins,
-        password_checks: Vec<Arc<PasswordCheck>>,
+        submitted: usize,
         _poll: Poll,
     }
 
@@ -195,7 +209,7 @@ mod tests {
             let poll = Poll::new().unwrap();
             let waker = Waker::new(poll.registry(), Token(0)).unwrap();
             let logins = Logins::new(Workers::with_limit(0), waker.into());
-            Self { logins, password_checks: Vec::new(), _poll: poll }
+            Self { logins, submitted: 0, _poll: poll }
         }
 
         /// Returns whether the check was answered at once.
@@ -204,16 +218,16 @@ mod tests {
         }
 
         fn submit_against(&mut self, right: &str, peer: &str, user: &str, password: &str) -> bool {
-            let password_check = Arc::new(PasswordCheck {
+            let password_check = PasswordCheck {
                 hash: PasswordHash::new(Scheme::Sha512, b"salt", right.as_bytes()).unwrap().into(),
                 password: password.as_bytes().into(),
                 username: user.into(),
                 peer: SocketAddr::new(peer.parse().unwrap(), 1).into(),
                 port: 1883,
                 is_recheck: false,
-            });
-            self.logins.submit(LinkId(self.password_checks.len()), &password_check);
-            self.password_checks.push(password_check);
+            };
+            self.logins.submit(LinkId(self.submitted), password_check);
+            self.submitted += 1;
             self.logins.take_answers().pop().is_some_and(|answer| answer.matched)
         }
 
@@ -277,7 +291,7 @@ mod tests {
         let mut desk = Desk::new();
         for n in 0..5000 {
             desk.submit("192.0.2.1", &format!("user{n}"), "wrong");
-            desk.password_checks.clear();
+            desk.logins.cancel(LinkId(n));
         }
         assert!(desk.logins.shared.lock().waiting.keep(&|_| true) < 1100);
         assert_eq!(desk.work(), []);

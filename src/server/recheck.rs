@@ -63,7 +63,7 @@ impl Recheck {
             let (Some(listener), Some(connection)) = (stream.listener, stream.connection) else {
                 continue;
             };
-            if !stream.passes(acceptors.transport(listener.into())) {
+            if !stream.passes(acceptors.transport(listener.get())) {
                 stream.input = InputState::Expelled;
                 broker.distrust(connection);
             }

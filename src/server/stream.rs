@@ -6,7 +6,7 @@ mod output;
 
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
-use std::sync::Arc;
+use std::num::NonZeroU16;
 
 use mio::Token;
 use socket2::Socket;
@@ -16,7 +16,7 @@ pub(super) use self::handshake::Step;
 pub(super) use self::output::Staged;
 use super::filters::{Filters, TlsProgress, Transport};
 use super::read_batch::{Received, SLOT, Slot};
-use crate::broker::{Broker, ConnectionHandle, PasswordCheck, Peer};
+use crate::broker::{Broker, ConnectionHandle, Peer};
 use crate::transport::{FilterScratch, MAX_HELD};
 
 const READ_BUFFER: usize = 256 * 1024;
@@ -32,8 +32,8 @@ pub(super) struct ClientStream {
     pub(super) token: Token,
     /// `None` once the broker has closed the connection, and the socket only lingers.
     pub(super) connection: Option<ConnectionHandle>,
-    /// The index of the listener, for as long as this stream counts toward its `max_connections`.
-    pub(super) listener: Option<u16>,
+    /// The listener, for as long as this stream counts toward its `max_connections`.
+    pub(super) listener: Option<ListenerIndex>,
     pub(super) input: InputState,
     /// Whether the socket may have input. Events are edge-triggered, so this must be remembered.
     readable: bool,
@@ -43,8 +43,20 @@ pub(super) struct ClientStream {
     reads_little: bool,
     /// Whether the stream is in a queue of streams that are due a turn.
     pub(super) queued: bool,
-    /// The password check under way. Dropping the stream cancels the check.
-    pub(super) password_check: Option<Arc<PasswordCheck>>,
+}
+
+/// A listener's place in the configuration, plus one, so that an `Option` of it takes two bytes.
+#[derive(Clone, Copy)]
+pub(super) struct ListenerIndex(NonZeroU16);
+
+impl ListenerIndex {
+    pub(super) fn new(index: usize) -> Self {
+        Self(NonZeroU16::MIN.saturating_add(index as u16))
+    }
+
+    pub(super) fn get(self) -> usize {
+        usize::from(self.0.get() - 1)
+    }
 }
 
 /// Whether the broker wants more of a connection's bytes.
@@ -95,7 +107,7 @@ impl ClientStream {
         filters: Option<Box<Filters>>,
         token: Token,
         connection: ConnectionHandle,
-        listener: u16,
+        listener: ListenerIndex,
     ) -> Self {
         Self {
             socket,
@@ -108,7 +120,6 @@ impl ClientStream {
             ending: false,
             reads_little: false,
             queued: false,
-            password_check: None,
         }
     }
 

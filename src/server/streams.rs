@@ -5,7 +5,6 @@ mod batches;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 use mio::unix::SourceFd;
@@ -17,7 +16,7 @@ use super::handover::Handover;
 use super::handshake_queue::HandshakeQueue;
 use super::logins::Logins;
 use super::socket_io::SocketIo;
-use super::stream::{ClientStream, InputState};
+use super::stream::{ClientStream, InputState, ListenerIndex};
 use super::transfer::BATCH;
 use crate::arena::{Arena, Id};
 use crate::bridge::{Host, Pipes};
@@ -100,8 +99,8 @@ impl ClientStreams {
         let interest = Interest::READABLE | Interest::WRITABLE;
         registry.register(&mut SourceFd(&socket.as_raw_fd()), token, interest)?;
         self.counts[listener] += 1;
-        let connection = accept(LinkId(token.0));
-        self.slab.insert(ClientStream::new(socket, filters, token, connection, listener as u16));
+        let (connection, listener) = (accept(LinkId(token.0)), ListenerIndex::new(listener));
+        self.slab.insert(ClientStream::new(socket, filters, token, connection, listener));
         Ok(())
     }
 
@@ -180,9 +179,9 @@ impl ClientStreams {
         self.counts = vec![0; listeners];
         for stream in self.slab.values_mut() {
             let Some(old) = stream.listener else { continue };
-            let handover = handovers[usize::from(old)].as_ref();
+            let handover = handovers[old.get()].as_ref();
             let new = handover.and_then(|it| it.listener_for(stream.socket()));
-            stream.listener = new.map(|index| index as u16);
+            stream.listener = new.map(ListenerIndex::new);
             match new {
                 Some(index) => self.counts[index] += 1,
                 None => {
@@ -279,10 +278,8 @@ impl Links for ClientStreams {
     }
 
     fn verify(&mut self, link: LinkId, password_check: PasswordCheck) {
-        let password_check = Arc::new(password_check);
-        if let Some(stream) = self.get_mut(Token(link.0)).filter(|it| it.connection.is_some()) {
-            stream.password_check = Some(Arc::clone(&password_check));
-            self.logins.submit(link, &password_check);
+        if self.get_mut(Token(link.0)).is_some_and(|it| it.connection.is_some()) {
+            self.logins.submit(link, password_check);
         }
     }
 
@@ -291,9 +288,10 @@ impl Links for ClientStreams {
         let stream = self.slab.get_mut(key(token)).filter(|stream| stream.token == token);
         let Some(stream) = stream else { return self.pipes.close(link) };
         if let Some(listener) = stream.listener.take() {
-            self.counts[usize::from(listener)] -= 1;
+            self.counts[listener.get()] -= 1;
         }
-        (stream.connection, stream.password_check, stream.input) = (None, None, InputState::Wanted);
+        (stream.connection, stream.input) = (None, InputState::Wanted);
+        self.logins.cancel(link);
         if !stream.end_output(&mut self.failed_handshakes) {
             self.remove(token);
         } else {

@@ -29,6 +29,7 @@ pub(super) use self::ids::{BacklogId, ConnectionId, GroupId, Recipient, SessionI
 pub(super) use self::ids::{BacklogTag, ConnectionTag, GroupTag, SessionTag};
 pub(super) use self::meter::{Charge, Meter};
 pub(crate) use self::pace::Pace;
+pub(crate) use self::peer::CompactPeer;
 pub use self::peer::Peer;
 pub(super) use self::routed::{Lane, Origin, RoutedMessage, SharedMessage};
 pub use self::settings::{CertificateName, Overflow, Policy, Settings, Takeover};

@@ -1,7 +1,7 @@
 //! The other end of a connection.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr, SocketAddrV4};
 
 /// Where a connection comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,39 @@ impl fmt::Display for Peer {
             Self::Ip(address) => write!(f, "{}:{}", address.ip(), address.port()),
             Self::Unix => f.write_str("unix:0"),
             Self::Bridge => f.write_str("bridge:0"),
+        }
+    }
+}
+
+/// A [`Peer`] in 20 bytes instead of 32, for each connection to keep. It leaves out IPv6's flow
+/// label and scope.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CompactPeer {
+    V4(SocketAddrV4),
+    V6(Ipv6Addr, u16),
+    Unix,
+    Bridge,
+}
+
+impl From<Peer> for CompactPeer {
+    fn from(peer: Peer) -> Self {
+        match peer {
+            Peer::Ip(SocketAddr::V4(address)) => Self::V4(address),
+            Peer::Ip(SocketAddr::V6(address)) => Self::V6(*address.ip(), address.port()),
+            Peer::Unix => Self::Unix,
+            Peer::Bridge => Self::Bridge,
+        }
+    }
+}
+
+impl From<CompactPeer> for Peer {
+    #[inline]
+    fn from(peer: CompactPeer) -> Self {
+        match peer {
+            CompactPeer::V4(address) => Self::Ip(address.into()),
+            CompactPeer::V6(address, port) => Self::Ip((address, port).into()),
+            CompactPeer::Unix => Self::Unix,
+            CompactPeer::Bridge => Self::Bridge,
         }
     }
 }

@@ -17,20 +17,31 @@ impl Alarm {
     }
 }
 
+impl Default for Alarm {
+    fn default() -> Self {
+        Self::OFF
+    }
+}
+
 /// The timers of one kind of owner. Each owner has at most one, and works out for itself what is
 /// due when it fires.
 ///
 /// Traffic does not move a timer: it stores a timestamp, and a timer that fires early is set again.
-pub(crate) struct Timers<Id>(BTreeSet<(Time, Id)>);
+pub(crate) struct Timers<Id>(BTreeSet<(PackedTime, Id)>);
+
+/// A time that needs no padding beside an id, which saves a quarter of the tree.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
+struct PackedTime(Time);
 
 impl<Id: Copy + Ord> Timers<Id> {
     /// Moves an owner's timer. [`Time::NEVER`] clears it.
     pub(crate) fn set(&mut self, owner: Id, alarm: &mut Alarm, at: Time) {
         if alarm.0 != Time::NEVER {
-            self.0.remove(&(alarm.0, owner));
+            self.0.remove(&(PackedTime(alarm.0), owner));
         }
         if at != Time::NEVER {
-            self.0.insert((at, owner));
+            self.0.insert((PackedTime(at), owner));
         }
         alarm.0 = at;
     }
@@ -38,7 +49,7 @@ impl<Id: Copy + Ord> Timers<Id> {
     /// The earliest timer. It stays the earliest until its owner moves or clears it.
     #[inline]
     pub(crate) fn first(&self) -> Option<(Time, Id)> {
-        self.0.first().copied()
+        self.0.first().map(|&(PackedTime(at), owner)| (at, owner))
     }
 
     #[inline]
@@ -48,7 +59,8 @@ impl<Id: Copy + Ord> Timers<Id> {
 
     /// Panics unless the timers are exactly the alarms that are set.
     pub(crate) fn check_invariants<'a>(&self, alarms: impl Iterator<Item = (Id, &'a Alarm)>) {
-        let set = alarms.map(|(owner, alarm)| (alarm.0, owner)).filter(|it| it.0 != Time::NEVER);
+        let set = alarms.filter(|(_, alarm)| alarm.0 != Time::NEVER);
+        let set = set.map(|(owner, alarm)| (PackedTime(alarm.0), owner));
         assert!(self.0 == set.collect(), "a timer and its owner's alarm differ");
     }
 }

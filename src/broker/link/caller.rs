@@ -50,7 +50,7 @@ pub struct LinkWrite<'a> {
 }
 
 /// The caller's name for a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub usize);
 
 /// The broker's name for a connection.

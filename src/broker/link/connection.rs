@@ -7,7 +7,7 @@ use super::caller::{HandshakeStage, Introduction, LinkId};
 use super::inbound::Inbound;
 use super::outbound::Outbound;
 use crate::broker::auth::{Credentials, ListenerId, Login};
-use crate::broker::base::{Alarm, ConnectionId, Meter, Peer, SessionId};
+use crate::broker::base::{Alarm, CompactPeer, ConnectionId, Meter, Peer, SessionId};
 use crate::codec::Version;
 use crate::time::Time;
 
@@ -19,7 +19,7 @@ pub(crate) struct Connection {
     pub(super) phase: Phase,
     pub(super) stage: HandshakeStage,
     pub(super) link: LinkId,
-    pub(super) peer: Peer,
+    pub(super) peer: CompactPeer,
     listener: ListenerId,
     opened: Time,
     credentials: Option<Box<Credentials>>,
@@ -77,7 +77,7 @@ impl Connection {
             phase: Phase::Connecting,
             stage: HandshakeStage::Silent,
             link,
-            peer,
+            peer: peer.into(),
             listener,
             opened: now,
             credentials: None,
@@ -116,8 +116,9 @@ impl Connection {
         self.stage
     }
 
+    #[inline]
     pub(crate) fn peer(&self) -> Peer {
-        self.peer
+        self.peer.into()
     }
 
     #[inline]
@@ -184,12 +185,12 @@ impl Connection {
     /// The connection's attempt to log in, or to stay logged in, under this user name.
     pub(crate) fn login<'a>(&'a self, username: Option<&'a str>) -> Login<'a> {
         let is_recheck = self.session().is_some();
-        Login { username, credentials: self.credentials(), peer: self.peer, is_recheck }
+        Login { username, credentials: self.credentials(), peer: self.peer(), is_recheck }
     }
 
     /// Takes on what the transport has learned. A name that MQTT could not carry counts as none.
     pub(crate) fn introduce(&mut self, Introduction { peer, username }: Introduction) {
-        self.peer = peer.unwrap_or(self.peer);
+        self.peer = peer.map_or(self.peer, CompactPeer::from);
         self.outbound.filtered = true;
         let is_name = |name: &String| {
             (1..=0xFFFF).contains(&name.len()) && crate::text::check(name.as_bytes()).is_some()

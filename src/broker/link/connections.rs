@@ -74,7 +74,7 @@ impl Connections {
 
     /// Notes how far a connection's transport has come, and who its client is now known to be.
     pub(crate) fn note_stage(&mut self, id: ConnectionId, stage: HandshakeStage, peer: Peer) {
-        (self.arena[id].stage, self.arena[id].peer) = (stage, peer);
+        (self.arena[id].stage, self.arena[id].peer) = (stage, peer.into());
         self.pending.set_peer(id, peer);
         if stage != HandshakeStage::Silent {
             self.pending.heard(id);
@@ -166,7 +166,9 @@ impl Connections {
         let cost = cost_of(1, settings.max_message_rate).max(cost_of(size, settings.max_byte_rate));
         let (cost, connection) = (cost.unwrap_or_default(), &mut self.arena[id]);
         match connection.inbound.pace.ready_at(cost) {
-            ready_at if ready_at > now && connection.peer != Peer::Bridge => return Err(ready_at),
+            ready_at if ready_at > now && connection.peer() != Peer::Bridge => {
+                return Err(ready_at);
+            }
             _ => connection.inbound.pace.spend(cost, now),
         }
         Ok(())

@@ -150,7 +150,7 @@ fn window(settings: &Settings, connect: &Connect<'_>, receive_maximum: u16) -> W
         _ if connect.bridge => (FIRST_WINDOW, FIRST_WINDOW),
         _ => (FIRST_WINDOW, ceiling),
     };
-    Window { messages, ceiling, payload_bytes: settings.max_inflight_bytes.unwrap_or(usize::MAX) }
+    Window { messages, ceiling }
 }
 
 fn keep_will(

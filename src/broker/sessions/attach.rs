@@ -127,7 +127,9 @@ impl Sessions {
     ) -> SessionId {
         let id = approval.resumed().unwrap_or_else(|| {
             let id = self.all.sessions.create(&request.client_id, cx.budget.sessions());
-            self.all.sessions[id].departure = self.history.recall(&request.client_id);
+            if let Some(departure) = self.history.recall(&request.client_id) {
+                self.all.sessions[id].absence_mut().departure = Some(departure);
+            }
             id
         });
         cx.connections.open(connection, id, request.keep_alive, cx.now);

@@ -38,7 +38,8 @@ impl Sessions {
         session.identity.listener = cx.listeners.for_bridges().unwrap_or(session.identity.listener);
         (session.identity.username, session.verified_by) = (None, None);
         (session.access, session.will) = (None, None);
-        (session.expiry, session.offline_since) = (Expiry::NEVER, cx.now);
+        session.expiry = Expiry::NEVER;
+        session.absence_mut().since = cx.now;
         session.recount();
         session.save(cx.journal, cx.listeners);
     }

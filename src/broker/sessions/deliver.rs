@@ -102,7 +102,7 @@ impl Sessions {
             let writer = session.connection.map(|id| cx.connections.writer(id));
             let is_free = session.backlog.is_none()
                 && !session.losses.is_suspended()
-                && session.in_flight.has_room()
+                && session.in_flight.has_room(cx.settings)
                 && cx.budget.admits_member(session.in_flight.copy_bytes());
             if is_free && writer.as_ref().is_some_and(|writer| writer.has_room()) {
                 cx.fuel.spend(1);

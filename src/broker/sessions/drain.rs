@@ -66,7 +66,7 @@ impl Sessions {
     }
 
     fn send_waiting(&mut self, cx: &mut Context<'_>, topics: &mut Topics, id: SessionId) -> bool {
-        let mut groups = self.backlogged_groups(id);
+        let mut groups = self.backlogged_groups(cx, id);
         loop {
             let session = &self.all.sessions[id];
             let Some(connection) = session.connection else { return false };
@@ -74,7 +74,7 @@ impl Sessions {
                 break true;
             }
             cx.fuel.spend(1);
-            let window_open = session.in_flight.has_room();
+            let window_open = session.in_flight.has_room(cx.settings);
             let own =
                 session.backlog.and_then(|id| Some((id, self.all.backlogs[id].next(window_open)?)));
             let may_share =
@@ -180,9 +180,9 @@ impl Sessions {
     }
 
     /// The groups from whose backlogs a session could take a message now.
-    fn backlogged_groups(&self, id: SessionId) -> BinaryHeap<GroupByAge> {
+    fn backlogged_groups(&self, cx: &Context<'_>, id: SessionId) -> BinaryHeap<GroupByAge> {
         let session = &self.all.sessions[id];
-        if !session.blocked || !session.in_flight.has_room() {
+        if !session.blocked || !session.in_flight.has_room(cx.settings) {
             return BinaryHeap::new();
         }
         self.all.groups.of(id).filter_map(|group| self.by_age(group)).collect()
@@ -262,7 +262,7 @@ impl Sessions {
             let Some(mut sender) = Sender::to(&mut self.all, cx, id) else { break false };
             let in_flight = &sender.session.in_flight;
             // A session that is past its share still gets every message, one at a time.
-            let lacks_room = !in_flight.has_room()
+            let lacks_room = !in_flight.has_room(sender.settings)
                 || in_flight.copy_bytes() > 0 && !sender.has_memory_for(&message);
             if qos > QoS::AtMostOnce && (lacks_room || sender.awaits_disk()) {
                 break false;

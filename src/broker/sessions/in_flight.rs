@@ -5,7 +5,7 @@ use std::mem;
 use std::rc::Rc;
 
 use super::queue::Entry;
-use crate::broker::base::{Charge, Fuel, Meter, SharedMessage};
+use crate::broker::base::{Charge, Fuel, Meter, Settings, SharedMessage};
 use crate::codec::{AckKind, PacketId, QoS};
 
 /// Lists whose capacities add up to no more than this are not worth shrinking.
@@ -13,13 +13,12 @@ const KEPT_CAPACITY: usize = 12;
 /// What a message with a copy takes in the lists.
 const PLACE: usize = size_of::<Exchange>() + size_of::<(PacketId, Entry)>();
 
-/// How much may be unacknowledged at once.
+/// How many messages may be unacknowledged at once. `max_inflight_bytes` limits their size.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Window {
     pub(crate) messages: u16,
     /// Each acknowledgement adds one to `messages`, up to this.
     pub(crate) ceiling: u16,
-    pub(crate) payload_bytes: usize,
 }
 
 /// The exchanges that are under way, and the limits and packet ids for more.
@@ -79,8 +78,9 @@ pub(super) enum AckOutcome {
 
 impl InFlight {
     #[inline]
-    pub(super) fn has_room(&self) -> bool {
-        self.len() < self.window.messages.into() && self.payload_bytes() < self.window.payload_bytes
+    pub(super) fn has_room(&self, settings: &Settings) -> bool {
+        self.len() < self.window.messages.into()
+            && settings.max_inflight_bytes.is_none_or(|most| self.payload_bytes() < most)
     }
 
     #[inline]
@@ -90,9 +90,16 @@ impl InFlight {
 
     /// Makes ready for this many more messages, if the window has room for them all.
     #[inline]
-    pub(super) fn reserve(&mut self, messages: usize, payload_bytes: usize) -> bool {
+    pub(super) fn reserve(
+        &mut self,
+        messages: usize,
+        payload_bytes: usize,
+        settings: &Settings,
+    ) -> bool {
         let fits = self.len() + messages <= self.window.messages.into()
-            && self.payload_bytes() + payload_bytes < self.window.payload_bytes;
+            && settings
+                .max_inflight_bytes
+                .is_none_or(|most| self.payload_bytes() + payload_bytes < most);
         if fits {
             self.lists.get_or_insert_default().published.reserve(messages);
         }

@@ -93,8 +93,9 @@ impl Sessions {
         let session = &mut self.all.sessions[id];
         let Some(connection) = session.connection.map(|id| &cx.connections[id]) else { return };
         let (at, peer, version) = (cx.now, connection.peer(), connection.version());
-        let count = session.departure.as_ref().map_or(0, |last| last.count).saturating_add(1);
-        session.departure = Some(Box::new(Departure { at, peer, version, why, count }));
+        let count = session.departure().map_or(0, |last| last.count).saturating_add(1);
+        session.absence_mut().departure =
+            Some(Box::new(Departure { at, peer, version, why, count }));
         if why == CloseReason::TakenOver {
             let names = (Some(&**session.client_id()), session.identity.username.as_deref());
             self.history.note(cx.calendar.unix_millis(at), names, peer, why);
@@ -105,7 +106,8 @@ impl Sessions {
     fn interrupt(&mut self, cx: &mut Context<'_>, id: SessionId) {
         let (all, recipient) = (&mut self.all, Recipient::Session(id));
         let session = &mut all.sessions[id];
-        (session.connection, session.offline_since) = (None, cx.now);
+        session.connection = None;
+        session.absence_mut().since = cx.now;
         cx.counters.dropped[DropReason::SessionEnded] += session.in_flight.uncopied() as u64;
         let unacked = session.in_flight.interrupt();
         all.groups.for_each_of(id, |group| group.online -= 1);
@@ -159,7 +161,7 @@ impl Sessions {
         cx.fuel.spend(4 * Fuel::UPDATE);
         self.all.sessions.end(id);
         let session = &mut self.all.sessions[id];
-        if let Some(departure) = session.departure.take() {
+        if let Some(departure) = session.absence_mut().departure.take() {
             self.history.remember(session.identity.clone(), departure);
         }
         self.publish_will(cx, topics, id, wills);

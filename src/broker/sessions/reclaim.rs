@@ -33,7 +33,7 @@ impl Reclaims {
     pub(super) fn member_left(&mut self, all: &Recipients, id: SessionId) {
         let session = all.sessions.get(id).filter(|it| it.backlog.is_some());
         if let Some(session) = session.filter(|_| all.groups.counts().0 > 0) {
-            self.0.insert((session.offline_since + GRACE, id));
+            self.0.insert((session.offline_since() + GRACE, id));
         }
     }
 
@@ -50,7 +50,7 @@ impl Reclaims {
         cx.fuel.spend(Fuel::UPDATE);
         let session =
             all.sessions.get(id).filter(|it| it.connection.is_none() && it.is_persistent());
-        if session.is_some_and(|it| it.offline_since + GRACE <= cx.now) {
+        if session.is_some_and(|it| it.offline_since() + GRACE <= cx.now) {
             take_back(all, cx, id);
         }
     }

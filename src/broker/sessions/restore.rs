@@ -190,7 +190,7 @@ impl Restoration {
         session.expiry = if is_bridge { expiry } else { expiry.capped(cx.settings) };
         session.key = Some(key);
         // Nobody knows when the broker went down, so a client that was online gets all its time.
-        session.offline_since = offline_since.unwrap_or(cx.now).min(cx.now);
+        session.absence_mut().since = offline_since.unwrap_or(cx.now).min(cx.now);
         session.will = will.map(|StoredWill { message, delay, lifetime }| {
             Box::new(WillMessage { message: Message::new(&message.into()), delay, lifetime })
         });

@@ -10,7 +10,7 @@ use super::session::Session;
 use crate::broker::base::run::{Run, RunFormat, RunMessage};
 use crate::broker::base::{
     Actor, Budget, Claim, Counters, DropReason, Extras, Fuel, Lane, Recipient, RoutedMessage,
-    SHARE_FROM, SessionId, TraceEvent, Tracer,
+    SHARE_FROM, SessionId, Settings, TraceEvent, Tracer,
 };
 use crate::broker::context::Context;
 use crate::broker::link::{HIGH_WATER, Writer};
@@ -30,7 +30,7 @@ pub(super) struct Sender<'a> {
     journal: &'a mut Journal,
     tracer: &'a mut Tracer,
     budget: &'a Budget,
-    qos0_budget: usize,
+    pub(super) settings: &'a Settings,
     counters: &'a mut Counters,
     fuel: &'a mut Fuel,
     now: Time,
@@ -54,7 +54,7 @@ impl<'a> Sender<'a> {
             journal: cx.journal,
             tracer: cx.tracer,
             budget: cx.budget,
-            qos0_budget: cx.settings.qos0_budget,
+            settings: cx.settings,
             counters: cx.counters,
             fuel: &mut cx.fuel,
             now: cx.now,
@@ -77,7 +77,7 @@ impl<'a> Sender<'a> {
         self.session.backlog.is_none()
             && !self.session.losses.is_suspended()
             && self.writer.has_room()
-            && (qos == QoS::AtMostOnce || self.session.in_flight.has_room())
+            && (qos == QoS::AtMostOnce || self.session.in_flight.has_room(self.settings))
     }
 
     /// Whether this message can go at once. Each chain gets its own copy of a topic, so a long
@@ -122,7 +122,8 @@ impl<'a> Sender<'a> {
             || !self.writer.takes(longest)
             || is_own && is_too_large()
             || reliable && self.session.is_persistent()
-            || reliable && !self.session.in_flight.reserve(run.len(), run.payload_bytes())
+            || reliable
+                && !self.session.in_flight.reserve(run.len(), run.payload_bytes(), self.settings)
         {
             return false;
         }
@@ -222,7 +223,7 @@ impl<'a> Sender<'a> {
         if lane == Lane::Lossy
             && message.size() > HIGH_WATER
             && !message.is_owned(lane)
-            && meter.used() >= self.qos0_budget
+            && meter.used() >= self.settings.qos0_budget
         {
             return self.skip(DropReason::Qos0, message, options, earlier);
         }

@@ -38,14 +38,21 @@ pub(crate) struct Session {
     pub(super) verified_by: Option<AuthMethod>,
     pub(super) losses: Losses,
     pub(super) will: Option<Box<WillMessage>>,
-    pub(super) offline_since: Time,
+    /// `None` until the client has been away.
+    pub(super) absence: Option<Box<Absence>>,
+    subscriptions: u32,
+    /// The memory that the subscriptions take, if they share no node with any other.
+    subscription_bytes: u32,
+    charge: Charge,
+}
+
+/// A client's present or last time without a connection.
+#[derive(Default)]
+pub(super) struct Absence {
+    pub(super) since: Time,
     pub(super) departure: Option<Box<Departure>>,
     /// Set while the session is offline, for its will or its end.
     pub(super) alarm: Alarm,
-    subscriptions: u32,
-    /// The memory that the subscriptions take, if they share no node with any other.
-    subscription_bytes: usize,
-    charge: Charge,
 }
 
 /// How long a session outlives its connection, in seconds.
@@ -156,11 +163,11 @@ impl Session {
     }
 
     pub(crate) fn offline_since(&self) -> Time {
-        self.offline_since
+        self.absence.as_ref().map_or(Time::ZERO, |it| it.since)
     }
 
     pub(crate) fn departure(&self) -> Option<&Departure> {
-        self.departure.as_deref()
+        self.absence.as_ref()?.departure.as_deref()
     }
 }
 
@@ -181,13 +188,19 @@ impl Session {
             verified_by: None,
             losses: Losses::default(),
             will: None,
-            offline_since: Time::ZERO,
-            departure: None,
-            alarm: Alarm::OFF,
+            absence: None,
             subscriptions: 0,
             subscription_bytes: 0,
             charge: meter.charge(0),
         }
+    }
+
+    pub(super) fn absence_mut(&mut self) -> &mut Absence {
+        self.absence.get_or_insert_default()
+    }
+
+    pub(super) fn alarm(&self) -> &Alarm {
+        self.absence.as_ref().map_or(&Alarm::OFF, |it| &it.alarm)
     }
 
     /// Makes the session that of a user who has come through a listener, under its rules.
@@ -217,24 +230,24 @@ impl Session {
     pub(super) fn ends_at(&self) -> Time {
         match self.expiry {
             Expiry::NEVER => Time::NEVER,
-            Expiry(seconds) => self.offline_since.plus_seconds(seconds),
+            Expiry(seconds) => self.offline_since().plus_seconds(seconds),
         }
     }
 
     /// When the will is published, if the session stays offline and does not end first.
     pub(super) fn will_due(&self) -> Time {
-        self.will.as_ref().map_or(Time::NEVER, |will| self.offline_since.plus_seconds(will.delay))
+        self.will.as_ref().map_or(Time::NEVER, |will| self.offline_since().plus_seconds(will.delay))
     }
 
     pub(super) fn add_subscription(&mut self, bytes: usize) {
         self.subscriptions += 1;
-        self.subscription_bytes += bytes;
+        self.subscription_bytes = self.subscription_bytes.saturating_add(bytes as u32);
         self.recount();
     }
 
     pub(super) fn remove_subscription(&mut self, bytes: usize) {
         self.subscriptions -= 1;
-        self.subscription_bytes -= bytes;
+        self.subscription_bytes = self.subscription_bytes.saturating_sub(bytes as u32);
         self.recount();
     }
 
@@ -247,9 +260,9 @@ impl Session {
     pub(super) fn recount(&mut self) {
         let will = self.will.as_ref().map_or(0, |will| will.message.size());
         let exchanges = self.unreleased.footprint() + self.in_flight.footprint();
-        let fixed = size_of::<Self>() + size_of::<Departure>() + 96;
-        self.charge
-            .set(fixed + self.identity.text_len() + will + exchanges + self.subscription_bytes);
+        let fixed = size_of::<Self>() + size_of::<Absence>() + size_of::<Departure>() + 96;
+        let subscriptions = self.subscription_bytes as usize;
+        self.charge.set(fixed + self.identity.text_len() + will + exchanges + subscriptions);
     }
 }
 
@@ -305,7 +318,7 @@ impl Session {
             key,
             client: listeners.to_stored(&self.identity),
             expiry: self.expiry.0,
-            offline_since: self.connection.is_none().then_some(self.offline_since),
+            offline_since: self.connection.is_none().then_some(self.offline_since()),
             will: self.will.as_ref().map(|will| StoredWill {
                 message: will.message.parts().into(),
                 delay: will.delay,

@@ -68,9 +68,10 @@ impl Sessions {
         // about as large as a subscription.
         let replays = self.all.backlog(recipient).map_or(0, |backlog| backlog.replays.len());
         let bytes = session.bytes().saturating_add(size.saturating_mul(1 + replays));
-        if !cx.budget.admits_session_state(bytes, session.is_persistent())
-            && (replays > 0 || !exists())
-        {
+        // A session counts its subscriptions in 32 bits, however large the budget is.
+        let fits = u32::try_from(bytes).is_ok()
+            && cx.budget.admits_session_state(bytes, session.is_persistent());
+        if !fits && (replays > 0 || !exists()) {
             return Err(CloseReason::Quota("session_budget", budget));
         }
         if session.queue_key().is_some()

@@ -93,7 +93,10 @@ impl SessionTable {
     }
 
     pub(super) fn set_timer(&mut self, id: SessionId, at: Time) {
-        self.timers.set(id, &mut self.arena[id].alarm, at);
+        let session = &mut self.arena[id];
+        if session.alarm().at() != at {
+            self.timers.set(id, &mut session.absence_mut().alarm, at);
+        }
     }
 
     #[inline]
@@ -104,11 +107,11 @@ impl SessionTable {
     /// Panics unless the index has exactly the sessions that have not ended, and each offline
     /// session's timer fires in time.
     pub(super) fn check_invariants(&self) {
-        self.timers.check_invariants(self.iter().map(|(id, session)| (id, &session.alarm)));
+        self.timers.check_invariants(self.iter().map(|(id, session)| (id, session.alarm())));
         assert_eq!(self.len(), self.iter().filter(|(_, it)| !it.has_ended()).count(), "sessions");
         for (id, session) in self.iter().filter(|(_, it)| !it.has_ended()) {
             assert_eq!(self.find(session.client_id()), Some(id));
-            let (timer, due) = (session.alarm.at(), session.ends_at().min(session.will_due()));
+            let (timer, due) = (session.alarm().at(), session.ends_at().min(session.will_due()));
             match session.connection {
                 Some(_) => assert_eq!(timer, Time::NEVER, "{id:?} is online, and has a timer"),
                 None => assert!(due == Time::NEVER || timer != Time::NEVER, "{id:?} has no timer"),
