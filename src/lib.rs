@@ -1,6 +1,7 @@
 //! An MQTT 3.1, 3.1.1 and 5 [broker](Server) and [client].
 
 pub mod client;
+pub mod login;
 
 #[cfg(feature = "admin")]
 mod admin;
@@ -10,6 +11,7 @@ mod config;
 mod lines;
 mod logging;
 mod message;
+mod replace;
 mod server;
 mod text;
 mod time;
@@ -35,6 +37,8 @@ pub mod store;
 pub mod topic;
 #[doc(hidden)]
 pub mod transport;
+#[doc(hidden)]
+pub mod users;
 
 pub use broker::{CertificateName, Overflow, Policy, Settings, Takeover};
 pub use codec::{QoS, Version};

@@ -9,6 +9,11 @@ pub(crate) fn check(bytes: &[u8]) -> Option<&str> {
     (is_printable_ascii(bytes) || !text.chars().any(is_banned)).then_some(text)
 }
 
+/// Whether a name that did not come in a packet could have.
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=0xFFFF).contains(&name.len()) && is_valid(name.as_bytes())
+}
+
 /// Whether [`check`] would pass `bytes`. For a short string, making the `&str` costs the most.
 #[inline(always)]
 pub(crate) fn is_valid(bytes: &[u8]) -> bool {

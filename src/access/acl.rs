@@ -40,7 +40,7 @@ impl Acl {
                 Ok(Directive::Rule { syntax, access, filter }) => {
                     let tree = match syntax {
                         RuleSyntax::Topic => &mut *block,
-                        RuleSyntax::Pattern => &mut patterns,
+                        _ => &mut patterns,
                     };
                     if tree.insert(filter, syntax, access).is_err() {
                         let cause = format!(
@@ -125,6 +125,7 @@ impl Permissions {
 
     fn allows(&self, topic: TopicName<'_>, need: Rulings) -> bool {
         const NO_NAMES: &PatternValues = &PatternValues { client_id: None, username: None };
+        let topic = topic.as_bytes();
         let by_own = self.own.as_ref().and_then(|rules| rules.decide(topic, need, NO_NAMES));
         let by_pattern = || {
             let Patterns { rules, names } = self.patterns.as_deref()?;

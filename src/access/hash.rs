@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use argon2::Argon2;
 use base64ct::{Base64, Base64Unpadded, Encoding};
@@ -99,6 +100,15 @@ impl PasswordHash {
             model.map_or((Scheme::Sha512, 0, DIGEST_LEN), Self::cost);
         let (salt, digest) = (vec![0; salt_len].into(), vec![0; digest_len].into());
         Self { scheme, salt, digest, decoy: Some(number) }
+    }
+
+    /// About how long one core takes to check a password.
+    pub fn duration(&self) -> Duration {
+        Duration::from_nanos(match self.scheme {
+            Scheme::Sha512 => 300,
+            Scheme::Pbkdf2 { rounds } => 600 * u64::from(rounds),
+            Scheme::Argon2id { kib, passes, .. } => 1000 * u64::from(kib) * u64::from(passes),
+        })
     }
 
     /// The hash as a password file has it. This is not `Display`, so that no log line can show a

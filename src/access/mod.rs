@@ -1,15 +1,23 @@
-//! Who may log in, and what they may read and write: Mosquitto's password and ACL files, as pure
-//! decisions. Bytes go in; nothing here opens a file or writes to the log.
+//! Who may log in, and what they may read and write, as pure decisions. Bytes go in; nothing here
+//! opens a file or writes to the log.
 
 mod acl;
 mod directive;
 mod hash;
+mod login;
 mod passwords;
+mod rule_set;
 mod rule_tree;
+mod topic_rules;
+pub mod users;
 
 pub(crate) use self::passwords::colon_before_hash;
 pub use acl::{Acl, Permissions};
 pub use hash::{HashError, PasswordHash, Scheme};
+pub use login::{Authenticator, Backend, Decision, Grant, Inquiry, Request};
 pub use passwords::Passwords;
+pub use rule_set::{Operation, PublishFlags};
+pub use rule_tree::PatternValues;
+pub use topic_rules::{Action, Rule, RuleError, TopicRules};
 
 pub use crate::lines::LineError;

@@ -76,6 +76,11 @@ impl Passwords {
         self.users.contains_key(username)
     }
 
+    /// Every user's hash.
+    pub fn hashes(&self) -> impl Iterator<Item = &PasswordHash> {
+        self.by_cost.iter().map(Arc::as_ref)
+    }
+
     /// What to check the password of `username` against.
     ///
     /// An unknown name gets a decoy, which nothing matches. Decoys cost what this file's entries

@@ -8,7 +8,7 @@ use std::ops::{BitAnd, BitOr, BitOrAssign};
 
 use smallvec::SmallVec;
 
-use crate::topic::{TopicFilter, TopicName};
+use crate::topic::TopicFilter;
 
 /// A walk recurses once for each `+`, `%c` and `%u` of a filter, so this bounds its stack.
 pub(super) const MAX_PLACEHOLDERS: usize = 256;
@@ -59,18 +59,32 @@ pub(super) enum Placeholder {
     Username,
 }
 
-/// Whether `%c` and `%u` are placeholders, or text like any other.
+/// What stands for a client's id and user name in a filter.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RuleSyntax {
+    /// Nothing does.
     Topic,
+    /// `%c` and `%u` do.
     Pattern,
+    /// `%c` and `%u` do where they fill a level.
+    WholeLevels,
+    /// `${clientid}` and `${username}` do.
+    Braces,
 }
 
 /// What fills `%c` and `%u`.
 #[derive(Clone, Debug, Default)]
-pub(super) struct PatternValues {
+pub struct PatternValues {
     pub(super) client_id: Option<PatternValue>,
     pub(super) username: Option<PatternValue>,
+}
+
+impl PatternValues {
+    /// A client's names. One that could pass for a wildcard fills nothing.
+    pub fn of(client_id: &str, username: Option<&str>) -> Self {
+        let value = |name: &str| (!name.contains(['+', '#'])).then(|| PatternValue::new(name));
+        Self { client_id: value(client_id), username: username.and_then(value) }
+    }
 }
 
 /// A client's id or username.
@@ -103,17 +117,18 @@ impl RuleTree {
             return Ok(());
         }
         let stem = filter.as_bytes().strip_suffix(b"/#");
-        let mut rest = stem.unwrap_or(filter.as_bytes());
+        let whole = stem.unwrap_or(filter.as_bytes());
+        let starting = |rest| Placeholder::starting(whole, rest, syntax);
+        let mut rest = whole;
         let (mut at, mut placeholders) = (0, 0);
         loop {
             self.nodes[at].within |= access;
-            let placeholder = Placeholder::starting(rest, syntax);
+            let placeholder = starting(rest);
             if let Some((_, after)) = placeholder {
                 placeholders += 1;
                 rest = after;
             }
-            let length =
-                (0..rest.len()).find(|&i| Placeholder::starting(&rest[i..], syntax).is_some());
+            let length = (0..rest.len()).find(|&i| starting(&rest[i..]).is_some());
             let text = &rest[..length.unwrap_or(rest.len())];
             at = match (placeholder, text) {
                 _ if placeholders > MAX_PLACEHOLDERS => return Err(TooManyPlaceholders),
@@ -170,19 +185,28 @@ impl RuleTree {
             .any(|&(other, _)| other == placeholder)
     }
 
+    /// About how much memory the tree takes.
+    pub(super) fn footprint(&self) -> usize {
+        let texts = self.nodes.iter().map(|node| node.text.len()).sum::<usize>();
+        self.nodes.capacity() * size_of::<RuleNode>() + texts
+    }
+
     /// Whether the rules allow or deny `need` on `topic`, if they do either. Denial wins.
+    ///
+    /// `topic` may also be a filter. A rule then applies if it matches all that the filter does.
     #[inline]
     pub(super) fn decide(
         &self,
-        topic: TopicName<'_>,
+        topic: &[u8],
         need: Rulings,
         names: &PatternValues,
     ) -> Option<bool> {
-        let mut rulings = if topic.is_reserved() { Rulings::NONE } else { self.everywhere };
+        let is_reserved = topic.starts_with(b"$");
+        let mut rulings = if is_reserved { Rulings::NONE } else { self.everywhere };
         // Once access is allowed, only a denial is worth looking for.
         let sought = if rulings & need == need { Rulings::DENY } else { Rulings::DENY | need };
         if self.nodes[0].within & sought != Rulings::NONE {
-            rulings |= Walk { nodes: &self.nodes, topic, names }.from(0, topic.as_bytes(), sought);
+            rulings |= Walk { nodes: &self.nodes, is_reserved, names }.from(0, topic, sought);
         }
         let rulings = rulings & (need | Rulings::DENY);
         (rulings != Rulings::NONE).then_some(rulings == need)
@@ -204,21 +228,27 @@ fn find_or_link<K: PartialEq>(links: &mut SmallVec<[(K, u32); 2]>, key: K, new: 
 }
 
 impl Placeholder {
-    /// The placeholder that `filter` starts with, and what follows it.
-    fn starting(filter: &[u8], syntax: RuleSyntax) -> Option<(Self, &[u8])> {
-        match (filter, syntax) {
-            ([b'+', rest @ ..], _) => Some((Self::Level, rest)),
-            ([b'%', b'c', rest @ ..], RuleSyntax::Pattern) => Some((Self::ClientId, rest)),
-            ([b'%', b'u', rest @ ..], RuleSyntax::Pattern) => Some((Self::Username, rest)),
-            _ => None,
-        }
+    /// The placeholder that starts the `rest` of a filter, and what follows it.
+    fn starting<'a>(filter: &[u8], rest: &'a [u8], syntax: RuleSyntax) -> Option<(Self, &'a [u8])> {
+        let spellings: [&[u8]; 2] = match syntax {
+            _ if rest.starts_with(b"+") => return Some((Self::Level, &rest[1..])),
+            RuleSyntax::Topic => return None,
+            RuleSyntax::Pattern | RuleSyntax::WholeLevels => [b"%c", b"%u"],
+            RuleSyntax::Braces => [b"${clientid}", b"${username}"],
+        };
+        let mut names = [Self::ClientId, Self::Username].into_iter().zip(spellings);
+        let (name, after) =
+            names.find_map(|(name, text)| Some((name, rest.strip_prefix(text)?)))?;
+        let neighbours = [filter[..filter.len() - rest.len()].last(), after.first()];
+        let fills_level = neighbours.iter().flatten().all(|&&byte| byte == b'/');
+        (fills_level || syntax != RuleSyntax::WholeLevels).then_some((name, after))
     }
 }
 
 /// One topic's walk through a tree, which visits no node twice.
 struct Walk<'a> {
     nodes: &'a [RuleNode],
-    topic: TopicName<'a>,
+    is_reserved: bool,
     names: &'a PatternValues,
 }
 
@@ -236,7 +266,7 @@ impl Walk<'_> {
             rest = after;
             for &(placeholder, child) in &node.placeholders {
                 // A filter must spell out the `$` of a reserved topic to allow it.
-                let hidden = at == 0 && self.topic.is_reserved();
+                let hidden = at == 0 && self.is_reserved;
                 if let Some((after, can_allow)) = self.cross(placeholder, rest, hidden) {
                     let sought = if can_allow { sought } else { Rulings::DENY };
                     rulings |= self.from(child, after, sought);
@@ -266,7 +296,7 @@ impl Walk<'_> {
         hidden: bool,
     ) -> Option<(&'t [u8], bool)> {
         let name = match placeholder {
-            Placeholder::Level if hidden => return None,
+            Placeholder::Level if hidden || rest == b"#" => return None,
             Placeholder::Level => {
                 let end = rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len());
                 return Some((&rest[end..], true));

@@ -48,14 +48,16 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
             it.broker.inspect().incidents(),
             it.bridges.reports(it.broker),
         );
-        let failures = (store_failure(&it), it.listeners.failures().to_vec());
+        let troubles = it.broker.inspect().login_troubles();
+        let failures = (store_failure(&it), it.listeners.failures().to_vec(), troubles);
         (reports, failures, it.failed_handshakes + it.bridges.failed_handshakes())
     };
-    let ((stats, incidents, bridges), (failure, late), failed_handshakes) =
+    let ((stats, incidents, bridges), (failure, late, troubles), failed_handshakes) =
         shared.event_loop.ask(look).await?;
     let (now, context) = (crate::clock::unix_millis(), shared.context());
     let mut warnings = Vec::from_iter(failure.map(warnings::of_store));
     warnings.extend(warnings::of_listeners(&late));
+    warnings.extend(warnings::of_logins(troubles));
     warnings.extend(warnings::of_stats(&stats));
     warnings.extend(warnings::of_strained(&strained, now));
     warnings.extend(shared.growth.warnings(&longest, now));

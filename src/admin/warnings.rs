@@ -47,6 +47,10 @@ pub(super) fn of_listeners(failures: &[String]) -> impl Iterator<Item = Warning>
     failures.iter().take(MOST).map(warning)
 }
 
+pub(super) fn of_logins(troubles: Vec<String>) -> impl Iterator<Item = Warning> {
+    troubles.into_iter().take(MOST).map(|sentence| Warning::new("login_source", sentence))
+}
+
 pub(super) fn of_stats(Stats { counters, usage, budgets, .. }: &Stats) -> Vec<Warning> {
     let (lost, stretches) = (counters.dropped[DropReason::Damaged], counters.damaged_stretches);
     let damage = (lost > 0 || stretches > 0).then(|| {

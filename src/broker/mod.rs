@@ -24,11 +24,11 @@ mod routing;
 mod sessions;
 mod topics;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use self::auth::ListenerTable;
-pub use self::auth::{ListenerId, ListenerRules, PasswordCheck};
+pub use self::auth::{AuthMethod, ListenerId, ListenerRules, LoginSource};
+pub use self::auth::{BackendQuestion, PasswordCheck, Question};
 pub(crate) use self::base::Pace;
 use self::base::{Budget, Calendar, CloseReason, Fuel, Tracer};
 pub use self::base::{CertificateName, Overflow, Peer, Policy, Settings, Takeover};
@@ -37,7 +37,7 @@ use self::context::{Context, Resources};
 pub(crate) use self::link::Vacancy;
 pub use self::link::{ConnectionHandle, HandshakeStage, Introduction, LinkId, LinkWrite, Links};
 use self::link::{Connections, Phase};
-pub use self::mqtt::Reading;
+pub use self::mqtt::{Command, CommandId, CommandReply, Reading};
 use self::mqtt::{Handler, Scratch};
 pub use self::ops::Restorer;
 use self::ops::{Inspector, Operator, Ops};
@@ -46,7 +46,8 @@ use self::routing::Router;
 pub use self::sessions::BRIDGE_PREFIX;
 use self::sessions::Sessions;
 use self::topics::Topics;
-use crate::access::PasswordHash;
+use crate::access::Decision;
+use crate::access::users::{UserUpdate, Users};
 use crate::journal::{DiskState, Journal, Loaded, Progress, Request, Resumption};
 pub use crate::message::{Message, MessageRef};
 pub use crate::time::Time;
@@ -107,7 +108,7 @@ impl Broker {
         self.tracer.set_time(self.now);
     }
 
-    /// Says what the date is now. The date is only shown, and decides nothing.
+    /// Says what the date is now. The date decides nothing but the end of a login.
     #[inline]
     pub fn set_date(&mut self, unix_millis: u64) {
         self.calendar = Calendar::new(self.now, unix_millis);
@@ -141,7 +142,7 @@ impl Broker {
         listeners.into_iter().for_each(|(id, rules)| self.listeners.replace(id, rules));
         self.settings = settings;
         self.apply_settings();
-        self.sessions.begin_review();
+        self.ops.review.add_all();
     }
 
     fn apply_settings(&mut self) {
@@ -158,6 +159,37 @@ impl Broker {
     #[inline]
     pub fn limits_rates(&self) -> bool {
         self.settings.limits_rates()
+    }
+}
+
+/// The user database.
+impl Broker {
+    /// Puts a whole database in place, or none. Over the next turns each session is brought under
+    /// it.
+    pub fn set_users(&mut self, users: Option<Users>) {
+        self.listeners.set_users(users);
+        self.ops.review.add_all();
+    }
+
+    /// Puts a new version of the database in place. Over the next turns the sessions that it
+    /// affects are brought under it, and then the replies are sent.
+    pub fn update_users(&mut self, update: UserUpdate, replies: Vec<CommandReply>) {
+        self.listeners.set_users(Some(update.users));
+        if update.affects_all {
+            self.ops.review.add_all();
+        }
+        self.ops.review.add_users(&update.affected, replies);
+    }
+
+    /// Sends the reply to commands that have changed nothing.
+    pub fn reply(&mut self, reply: CommandReply) {
+        self.ops.review.add_users(&[], vec![reply]);
+    }
+
+    /// The commands that clients have sent in this turn. Each must get a reply.
+    #[inline]
+    pub fn commands(&mut self) -> impl Iterator<Item = Command> {
+        self.scratch.commands.drain(..)
     }
 }
 
@@ -205,15 +237,9 @@ impl Broker {
         self.connections.resume_clock(connection.0, self.now);
     }
 
-    /// Gives the outcome of a [`PasswordCheck`] against this hash.
-    pub fn verified(
-        &mut self,
-        connection: ConnectionHandle,
-        hash: Arc<PasswordHash>,
-        matched: bool,
-    ) {
-        self.connections[connection.0].credentials_mut().set_checked(hash, matched);
-        self.handle(|core| core.judge_again(connection.0));
+    /// Gives the answer to a connection's [`Question`].
+    pub fn answer(&mut self, connection: ConnectionHandle, decision: Decision) {
+        self.handle(|core| core.take_answer(connection.0, decision));
     }
 
     /// Whether a connection that [waits](Reading::Wait) has sent more than its CONNECT. If it has
@@ -318,7 +344,7 @@ impl Broker {
             operator.core.reclaim();
             operator.core.retry_held();
             operator.watch_backlogs();
-            operator.core.review_logins();
+            operator.review();
             operator.update_sys();
             operator.core.request_loads();
             operator.core.tidy();

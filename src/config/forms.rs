@@ -11,6 +11,7 @@ use super::syntax::{ValueExtent, first_word};
 use crate::broker::Overflow;
 use crate::codec::{MAX_PACKET_SIZE, QoS, Version};
 use crate::logging::{Destination, LogTypes};
+use crate::login::Source;
 use crate::server::{Address, Family, Listener};
 use crate::store::Durability;
 use crate::topic::TopicName;
@@ -58,6 +59,18 @@ impl<T> Form<T> {
 pub(super) const BOOLEAN: Form<bool> = Form::word("`true` or `false`", |word| {
     lookup(word, &[("true", true), ("false", false), ("1", true), ("0", false)])
 });
+
+pub(super) const LOGIN_SOURCES: Form<Vec<Source>> =
+    Form::phrase("some of `jwt`, `users_file`, `password_file` and `auth_url`", |phrase| {
+        let sources = [
+            ("jwt", Source::Jwt),
+            ("users_file", Source::Users),
+            ("password_file", Source::PasswordFile),
+            ("auth_url", Source::Service),
+        ];
+        let words = phrase.split([',', ' ', '\t']).filter(|word| !word.is_empty());
+        words.map(|word| lookup(word, &sources)).collect()
+    });
 
 pub(super) const NAME: Form<String> = Form::line("a name in UTF-8", text);
 

@@ -1,4 +1,4 @@
-//! The forms that only a plugin's values take. Three of Mosquitto 2.1's plugins stand for something
+//! The forms that only a plugin's values take. Four of Mosquitto 2.1's plugins stand for something
 //! that culex has built in.
 
 use super::forms::{Form, lookup, text};
@@ -9,6 +9,7 @@ pub(super) enum PluginKind {
     Password,
     Acl,
     Sqlite,
+    DynamicSecurity,
 }
 
 impl PluginKind {
@@ -19,6 +20,7 @@ impl PluginKind {
             ("mosquitto_password_file", Self::Password),
             ("mosquitto_acl_file", Self::Acl),
             ("mosquitto_persist_sqlite", Self::Sqlite),
+            ("mosquitto_dynamic_security", Self::DynamicSecurity),
         ];
         lookup(file.split('.').next()?, &choices)
     }
@@ -28,6 +30,7 @@ impl PluginKind {
         match self {
             Self::Password => &["plugin_opt_password_file"],
             Self::Acl => &["plugin_opt_acl_file"],
+            Self::DynamicSecurity => &["plugin_opt_config_file", "plugin_opt_password_init_file"],
             Self::Sqlite => &[
                 "plugin_opt_db_file",
                 "plugin_opt_sync",
@@ -39,15 +42,15 @@ impl PluginKind {
 }
 
 pub(super) const LIBRARY: Form<PluginKind> = Form::line(
-    "the path of `mosquitto_password_file.so`, `mosquitto_acl_file.so` or \
-     `mosquitto_persist_sqlite.so` (culex cannot load C plugins)",
+    "the path of `mosquitto_password_file.so`, `mosquitto_acl_file.so`, \
+     `mosquitto_dynamic_security.so` or `mosquitto_persist_sqlite.so` (culex cannot load C plugins)",
     PluginKind::of,
 )
 .adding_up();
 
 pub(super) const NAMED_LIBRARY: Form<(String, PluginKind)> = Form::line(
-    "a name, then the path of Mosquitto's password, ACL or SQLite plugin (culex cannot load C \
-     plugins)",
+    "a name, then the path of Mosquitto's password, ACL, dynamic-security or SQLite plugin (culex \
+     cannot load C plugins)",
     |line| {
         let (name, path) = first_word(line);
         Some((text(name)?, PluginKind::of(path)?))

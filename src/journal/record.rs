@@ -94,13 +94,15 @@ records! {
     18 Spooled { holder: Key, summary: SpoolSummary }
     /// This is all that a session or a group has missed.
     19 Missed { holder: Key, misses: MissSummary<'a> }
-    /// The user in the session's last `Session` record was verified, by certificate or password.
-    20 Verified { session: Key, by_certificate: bool }
+    /// The user in the session's last `Session` record was verified, by this method.
+    20 Verified { session: Key, method: u16 }
     /// Messages have ever been given this many places, in a queue or as a retained message. That
     /// shows how many a lost batch held.
     21 Written { places: u64 }
     /// The base that this ends has so many places, of the `written` that were ever given.
     22 Total { places: u64, written: u64 }
+    /// The login of the session's last `Session` record came with these rules, in JSON.
+    23 Granted { session: Key, rules: &'a [u8] }
 }
 
 /// A message as the format has it.

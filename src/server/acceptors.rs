@@ -199,6 +199,7 @@ impl Acceptors {
         for (listener, (binding, PreparedListener { rules: listener_rules, mut transport })) in
             listeners.into_iter().enumerate()
         {
+            listener_rules.backends().for_each(|backend| backend.start());
             let listener_ids = &mut self.records[listener].listener_ids;
             rules.extend(listener_ids.iter().map(|&id| (id, listener_rules.clone())));
             if listener_ids.is_empty() {

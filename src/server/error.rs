@@ -11,6 +11,12 @@ pub enum StartError {
     /// The configuration has no listener.
     #[error("there is no listener to serve")]
     NoListener,
+    /// The file of users cannot be used.
+    #[error(transparent)]
+    Users(#[from] crate::users::FileError),
+    /// Two listeners name different files of users.
+    #[error("a broker can have only one file of users, which its listeners may share")]
+    SecondUsersFile,
     /// A listener's host name has no address.
     #[error("{host:?} is no network device, and has no address as a host name: {source}")]
     Resolve {

@@ -16,8 +16,9 @@ use super::handle::{Handle, LoopCommand, LoopView};
 #[cfg(feature = "tls")]
 use super::handshakes::Handshakes;
 use super::heap_trim::HeapTrimmer;
+use super::inquiries::Inquiries;
 use super::intake;
-use super::logins::{CheckResult, Logins};
+use super::logins::Logins;
 use super::prepare::PreparedListener;
 use super::read_batch::ReadBatch;
 use super::recheck::Recheck;
@@ -26,6 +27,7 @@ use super::stream::{InputState, ReadBuffers};
 use super::streams::ClientStreams;
 use super::suspend::{LONGEST_POLL, SuspendDetector};
 use super::timings::Timings;
+use super::user_host::LoopUsers;
 use super::workers::Workers;
 use crate::bridge::{Bridge, Bridges};
 use crate::broker::{Broker, Settings};
@@ -55,6 +57,7 @@ pub(super) struct EventLoop {
     streams: ClientStreams,
     broker: Broker,
     bridges: Bridges,
+    users: LoopUsers,
     commands: Receiver<LoopCommand>,
     buffers: ReadBuffers,
     batch: ReadBatch,
@@ -82,8 +85,10 @@ impl EventLoop {
     ) -> io::Result<Self> {
         let workers = Workers::new();
         let logins = Logins::new(workers.clone(), Arc::clone(&waker));
-        let (streams, mut broker) =
-            (ClientStreams::new(listeners.len(), logins), Broker::new(settings));
+        let streams =
+            ClientStreams::new(listeners.len(), logins, Inquiries::new(Arc::clone(&waker)));
+        let (mut broker, mut users) = (Broker::new(settings), LoopUsers::default());
+        users.replace(handle.users(), &mut broker);
         let recheck = Recheck::new(Arc::clone(&waker));
         let renewed = recheck.renewed().clone();
         let acceptors = Acceptors::new(listeners, poll.registry(), &mut broker, renewed)?;
@@ -95,6 +100,7 @@ impl EventLoop {
             acceptors,
             streams,
             broker,
+            users,
             commands,
             buffers: ReadBuffers::new(),
             batch: ReadBatch::new(),
@@ -192,6 +198,7 @@ impl EventLoop {
         }
 
         self.broker.finish_turn(&mut self.streams);
+        self.users.after_turn(&mut self.broker);
         self.submit();
         self.streams.expire(now);
         // Accept after the flush, which frees the slots of the clients that have just left.
@@ -320,10 +327,11 @@ impl EventLoop {
     fn handle_wake(&mut self) {
         self.bridges.handle_wake();
         self.recheck.handle_wake();
-        for CheckResult { link, hash, matched } in self.streams.logins.take_answers() {
+        let answers = [self.streams.logins.take_answers(), self.streams.inquiries.take_answers()];
+        for (link, decision) in answers.into_iter().flatten() {
             let Some(stream) = self.streams.get_mut(Token(link.0)) else { continue };
             let Some(connection) = stream.connection else { continue };
-            self.broker.verified(connection, hash, matched);
+            self.broker.answer(connection, decision);
             if stream.input == InputState::Waiting {
                 stream.input = InputState::Unfinished;
                 self.streams.schedule(Token(link.0));
@@ -333,11 +341,15 @@ impl EventLoop {
         // long.
         for command in self.commands.try_iter().take(4096).collect::<Vec<_>>() {
             match command {
-                LoopCommand::Reload(settings, listeners, bridges) => {
+                LoopCommand::Reload { settings, listeners, bridges, users } => {
+                    self.users.replace(users, &mut self.broker);
                     self.set_bridges(bridges);
                     let Self { acceptors, poll, streams, broker, .. } = self;
                     acceptors.reload(listeners, *settings, poll.registry(), streams, broker);
                     self.recheck.restart();
+                }
+                LoopCommand::UpdateUsers(update, replies, done) => {
+                    self.users.update((*update, replies), done, &mut self.broker);
                 }
                 LoopCommand::Rebind(all) => self.acceptors.rebind(all, self.poll.registry()),
                 LoopCommand::Announce { topic, payload } => {

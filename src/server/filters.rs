@@ -58,7 +58,7 @@ impl Transport {
                     headers_size: settings.headers_size,
                 })
             }),
-            username: listener.policy.username_from_certificate,
+            username: listener.certificate_name(),
         })
     }
 

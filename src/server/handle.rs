@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -14,12 +14,15 @@ use super::acceptors::Acceptors;
 use super::binding::{self, Binding};
 use super::late::{self, Lookup};
 use super::listen_socket::ListenSocket;
-use super::prepare::{PreparedListener, prepare};
+use super::prepare::{PreparedListener, prepare, warn_if_slow};
 use super::timings::Timings;
+use super::user_host::LoopHost;
 use super::{Config, Listener, StartError};
+use crate::access::users::UserUpdate;
 use crate::bridge::{Bridge, Bridges};
-use crate::broker::{Broker, Settings};
+use crate::broker::{Broker, CommandReply, Settings};
 use crate::store::Store;
+use crate::users::{UserService, UsersFile};
 
 /// How many commands may wait for the loop.
 const BACKLOG: usize = 1024;
@@ -41,10 +44,18 @@ struct HandleState {
     reloading: Mutex<()>,
     /// Whether a thread is waiting for late addresses. The flag changes only under `reloading`.
     is_waiting: AtomicBool,
+    users: Mutex<Option<UserService>>,
 }
 
 pub(super) enum LoopCommand {
-    Reload(Box<Settings>, Vec<(Binding, PreparedListener)>, Vec<Bridge>),
+    Reload {
+        settings: Box<Settings>,
+        listeners: Vec<(Binding, PreparedListener)>,
+        bridges: Vec<Bridge>,
+        users: Option<UserService>,
+    },
+    /// The sender is told once the update is in effect.
+    UpdateUsers(Box<UserUpdate>, Vec<CommandReply>, Sender<()>),
     /// The same listeners as before, with the sockets that they have now.
     Rebind(Vec<Binding>),
     Announce {
@@ -82,6 +93,7 @@ impl Handle {
                 listeners,
                 reloading: Mutex::default(),
                 is_waiting: AtomicBool::new(false),
+                users: Mutex::default(),
             })),
             receiver,
         )
@@ -120,18 +132,54 @@ impl Handle {
         let stopped = || StartError::Io(io::Error::other("the broker has stopped"));
         let old = Some(self.bindings()).filter(|it| !it.is_empty()).ok_or_else(stopped)?;
         let [new, own] = binding::rebind([(&old, &config.listeners), (own, wanted)])?;
+        let users = self.renew_users(config.users_file()?)?;
         new.iter().for_each(|binding| binding.announce(&old));
         new.iter().for_each(|binding| binding.warn_if_late(&old));
         *lock(&self.0.listeners) = new.iter().map(Binding::downgrade).collect();
         let listeners = new.into_iter().zip(prepared).collect();
-        let command = LoopCommand::Reload(Box::new(config.settings), listeners, config.bridges);
+        let (settings, bridges) = (Box::new(config.settings), config.bridges);
+        let command = LoopCommand::Reload { settings, listeners, bridges, users: users.clone() };
         self.0.commands.send(command).map_err(|_| stopped())?;
+        *lock(&self.0.users) = users;
         self.wake();
         drop(turn);
         if let Err(cause) = self.await_addresses() {
             error!("Addresses that come late will need a reload: {cause}.");
         }
         Ok(own)
+    }
+
+    /// The user database, if there is one.
+    pub(crate) fn users(&self) -> Option<UserService> {
+        lock(&self.0.users).clone()
+    }
+
+    /// Opens the user database before the loop starts, or with `None` closes it afterwards.
+    pub(super) fn set_users(&self, file: Option<&UsersFile>) -> Result<(), StartError> {
+        let users = self.renew_users(file)?;
+        *lock(&self.0.users) = users;
+        Ok(())
+    }
+
+    /// The service for a file of users. The present one is kept if it has that file, and is
+    /// otherwise closed. After an error, nothing has changed.
+    fn renew_users(&self, file: Option<&UsersFile>) -> Result<Option<UserService>, StartError> {
+        let old = self.users();
+        if let Some(old) = old.as_ref().filter(|old| Some(old.path()) == file.map(UsersFile::path))
+        {
+            old.reread()?;
+            return Ok(Some(old.clone()));
+        }
+        let host = LoopHost { commands: self.0.commands.clone(), waker: Arc::clone(&self.0.waker) };
+        let new = file.map(|file| UserService::open(file, host)).transpose()?;
+        if let Some(new) = &new {
+            warn_if_slow(
+                new.path(),
+                new.users().users().filter_map(|(_, it)| it.password.as_deref()),
+            );
+        }
+        old.iter().for_each(UserService::close);
+        Ok(new)
     }
 
     /// Starts the thread that binds late addresses, unless none is expected or the thread is

@@ -13,7 +13,7 @@ use mio::Waker;
 
 use super::fair_queue::{JobQueue, RoundRobin, Source, source};
 use super::workers::{Kind, Work, Workers, contain_panic};
-use crate::access::PasswordHash;
+use crate::access::{Decision, Grant};
 use crate::broker::{LinkId, PasswordCheck};
 
 /// The loop's end of the queue of password checks.
@@ -22,13 +22,6 @@ pub(super) struct Logins {
     workers: Workers,
     /// The checks that are still wanted. The queue holds only weak references to them.
     wanted: BTreeMap<LinkId, Arc<PasswordCheck>>,
-}
-
-/// The outcome of one password check.
-pub(super) struct CheckResult {
-    pub(super) link: LinkId,
-    pub(super) hash: Arc<PasswordHash>,
-    pub(super) matched: bool,
 }
 
 struct LoginPool {
@@ -77,7 +70,6 @@ impl Logins {
         }
     }
 
-    /// Queues a password check, in place of any earlier one for that link.
     pub(super) fn submit(&mut self, link: LinkId, password_check: PasswordCheck) {
         let password_check =
             &*self.wanted.entry(link).insert_entry(Arc::new(password_check)).into_mut();
@@ -98,16 +90,21 @@ impl Logins {
         self.wanted.remove(&link);
     }
 
-    pub(super) fn take_answers(&mut self) -> Vec<CheckResult> {
+    pub(super) fn take_answers(&mut self) -> Vec<(LinkId, Decision)> {
         let answers = std::mem::take(&mut self.shared.lock().answers);
         let answer = |(link, password_check, matched): (_, Arc<PasswordCheck>, bool)| {
-            if self.wanted.get(&link).is_some_and(|it| Arc::ptr_eq(it, &password_check)) {
-                self.wanted.remove(&link);
-            } else if !matched {
+            if self.wanted.remove(&link).is_none() && !matched {
                 // This is not logged by the worker, whose lines could come between two of the loop's.
                 password_check.log_unanswered_refusal();
             }
-            CheckResult { link, hash: Arc::clone(&password_check.hash), matched }
+            (
+                link,
+                if matched {
+                    Decision::Accept(Grant::default())
+                } else {
+                    Decision::Refuse(String::new())
+                },
+            )
         };
         answers.into_iter().map(answer).collect()
     }
@@ -195,7 +192,7 @@ mod tests {
     use mio::{Poll, Token};
 
     use super::*;
-    use crate::access::Scheme;
+    use crate::access::{PasswordHash, Scheme};
 
     /// The queue with no workers, so that a test decides when each job is done.
     struct Desk {
@@ -228,7 +225,10 @@ mod tests {
             };
             self.logins.submit(LinkId(self.submitted), password_check);
             self.submitted += 1;
-            self.logins.take_answers().pop().is_some_and(|answer| answer.matched)
+            self.logins
+                .take_answers()
+                .pop()
+                .is_some_and(|(_, it)| matches!(it, Decision::Accept(_)))
         }
 
         /// Does every job, and gives the answers in order.
@@ -237,7 +237,8 @@ mod tests {
             while !shared.lock().waiting.is_empty() {
                 shared.do_next();
             }
-            self.logins.take_answers().iter().map(|it| (it.link.0, it.matched)).collect()
+            let answers = self.logins.take_answers().into_iter();
+            answers.map(|(link, it)| (link.0, matches!(it, Decision::Accept(_)))).collect()
         }
     }
 

@@ -22,6 +22,8 @@ mod handshake_queue;
 #[cfg(feature = "tls")]
 mod handshakes;
 mod heap_trim;
+mod hook;
+mod inquiries;
 mod intake;
 #[cfg(feature = "tls")]
 mod jobs;
@@ -49,6 +51,7 @@ mod suspend;
 mod timings;
 mod transfer;
 mod unix;
+mod user_host;
 mod workers;
 
 use std::net::SocketAddr;
@@ -82,6 +85,7 @@ use crate::broker::Settings;
 use crate::store::mosquitto::Hints;
 use crate::store::{Folder, Persistence};
 pub use crate::transport::{Proxy, Tls, WebSocket};
+use crate::users::UsersFile;
 
 /// A broker whose ports are bound, ready to [`run`](Self::run).
 ///
@@ -96,6 +100,8 @@ pub struct Server {
     waker: Arc<Waker>,
     persistence: Option<Persistence>,
     recovered: Option<Recovered>,
+    /// The file of users, until it has been opened.
+    users_file: Option<UsersFile>,
     bridges: Vec<Bridge>,
 }
 
@@ -125,6 +131,7 @@ impl Server {
             return Err(StartError::NoListener);
         }
         config.check_bridges()?;
+        let users_file = config.users_file()?.cloned();
         raise_file_limit();
         let prepared = prepare::prepare(&config.listeners)?;
         let bindings = binding::bind(&config.listeners)?;
@@ -140,6 +147,7 @@ impl Server {
             poll,
             listeners,
             addresses,
+            users_file,
             settings: config.settings,
             handle,
             waker,
@@ -149,7 +157,8 @@ impl Server {
         })
     }
 
-    /// Locks and reads the store, if there is one. [`run`](Self::run) does so otherwise.
+    /// Locks and reads the store, and opens the file of users, as far as there are any.
+    /// [`run`](Self::run) does so otherwise.
     ///
     /// This is a step of its own so that a process can give up root after binding, and still own
     /// the store's files.
@@ -173,6 +182,10 @@ impl Server {
                 keeps_persistent_clients: self.settings.persistent_client_expiration.is_none(),
             };
             self.recovered = Some(Recovered::open(persistence, folder, &hints)?);
+        }
+        if self.users_file.is_some() {
+            self.handle.set_users(self.users_file.as_ref())?;
+            self.users_file = None;
         }
         Ok(())
     }
@@ -209,7 +222,8 @@ impl Server {
 
         handle.await_addresses()?;
         ready()?;
-        event_loop.run(&handle)
+        let outcome = event_loop.run(&handle);
+        handle.set_users(None).map_err(io::Error::other).and(outcome)
     }
 }
 

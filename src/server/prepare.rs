@@ -3,13 +3,19 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use log::warn;
 
 use super::filters::Transport;
 use super::{Config, Listener, StartError};
-use crate::access::{Acl, LineError, Passwords};
-use crate::broker::ListenerRules;
+use crate::access::{Acl, LineError, PasswordHash, Passwords};
+use crate::broker::{AuthMethod, ListenerRules, LoginSource};
+use crate::login::Source;
+use crate::users::UsersFile;
+
+/// The CPU time for all of a file's passwords above which the log warns.
+const SLOW_RETURN: Duration = Duration::from_secs(60);
 
 /// All that a listener needs in order to serve, apart from its sockets.
 pub(super) struct PreparedListener {
@@ -27,6 +33,7 @@ impl Config {
 
     pub(crate) fn check_files(&self) -> Result<(), StartError> {
         self.check_bridges()?;
+        self.users_file()?.map(UsersFile::check).transpose()?;
         prepare(&self.listeners).map(drop)
     }
 
@@ -47,20 +54,48 @@ pub(super) fn prepare(listeners: &[Listener]) -> Result<Vec<PreparedListener>, S
     let mut passwords = FileCache::new("password_file", Passwords::parse);
     let mut acls = FileCache::new("acl_file", Acl::parse);
     let prepare = |listener: &Listener| {
+        let mut source = |kind| {
+            Ok::<_, StartError>(match kind {
+                Source::Jwt | Source::Service => None,
+                Source::Users => listener.users_file.as_ref().map(|_| LoginSource::Users),
+                Source::PasswordFile => {
+                    let file = listener.password_file.as_deref().map(|path| passwords.load(path));
+                    file.transpose()?.map(LoginSource::Passwords)
+                }
+                Source::Authenticator => (listener.authenticator.as_ref())
+                    .map(|hook| LoginSource::Backend(AuthMethod::Program, hook.backend())),
+            })
+        };
+        let sources = Source::all_after(&listener.login_order).into_iter();
         let rules = ListenerRules {
             is_for_bridges: false,
             port: listener.port,
             policy: listener.policy.clone(),
-            passwords: listener
-                .password_file
-                .as_deref()
-                .map(|path| passwords.load(path))
-                .transpose()?,
+            sources: sources
+                .filter_map(|kind| source(kind).transpose())
+                .collect::<Result<_, _>>()?,
             acl: listener.acl_file.as_deref().map(|path| acls.load(path)).transpose()?,
         };
         Ok(PreparedListener { rules, transport: Transport::load(listener)? })
     };
-    listeners.iter().map(prepare).collect()
+    let prepared = listeners.iter().map(prepare).collect();
+    passwords.loaded.iter().for_each(|(path, file)| warn_if_slow(path, file.hashes()));
+    prepared
+}
+
+/// Warns if the users of a file would take long to log in after a start.
+pub(super) fn warn_if_slow<'a>(path: &Path, hashes: impl Iterator<Item = &'a PasswordHash>) {
+    let (count, time) =
+        hashes.fold((0, Duration::ZERO), |it, hash| (it.0 + 1, it.1 + hash.duration()));
+    if time > SLOW_RETURN {
+        warn!(
+            "Checking all {count} passwords in {} takes about {} CPU minutes, which its users wait \
+             for after each start. Devices need no slow hash if their passwords are long and \
+             random: add them with `culex ctl users add`, or hash them with `culex passwd -I 101`.",
+            path.display(),
+            time.as_secs().div_ceil(60),
+        );
+    }
 }
 
 /// Parses a file, and returns its contents with any warnings, or its errors.

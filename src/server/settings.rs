@@ -2,11 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::memory;
+use super::hook::Hook;
+use super::{StartError, memory};
+use crate::access::Authenticator;
 use crate::bridge::Bridge;
-use crate::broker::{Policy, Settings};
+use crate::broker::{CertificateName, Policy, Settings};
+use crate::login::Source;
 use crate::store::Persistence;
 use crate::transport::{Proxy, Tls, WebSocket};
+use crate::users::UsersFile;
 
 /// Where to listen, and how the broker behaves.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +35,26 @@ impl Config {
     #[must_use]
     pub fn with_persistence(self, persistence: Persistence) -> Self {
         Self { persistence: Some(persistence), ..self }
+    }
+
+    /// The same broker, with an authenticator on each listener that it has so far. See
+    /// [`Listener::with_authenticator`].
+    #[must_use]
+    pub fn with_authenticator(mut self, authenticator: impl Authenticator) -> Self {
+        let hook = Hook::new(authenticator);
+        self.listeners.iter_mut().for_each(|listener| listener.set_hook(hook.clone()));
+        self
+    }
+
+    /// The one file of users that listeners may name.
+    pub(crate) fn users_file(&self) -> Result<Option<&UsersFile>, StartError> {
+        let mut files = self.listeners.iter().filter_map(|listener| listener.users_file.as_ref());
+        let first = files.next();
+        if files.any(|other| Some(other) != first) {
+            Err(StartError::SecondUsersFile)
+        } else {
+            Ok(first)
+        }
     }
 }
 
@@ -63,7 +87,14 @@ pub struct Listener {
     pub policy: Policy,
     /// The users who may log in, in the format of `mosquitto_passwd`.
     pub password_file: Option<PathBuf>,
-    /// Who may read and write which topics. Without it, everyone may.
+    /// The users, groups and roles that can be changed at run time. All the listeners that have
+    /// one must have the same.
+    pub users_file: Option<UsersFile>,
+    pub(crate) authenticator: Option<Hook>,
+    /// The sources of logins that are asked first, in this order. The others follow in
+    /// [theirs](Source).
+    pub login_order: Vec<Source>,
+    /// Who may read and write which topics. Without it or a `users_file`, everyone may.
     pub acl_file: Option<PathBuf>,
     /// Bind only addresses of this family.
     pub socket_domain: Option<Family>,
@@ -87,6 +118,9 @@ impl Listener {
             max_connection_rate: None,
             policy: Policy::default(),
             password_file: None,
+            users_file: None,
+            authenticator: None,
+            login_order: Vec::new(),
             acl_file: None,
             socket_domain: None,
             bind_interface: None,
@@ -94,6 +128,24 @@ impl Listener {
             tls: None,
             websocket: None,
         }
+    }
+
+    /// The same listener, with the program's own code among its sources of logins. This also turns
+    /// `allow_anonymous` off, under which a client with no login would get in unasked.
+    #[must_use]
+    pub fn with_authenticator(mut self, authenticator: impl Authenticator) -> Self {
+        self.set_hook(Hook::new(authenticator));
+        self
+    }
+
+    fn set_hook(&mut self, hook: Hook) {
+        (self.authenticator, self.policy.allow_anonymous) = (Some(hook), false);
+    }
+
+    /// The part of a client's certificate that a login needs, if any does.
+    pub(super) fn certificate_name(&self) -> Option<CertificateName> {
+        let is_asked = self.authenticator.is_some();
+        self.policy.username_from_certificate.or(is_asked.then_some(CertificateName::CommonName))
     }
 
     /// Whether the two would bind the same sockets.

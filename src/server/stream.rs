@@ -67,7 +67,7 @@ pub(super) enum InputState {
     Unfinished,
     /// The broker has input left, and will go on once the socket is writable.
     Paused,
-    /// The broker has input left, and will go on once the password has been checked.
+    /// The broker has input left, and will go on once the login has been checked.
     Waiting,
     /// The TLS handshake waits for a worker, or is with one.
     Handshaking,

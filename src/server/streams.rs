@@ -14,13 +14,14 @@ use socket2::Socket;
 use super::filters::Filters;
 use super::handover::Handover;
 use super::handshake_queue::HandshakeQueue;
+use super::inquiries::Inquiries;
 use super::logins::Logins;
 use super::socket_io::SocketIo;
 use super::stream::{ClientStream, InputState, ListenerIndex};
 use super::transfer::BATCH;
 use crate::arena::{Arena, Id};
 use crate::bridge::{Host, Pipes};
-use crate::broker::{ConnectionHandle, LinkId, LinkWrite, Links, PasswordCheck, Peer};
+use crate::broker::{ConnectionHandle, LinkId, LinkWrite, Links, Peer, Question};
 use crate::time::Time;
 use crate::transport::FilterScratch;
 
@@ -61,11 +62,12 @@ pub(super) struct ClientStreams {
     io: SocketIo,
     pub(super) now: Time,
     pub(super) logins: Logins,
+    pub(super) inquiries: Inquiries,
     pub(super) pipes: Pipes,
 }
 
 impl ClientStreams {
-    pub(super) fn new(listeners: usize, logins: Logins) -> Self {
+    pub(super) fn new(listeners: usize, logins: Logins, inquiries: Inquiries) -> Self {
         Self {
             slab: Arena::default(),
             generation: 0,
@@ -82,6 +84,7 @@ impl ClientStreams {
             now: Time::ZERO,
             pipes: Pipes::default(),
             logins,
+            inquiries,
         }
     }
 
@@ -277,9 +280,12 @@ impl Links for ClientStreams {
         }
     }
 
-    fn verify(&mut self, link: LinkId, password_check: PasswordCheck) {
+    fn ask(&mut self, link: LinkId, question: Question) {
         if self.get_mut(Token(link.0)).is_some_and(|it| it.connection.is_some()) {
-            self.logins.submit(link, password_check);
+            match question {
+                Question::Password(check) => self.logins.submit(link, check),
+                Question::Backend(question) => self.inquiries.submit(link, question),
+            }
         }
     }
 
@@ -292,6 +298,7 @@ impl Links for ClientStreams {
         }
         (stream.connection, stream.input) = (None, InputState::Wanted);
         self.logins.cancel(link);
+        self.inquiries.cancel(link);
         if !stream.end_output(&mut self.failed_handshakes) {
             self.remove(token);
         } else {

@@ -41,9 +41,10 @@ struct EncodedRecord(Box<[u8]>);
 #[derive(Default)]
 struct SessionImage {
     header: Option<EncodedRecord>,
-    /// Whether the session's user was verified by certificate, or `None` if the user was not
-    /// verified.
-    verified: Option<bool>,
+    /// How the session's user was verified, if at all.
+    verified: Option<u16>,
+    /// The rules that came with the session's login.
+    granted: Option<Box<[u8]>>,
     /// The subscriptions, by group and filter.
     subscriptions: BTreeMap<(Box<str>, Box<[u8]>), EncodedRecord>,
     in_flight: VecDeque<(PacketId, QueueSlot)>,
@@ -112,7 +113,8 @@ impl Image {
             Record::Session { key, .. } => {
                 self.saw_key(key);
                 let session = self.sessions.entry(key).or_default();
-                (session.header, session.verified) = (Some(EncodedRecord::new(record)), None);
+                session.header = Some(EncodedRecord::new(record));
+                (session.verified, session.granted) = (None, None);
             }
             Record::End { key } => {
                 self.sessions.remove(&key);
@@ -177,8 +179,9 @@ impl Image {
             Record::Missed { holder, .. } => {
                 _ = self.misses.insert(holder, EncodedRecord::new(record))
             }
-            Record::Verified { session, by_certificate } => {
-                self.session(session)?.verified = Some(by_certificate);
+            Record::Verified { session, method } => self.session(session)?.verified = Some(method),
+            Record::Granted { session, rules } => {
+                self.session(session)?.granted = Some(rules.into())
             }
             Record::Release { session, id } => {
                 let session = self.session(session)?;
@@ -338,9 +341,8 @@ impl Image {
             sent.chain(it.released.iter().map(move |&id| Record::Release { session, id }))
                 .chain(it.received.iter().map(move |&id| Record::Receive { session, id }))
                 .chain(it.next_id.map(|id| Record::NextId { session, id }))
-                .chain(
-                    it.verified.map(|by_certificate| Record::Verified { session, by_certificate }),
-                )
+                .chain(it.verified.map(|method| Record::Verified { session, method }))
+                .chain(it.granted.as_deref().map(|rules| Record::Granted { session, rules }))
         });
         let waiting = queues.into_iter().flat_map(move |(holder, queue)| {
             queue.0.iter().map(move |slot| self.record(holder, None, slot))

@@ -66,6 +66,12 @@ impl<'a> TopicName<'a> {
         self.0.starts_with(b"$")
     }
 
+    /// Whether the name is under `$CONTROL`, where the broker takes commands.
+    #[inline]
+    pub fn is_control(self) -> bool {
+        self.0.starts_with(b"$CONTROL")
+    }
+
     /// Whether the name has more `/` separators than this.
     #[inline]
     pub fn is_deeper_than(self, separators: usize) -> bool {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use culex::Policy;
-use culex::access::{Acl, PasswordHash, Passwords, Scheme};
-use culex::broker::{ListenerId, ListenerRules};
+use culex::access::{Acl, Authenticator, PasswordHash, Passwords, Scheme};
+use culex::broker::{AuthMethod, ListenerId, ListenerRules, LoginSource};
 
+use super::logins::Immediate;
 use super::{Hello, hello};
 
 /// What a listener is configured with.
@@ -27,7 +28,20 @@ impl Rules {
     }
 
     pub(crate) fn passwords(mut self, file: &str) -> Self {
-        self.0.passwords = Some(Arc::new(Passwords::parse(file.as_bytes()).unwrap().0));
+        let passwords = Passwords::parse(file.as_bytes()).unwrap().0;
+        self.0.sources.retain(|source| !matches!(source, LoginSource::Passwords(_)));
+        self.0.sources.push(LoginSource::Passwords(Arc::new(passwords)));
+        self
+    }
+
+    /// Adds the database that [`Net::administer`](super::Net::administer) changes.
+    pub(crate) fn users(mut self) -> Self {
+        self.0.sources.push(LoginSource::Users);
+        self
+    }
+
+    pub(crate) fn backend(mut self, method: AuthMethod, judge: impl Authenticator) -> Self {
+        self.0.sources.push(LoginSource::Backend(method, Arc::new(Immediate(judge))));
         self
     }
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use culex::Listener;
 use culex::broker::{
-    Broker, ConnectionHandle, LinkId, Links, ListenerId, ListenerRules, PasswordCheck, Peer,
-    Reading, Settings, Time,
+    Broker, ConnectionHandle, LinkId, Links, ListenerId, ListenerRules, Peer, Question, Reading,
+    Settings, Time,
 };
 use culex::codec::*;
 
@@ -36,7 +36,7 @@ impl Links for Sink {
 
     fn resume(&mut self, _: LinkId) {}
 
-    fn verify(&mut self, _: LinkId, _: PasswordCheck) {
+    fn ask(&mut self, _: LinkId, _: Question) {
         unreachable!("there are no passwords")
     }
 }

@@ -33,6 +33,7 @@ mod dice;
 mod disk;
 mod door;
 mod invariants;
+mod logins;
 mod logs;
 mod net;
 mod packets;

@@ -5,8 +5,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
+use culex::access::users::Users;
 use culex::broker::ops::{ClientQuery, ClientSummary};
-use culex::broker::{Broker, Counters, DropReason, LinkId, ListenerRules, Reading, Time, Usage};
+use culex::broker::{
+    Broker, CommandReply, Counters, DropReason, LinkId, ListenerRules, Question, Reading, Time,
+    Usage,
+};
 use culex::codec::ReasonCode;
 use culex::{Settings, Takeover};
 
@@ -14,7 +18,7 @@ use super::invariants::InvariantChecker;
 use super::logs::Lines;
 use super::store::Store;
 use super::wire::{Traces, Wire, Wires};
-use super::{Client, Door, Got, Hello, MIB, Rules, hello, msg};
+use super::{Client, Door, Got, Hello, MIB, Rules, hello, logins, msg};
 
 /// So many turns in a row with nothing to show for them are a spin.
 const IDLE_TURNS: usize = 500;
@@ -44,6 +48,7 @@ impl Net {
             batching: false,
             hashing: true,
             hashed: Vec::new(),
+            users: None,
             checker: InvariantChecker::default(),
         })))
     }
@@ -71,7 +76,7 @@ impl Net {
         driver.settle();
     }
 
-    /// Stops or resumes the checking of passwords.
+    /// Stops or resumes the answering of questions about logins, and of commands.
     pub(crate) fn set_hashing(&self, on: bool) {
         self.0.borrow_mut().hashing = on;
         self.0.borrow_mut().settle();
@@ -293,6 +298,7 @@ pub(super) struct Driver {
     batching: bool,
     hashing: bool,
     hashed: Vec<String>,
+    pub(super) users: Option<Users>,
     checker: InvariantChecker,
 }
 
@@ -301,7 +307,8 @@ impl Driver {
     pub(super) fn settle(&mut self) {
         let mut idle_turns = 0;
         while !self.batching
-            && (self.check_passwords()
+            && (self.answer_questions()
+                || self.run_commands()
                 || self.serve_store()
                 || self.broker.deadline() <= self.now
                 || self.wires.0.iter().any(Wire::is_ready))
@@ -318,20 +325,34 @@ impl Driver {
         store.as_mut().is_some_and(|store| store.serve(broker, wires, *now))
     }
 
-    /// Plays the part of the workers. Returns whether they had anything to do.
-    fn check_passwords(&mut self) -> bool {
-        let before = self.hashed.len();
+    /// Plays the part of the workers and the backends. Returns whether they had anything to do.
+    fn answer_questions(&mut self) -> bool {
+        let mut has_answered = false;
         for wire in self.wires.0.iter_mut().filter(|_| self.hashing) {
-            if let (Some(check), Some(connection)) = (wire.password_check.take(), wire.connection) {
-                let matched = check.hash.verify(&check.password);
-                self.broker.verified(connection, check.hash, matched);
-                self.hashed.push(check.username.into());
-                if wire.reading == Reading::Wait {
-                    wire.reading = Reading::Yield;
-                }
+            let Some((question, connection)) = wire.question.take().zip(wire.connection) else {
+                continue;
+            };
+            if let Question::Password(check) = &question {
+                self.hashed.push(check.username.to_string());
             }
+            self.broker.answer(connection, logins::answer(question));
+            if wire.reading == Reading::Wait {
+                wire.reading = Reading::Yield;
+            }
+            has_answered = true;
         }
-        self.hashed.len() > before
+        has_answered
+    }
+
+    /// Plays the part of the user database's thread. Returns whether it had anything to do.
+    fn run_commands(&mut self) -> bool {
+        let commands: Vec<_> =
+            if self.hashing { self.broker.commands().collect() } else { Vec::new() };
+        for command in &commands {
+            let (update, payload) = logins::run(&mut self.users, &command.payload);
+            self.broker.update_users(update, vec![CommandReply { id: command.id, payload }]);
+        }
+        !commands.is_empty()
     }
 
     /// Returns whether anything was read or written.

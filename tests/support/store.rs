@@ -99,7 +99,8 @@ impl Net {
         if how == Stop::Orderly {
             self.shut_down();
         }
-        let Driver { broker, store, wires, settings, doors, now, .. } = &mut *self.0.borrow_mut();
+        let Driver { broker, store, wires, settings, doors, now, users, .. } =
+            &mut *self.0.borrow_mut();
         let store = store.as_mut().expect("it has a store");
         store.take_requests(broker);
         if let Some(mut running) = store.running.take().filter(|_| how == Stop::Orderly) {
@@ -114,6 +115,7 @@ impl Net {
         wires.0.iter_mut().for_each(|wire| wire.connection = None);
         doors.clear();
         *broker = Broker::new(settings.clone());
+        broker.set_users(users.clone());
     }
 
     pub(crate) fn restart(&self, how: Stop) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io::IoSlice;
 
-use culex::broker::{ConnectionHandle, LinkId, Links, PasswordCheck, Reading};
+use culex::broker::{ConnectionHandle, LinkId, Links, Question, Reading};
 use culex::codec::{
     Ack, AckKind, Connect, DecodeError, Frame, Packet, Property, PropertyList, Version,
 };
@@ -41,8 +41,9 @@ impl Links for Wires {
         }
     }
 
-    fn verify(&mut self, link: LinkId, check: PasswordCheck) {
-        self.0[link.0].password_check = Some(check);
+    fn ask(&mut self, link: LinkId, question: Question) {
+        let earlier = self.0[link.0].question.replace(question);
+        assert!(earlier.is_none(), "the broker asked before its last question had an answer");
     }
 
     fn close(&mut self, link: LinkId) {
@@ -61,8 +62,8 @@ pub(super) struct Wire {
     pub(super) hung_up: bool,
     /// What the broker last said about the input.
     pub(super) reading: Reading,
-    /// The password that waits to be checked.
-    pub(super) password_check: Option<PasswordCheck>,
+    /// The question about the login that waits for its answer.
+    pub(super) question: Option<Question>,
     /// The start of a packet that the client is sending.
     sending: Vec<u8>,
     greeted: bool,
@@ -109,7 +110,7 @@ impl Wire {
             reads: VecDeque::new(),
             hung_up: false,
             reading: Reading::Continue,
-            password_check: None,
+            question: None,
             sending: Vec::new(),
             greeted: false,
             last_id: 0,

@@ -7,7 +7,7 @@ use std::io::{IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::time::Duration;
 
-use culex::broker::{Broker, LinkId, Links, ListenerRules, PasswordCheck, Time};
+use culex::broker::{Broker, LinkId, Links, ListenerRules, Question, Time};
 use culex::{Config, Listener, Proxy, WebSocket};
 
 use crate::streams::publish;
@@ -109,7 +109,7 @@ fn a_connection_is_displaced_only_for_the_time_that_was_its_own() {
         fn close(&mut self, link: LinkId) {
             self.0.push(link.0);
         }
-        fn verify(&mut self, _: LinkId, _: PasswordCheck) {}
+        fn ask(&mut self, _: LinkId, _: Question) {}
         fn resume(&mut self, _: LinkId) {}
     }
 

@@ -1,5 +1,6 @@
 //! The rules of each listener, and who a client is to them.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::Index;
 use std::rc::Rc;
@@ -7,9 +8,12 @@ use std::sync::Arc;
 
 use arcstr::ArcStr;
 
-use super::access::{Access, Rights};
-use crate::access::{Acl, Passwords};
+use super::access::{Access, ListenerRights, Rights};
+use super::sources::{AuthMethod, LoginSource};
+use crate::access::users::Users;
+use crate::access::{Acl, Backend, PatternValues, PublishFlags, TopicRules};
 use crate::broker::base::Policy;
+use crate::codec::QoS;
 use crate::journal::record::StoredClient;
 use crate::topic::TopicName;
 
@@ -20,8 +24,8 @@ pub struct ListenerRules {
     pub port: u16,
     /// The listener's settings.
     pub policy: Policy,
-    /// Who may log in.
-    pub passwords: Option<Arc<Passwords>>,
+    /// Who may log in, in the order in which the sources are asked.
+    pub sources: Vec<LoginSource>,
     /// Who may read and write what.
     pub acl: Option<Arc<Acl>>,
     /// Whether the listener's clients are this broker's own bridges, whose sessions never expire by
@@ -34,6 +38,18 @@ impl ListenerRules {
     pub fn for_bridges() -> Self {
         let policy = Policy { allow_anonymous: true, ..Policy::default() };
         Self { policy, is_for_bridges: true, ..Self::default() }
+    }
+
+    /// The sources that the broker's caller asks.
+    pub fn backends(&self) -> impl Iterator<Item = &Arc<dyn Backend>> {
+        self.sources.iter().filter_map(|source| match source {
+            LoginSource::Backend(_, backend) => Some(backend),
+            _ => None,
+        })
+    }
+
+    fn has(&self, method: AuthMethod) -> bool {
+        self.sources.iter().any(|source| source.method() == method)
     }
 }
 
@@ -51,13 +67,16 @@ pub(crate) struct ListenerTable {
     rules: Vec<ListenerRules>,
     /// The listeners that a reload has closed. Their own rules no longer count.
     closed: BTreeSet<ListenerId>,
-    /// Whether any session can have an [`Access`]. Until one can, routing asks nobody.
-    restricted: bool,
+    users: Option<Users>,
+    /// Whether any session can have an [`Access`]. Until one can, routing asks nobody. Rules that
+    /// come with a login set it only when the first of them do.
+    restricted: Cell<bool>,
 }
 
 impl Default for ListenerTable {
     fn default() -> Self {
-        Self { rules: vec![ListenerRules::default()], closed: BTreeSet::new(), restricted: false }
+        let (closed, users, restricted) = Default::default();
+        Self { rules: vec![ListenerRules::default()], closed, users, restricted }
     }
 }
 
@@ -70,7 +89,7 @@ impl ListenerTable {
     }
 
     pub(crate) fn replace(&mut self, id: ListenerId, rules: ListenerRules) {
-        self.restricted |= rules.acl.is_some() || rules.policy.mount_point.is_some();
+        *self.restricted.get_mut() |= rules.acl.is_some() || rules.policy.mount_point.is_some();
         self.rules[id.0 as usize] = rules;
         self.closed.remove(&id);
     }
@@ -79,6 +98,48 @@ impl ListenerTable {
     pub(crate) fn close(&mut self, id: ListenerId) {
         self.rules[id.0 as usize].acl = None;
         self.closed.insert(id);
+    }
+
+    pub(crate) fn set_users(&mut self, users: Option<Users>) {
+        *self.restricted.get_mut() |= users.is_some();
+        self.users = users;
+    }
+
+    pub(crate) fn has_users(&self) -> bool {
+        self.users.is_some()
+    }
+
+    /// The user database, if a listener has it among its sources.
+    pub(crate) fn users_of(&self, rules: &ListenerRules) -> Option<&Users> {
+        self.users.as_ref().filter(|_| rules.has(AuthMethod::Users))
+    }
+
+    /// The backends of the listeners that are open. One that several share comes several times.
+    pub(crate) fn backends(&self) -> impl Iterator<Item = &Arc<dyn Backend>> {
+        self.open().flat_map(ListenerRules::backends)
+    }
+
+    /// How a listener would verify a user name without asking a backend, if it would.
+    pub(crate) fn method_for(&self, id: ListenerId, username: &str) -> Option<AuthMethod> {
+        if self[id].policy.username_from_certificate.is_some() {
+            return Some(AuthMethod::Certificate);
+        }
+        let knows = |source: &&LoginSource| match source {
+            LoginSource::Passwords(passwords) => passwords.contains(username),
+            LoginSource::Users => self.users.as_ref().is_some_and(|it| it.user(username).is_some()),
+            LoginSource::Backend(..) => false,
+        };
+        self[id].sources.iter().find(knows).map(LoginSource::method)
+    }
+
+    /// The user that a client was verified as, unless that user is known to be gone.
+    pub(crate) fn owner<'a>(&self, who: &'a Identity) -> Option<&'a str> {
+        let (name, method) = (who.username.as_deref()?, who.verified_by?);
+        // Where the listener is not known, nothing says that the user has been removed.
+        let exists = who.listener == ListenerId::UNKNOWN
+            || method.is_external() && self[who.listener].has(method)
+            || self.method_for(who.listener, name).is_some();
+        exists.then_some(name)
     }
 
     fn ids(&self) -> impl Iterator<Item = ListenerId> + use<> {
@@ -106,8 +167,12 @@ impl ListenerTable {
     pub(crate) fn on_port(&self, port: Option<u16>) -> ListenerId {
         let mut found = self.ids().filter(|&id| port.is_some() && self.port_of(id) == port);
         let rules = |id: ListenerId| {
-            let ListenerRules { acl, passwords, policy, .. } = &self[id];
-            let files = (acl.as_ref().map(Arc::as_ptr), passwords.as_ref().map(Arc::as_ptr));
+            let ListenerRules { acl, sources, policy, .. } = &self[id];
+            let source = |source: &LoginSource| match source {
+                LoginSource::Passwords(file) => (source.method(), Some(Arc::as_ptr(file))),
+                _ => (source.method(), None),
+            };
+            let files = (acl.as_ref().map(Arc::as_ptr), Vec::from_iter(sources.iter().map(source)));
             (files, &policy.mount_point, policy.username_from_certificate.is_some())
         };
         let sure = found.next().filter(|&first| found.all(|other| rules(other) == rules(first)));
@@ -116,29 +181,68 @@ impl ListenerTable {
 
     #[inline]
     pub(crate) fn are_restricted(&self) -> bool {
-        self.restricted
+        self.restricted.get()
     }
 
-    /// What today's rules allow a client under a mount point. `None` if that is everything.
-    pub(crate) fn access(&self, who: &Identity, mount: Option<Rc<str>>) -> Option<Box<Access>> {
-        let under = |rules: &ListenerRules| {
-            Some(rules.acl.as_ref()?.permissions(&who.client_id, who.username.as_deref()))
+    /// What today's rules allow a client under a mount point, given those that came with its login.
+    /// `None` if that is everything.
+    pub(crate) fn access(
+        &self,
+        who: &Identity,
+        mount: Option<Rc<str>>,
+        granted: Option<Arc<TopicRules>>,
+    ) -> Option<Box<Access>> {
+        let rights = if self.is_revoked(who) {
+            Rights::Revoked
+        } else if granted.is_some() {
+            self.restricted.set(true);
+            Rights::Granted(Box::new(who.names()))
+        } else if self.closed.contains(&who.listener) {
+            Rights::AnyListener(self.open().map(|rules| self.rights(rules, who)).collect())
+        } else {
+            self.rights(&self[who.listener], who).map_or(Rights::All, Rights::Listener)
         };
-        let rights = match self.closed.contains(&who.listener) {
-            true => Rights::AnyListener(self.open().map(under).collect()),
-            false => under(&self[who.listener]).map_or(Rights::All, Rights::Listener),
+        Access::new(rights, mount, granted)
+    }
+
+    /// `None` if the listener allows everything.
+    fn rights(&self, rules: &ListenerRules, who: &Identity) -> Option<ListenerRights> {
+        let (users, username) = (self.users_of(rules), who.username.as_deref());
+        let roles = users.and_then(|users| users.permissions(username));
+        let file = rules.acl.as_ref().map(|acl| acl.permissions(&who.client_id, username));
+        (users.is_some() || file.is_some())
+            .then(|| ListenerRights { roles: roles.map(|it| Box::new((it, who.names()))), file })
+    }
+
+    /// Whether the user database has disabled a client's user, or has verified it and has deleted
+    /// it since.
+    fn is_revoked(&self, who: &Identity) -> bool {
+        let Some((users, name)) = self.users.as_ref().zip(who.username.as_ref()) else {
+            return false;
         };
-        Access::new(rights, mount)
+        let is_from_users = who.verified_by == Some(AuthMethod::Users);
+        match users.user(name) {
+            Some(user) => {
+                user.disabled && (is_from_users || self[who.listener].has(AuthMethod::Users))
+            }
+            None => is_from_users,
+        }
     }
 
     /// [`access`](Self::access) under the mount point that the client's listener has now.
-    pub(crate) fn access_at_login(&self, who: &Identity) -> Option<Box<Access>> {
-        self.access(who, self[who.listener].policy.mount_point.as_deref().map(Rc::from))
+    pub(crate) fn access_at_login(
+        &self,
+        who: &Identity,
+        granted: Option<Arc<TopicRules>>,
+    ) -> Option<Box<Access>> {
+        self.access(who, self[who.listener].policy.mount_point.as_deref().map(Rc::from), granted)
     }
 
-    /// Whether today's rules would let a message that was published earlier be published now.
-    pub(crate) fn may_still_write(&self, who: &Identity, topic: TopicName<'_>) -> bool {
-        self.access(who, None).is_none_or(|access| access.may_write(topic))
+    /// Whether today's rules would let a message that was retained earlier be retained now.
+    pub(crate) fn may_still_retain(&self, who: &Identity, topic: TopicName<'_>) -> bool {
+        // Only the rules that come with a login ask about the flags.
+        let flags = PublishFlags { qos: QoS::AtMostOnce, retain: true };
+        self.access(who, None, None).is_none_or(|access| access.may_write(topic, flags))
     }
 
     /// A client as the journal has it. The listener is named by its port, which outlasts a restart.
@@ -163,9 +267,15 @@ pub(crate) struct Identity {
     pub(crate) client_id: ArcStr,
     pub(crate) username: Option<ArcStr>,
     pub(crate) listener: ListenerId,
+    /// How the client was verified, if at all. Its session then belongs to its user.
+    pub(crate) verified_by: Option<AuthMethod>,
 }
 
 impl Identity {
+    fn names(&self) -> PatternValues {
+        PatternValues::of(&self.client_id, self.username.as_deref())
+    }
+
     pub(crate) fn text_len(&self) -> usize {
         self.client_id.len() + self.username.as_ref().map_or(0, |name| name.len())
     }

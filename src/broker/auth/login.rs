@@ -1,159 +1,326 @@
-//! Whether a client's credentials pass a listener's rules.
+//! Whether a client's credentials pass a listener's sources.
 //!
-//! Hashing a password is too slow for the loop, so the caller does it: the broker hands out a
-//! [`PasswordCheck`], leaves the CONNECT unread, and reads it again once it has the answer.
+//! The sources are tried in order, and the first that knows the client decides. Where one cannot
+//! answer at once, the outcome is a [`Question`]. Its answer is kept with the [`Credentials`], and
+//! the login is then judged from the start, so that the rules of that moment apply.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use super::credentials::{Credentials, Subject};
 use super::listeners::ListenerRules;
-use crate::access::PasswordHash;
-use crate::broker::base::{CloseReason, LoginFailure, Peer, connection_log};
-
-/// A password to check.
-pub struct PasswordCheck {
-    /// What the password must match.
-    pub hash: Arc<PasswordHash>,
-    /// What the client sent.
-    pub password: Box<[u8]>,
-    /// The user that the client claims to be. With `peer`, it serves to share the work out fairly.
-    pub username: Box<str>,
-    /// Where the client connects from.
-    pub peer: Peer,
-    /// The port of the client's listener.
-    pub port: u16,
-    /// Whether the client is logged in already, and it is the hash that is new.
-    pub is_recheck: bool,
-}
-
-impl PasswordCheck {
-    /// Logs a wrong password whose client did not wait to be refused, so that leaving early does
-    /// not hide a guess from fail2ban.
-    pub fn log_unanswered_refusal(&self) {
-        if !self.is_recheck {
-            connection_log::unanswered_refusal(self.peer, self.port);
-        }
-    }
-}
-
-/// What a connection has shown of who it is. Most anonymous connections have none.
-#[derive(Default)]
-pub(crate) struct Credentials {
-    /// The name in the client's certificate.
-    certified: Option<Box<str>>,
-    /// The password is kept, so that a new hash of it does not cost the client its connection.
-    password: Box<[u8]>,
-    /// The last hash that the password was checked against, and whether it matched.
-    checked: Option<(Arc<PasswordHash>, bool)>,
-    /// The client id and the user name in a CONNECT that was refused.
-    claimed_id: Option<Box<str>>,
-    claimed_name: Option<Box<str>>,
-}
-
-impl Credentials {
-    pub(crate) fn certified(&self) -> Option<&str> {
-        self.certified.as_deref()
-    }
-
-    pub(crate) fn set_certified(&mut self, name: Box<str>) {
-        self.certified = Some(name);
-    }
-
-    pub(crate) fn set_password(&mut self, password: &[u8]) {
-        self.password = password.into();
-    }
-
-    /// Notes the outcome of a [`PasswordCheck`].
-    pub(crate) fn set_checked(&mut self, hash: Arc<PasswordHash>, matched: bool) {
-        self.checked = Some((hash, matched));
-    }
-
-    /// The client id and the user name of a refused CONNECT, for the log and the history.
-    pub(crate) fn claims(&self) -> (Option<&str>, Option<&str>) {
-        (self.claimed_id.as_deref(), self.claimed_name.as_deref())
-    }
-
-    pub(crate) fn set_claims(&mut self, client_id: &str, username: Option<&str>) {
-        let given = |name: Option<&str>| name.filter(|it| !it.is_empty()).map(Box::from);
-        (self.claimed_id, self.claimed_name) = (given(Some(client_id)), given(username));
-    }
-}
+use super::question::{BackendQuestion, PasswordCheck, Question};
+use super::sources::{AuthMethod, LoginSource};
+use crate::access::users::{User, Users};
+use crate::access::{Backend, Decision, Grant, PasswordHash, Request};
+use crate::broker::base::{CloseReason, LoginFailure, Peer};
+use crate::text;
 
 /// One client's attempt to log in, or to stay logged in.
 pub(crate) struct Login<'a> {
+    pub(crate) purpose: Purpose,
+    pub(crate) client_id: &'a str,
     pub(crate) username: Option<&'a str>,
-    pub(crate) credentials: Option<&'a Credentials>,
     pub(crate) peer: Peer,
-    /// Whether the client is logged in already.
-    pub(crate) is_recheck: bool,
+    pub(crate) rules: &'a ListenerRules,
+    /// The user database, if the listener has it among its sources.
+    pub(crate) users: Option<&'a Users>,
+    pub(crate) date: SystemTime,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Connect,
+    /// The client has asked by AUTH to renew a login that this method has verified.
+    Renewal(Option<AuthMethod>),
+    /// The rules have changed under a client that this method has verified.
+    Recheck(Option<AuthMethod>),
 }
 
 pub(crate) enum LoginOutcome {
-    Passed,
+    Passed(Verified),
     Refused(CloseReason),
-    /// The login can be judged once this check has been answered.
-    Pending(PasswordCheck),
+    /// The login can be judged once this question has been answered.
+    Ask(Question),
+    /// The login can be judged once the client has answered this data.
+    Challenge(Vec<u8>),
+    /// An answer is still to come, or a recheck has found nothing to change.
+    Unchanged,
 }
 
-impl Login<'_> {
-    pub(crate) fn judge(self, rules: &ListenerRules) -> LoginOutcome {
-        let Self { username, credentials, peer, is_recheck } = self;
-        let refuse = |failure| LoginOutcome::Refused(CloseReason::NotAuthorized(failure));
-        if rules.policy.username_from_certificate.is_some() {
-            let certified = credentials.and_then(Credentials::certified);
-            return match certified.is_some() && certified == username {
-                true => LoginOutcome::Passed,
-                false => LoginOutcome::Refused(CloseReason::NoCertifiedName),
-            };
-        }
-        let (username, passwords) = match (username, &rules.passwords) {
-            (Some(username), Some(passwords)) => (username, passwords),
-            _ if rules.policy.allow_anonymous => return LoginOutcome::Passed,
-            (Some(_), None) => return refuse(LoginFailure::NoPasswordFile),
-            (None, _) => return refuse(LoginFailure::Anonymous),
-        };
-        let Some(credentials) = credentials.filter(|it| !it.password.is_empty()) else {
-            return refuse(LoginFailure::NoPassword);
-        };
-        // A user who has been removed must not stay on for as long as a decoy waits its turn.
-        if is_recheck && !passwords.contains(username) {
-            return refuse(LoginFailure::UnknownUser);
-        }
-        let hash = passwords.entry(username);
-        match credentials.checked.as_ref().filter(|(old, _)| *old == hash) {
-            Some((_, true)) => LoginOutcome::Passed,
-            Some(_) if passwords.contains(username) => refuse(LoginFailure::WrongPassword),
-            Some(_) => refuse(LoginFailure::UnknownUser),
-            None => {
-                let (password, username) = (credentials.password.clone(), username.into());
-                let port = rules.port;
-                LoginOutcome::Pending(PasswordCheck {
-                    hash,
-                    password,
-                    username,
-                    peer,
-                    port,
-                    is_recheck,
-                })
-            }
-        }
+/// A login that has passed.
+#[derive(Default)]
+pub(crate) struct Verified {
+    /// `None` if `allow_anonymous` has let the client in.
+    pub(crate) method: Option<AuthMethod>,
+    pub(crate) grant: Grant,
+}
+
+impl LoginOutcome {
+    fn passed(method: AuthMethod, grant: Grant) -> Self {
+        Self::Passed(Verified { method: Some(method), grant })
+    }
+
+    fn refused(failure: LoginFailure) -> Self {
+        Self::Refused(CloseReason::NotAuthorized(failure))
     }
 }
 
-/// How a user name was verified.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum AuthMethod {
-    Password,
-    Certificate,
-}
+impl Login<'_> {
+    /// The credentials are made only if the login has to remember something.
+    pub(crate) fn judge(&self, credentials: &mut Option<Box<Credentials>>) -> LoginOutcome {
+        let is_disabled = |name: Option<&str>| self.user(name).is_some_and(|user| user.disabled);
+        if self.purpose != Purpose::Connect && is_disabled(self.username) {
+            return LoginOutcome::refused(LoginFailure::Disabled);
+        }
+        let certified = credentials.as_ref().and_then(|it| it.certified());
+        if self.is_by_certificate() && (certified.is_none() || certified != self.username) {
+            return LoginOutcome::Refused(CloseReason::NoCertifiedName);
+        }
+        let has_secret = credentials
+            .as_ref()
+            .is_some_and(|it| !it.password().is_empty() || it.method().is_some());
+        let is_anonymous = self.username.is_none() && !has_secret && !self.is_external();
+        let outcome = match is_anonymous && self.rules.policy.allow_anonymous {
+            true => LoginOutcome::Passed(Verified::default()),
+            false if self.rules.sources.is_empty() => self.without_source(credentials.as_deref()),
+            false => self.ask_sources(credentials.get_or_insert_default()),
+        };
+        match outcome {
+            // This comes last, so that the time of the answer does not show who is disabled.
+            LoginOutcome::Passed(it) if is_disabled(it.grant.username().or(self.username)) => {
+                LoginOutcome::refused(LoginFailure::Disabled)
+            }
+            outcome => outcome,
+        }
+    }
 
-impl AuthMethod {
-    /// How a listener has verified a user name that it let in, if it has.
-    pub(crate) fn of(rules: &ListenerRules, username: Option<&str>) -> Option<Self> {
-        let username = username?;
-        match &rules.passwords {
-            _ if rules.policy.username_from_certificate.is_some() => Some(Self::Certificate),
-            Some(passwords) if passwords.contains(username) => Some(Self::Password),
+    fn ask_sources(&self, credentials: &mut Credentials) -> LoginOutcome {
+        let has_password =
+            !self.is_by_certificate() && credentials.method().is_none() && !self.is_external();
+        let name = self.username.filter(|_| has_password);
+        let decided = self.rules.sources.iter().find_map(|source| match source {
+            LoginSource::Passwords(passwords) => {
+                let hash = passwords.entry(name.filter(|name| passwords.contains(name))?);
+                Some(self.check_password(credentials, AuthMethod::Password, &[(&hash, None)]))
+            }
+            LoginSource::Users => self.check_user(credentials, self.user(name)?),
+            LoginSource::Backend(AuthMethod::Jwt, _) if self.is_by_certificate() => None,
+            LoginSource::Backend(method, backend) => match self.purpose {
+                Purpose::Recheck(by) if by == Some(*method) => {
+                    Some(self.recheck(credentials, *method, backend))
+                }
+                Purpose::Recheck(_) => None,
+                Purpose::Renewal(by) if by != Some(*method) => None,
+                Purpose::Connect | Purpose::Renewal(_) => {
+                    self.consult(credentials, *method, backend)
+                }
+            },
+        });
+        decided.unwrap_or_else(|| match name {
+            Some(name) => self.refuse_unknown(credentials, name),
+            None => self.without_source(Some(credentials)),
+        })
+    }
+
+    /// Judges a client that no source has been able to look up.
+    fn without_source(&self, credentials: Option<&Credentials>) -> LoginOutcome {
+        match self.username {
+            _ if self.is_external() => LoginOutcome::Refused(CloseReason::Revoked),
+            _ if credentials.is_some_and(|it| it.method().is_some()) => {
+                LoginOutcome::Refused(CloseReason::AuthenticationMethod)
+            }
+            _ if self.is_by_certificate() => {
+                LoginOutcome::passed(AuthMethod::Certificate, Grant::default())
+            }
+            _ if self.rules.policy.allow_anonymous => LoginOutcome::Passed(Verified::default()),
+            Some(_) => LoginOutcome::refused(LoginFailure::NoPasswordFile),
+            None => LoginOutcome::refused(LoginFailure::Anonymous),
+        }
+    }
+
+    /// Refuses a name that no source knows, after as long as a wrong password would take.
+    fn refuse_unknown(&self, credentials: &mut Credentials, name: &str) -> LoginOutcome {
+        let decoy = self.rules.sources.iter().find_map(|source| match source {
+            LoginSource::Passwords(passwords) => Some(passwords.entry(name)),
+            LoginSource::Users => Some(self.users?.decoy(name)),
+            LoginSource::Backend(..) => None,
+        });
+        match decoy.filter(|decoy| credentials.matches(decoy).is_none()) {
+            _ if credentials.password().is_empty() => {
+                LoginOutcome::refused(LoginFailure::NoPassword)
+            }
+            // A user who has been removed must not stay on for as long as a decoy waits its turn.
+            Some(decoy) if self.purpose == Purpose::Connect => self.ask_hash(credentials, decoy),
+            _ => LoginOutcome::refused(LoginFailure::UnknownUser),
+        }
+    }
+
+    /// `None` for a user with no password, whom another source may know.
+    fn check_user(&self, credentials: &mut Credentials, user: &User) -> Option<LoginOutcome> {
+        let old = user.old_password.as_ref().and_then(|old| {
+            let until = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(old.until))?;
+            (until > self.date).then_some((&old.hash, Some(until)))
+        });
+        let hashes: Vec<_> = [(user.password.as_ref()?, None)].into_iter().chain(old).collect();
+        let outcome = self.check_password(credentials, AuthMethod::Users, &hashes);
+        // A session whose id is its user's name no longer has the id that was checked.
+        let knows_id =
+            self.purpose == Purpose::Connect || !self.rules.policy.use_username_as_clientid;
+        let has_other_id =
+            knows_id && user.client_id.as_ref().is_some_and(|id| id != self.client_id);
+        Some(match outcome {
+            LoginOutcome::Passed(_) if has_other_id => LoginOutcome::refused(LoginFailure::OtherId),
+            outcome => outcome,
+        })
+    }
+
+    /// Judges the password by these hashes, each with the time until which it counts.
+    fn check_password(
+        &self,
+        credentials: &mut Credentials,
+        method: AuthMethod,
+        hashes: &[(&Arc<PasswordHash>, Option<SystemTime>)],
+    ) -> LoginOutcome {
+        let with = |known| hashes.iter().find(|(hash, _)| credentials.matches(hash) == known);
+        match (with(Some(true)), with(None)) {
+            _ if credentials.password().is_empty() => {
+                LoginOutcome::refused(LoginFailure::NoPassword)
+            }
+            (Some(&(_, ends)), _) => {
+                LoginOutcome::passed(method, ends.into_iter().fold(Grant::default(), Grant::until))
+            }
+            (None, Some((hash, _))) => self.ask_hash(credentials, Arc::clone(hash)),
+            (None, None) => LoginOutcome::refused(LoginFailure::WrongPassword),
+        }
+    }
+
+    fn ask_hash(&self, credentials: &mut Credentials, hash: Arc<PasswordHash>) -> LoginOutcome {
+        if credentials.is_waiting() {
+            return LoginOutcome::Unchanged;
+        }
+        credentials.note_question(Subject::Hash(Arc::clone(&hash)));
+        LoginOutcome::Ask(Question::Password(PasswordCheck {
+            hash,
+            password: credentials.password().into(),
+            username: self.username.unwrap_or_default().into(),
+            peer: self.peer,
+            port: self.rules.port,
+            is_recheck: self.purpose != Purpose::Connect,
+        }))
+    }
+
+    /// `None` if the backend does not know the client.
+    fn consult(
+        &self,
+        credentials: &mut Credentials,
+        method: AuthMethod,
+        backend: &Arc<dyn Backend>,
+    ) -> Option<LoginOutcome> {
+        let Some(answer) = credentials.answer_of(method).cloned() else {
+            return Some(self.ask_backend(credentials, method, backend));
+        };
+        let refusal = CloseReason::NotAuthorized(method.refusal());
+        let fits_packet = |data: &[u8]| data.len() <= 0xFFFF;
+        let (reason, cause) = match answer {
+            Decision::Pass => return None,
+            Decision::Accept(grant) if fits_packet(grant.data()) => match self.fault_in(&grant) {
+                None => return Some(LoginOutcome::passed(method, grant)),
+                Some(fault) => (refusal, fault.into()),
+            },
+            Decision::Challenge(data, next)
+                if credentials.method().is_some() && fits_packet(&data) =>
+            {
+                credentials.forget_answer(method);
+                credentials.note_challenge(next);
+                return Some(LoginOutcome::Challenge(data));
+            }
+            Decision::Accept(_) | Decision::Challenge(..) => {
+                (refusal, "it cannot be sent that Authentication Data".into())
+            }
+            Decision::Refuse(cause) => (refusal, cause),
+            Decision::Unavailable(cause) => (CloseReason::LoginUnavailable, cause),
+        };
+        credentials.set_cause(&cause);
+        Some(LoginOutcome::Refused(reason))
+    }
+
+    /// What keeps a backend's grant from being used.
+    fn fault_in(&self, grant: &Grant) -> Option<&'static str> {
+        let may_rename = self.purpose == Purpose::Connect && !self.is_by_certificate();
+        match grant.username() {
+            _ if grant.ends().is_some_and(|ends| ends <= self.date) => Some("its time is over"),
+            Some(name) if !text::is_name(name) => Some("its user name is not one that MQTT allows"),
+            Some(name) if !may_rename && Some(name) != self.username => {
+                Some("it would become another user")
+            }
             _ => None,
+        }
+    }
+
+    /// A token is checked again once the keys have changed. Other backends are not asked again.
+    fn recheck(
+        &self,
+        credentials: &mut Credentials,
+        method: AuthMethod,
+        backend: &Arc<dyn Backend>,
+    ) -> LoginOutcome {
+        let stands = match credentials.answer_of(method) {
+            None | Some(Decision::Unavailable(_)) => true,
+            Some(Decision::Accept(grant)) => self.fault_in(grant).is_none(),
+            Some(_) => false,
+        };
+        if !stands {
+            LoginOutcome::Refused(CloseReason::Revoked)
+        } else if method == AuthMethod::Jwt && !credentials.is_checked_by(backend) {
+            self.ask_backend(credentials, method, backend)
+        } else {
+            LoginOutcome::Unchanged
+        }
+    }
+
+    fn ask_backend(
+        &self,
+        credentials: &mut Credentials,
+        method: AuthMethod,
+        backend: &Arc<dyn Backend>,
+    ) -> LoginOutcome {
+        if credentials.is_waiting() {
+            return LoginOutcome::Unchanged;
+        }
+        credentials.forget_answer(method);
+        credentials.note_question(Subject::Backend(method));
+        if method == AuthMethod::Jwt {
+            credentials.set_checked_by(backend);
+        }
+        let request = Arc::new(Request {
+            client_id: self.client_id.into(),
+            username: self.username.map(Into::into),
+            password: credentials.password().into(),
+            peer: if let Peer::Ip(address) = self.peer { Some(address) } else { None },
+            port: self.rules.port,
+            certificate_name: credentials.certified().map(Into::into),
+            method: credentials.method().map(Into::into),
+            data: credentials.data().into(),
+            is_renewal: matches!(self.purpose, Purpose::Renewal(_)),
+        });
+        let (backend, next) = (Arc::clone(backend), credentials.take_next());
+        LoginOutcome::Ask(Question::Backend(BackendQuestion { backend, request, next }))
+    }
+
+    fn user(&self, name: Option<&str>) -> Option<&User> {
+        self.users?.user(name?)
+    }
+
+    fn is_by_certificate(&self) -> bool {
+        self.rules.policy.username_from_certificate.is_some()
+    }
+
+    /// Whether the client is logged in already, by a backend.
+    fn is_external(&self) -> bool {
+        match self.purpose {
+            Purpose::Connect => false,
+            Purpose::Renewal(by) | Purpose::Recheck(by) => by.is_some_and(AuthMethod::is_external),
         }
     }
 }

@@ -29,6 +29,14 @@ pub(crate) enum CloseReason {
     NoCertifiedName,
     #[error("its login no longer passes")]
     Revoked,
+    #[error("its login has run out")]
+    LoginEnded,
+    #[error("its login was not renewed")]
+    NotRenewed,
+    #[error("an administrator has changed its user or its permissions")]
+    UserChanged,
+    #[error("its login cannot be checked now")]
+    LoginUnavailable,
     #[error("its listener has been closed or changed")]
     Listener,
     #[error("its certificate or pre-shared key is no longer accepted")]
@@ -54,7 +62,7 @@ pub(crate) enum CloseReason {
     Unexpected(Kind),
     #[error("protocol error: {0}")]
     Protocol(&'static str),
-    #[error("it names an authentication method, and none is offered")]
+    #[error("it names an authentication method that is not offered")]
     AuthenticationMethod,
     #[error("an empty client id needs a clean session, and MQTT 3.1.1 or later")]
     EmptyClientId,
@@ -106,10 +114,20 @@ pub(crate) enum LoginFailure {
     NoPasswordFile,
     #[error("it has a user name and no password")]
     NoPassword,
-    #[error("its user name is not in the password_file")]
+    #[error("its user name is not known")]
     UnknownUser,
     #[error("its password is wrong")]
     WrongPassword,
+    #[error("its user is disabled")]
+    Disabled,
+    #[error("its user may have only another client id")]
+    OtherId,
+    #[error("its token is not valid")]
+    Token,
+    #[error("the service at auth_url has refused it")]
+    Service,
+    #[error("the authenticator has refused it")]
+    Program,
     #[error("it has no user name, which use_username_as_clientid needs")]
     NoNameForId,
     #[error("its client id does not begin with clientid_prefixes")]
@@ -139,10 +157,12 @@ impl CloseReason {
             Self::TakenOver => ReasonCode::SessionTakenOver,
             Self::KeepAlive => ReasonCode::KeepAliveTimeout,
             Self::Shutdown => ReasonCode::ServerShuttingDown,
-            Self::Administrator | Self::Listener | Self::Untrusted => {
+            Self::Administrator | Self::Listener | Self::Untrusted | Self::UserChanged => {
                 ReasonCode::AdministrativeAction
             }
             Self::NotAuthorized(_) | Self::OtherUser | Self::Revoked => ReasonCode::NotAuthorized,
+            Self::LoginEnded | Self::NotRenewed => ReasonCode::NotAuthorized,
+            Self::LoginUnavailable => ReasonCode::ServerUnavailable,
             Self::NoCertifiedName => ReasonCode::BadUserNameOrPassword,
             Self::VersionRefused => ReasonCode::UnsupportedProtocolVersion,
             Self::WillTooLarge(_) if !version.is_v5() => ReasonCode::NotAuthorized,
@@ -177,6 +197,7 @@ impl CloseReason {
                 | Self::NotAuthorized(_)
                 | Self::OtherUser
                 | Self::NoCertifiedName
+                | Self::LoginUnavailable
                 | Self::VersionRefused
                 | Self::EmptyClientId
                 | Self::EmptyClientIdRefused
@@ -190,6 +211,13 @@ impl CloseReason {
 
     /// Whether the broker is short of something, which the operator must hear of.
     pub(crate) fn is_warning(self) -> bool {
-        matches!(self, Self::Busy(..) | Self::Quota(..) | Self::Stalled(..) | Self::Store)
+        matches!(
+            self,
+            Self::Busy(..)
+                | Self::Quota(..)
+                | Self::Stalled(..)
+                | Self::Store
+                | Self::LoginUnavailable
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! Timers, and the conversion of the broker's time into a date.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
 
 use crate::time::Time;
 
@@ -71,7 +72,7 @@ impl<Id> Default for Timers<Id> {
     }
 }
 
-/// Turns a [`Time`] into a date. Dates are only shown, and decide nothing.
+/// Turns a [`Time`] into a date. A date decides nothing but the end of a login, which others set.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Calendar {
     /// The wrapping difference between the two, in milliseconds.
@@ -81,6 +82,10 @@ pub(crate) struct Calendar {
 impl Calendar {
     pub(crate) fn new(now: Time, unix_millis: u64) -> Self {
         Self { offset: unix_millis.wrapping_sub(now.as_millis()) }
+    }
+
+    pub(crate) fn date(self, time: Time) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.unix_millis(time))
     }
 
     pub(crate) fn unix_millis(self, time: Time) -> u64 {

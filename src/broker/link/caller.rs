@@ -2,7 +2,7 @@
 
 use std::io::IoSlice;
 
-use crate::broker::auth::PasswordCheck;
+use crate::broker::auth::Question;
 use crate::broker::base::{ConnectionId, Peer};
 
 /// Where a broker's output goes.
@@ -28,10 +28,9 @@ pub trait Links {
     /// Ends a link after what it has taken. Its [`ConnectionHandle`] must not be used again.
     fn close(&mut self, link: LinkId);
 
-    /// Has a password checked elsewhere, and the outcome given to
-    /// [`Broker::verified`](crate::broker::Broker::verified). The check replaces any earlier one of
-    /// that link.
-    fn verify(&mut self, link: LinkId, check: PasswordCheck);
+    /// Has a question about a link's login answered elsewhere, and the answer given to
+    /// [`Broker::answer`](crate::broker::Broker::answer).
+    fn ask(&mut self, link: LinkId, question: Question);
 
     /// Ends a [`Reading::Pause`](crate::broker::Reading::Pause), as the link's becoming writable
     /// would.

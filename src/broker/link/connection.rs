@@ -6,7 +6,7 @@ use super::aliases::Aliases;
 use super::caller::{HandshakeStage, Introduction, LinkId};
 use super::inbound::Inbound;
 use super::outbound::Outbound;
-use crate::broker::auth::{Credentials, ListenerId, Login};
+use crate::broker::auth::{Credentials, ListenerId, Login, LoginOutcome};
 use crate::broker::base::{Alarm, CompactPeer, ConnectionId, Meter, Peer, SessionId};
 use crate::codec::Version;
 use crate::time::Time;
@@ -29,7 +29,8 @@ pub(crate) struct Connection {
     pub(super) keep_alive: u16,
     wants_reasons: bool,
     is_bridge: bool,
-    /// Set for the wait for CONNECT, the keep-alive, a rate limit, or the last wait for the store.
+    /// Set for the wait for CONNECT, the keep-alive, the end of the login, a rate limit, or the last
+    /// wait for the store.
     pub(super) alarm: Alarm,
 }
 
@@ -60,6 +61,8 @@ pub(crate) struct ClientOptions<'a> {
     pub(crate) wants_reasons: bool,
     pub(crate) is_bridge: bool,
     pub(crate) password: Option<&'a [u8]>,
+    /// The Authentication Method and Data.
+    pub(crate) authentication: Option<(&'a str, &'a [u8])>,
 }
 
 impl Connection {
@@ -110,6 +113,10 @@ impl Connection {
             session: self.session()?,
             version: self.version(),
         })
+    }
+
+    pub(crate) fn link(&self) -> LinkId {
+        self.link
     }
 
     pub(crate) fn stage(&self) -> HandshakeStage {
@@ -182,20 +189,24 @@ impl Connection {
         self.credentials.get_or_insert_default()
     }
 
-    /// The connection's attempt to log in, or to stay logged in, under this user name.
-    pub(crate) fn login<'a>(&'a self, username: Option<&'a str>) -> Login<'a> {
-        let is_recheck = self.session().is_some();
-        Login { username, credentials: self.credentials(), peer: self.peer(), is_recheck }
+    pub(crate) fn judge(&mut self, login: &Login<'_>) -> LoginOutcome {
+        login.judge(&mut self.credentials)
+    }
+
+    /// Counts what is kept of the login against `input_budget`.
+    pub(crate) fn recount_login(&mut self) {
+        self.inbound.set_for_login(self.credentials().map_or(0, Credentials::footprint));
+    }
+
+    pub(super) fn login_ends(&self) -> Time {
+        self.credentials().map_or(Time::NEVER, Credentials::ends)
     }
 
     /// Takes on what the transport has learned. A name that MQTT could not carry counts as none.
     pub(crate) fn introduce(&mut self, Introduction { peer, username }: Introduction) {
         self.peer = peer.map_or(self.peer, CompactPeer::from);
         self.outbound.filtered = true;
-        let is_name = |name: &String| {
-            (1..=0xFFFF).contains(&name.len()) && crate::text::check(name.as_bytes()).is_some()
-        };
-        if let Some(name) = username.filter(is_name) {
+        if let Some(name) = username.filter(|name| crate::text::is_name(name)) {
             self.credentials_mut().set_certified(name.into());
         }
     }
@@ -213,8 +224,11 @@ impl Connection {
         (self.wants_reasons, self.is_bridge) = (options.wants_reasons, options.is_bridge);
         if let Some(password) = options.password {
             self.credentials_mut().set_password(password);
-            self.inbound.set_for_login(password.len());
         }
+        if let Some((method, data)) = options.authentication {
+            self.credentials_mut().set_method(method, data);
+        }
+        self.recount_login();
     }
 
     /// When the client will have been silent for one and a half keep-alives [MQTT-3.1.2-22].

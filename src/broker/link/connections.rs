@@ -15,7 +15,7 @@ use super::outbound::SharedOutput;
 use super::pending::{PendingSet, Vacancy};
 use super::writer::Writer;
 use crate::arena::Arena;
-use crate::broker::auth::{ListenerId, PasswordCheck};
+use crate::broker::auth::{ListenerId, Question};
 use crate::broker::base::{
     ConnectionId, ConnectionTag, Meter, Pace, Peer, SessionId, Settings, Timers,
 };
@@ -36,8 +36,8 @@ pub(crate) struct Connections {
     pub(super) output: SharedOutput,
     /// The links whose pause the next flush ends.
     pub(super) resumed: Vec<LinkId>,
-    /// The checks that the next flush hands out.
-    pub(super) password_checks: Vec<(LinkId, PasswordCheck)>,
+    /// The questions that the next flush hands out.
+    pub(super) questions: Vec<(LinkId, Question)>,
     /// Scratch space for a flush.
     pub(super) flushing: Vec<ConnectionId>,
     limit_warning: Throttle,
@@ -53,6 +53,7 @@ pub(crate) enum Timeout {
         has_released_connack: bool,
     },
     KeepAlive,
+    LoginEnded,
     Connect,
 }
 
@@ -100,16 +101,34 @@ impl Connections {
         }
     }
 
-    /// Has the next flush hand out a check of a connection's password.
-    pub(crate) fn request_password_check(&mut self, id: ConnectionId, check: PasswordCheck) {
-        self.password_checks.push((self.arena[id].link, check));
+    /// Has the next flush hand out a question about a connection's login.
+    ///
+    /// The wait for a password's hash is the broker's own, and `max_pending_connections` bounds how
+    /// many share it. So it stops the clock, which any other question starts with `deadline`.
+    pub(crate) fn ask(&mut self, id: ConnectionId, question: Question, deadline: Time) {
+        match (self.arena[id].phase, &question) {
+            (Phase::Connecting, Question::Password(_)) => self.set_timer(id, Time::NEVER),
+            (Phase::Connecting, Question::Backend(_)) => self.advance_timer(id, deadline),
+            _ => {}
+        }
+        self.arena[id].recount_login();
+        self.questions.push((self.arena[id].link, question));
     }
 
-    /// Stops the clock of a connection whose login waits for a check that takes this many bytes.
-    /// The wait is the broker's, and `max_pending_connections` bounds how many share it.
-    pub(crate) fn await_password_check(&mut self, id: ConnectionId, bytes: usize) {
-        self.set_timer(id, Time::NEVER);
-        self.arena[id].inbound.set_for_login(bytes);
+    /// Reads no further packet of an open connection until [`end_wait`](Self::end_wait).
+    pub(crate) fn begin_wait(&mut self, id: ConnectionId) {
+        self.arena[id].inbound.waits = true;
+    }
+
+    pub(crate) fn end_wait(&mut self, id: ConnectionId) {
+        if std::mem::take(&mut self.arena[id].inbound.waits) {
+            self.resumed.push(self.arena[id].link);
+        }
+    }
+
+    /// The connection of that id, if it still has this link. An id is used again, and a link is not.
+    pub(crate) fn on_link(&self, id: ConnectionId, link: LinkId) -> Option<&Connection> {
+        self.arena.get(id).filter(|connection| connection.link == link)
     }
 
     /// Gives a connection that has logged in its session, and starts its keep-alive.
@@ -122,8 +141,10 @@ impl Connections {
     ) {
         self.enter(id, Phase::Open(session));
         let connection = &mut self.arena[id];
+        // Only AUTH packets can have been written so far.
+        connection.outbound.has_written = false;
         (connection.keep_alive, connection.outbound.last_progress) = (keep_alive, now);
-        let deadline = connection.silence_ends();
+        let deadline = connection.silence_ends().min(connection.login_ends());
         self.set_timer(id, deadline);
     }
 
@@ -226,7 +247,8 @@ impl Connections {
             inbound.last_heard = now;
             self.resumed.push(*link);
         }
-        match (self.arena[id].phase, self.arena[id].silence_ends()) {
+        let login_ends = self.arena[id].login_ends();
+        match (self.arena[id].phase, self.arena[id].silence_ends().min(login_ends)) {
             (Phase::Closed, _) => {
                 self.set_timer(id, Time::NEVER);
                 self.writer(id).mark_dirty();
@@ -237,6 +259,7 @@ impl Connections {
                 let has_released_connack = self.writer(id).stop_delaying_connack();
                 Timeout::Idle { session, has_released_connack }
             }
+            (Phase::Open(_), _) if login_ends <= now => Timeout::LoginEnded,
             (Phase::Open(_), _) => Timeout::KeepAlive,
             (Phase::Connecting, _) => Timeout::Connect,
         }

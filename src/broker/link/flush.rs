@@ -21,7 +21,7 @@ impl Connections {
     /// Gives the caller all that the turn has for it, and removes the connections that have ended.
     pub(crate) fn flush(&mut self, now: Time, links: &mut dyn Links) {
         self.resumed.drain(..).for_each(|link| links.resume(link));
-        self.password_checks.drain(..).for_each(|(link, check)| links.verify(link, check));
+        self.questions.drain(..).for_each(|(link, question)| links.ask(link, question));
         self.write_dirty(now, links);
     }
 

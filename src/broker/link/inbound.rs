@@ -16,6 +16,8 @@ pub(crate) struct Inbound {
     pub(super) paused: bool,
     /// Whether reading is paused for a rate limit, until the connection's timer fires.
     pub(super) throttled: bool,
+    /// Whether reading is paused until a renewal of the login, or a command, has its answer.
+    pub(super) waits: bool,
     pub(super) pace: Pace,
     /// How many QoS 2 publishes on this connection await PUBREL.
     unreleased: u32,
@@ -56,6 +58,7 @@ impl Inbound {
             has_spoken: false,
             paused: false,
             throttled: false,
+            waits: false,
             pace: Pace::default(),
             unreleased: 0,
             rare: None,
@@ -71,6 +74,11 @@ impl Inbound {
 
     pub(crate) fn has_spoken(&self) -> bool {
         self.has_spoken
+    }
+
+    #[inline]
+    pub(crate) fn waits(&self) -> bool {
+        self.waits
     }
 
     /// Notes that the caller is giving the connection a turn, which ends any pause.

@@ -35,6 +35,12 @@ impl Handler<'_> {
                 }
             }
             Timeout::KeepAlive => self.close(id, CloseReason::KeepAlive),
+            Timeout::LoginEnded => self.close(id, CloseReason::LoginEnded),
+            Timeout::Connect
+                if cx.connections[id].credentials().is_some_and(|it| it.awaits_backend()) =>
+            {
+                self.close(id, CloseReason::LoginUnavailable)
+            }
             Timeout::Connect => {
                 self.close(id, CloseReason::ConnectTimeout(self.cx.settings.connect_timeout))
             }

@@ -1,46 +1,70 @@
 //! CONNECT: letting a client in, and answering it.
 
+use std::borrow::Cow;
+
 use super::events::{self, ClientEvent};
+use super::login::{self, LoginStep};
 use super::negotiate::negotiate;
-use super::{Handler, log_lines, login, reply};
-use crate::broker::base::{CloseReason, ConnectionId, Fuel, SessionId};
+use super::{Handler, log_lines, reply};
+use crate::broker::auth::{Purpose, Verified};
+use crate::broker::base::{CloseReason, ConnectionId, Fuel, LoginFailure, SessionId};
 use crate::broker::context::Context;
-use crate::codec::{ConnAck, Connect, Frame, Kind, Packet, Property, PropertyList, ReasonCode};
+use crate::broker::sessions::SessionRequest;
+use crate::codec::{ConnAck, Connect, Frame, Packet, Property, PropertyList, ReasonCode};
 
 impl Handler<'_> {
-    /// Returns false if a password is being checked, after which the same frame must be given
-    /// again.
-    pub(super) fn handle_connect(
+    /// Acts on a packet of a client that has not logged in. Returns false if a question about the
+    /// login is out, after whose answer the same frame must be given again.
+    pub(super) fn handle_login(
         &mut self,
         id: ConnectionId,
         frame: Frame<'_>,
     ) -> Result<bool, CloseReason> {
         self.cx.fuel.spend(4 * Fuel::UPDATE);
-        let connect = Connect::decode(frame)?;
+        let kept = self.cx.connections[id].credentials().and_then(|it| it.connect()).map(Vec::from);
+        let first = match &kept {
+            Some(packet) => Frame::parse(packet)?.ok_or(CloseReason::NotConnect)?,
+            None => frame,
+        };
+        let connect = Connect::decode(first)?;
         self.cx.tracer.claim(id, connect.client_id, &Packet::Connect(connect));
-        let outcome = self.log_in(id, &connect);
-        if outcome != Ok(false) {
-            self.cx.counters.received.add(Kind::Connect, 1);
+        let response = if kept.is_some() { self.take_response(id, frame) } else { Ok(()) };
+        let outcome = response.and_then(|()| self.log_in(id, &connect));
+        let connection = &mut self.cx.connections[id];
+        match outcome {
+            Ok(LoginStep::Waiting) => return Ok(false),
+            Ok(LoginStep::Passed(())) => {}
+            Ok(LoginStep::Challenged) => {
+                connection.credentials_mut().keep_connect(first.bytes());
+                connection.recount_login();
+            }
+            Err(_) => connection.credentials_mut().set_claims(connect.client_id, connect.username),
         }
-        if outcome.is_err() {
-            self.cx.connections[id]
-                .credentials_mut()
-                .set_claims(connect.client_id, connect.username);
-        }
-        outcome
+        self.cx.counters.received.add(frame.kind(), 1);
+        outcome.map(|_| true)
     }
 
-    fn log_in(&mut self, id: ConnectionId, connect: &Connect<'_>) -> Result<bool, CloseReason> {
+    fn log_in(
+        &mut self,
+        id: ConnectionId,
+        connect: &Connect<'_>,
+    ) -> Result<LoginStep<()>, CloseReason> {
         let cx = &mut self.cx;
-        let (request, answer) = negotiate(cx, self.sessions, id, connect)?;
+        let (mut request, mut answer) = negotiate(cx, self.sessions, id, connect)?;
+        let names = (&*request.client_id, request.username.as_deref());
+        let verified = match login::judge(cx, id, names, Purpose::Connect)? {
+            LoginStep::Passed(verified) => verified,
+            LoginStep::Waiting => return Ok(LoginStep::Waiting),
+            LoginStep::Challenged => return Ok(LoginStep::Challenged),
+        };
+        identify(cx, id, &mut request, &verified)?;
         cx.tracer.claim(id, &request.client_id, &Packet::Connect(*connect));
-        if !login::judge(cx, id, request.username.as_deref())? {
-            // The check has its own copy of the password and of the user name.
-            let (password, username) =
-                (connect.password.unwrap_or_default(), connect.username.unwrap_or(""));
-            cx.connections.await_password_check(id, 2 * password.len() + username.len());
-            return Ok(false);
+        // Only a client that sent no id may be told one [MQTT-3.2.2-16].
+        if connect.client_id.is_empty() {
+            answer.push(Property::AssignedClientId(&request.client_id));
         }
+        login::add_authentication(&cx.connections[id], verified.grant.data(), &mut answer);
+        login::settle(cx, id, &verified);
         let approval = self.sessions.approve(cx, id, &request)?;
         let resumed = approval.resumed();
         // The last step that can fail comes before the old connection is touched.
@@ -57,11 +81,11 @@ impl Handler<'_> {
         }
         let Self { cx, topics, sessions, router, .. } = self;
         log_lines::logged_in(cx, id, connect, &request);
-        let session = sessions.attach(cx, id, request, approval);
+        let session = sessions.attach(cx, topics, id, request, approval);
         sessions.serve_now(cx, topics, session);
         let event = ClientEvent::Connected { session_present: resumed.is_some() };
         events::publish(cx, topics, sessions, router, (id, session), event);
-        Ok(true)
+        Ok(LoginStep::Passed(()))
     }
 
     /// Sends the CONNACK that lets a client in. It tells of the messages that the session has
@@ -94,4 +118,21 @@ impl Handler<'_> {
         self.sessions.note_gap_told(session);
         Ok(())
     }
+}
+
+/// Makes a request that of the user whom its login has verified.
+fn identify(
+    cx: &Context<'_>,
+    id: ConnectionId,
+    request: &mut SessionRequest<'_>,
+    Verified { method, grant }: &Verified,
+) -> Result<(), CloseReason> {
+    request.username = grant.username().map(Into::into).or(request.username.take());
+    (request.verified_by, request.granted) = (*method, grant.rules().cloned());
+    if cx.listeners[cx.connections[id].listener()].policy.use_username_as_clientid {
+        let name = request.username.as_ref();
+        let name = name.ok_or(CloseReason::NotAuthorized(LoginFailure::NoNameForId))?;
+        request.client_id = Cow::Owned(name.to_string());
+    }
+    Ok(())
 }

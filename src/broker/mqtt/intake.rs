@@ -18,11 +18,12 @@ pub enum Reading {
     /// The connection has had its turn. In the next, call
     /// [`Broker::receive`](crate::broker::Broker::receive) with no bytes.
     Yield,
-    /// The client's replies are not getting out, or it is over its rate. Make that call after
+    /// The client's replies are not getting out, it is over its rate, or its last packet has no
+    /// answer yet. Make that call after
     /// [`Broker::writable`](crate::broker::Broker::writable) or [`Links::resume`].
     Pause,
-    /// The client's password is being checked. Make that call after
-    /// [`Broker::verified`](crate::broker::Broker::verified).
+    /// The client's login is being checked. Make that call after
+    /// [`Broker::answer`](crate::broker::Broker::answer).
     Wait,
     /// The connection is about to be closed.
     Stop,
@@ -103,12 +104,13 @@ impl Handler<'_> {
             screen::check_start(stream)?;
         }
         while let Some(&first_byte) = stream.first() {
-            screen::check_kind(Kind::of(first_byte), client.is_some())?;
+            // In an AUTH exchange, the CONNECT has come and the client has not logged in.
+            let has_connected = client.is_some()
+                || self.cx.connections[id].credentials().is_some_and(|it| it.connect().is_some());
+            screen::check_kind(Kind::of(first_byte), has_connected)?;
             let Some(header) = Header::parse(stream)? else { break };
             // The version is learned first, so that the client can read any refusal.
-            if client.is_none()
-                && let Ok(version) = Connect::version_of(stream)
-            {
+            if !has_connected && let Ok(version) = Connect::version_of(stream) {
                 self.cx.connections[id].set_version(version);
             }
             screen::check_size(self.cx.settings, header)?;
@@ -136,7 +138,7 @@ impl Handler<'_> {
                 let mut rest = &stream[..offered];
                 self.operation(|this| this.handle_packet(client, frame, &mut rest))?;
                 *stream = &stream[offered - rest.len()..];
-            } else if self.operation(|this| this.handle_connect(id, frame))? {
+            } else if self.operation(|this| this.handle_login(id, frame))? {
                 *stream = &stream[len..];
                 client = self.cx.connections[id].client();
             } else {
@@ -155,7 +157,9 @@ impl Handler<'_> {
         // When writes fail, the client's publishes are held instead, so that its pings are still
         // read.
         let outruns_disk = || journal.is_congested() && journal.disk() < DiskState::Reserve;
-        if outbound.awaits_store() && (outbound.has_too_many_replies() || outruns_disk()) {
+        if connection.inbound().waits() {
+            Some(Reading::Pause)
+        } else if outbound.awaits_store() && (outbound.has_too_many_replies() || outruns_disk()) {
             connection.inbound_mut().pause_for_store();
             Some(Reading::Pause)
         } else if outbound.has_too_many_replies() {

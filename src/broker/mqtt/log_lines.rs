@@ -54,10 +54,12 @@ pub(super) fn closed(cx: &Context<'_>, sessions: &Sessions, id: ConnectionId, re
         // This is a health check or a port scan.
         false => (Level::Debug, module_path!()),
     };
+    let cause = connection.credentials().and_then(|it| it.cause());
+    let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
     if connection.session().is_none() && has_spoken {
         // The cause comes first, because filters for fail2ban expect the other lines together.
         if let CloseReason::NotAuthorized(failure) = reason {
-            info!(target: TARGET, "Refusing the CONNECT from {peer}: {failure}.");
+            info!(target: TARGET, "Refusing the CONNECT from {peer}: {failure}{cause}.");
         }
         arrived(cx, id);
         if matches!(reason, CloseReason::NotAuthorized(_) | CloseReason::NoCertifiedName) {
@@ -82,6 +84,9 @@ pub(super) fn closed(cx: &Context<'_>, sessions: &Sessions, id: ConnectionId, re
     match reason {
         CloseReason::Disconnect => {
             log!(target: target, level, "Client {client} [{peer}] disconnected.")
+        }
+        CloseReason::LoginUnavailable | CloseReason::NotRenewed => {
+            log!(target: target, level, "Client {client} [{peer}] disconnected: {reason}{cause}.")
         }
         _ => log!(target: target, level, "Client {client} [{peer}] disconnected: {reason}."),
     }

@@ -5,6 +5,7 @@
 
 mod chores;
 mod close;
+mod commands;
 mod connect;
 mod events;
 mod held;
@@ -20,6 +21,7 @@ mod runs;
 mod screen;
 mod subscribe;
 
+pub use self::commands::{Command, CommandId, CommandReply};
 pub use self::intake::Reading;
 use self::resolve::PublishSpace;
 use super::base::Fuel;
@@ -45,6 +47,8 @@ pub(crate) struct Scratch {
     /// A spare buffer for the next packet that a read splits.
     unread: Vec<u8>,
     run: RunBuffers,
+    /// The commands of this turn, until the caller takes them.
+    pub(super) commands: Vec<Command>,
 }
 
 impl Handler<'_> {

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use arcstr::ArcStr;
+
 use super::resolve::mount;
 use crate::broker::base::{CloseReason, ConnectionId, LoginFailure, Policy, Settings};
 use crate::broker::context::Context;
@@ -15,8 +17,8 @@ use crate::topic::TopicName;
 /// The window that an MQTT 3 client starts with. Such clients were written against this size.
 const FIRST_WINDOW: u16 = 20;
 
-/// Sets a connection's options from its CONNECT. Returns the session that the client asks for, and
-/// the properties that its CONNACK must carry.
+/// Sets a connection's options from its CONNECT. Returns the session that the client asks for, as
+/// yet unverified, and the properties that its CONNACK must carry.
 pub(super) fn negotiate<'a>(
     cx: &mut Context<'_>,
     sessions: &mut Sessions,
@@ -36,9 +38,10 @@ pub(super) fn negotiate<'a>(
         wants_reasons: true,
         is_bridge: connect.bridge,
         password: connect.password,
+        authentication: None,
     };
     let mut asked_expiry = if v5 || connect.clean_start { Expiry::AT_ONCE } else { Expiry::NEVER };
-    let (mut receive_maximum, mut has_method, mut has_data) = (u16::MAX, false, false);
+    let (mut receive_maximum, mut method, mut data) = (u16::MAX, None, None);
     for property in connect.properties.iter() {
         match property {
             Property::SessionExpiry(seconds) => asked_expiry = Expiry(seconds),
@@ -48,15 +51,17 @@ pub(super) fn negotiate<'a>(
                 options.aliases = count.min(policy.max_topic_alias_broker)
             }
             Property::RequestProblemInformation(flag) => options.wants_reasons = flag == 1,
-            Property::AuthenticationMethod(_) => has_method = true,
-            Property::AuthenticationData(_) => has_data = true,
+            Property::AuthenticationMethod(name) => method = Some(name),
+            Property::AuthenticationData(bytes) => data = Some(bytes),
             _ => {}
         }
     }
+    options.authentication = method.map(|method| (method, data.unwrap_or_default()));
     connection.negotiate(options);
-    if has_method {
+    let has_backends = listener.backends().next().is_some();
+    if method.is_some() && !has_backends {
         return Err(CloseReason::AuthenticationMethod);
-    } else if has_data {
+    } else if data.is_some() && method.is_none() {
         return Err(CloseReason::Protocol("there is authentication data but no method"));
     }
 
@@ -81,17 +86,20 @@ pub(super) fn negotiate<'a>(
         // Firmware with a blank login form sends an empty name, and means none.
         None => connect.username.filter(|name| !name.is_empty()),
     };
-    let client_id = match is_own_bridge {
-        true => connect.client_id.into(),
-        false => choose_id(sessions, settings, policy, connect, username)?,
+    let username = username.map(ArcStr::from);
+    let client_id = match connection.credentials().and_then(|it| it.assigned_id()) {
+        Some(assigned) => Cow::Owned(assigned.into()),
+        None if is_own_bridge => connect.client_id.into(),
+        None => choose_id(sessions, settings, policy, connect)?,
     };
-    // Only a client that sent no id may be told one [MQTT-3.2.2-16].
-    if connect.client_id.is_empty() {
-        answer.push(Property::AssignedClientId(&client_id));
+    if has_backends && connect.client_id.is_empty() {
+        connection.credentials_mut().set_assigned_id(&client_id);
     }
     let request = SessionRequest {
         client_id,
-        username: username.map(Into::into),
+        username,
+        verified_by: None,
+        granted: None,
         clean_start: connect.clean_start,
         expiry,
         keep_alive,
@@ -106,7 +114,6 @@ fn choose_id<'a>(
     settings: &Settings,
     policy: &Policy,
     connect: &Connect<'a>,
-    username: Option<&str>,
 ) -> Result<Cow<'a, str>, CloseReason> {
     let needs_own =
         connect.version == Version::V31 || !connect.version.is_v5() && !connect.clean_start;
@@ -119,11 +126,7 @@ fn choose_id<'a>(
     if settings.clientid_prefixes.as_ref().is_some_and(|prefix| !id.starts_with(prefix)) {
         return Err(CloseReason::NotAuthorized(LoginFailure::IdPrefix));
     }
-    match username {
-        _ if !policy.use_username_as_clientid => Ok(id),
-        Some(name) => Ok(Cow::Owned(name.into())),
-        None => Err(CloseReason::NotAuthorized(LoginFailure::NoNameForId)),
-    }
+    Ok(id)
 }
 
 /// The limits that differ from what the specification lets a client assume.

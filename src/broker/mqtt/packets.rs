@@ -77,6 +77,7 @@ impl Handler<'_> {
                 Ok(())
             }
             Packet::Disconnect(verdict) => self.handle_disconnect(client, verdict),
+            Packet::Auth(verdict) => self.handle_auth(client, verdict),
             packet => Err(CloseReason::Unexpected(packet.kind())),
         }
     }

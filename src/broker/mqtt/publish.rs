@@ -65,6 +65,9 @@ impl Handler<'_> {
             payload.len(),
         );
         self.trace(TraceEvent::Received, client, &message, delivery);
+        if topic.is_reserved() && self.take_command(client, &message, delivery.id()) {
+            return Ok(());
+        }
         let mut message = RoutedMessage::new(message);
 
         let Some(id) = delivery.id() else {

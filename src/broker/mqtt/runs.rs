@@ -8,6 +8,7 @@ use log::{Level, log_enabled};
 
 use super::Handler;
 use super::resolve::PublishSpace;
+use crate::access::PublishFlags;
 use crate::broker::base::run::{self, Run, RunFormat, RunMessage};
 use crate::broker::base::{Policy, Settings};
 use crate::broker::link::ConnectedClient;
@@ -125,7 +126,7 @@ impl<'a> Handler<'a> {
             let Ok(publish) = resolved else { break };
             let is_new_topic = !known.contains(named);
             let topic = match is_new_topic {
-                true => self.permitted_topic(client, publish.topic),
+                true => self.permitted_topic(template, publish.topic),
                 false => Some(TopicName::from_checked(publish.topic)),
             };
             let Some(topic) = topic else { break };
@@ -197,14 +198,15 @@ impl<'a> Handler<'a> {
     #[inline(always)]
     fn permitted_topic<'t>(
         &self,
-        client: ConnectedClient,
+        &RunTemplate { client, format: RunFormat { qos, retain, .. }, .. }: &RunTemplate<'_>,
         topic: &'t [u8],
     ) -> Option<TopicName<'t>> {
         let name = TopicName::new(topic).ok()?;
         // Without any ACL this spares reading the session.
         let access =
             self.cx.listeners.are_restricted().then(|| self.sessions[client.session].access());
-        let is_allowed = rules::check_topic(access.flatten(), name).is_ok();
+        let is_allowed =
+            rules::check_topic(access.flatten(), name, PublishFlags { qos, retain }).is_ok();
         (is_allowed && !self.cx.tracer.follows_topic(name)).then_some(name)
     }
 

@@ -18,10 +18,10 @@ pub(super) fn check_start(stream: &[u8]) -> Result<(), CloseReason> {
 
 /// Refuses a packet by its first byte, so that another protocol's client is not kept waiting.
 #[inline]
-pub(super) fn check_kind(kind: Kind, logged_in: bool) -> Result<(), CloseReason> {
+pub(super) fn check_kind(kind: Kind, has_connected: bool) -> Result<(), CloseReason> {
     match kind {
-        Kind::Connect if !logged_in => Ok(()),
-        _ if !logged_in => Err(CloseReason::NotConnect),
+        Kind::Connect if !has_connected => Ok(()),
+        _ if !has_connected => Err(CloseReason::NotConnect),
         // A second CONNECT is not decoded, as its faults have codes that only a CONNACK may carry.
         Kind::Connect | Kind::Reserved => Err(CloseReason::Unexpected(kind)),
         _ => Ok(()),

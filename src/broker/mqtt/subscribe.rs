@@ -38,14 +38,19 @@ impl Handler<'_> {
                 id,
             };
             let added = self.with_entry(client, entry, |this, subscription| {
+                let Self { cx, topics, sessions, .. } = this;
+                let (access, qos) = (sessions[client.session].access(), granted.qos);
                 let options = (granted, options.retain_handling);
-                this.sessions.subscribe(&mut this.cx, this.topics, client, subscription, options)
+                cx.fuel.spend(1);
+                (access.is_none_or(|access| access.may_subscribe(subscription, qos)))
+                    .then(|| sessions.subscribe(cx, topics, client, subscription, options))
             })?;
-            codes.push(
-                added.map_or(ReasonCode::QuotaExceeded, |()| ReasonCode::granted(granted.qos))
-                    as u8,
-            );
-            refusal = refusal.or(added.err());
+            codes.push(match added {
+                None => ReasonCode::NotAuthorized,
+                Some(Err(_)) => ReasonCode::QuotaExceeded,
+                Some(Ok(())) => ReasonCode::granted(granted.qos),
+            } as u8);
+            refusal = refusal.or(added.and_then(Result::err));
         }
 
         let suback =
@@ -71,11 +76,16 @@ impl Handler<'_> {
         let mut codes = Vec::new();
         for entry in request.filters() {
             let existed = self.with_entry(client, entry, |this, subscription| {
-                this.sessions.unsubscribe(&mut this.cx, this.topics, client, subscription)
+                let Self { cx, topics, sessions, .. } = this;
+                let access = sessions[client.session].access();
+                (access.is_none_or(|access| access.may_unsubscribe(subscription)))
+                    .then(|| sessions.unsubscribe(cx, topics, client, subscription))
             })?;
-            codes.push(
-                if existed { ReasonCode::Success } else { ReasonCode::NoSubscriptionExisted } as u8,
-            );
+            codes.push(match existed {
+                None => ReasonCode::NotAuthorized,
+                Some(false) => ReasonCode::NoSubscriptionExisted,
+                Some(true) => ReasonCode::Success,
+            } as u8);
         }
         let unsuback = SubAck { id: request.id, properties: Properties::NONE, codes: &codes };
         reply::send(&mut self.cx, client.connection, &Packet::UnsubAck(unsuback))

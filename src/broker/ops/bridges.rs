@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::bridge_id::{Part, bridge_name};
 use super::{Inspector, Operator};
 use crate::broker::auth::ListenerId;
+use crate::broker::auth::is_public;
 use crate::broker::base::{CloseReason, DropReason, Drops, Recipient, SessionId};
 use crate::broker::routing::rules::{self, PublishRefusal};
 use crate::broker::sessions::{BRIDGE_PREFIX, Session};
@@ -90,8 +91,8 @@ impl<'a> Inspector<'a> {
 
     /// Why a message from a bridge would be refused, which at QoS 0 no packet says.
     pub(crate) fn refusal_for_bridge(self, topic: &str, payload: &[u8]) -> Option<&'static str> {
-        let topic = TopicName::new(topic.as_bytes()).map_err(|_| PublishRefusal::Topic);
-        let checked = topic.and_then(|topic| rules::check_topic(None, topic));
+        let is_open = TopicName::new(topic.as_bytes()).is_ok_and(is_public);
+        let checked = is_open.then_some(()).ok_or(PublishRefusal::Topic);
         match checked.and(rules::check_payload(self.resources.settings, payload)).err()? {
             PublishRefusal::Topic => Some("only this broker may write to its topic"),
             PublishRefusal::Size(_) => Some("it is larger than message_size_limit"),

@@ -4,6 +4,7 @@ use log::info;
 
 use super::Operator;
 use super::bridge_id::{Part, bridge_name};
+use crate::broker::auth::is_public;
 use crate::broker::base::{CloseReason, Fuel, Policy, Recipient, SessionId, Subject, Trace};
 use crate::broker::routing::rules::{self, PublishRefusal};
 use crate::broker::routing::{Rejection, Samples};
@@ -134,7 +135,7 @@ impl Operator<'_> {
         let (page, mut deleted) = (self.inspect().find_retained(filter, start, DELETIONS, 0), 0);
         self.core.cx.fuel = Fuel::SLICE;
         let topics = page.items.iter().map(|message| message.parts().topic);
-        for topic in topics.filter(|&topic| rules::check_topic(None, topic).is_ok()) {
+        for topic in topics.filter(|&topic| is_public(topic)) {
             // The next call starts at the same place, where the deleted messages are not found
             // again.
             if self.core.cx.fuel.is_spent() {

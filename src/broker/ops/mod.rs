@@ -11,6 +11,7 @@ mod clients;
 mod control;
 mod groups;
 mod restore;
+mod review;
 mod summary;
 mod sys;
 mod watch;
@@ -21,6 +22,7 @@ pub use self::clients::{ClientDetail, ClientQuery, ClientSummary, Presence};
 pub use self::control::{ActionError, Done};
 pub use self::groups::GroupDetail;
 pub use self::restore::Restorer;
+use self::review::Review;
 pub use self::summary::{RetainedSummary, Stats};
 use self::sys::SysTree;
 use self::watch::BacklogWatch;
@@ -40,6 +42,7 @@ use crate::time::Time;
 #[derive(Default)]
 pub(super) struct Ops {
     sys: SysTree,
+    pub(super) review: Review,
     watch: BacklogWatch,
     /// The names of the bridges that are configured.
     bridges: Vec<String>,
@@ -81,6 +84,9 @@ impl Inspector<'_> {
     /// When the first of this folder's chores is due.
     #[inline]
     pub(super) fn deadline(self) -> Time {
+        if !self.is_reviewed() {
+            return Time::ZERO;
+        }
         let watch =
             self.ops.watch.deadline(self.resources, self.sessions, self.router.held().len() > 0);
         watch.min(self.ops.sys.deadline(self.resources.settings))

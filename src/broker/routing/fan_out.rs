@@ -171,7 +171,8 @@ pub(super) fn source<'a>(
     publisher: SessionId,
 ) -> Option<&'a Identity> {
     let session = cx.settings.check_retain_source.then(|| sessions.table().get(publisher))?;
-    session.map(|session| session.identity())
+    // The rules that came with a login end with its session, so they could not be asked later.
+    session.filter(|session| session.granted().is_none()).map(|session| session.identity())
 }
 
 /// The QoS at which a target gets a message.

@@ -174,7 +174,13 @@ impl Router {
             let Some(message) = inbound.search_held(is_alike) else { break };
             cx.fuel.spend(Fuel::UPDATE / 2);
             let parts = last.insert(message).parts();
-            if rules::check_topic(sessions[client.session].access(), parts.topic).is_ok() {
+            if rules::check_topic(
+                sessions[client.session].access(),
+                parts.topic,
+                rules::flags(&parts),
+            )
+            .is_ok()
+            {
                 self.plan(cx, topics, sessions, client.session, &parts);
                 if self.has_taker(cx, sessions, &parts) {
                     return true;

@@ -68,7 +68,7 @@ impl Router {
     ) -> Result<(), Rejection> {
         let is_qos2 = message.qos == QoS::ExactlyOnce;
         if is_qos2 && sessions[client.session].has_received(id) {
-            sessions.repeat_pubrec(cx, client, id);
+            sessions.acknowledge(cx, client, Ack::new(AckKind::PubRec, id));
             return Ok(());
         }
         let plan = self.admit(cx, topics, sessions, client.session, message)?;
@@ -121,6 +121,17 @@ impl Router {
         retain: bool,
     ) {
         let message = MessageRef::plain(topic, payload, QoS::ExactlyOnce, retain);
+        self.announce_message(cx, topics, sessions, message);
+    }
+
+    /// As [`announce`](Self::announce), at the message's own QoS.
+    pub(crate) fn announce_message(
+        &mut self,
+        cx: &mut Context<'_>,
+        topics: &mut Topics,
+        sessions: &mut Sessions,
+        message: MessageRef<'_>,
+    ) {
         let plan = self.plan(cx, topics, sessions, SessionId::MAX, &message);
         self.fan_out(
             cx,
@@ -142,7 +153,9 @@ impl WillPublisher for Router {
         (publisher, will): (SessionId, &Message),
     ) {
         let mut message = RoutedMessage::of(will);
-        if rules::check_topic(sessions[publisher].access(), message.topic).is_ok() {
+        if rules::check_topic(sessions[publisher].access(), message.topic, rules::flags(&message))
+            .is_ok()
+        {
             let plan = self.plan(cx, topics, sessions, publisher, &message);
             self.fan_out(cx, topics, sessions, (plan, Origin::Will), &mut message);
         }

@@ -2,8 +2,9 @@
 //!
 //! Single publishes, runs, wills, bridges and an operator's publishes are all checked here. Each
 //! function is given only what its rules may depend on, because a run is checked by
-//! [`check_topic`] once for each topic, and by the other two for each message.
+//! [`check_topic`] once for each topic, whose messages all have the same flags, and by the other two for each message.
 
+use crate::access::PublishFlags;
 use crate::broker::auth::{Access, is_public};
 use crate::broker::base::{CloseReason, Policy, Settings};
 use crate::codec::ReasonCode;
@@ -56,11 +57,17 @@ pub(crate) fn check_limits(
 pub(crate) fn check_topic(
     access: Option<&Access>,
     topic: TopicName<'_>,
+    flags: PublishFlags,
 ) -> Result<(), PublishRefusal> {
-    match is_public(topic) && access.is_none_or(|access| access.may_write(topic)) {
+    match is_public(topic) && access.is_none_or(|access| access.may_write(topic, flags)) {
         true => Ok(()),
         false => Err(PublishRefusal::Topic),
     }
+}
+
+#[inline]
+pub(crate) fn flags(&MessageRef { qos, retain, .. }: &MessageRef<'_>) -> PublishFlags {
+    PublishFlags { qos, retain }
 }
 
 #[inline]
@@ -79,6 +86,6 @@ pub(crate) fn check_permission(
     access: Option<&Access>,
     message: &MessageRef<'_>,
 ) -> Result<(), PublishRefusal> {
-    check_topic(access, message.topic)?;
+    check_topic(access, message.topic, flags(message))?;
     check_payload(settings, message.payload)
 }

@@ -39,15 +39,9 @@ impl Sessions {
         cx.connections[client.connection].inbound_mut().note_qos2_received();
     }
 
-    /// Sends PUBREC again for a QoS 2 publish that has been routed, once the store has its id.
-    pub(crate) fn repeat_pubrec(
-        &self,
-        cx: &mut Context<'_>,
-        client: ConnectedClient,
-        id: PacketId,
-    ) {
-        let (ack, commit) =
-            (Ack::new(AckKind::PubRec, id), self.all.sessions[client.session].commit);
+    /// Sends an acknowledgement, once the store has the session's last change.
+    pub(crate) fn acknowledge(&self, cx: &mut Context<'_>, client: ConnectedClient, ack: Ack<'_>) {
+        let commit = self.all.sessions[client.session].commit;
         cx.connections.writer(client.connection).ack(ack, commit, cx.tracer);
     }
 

@@ -1,6 +1,7 @@
 //! Giving a client that has logged in a new session, or its old one.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use log::warn;
@@ -12,8 +13,11 @@ use super::bridge::BRIDGE_PREFIX;
 use super::in_flight::Window;
 use super::ownership::other_owner;
 use super::session::{Expiry, WillMessage};
+use crate::access::TopicRules;
+use crate::broker::auth::{Access, AuthMethod};
 use crate::broker::base::{CloseReason, ConnectionId, LoginFailure, SessionId, Takeover};
 use crate::broker::context::Context;
+use crate::broker::topics::Topics;
 use crate::codec::{Ack, AckKind};
 use crate::journal::{DiskState, Ticket};
 use crate::time::Time;
@@ -25,6 +29,9 @@ const WILL_WAIT: Duration = Duration::from_millis(250);
 pub(crate) struct SessionRequest<'a> {
     pub(crate) client_id: Cow<'a, str>,
     pub(crate) username: Option<ArcStr>,
+    pub(crate) verified_by: Option<AuthMethod>,
+    /// The rules that came with the login.
+    pub(crate) granted: Option<Arc<TopicRules>>,
     pub(crate) clean_start: bool,
     pub(crate) expiry: Expiry,
     pub(crate) keep_alive: u16,
@@ -82,10 +89,9 @@ impl Sessions {
         if names_a_bridge && !is_for_bridges(connection.listener()) {
             return Err(CloseReason::NotAuthorized(LoginFailure::BridgeId));
         }
-        let login = (request.username.as_deref(), connection.listener());
+        let user = request.username.as_deref().filter(|_| request.verified_by.is_some());
         let guarded = existing.filter(|_| cx.settings.session_takeover == Takeover::Owner);
-        if let Some(owner) =
-            guarded.and_then(|old| other_owner(&self.all, cx.listeners, old, login))
+        if let Some(owner) = guarded.and_then(|old| other_owner(&self.all, cx.listeners, old, user))
         {
             if self.takeover_warning.allows(cx.now) {
                 warn!(
@@ -121,6 +127,7 @@ impl Sessions {
     pub(crate) fn attach(
         &mut self,
         cx: &mut Context<'_>,
+        topics: &mut Topics,
         connection: ConnectionId,
         request: SessionRequest<'_>,
         approval: Approval,
@@ -135,9 +142,19 @@ impl Sessions {
         cx.connections.open(connection, id, request.keep_alive, cx.now);
         cx.counters.logins += 1;
         self.all.sessions.set_timer(id, Time::NEVER);
+        let (listener, earlier) = (cx.connections[connection].listener(), &self[id]);
+        // The subscriptions have been kept within the rights of the session's last client.
+        let has_same_rights = earlier.access().is_some_and(Access::judges_subscriptions)
+            && (&earlier.identity.username, earlier.identity.listener)
+                == (&request.username, listener);
+        let user = (request.username, request.verified_by);
+        self.all.sessions.identify(id, user, listener, cx.listeners);
+        self.all.sessions[id].grant(request.granted, cx.listeners);
+        if !has_same_rights {
+            self.end_denied_subscriptions(cx, topics, id);
+        }
         let session = &mut self.all.sessions[id];
         session.connection = Some(connection);
-        session.log_in(request.username, cx.connections[connection].listener(), cx.listeners);
         (session.expiry, session.will) = (request.expiry, request.will);
         session.in_flight.window = request.window;
         session.recount();
@@ -180,6 +197,7 @@ fn check_budget(
 ) -> Result<(), CloseReason> {
     let bytes = request.client_id.len()
         + request.username.as_ref().map_or(0, |name| name.len())
+        + request.granted.as_ref().map_or(0, |rules| rules.footprint())
         + request.will.as_ref().map_or(0, |will| will.message.size());
     match cx.budget.admits_session_state(bytes, request.expiry != Expiry::AT_ONCE && !is_resumed) {
         true => Ok(()),

@@ -34,9 +34,9 @@ impl Sessions {
     /// Makes an offline session one that no rule restricts, and that never expires.
     fn keep_for_bridge(&mut self, cx: &mut Context<'_>, id: SessionId) {
         self.all.sessions.set_timer(id, Time::NEVER);
+        let listener = cx.listeners.for_bridges().unwrap_or(self[id].identity.listener);
+        self.all.sessions.identify(id, (None, None), listener, cx.listeners);
         let session = &mut self.all.sessions[id];
-        session.identity.listener = cx.listeners.for_bridges().unwrap_or(session.identity.listener);
-        (session.identity.username, session.verified_by) = (None, None);
         (session.access, session.will) = (None, None);
         session.expiry = Expiry::NEVER;
         session.absence_mut().since = cx.now;

@@ -2,7 +2,7 @@
 
 use super::Sessions;
 use super::offline::WillPublisher;
-use crate::broker::base::{BacklogId, Fuel, SessionId};
+use crate::broker::base::BacklogId;
 use crate::broker::context::Context;
 use crate::broker::topics::Topics;
 use crate::journal::{Journal, Loaded};
@@ -12,7 +12,7 @@ impl Sessions {
     /// When the first of the chores here is due.
     #[inline]
     pub(crate) fn deadline(&self, journal: &Journal) -> Time {
-        if self.is_reaping() || self.review.is_some() {
+        if self.is_reaping() {
             return Time::ZERO;
         }
         let store = self.loads.deadline().min(self.misses_deadline(journal));
@@ -97,26 +97,5 @@ impl Sessions {
         self.finish_eviction(cx, id);
         self.all.wake_readers(cx, recipient);
         self.all.close_backlog_if_empty(recipient);
-    }
-
-    /// Begins to bring every session under rules that have changed.
-    pub(crate) fn begin_review(&mut self) {
-        self.review = Some(0);
-    }
-
-    /// The next sessions of that review, or `None` once it is over.
-    pub(crate) fn next_to_review(&mut self) -> Option<Vec<SessionId>> {
-        let page = self.review.take()?;
-        let ids = self.all.sessions.page(page)?.collect();
-        self.review = Some(page + 1);
-        Some(ids)
-    }
-
-    /// Gives a session what today's rules allow it, under the mount point that it has.
-    pub(crate) fn renew_access(&mut self, cx: &mut Context<'_>, id: SessionId) {
-        let session = &mut self.all.sessions[id];
-        let mount = session.access.take().and_then(|access| access.mount().cloned());
-        session.access = cx.listeners.access(&session.identity, mount);
-        cx.fuel.spend(Fuel::UPDATE);
     }
 }

@@ -244,7 +244,7 @@ impl Sessions {
             let is_allowed = |topic: TopicName<'_>, source: Option<&Identity>| {
                 let source = source.filter(|_| settings.check_retain_source);
                 reader.may_read(topic)
-                    && source.is_none_or(|who| listeners.may_still_write(who, topic))
+                    && source.is_none_or(|who| listeners.may_still_retain(who, topic))
             };
             let mut message = match retained.seek(&mut replay, cx.now, &mut cx.fuel, is_allowed) {
                 Step::Found(message) if is_subscribed => RoutedMessage::of(message),

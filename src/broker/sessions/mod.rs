@@ -38,6 +38,7 @@ mod reaper;
 mod recipients;
 mod reclaim;
 mod restore;
+mod rights;
 mod room;
 mod sender;
 mod session;
@@ -84,8 +85,6 @@ pub(crate) struct Sessions {
     history: History,
     /// What is left of this turn's work for sessions that are served ahead of their turn.
     eager_fuel: Fuel,
-    /// The next page of sessions to bring under new rules.
-    review: Option<usize>,
     subscribe_warning: Throttle,
     takeover_warning: Throttle,
 }
@@ -140,7 +139,6 @@ impl Default for Sessions {
             reaper: Reaper::default(),
             history: History::default(),
             eager_fuel: Fuel::EAGER,
-            review: None,
             subscribe_warning: Throttle::default(),
             takeover_warning: Throttle::default(),
         }

@@ -1,6 +1,9 @@
 //! Rebuilding sessions, groups and backlogs from the records that a store has kept.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arcstr::ArcStr;
 
 use super::Sessions;
 use super::bridge::BRIDGE_PREFIX;
@@ -9,6 +12,7 @@ use super::losses::Losses;
 use super::offline::WillPublisher;
 use super::queue::{DeliveryOptions, Entry};
 use super::session::{Expiry, Session, WillMessage};
+use crate::access::TopicRules;
 use crate::broker::auth::{AuthMethod, Identity, ListenerId, ListenerTable};
 use crate::broker::base::{DropReason, GroupId, Lane, Recipient, RoutedMessage, SessionId};
 use crate::broker::context::Context;
@@ -89,10 +93,14 @@ impl Restoration {
             Record::NextId { session, id } => {
                 self.session(sessions, session)?.in_flight.resume_at(id)
             }
-            Record::Verified { session, by_certificate } => {
-                let method =
-                    if by_certificate { AuthMethod::Certificate } else { AuthMethod::Password };
-                self.session(sessions, session)?.verified_by = Some(method);
+            Record::Verified { session, method } => {
+                let session = self.session(sessions, session)?;
+                session.identity.verified_by = Some(AuthMethod::from_stored(method)?);
+                session.grant(session.granted().cloned(), cx.listeners);
+            }
+            Record::Granted { session, rules } => {
+                let rules = Arc::new(TopicRules::from_stored(rules));
+                self.session(sessions, session)?.grant(Some(rules), cx.listeners);
             }
             Record::Spooled { holder, summary } => {
                 let backlog = sessions.all.open_backlog(*self.recipients.get(&holder)?, cx.budget);
@@ -182,10 +190,10 @@ impl Restoration {
             return cx.journal.log_end(Some(key), 0);
         }
         let id = table.create(client.id, cx.budget.sessions());
-        let (session, Identity { username, listener, .. }) =
-            (&mut table[id], identity(client, cx.listeners));
-        // Format 1 has no `Verified` record. A listener that verifies the name now will have then.
-        session.log_in(username, listener, cx.listeners);
+        let Identity { username, listener, verified_by, .. } = identity(client, cx.listeners);
+        table.identify(id, (username, verified_by), listener, cx.listeners);
+        let session = &mut table[id];
+        session.grant(None, cx.listeners);
         let is_bridge = cx.listeners[listener].is_for_bridges;
         session.expiry = if is_bridge { expiry } else { expiry.capped(cx.settings) };
         session.key = Some(key);
@@ -258,6 +266,7 @@ impl Sessions {
         id: SessionId,
         wills: &mut impl WillPublisher,
     ) {
+        self.end_denied_subscriptions(cx, topics, id);
         self.reclaims.member_left(&self.all, id);
         let session = &self[id];
         // `persistent_client_expiration` does not apply to a bridge, which claims its session
@@ -273,8 +282,10 @@ impl Sessions {
 
 fn identity(client: StoredClient<'_>, listeners: &ListenerTable) -> Identity {
     // Release 0.1 stored an empty user name as it came.
-    let username = client.username.filter(|name| !name.is_empty()).map(Into::into);
+    let username = client.username.filter(|name| !name.is_empty()).map(ArcStr::from);
     let for_bridges = listeners.for_bridges().filter(|_| client.id.starts_with(BRIDGE_PREFIX));
     let listener = for_bridges.unwrap_or_else(|| listeners.on_port(client.port));
-    Identity { client_id: client.id.into(), username, listener }
+    // Format 1 has no `Verified` record. A listener that verifies the name now will have then.
+    let verified_by = username.as_deref().and_then(|name| listeners.method_for(listener, name));
+    Identity { client_id: client.id.into(), username, listener, verified_by }
 }

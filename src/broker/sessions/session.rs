@@ -1,11 +1,14 @@
 //! One session: what the broker knows of a client id, with or without a connection.
 
+use std::sync::Arc;
+
 use arcstr::ArcStr;
 
 use super::history::Departure;
 use super::in_flight::InFlight;
 use super::losses::Losses;
-use crate::broker::auth::{Access, AuthMethod, Identity, ListenerId, ListenerTable};
+use crate::access::TopicRules;
+use crate::broker::auth::{Access, Identity, ListenerId, ListenerTable};
 use crate::broker::base::{Alarm, BacklogId, Charge, ConnectionId, IdSet, Meter, Settings};
 use crate::codec::PacketId;
 use crate::journal::record::{Key, Record, StoredWill};
@@ -34,8 +37,6 @@ pub(crate) struct Session {
     pub(super) unreleased: IdSet,
     /// Who the client is, as of its last connection.
     pub(super) identity: Identity,
-    /// How the user was verified, if at all. The session then belongs to that user.
-    pub(super) verified_by: Option<AuthMethod>,
     pub(super) losses: Losses,
     pub(super) will: Option<Box<WillMessage>>,
     /// `None` until the client has been away.
@@ -105,6 +106,11 @@ impl Session {
     #[inline]
     pub(crate) fn mount(&self) -> Option<&str> {
         self.access.as_ref()?.mount().map(|mount| &**mount)
+    }
+
+    /// The rules that came with the session's login.
+    pub(crate) fn granted(&self) -> Option<&Arc<TopicRules>> {
+        self.access.as_ref()?.granted()
     }
 
     pub(crate) fn expiry(&self) -> Expiry {
@@ -184,8 +190,12 @@ impl Session {
             blocked: false,
             in_flight: InFlight::default(),
             unreleased: IdSet::default(),
-            identity: Identity { client_id, username: None, listener: ListenerId::UNKNOWN },
-            verified_by: None,
+            identity: Identity {
+                client_id,
+                username: None,
+                listener: ListenerId::UNKNOWN,
+                verified_by: None,
+            },
             losses: Losses::default(),
             will: None,
             absence: None,
@@ -203,21 +213,23 @@ impl Session {
         self.absence.as_ref().map_or(&Alarm::OFF, |it| &it.alarm)
     }
 
-    /// Makes the session that of a user who has come through a listener, under its rules.
-    pub(super) fn log_in(
-        &mut self,
-        username: Option<ArcStr>,
-        listener: ListenerId,
-        listeners: &ListenerTable,
-    ) {
-        self.verified_by = AuthMethod::of(&listeners[listener], username.as_deref());
-        (self.identity.username, self.identity.listener) = (username, listener);
-        self.access = listeners.access_at_login(&self.identity);
+    /// Works out what the session's identity may do, given the rules that came with its login.
+    pub(super) fn grant(&mut self, granted: Option<Arc<TopicRules>>, listeners: &ListenerTable) {
+        self.access = listeners.access_at_login(&self.identity, granted);
+    }
+
+    /// As [`grant`](Self::grant), under the mount point that the session has.
+    pub(super) fn regrant(&mut self, granted: Option<Arc<TopicRules>>, listeners: &ListenerTable) {
+        let mount = self.access.as_ref().and_then(|access| access.mount().cloned());
+        self.access = listeners.access(&self.identity, mount, granted);
     }
 
     #[inline]
     pub(super) fn may_read(&self, topic: TopicName<'_>) -> bool {
-        self.access.as_ref().is_none_or(|access| access.may_read(topic))
+        match &self.access {
+            Some(access) => access.may_read(topic),
+            None => !topic.is_control(),
+        }
     }
 
     /// Whether anything waits for the session to have room.
@@ -262,7 +274,8 @@ impl Session {
         let exchanges = self.unreleased.footprint() + self.in_flight.footprint();
         let fixed = size_of::<Self>() + size_of::<Absence>() + size_of::<Departure>() + 96;
         let subscriptions = self.subscription_bytes as usize;
-        self.charge.set(fixed + self.identity.text_len() + will + exchanges + subscriptions);
+        let login = self.identity.text_len() + self.granted().map_or(0, |rules| rules.footprint());
+        self.charge.set(fixed + login + will + exchanges + subscriptions);
     }
 }
 
@@ -325,9 +338,11 @@ impl Session {
                 lifetime: will.lifetime,
             }),
         });
-        if let Some(method) = self.verified_by.filter(|_| self.is_persistent()) {
-            let by_certificate = method == AuthMethod::Certificate;
-            journal.append(&Record::Verified { session: key, by_certificate });
+        if let Some(method) = self.identity.verified_by {
+            journal.append(&Record::Verified { session: key, method: method as u16 });
+        }
+        if let Some(rules) = self.granted() {
+            journal.append(&Record::Granted { session: key, rules: rules.to_stored() });
         }
         let queue_key = self.queue_key();
         self.losses.save(queue_key, journal);

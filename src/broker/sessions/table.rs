@@ -1,6 +1,6 @@
 //! Every session, with the index by client id and the timers of those that are offline.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::{Bound, Index, IndexMut};
 
@@ -8,6 +8,7 @@ use arcstr::ArcStr;
 
 use super::session::{Expiry, Session};
 use crate::arena::Arena;
+use crate::broker::auth::{AuthMethod, ListenerId, ListenerTable};
 use crate::broker::base::{Meter, SessionId, SessionTag, Timers};
 use crate::time::Time;
 
@@ -17,6 +18,8 @@ pub(crate) struct SessionTable {
     /// The sessions that have not ended. The map is ordered, so that neither growth nor a client's
     /// choice of id can make it slow.
     by_client_id: BTreeMap<ArcStr, SessionId>,
+    /// The same sessions by user name, for as long as there is a user database.
+    by_username: BTreeSet<(Option<ArcStr>, SessionId)>,
     timers: Timers<SessionId>,
     /// The key from which client ids are made up, and how many have been.
     secret: RandomState,
@@ -45,7 +48,7 @@ impl SessionTable {
     }
 
     /// See [`Arena::page`].
-    pub(super) fn page(&self, number: usize) -> Option<impl Iterator<Item = SessionId>> {
+    pub(crate) fn page(&self, number: usize) -> Option<impl Iterator<Item = SessionId>> {
         Some(self.arena.page(number)?.map(|(id, _)| id))
     }
 
@@ -61,12 +64,45 @@ impl SessionTable {
         id
     }
 
+    /// The sessions of a user or, with no name, the anonymous ones, from the id `first` on. Only
+    /// those that have been [indexed](Self::index_user) are found.
+    pub(crate) fn of_user(
+        &self,
+        username: Option<&ArcStr>,
+        first: SessionId,
+    ) -> impl Iterator<Item = SessionId> + use<'_> {
+        let range = (username.cloned(), first)..=(username.cloned(), SessionId::MAX);
+        self.by_username.range(range).map(|&(_, id)| id)
+    }
+
+    /// Lets a session be found by its user name, if there is a user database to need that.
+    pub(super) fn index_user(&mut self, id: SessionId, listeners: &ListenerTable) {
+        if listeners.has_users() {
+            self.by_username.insert((self.arena[id].identity.username.clone(), id));
+        }
+    }
+
+    /// Makes a session that of a user who has come through a listener.
+    pub(super) fn identify(
+        &mut self,
+        id: SessionId,
+        (username, verified_by): (Option<ArcStr>, Option<AuthMethod>),
+        listener: ListenerId,
+        listeners: &ListenerTable,
+    ) {
+        let who = &mut self.arena[id].identity;
+        self.by_username.remove(&(std::mem::replace(&mut who.username, username), id));
+        (who.listener, who.verified_by) = (listener, verified_by);
+        self.index_user(id, listeners);
+    }
+
     /// Ends an offline session, which frees its client id for a new one.
     pub(super) fn end(&mut self, id: SessionId) {
         self.set_timer(id, Time::NEVER);
         let session = &mut self.arena[id];
         session.expiry = Expiry::AT_ONCE;
         self.by_client_id.remove(&session.identity.client_id);
+        self.by_username.remove(&(session.identity.username.clone(), id));
     }
 
     /// Gives a session another client id, which no session has.
@@ -109,6 +145,9 @@ impl SessionTable {
     pub(super) fn check_invariants(&self) {
         self.timers.check_invariants(self.iter().map(|(id, session)| (id, session.alarm())));
         assert_eq!(self.len(), self.iter().filter(|(_, it)| !it.has_ended()).count(), "sessions");
+        for (username, id) in &self.by_username {
+            assert!(!self[*id].has_ended() && self[*id].identity.username == *username, "{id:?}");
+        }
         for (id, session) in self.iter().filter(|(_, it)| !it.has_ended()) {
             assert_eq!(self.find(session.client_id()), Some(id));
             let (timer, due) = (session.alarm().at(), session.ends_at().min(session.will_due()));

@@ -1,20 +1,14 @@
 //! A password file on disk: locked while it is edited, and replaced whole wherever that is
 //! possible.
 
-use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
-
 use super::Error;
+use crate::replace;
 use crate::store::sync;
-
-/// The most that Linux gives for a list of extended attributes, or for one value.
-const MAX_ATTRIBUTE_LEN: usize = 64 * 1024;
 
 /// An open file, which no other `culex passwd` is editing.
 pub(super) struct PasswordFile<'a> {
@@ -81,16 +75,7 @@ impl<'a> PasswordFile<'a> {
     }
 
     fn rename_over(&self, contents: &[u8]) -> io::Result<()> {
-        let target = self.path.canonicalize()?;
-        let folder = target.parent().expect("a file is not the root");
-        let mut new = tempfile::Builder::new().prefix(".passwd").tempfile_in(folder)?;
-        fchown(&new, Some(self.metadata.uid()), Some(self.metadata.gid()))?;
-        copy_attributes(&self.file, new.as_file())?;
-        new.as_file().set_permissions(self.metadata.permissions())?;
-        new.write_all(contents)?;
-        sync::all(new.as_file())?;
-        let folder = File::open(folder)?;
-        new.persist(&target)?;
+        let folder = replace::by_rename(self.path, Some(&self.file), contents)?;
         // The file is replaced. An error now would have it overwritten, or the change reported as
         // failed.
         let _ = sync::folder(&folder);
@@ -106,18 +91,4 @@ impl<'a> PasswordFile<'a> {
         self.file.set_len(contents.len() as u64)?;
         sync::all(&self.file)
     }
-}
-
-/// Copies the extended attributes. Access lists and security labels are among them, and the broker
-/// may depend on either.
-fn copy_attributes(from: &File, to: &File) -> io::Result<()> {
-    let (mut names, mut value) = (vec![0_u8; MAX_ATTRIBUTE_LEN], vec![0_u8; MAX_ATTRIBUTE_LEN]);
-    // Listing fails where the file system has no extended attributes.
-    let length = flistxattr(from, &mut names[..]).unwrap_or(0);
-    for name in names[..length].split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
-        let name = OsStr::from_bytes(name);
-        let length = fgetxattr(from, name, &mut value[..])?;
-        fsetxattr(to, name, &value[..length], XattrFlags::empty())?;
-    }
-    Ok(())
 }

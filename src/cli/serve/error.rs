@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::cli::EXIT_INVALID;
+use crate::users::FileError;
 use crate::{ConfigError, StartError};
 
 /// Mosquitto's exit code for a file that the configuration names and that cannot be opened.
@@ -53,9 +54,13 @@ pub(in crate::cli) enum Error {
 impl Error {
     pub(in crate::cli) fn exit_code(&self) -> ExitCode {
         match self {
-            Self::Start(StartError::Unreadable { .. }) => EXIT_NO_FILE.into(),
+            Self::Start(
+                StartError::Unreadable { .. } | StartError::Users(FileError::Read { .. }),
+            ) => EXIT_NO_FILE.into(),
             Self::Config(_)
-            | Self::Start(StartError::Invalid { .. })
+            | Self::Start(
+                StartError::Invalid { .. } | StartError::Users(FileError::Invalid { .. }),
+            )
             | Self::NothingToTest
             | Self::HostsAccess { .. }
             | Self::Variable { .. }

@@ -226,7 +226,7 @@ fn serve(
 }
 
 fn open_store(server: &mut Server, config: &Config) -> Result<(), Error> {
-    let Some(persistence) = &config.persistence else { return Ok(()) };
+    let Some(persistence) = &config.persistence else { return Ok(server.open_store()?) };
     test_config::check_store(persistence)?;
     server.open_store().map_err(|error| match error {
         StartError::Store { .. } if persistence.import.is_none() => Error::StateFolder(error),

@@ -11,6 +11,7 @@ pub(in crate::config) struct Plugin {
     pub(in crate::config) positions: Positions,
     pub(in crate::config) kind: PluginKind,
     pub(in crate::config) file: Option<PathBuf>,
+    pub(in crate::config) password_init_file: Option<PathBuf>,
     /// The name that `plugin_load` gave the plugin.
     pub(in crate::config) name: Option<String>,
 }
@@ -51,7 +52,14 @@ impl Draft {
 
     fn push_plugin(&mut self, name: Option<String>, kind: PluginKind) -> usize {
         let (index, position) = (self.plugins.len(), self.position.clone());
-        self.plugins.push(Plugin { position, positions: Positions::new(), kind, file: None, name });
+        self.plugins.push(Plugin {
+            position,
+            positions: Positions::new(),
+            kind,
+            file: None,
+            password_init_file: None,
+            name,
+        });
         self.open().plugin = OpenBlock::At(index);
         index
     }

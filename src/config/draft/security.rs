@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::login::Source;
 use crate::server::Listener;
 
 /// `None` leaves the choice to the layer below.
@@ -11,6 +12,8 @@ pub(in crate::config) struct Security {
     pub(in crate::config) allow_zero_length_clientid: Option<bool>,
     pub(in crate::config) auto_id_prefix: Option<String>,
     pub(in crate::config) password_file: Option<PathBuf>,
+    pub(in crate::config) users_file: Option<PathBuf>,
+    pub(in crate::config) login_order: Option<Vec<Source>>,
     pub(in crate::config) acl_file: Option<PathBuf>,
     pub(in crate::config) psk_file: Option<PathBuf>,
     /// Indexes into the draft's plugins.
@@ -30,6 +33,9 @@ impl Security {
         if let Some(prefix) = &self.auto_id_prefix {
             policy.auto_id_prefix.clone_from(prefix);
         }
+        if let Some(order) = &self.login_order {
+            listener.login_order.clone_from(order);
+        }
     }
 
     /// Whether this layer changes nothing from what a listener starts with.
@@ -38,6 +44,8 @@ impl Security {
             && self.allow_zero_length_clientid != Some(false)
             && self.auto_id_prefix.is_none()
             && self.password_file.is_none()
+            && self.users_file.is_none()
+            && self.login_order.is_none()
             && self.acl_file.is_none()
             && self.psk_file.is_none()
     }

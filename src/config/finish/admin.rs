@@ -15,7 +15,10 @@ impl Draft {
                     "`protocol http_api` cannot go with a Unix socket or the PROXY protocol";
                 self.remarks.fault(&draft.positions["protocol"], cause);
             }
-            if listener.password_file.is_some() || listener.acl_file.is_some() {
+            if listener.password_file.is_some()
+                || listener.users_file.is_some()
+                || listener.acl_file.is_some()
+            {
                 let text = "this listener asks for the admin token, and takes no MQTT login";
                 self.remarks.note(&draft.positions["protocol"], text);
             }

@@ -27,6 +27,7 @@ impl Draft {
             }
             listener.password_file =
                 self.file_for(PluginKind::Password, &draft.security, &draft.position);
+            listener.users_file = self.users_file_for(&draft.security, &draft.position);
             listener.acl_file = self.file_for(PluginKind::Acl, &draft.security, &draft.position);
             if let Some(tls) = &mut listener.tls {
                 tls.psk_file = self.psk_file_for(&draft);
@@ -35,6 +36,7 @@ impl Draft {
         };
         let finished: Vec<_> = drafts.into_iter().map(finish).collect();
         self.check_psk_files(&finished);
+        self.check_users_files(&finished);
         finished
     }
 

@@ -19,7 +19,14 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// The users who may log in, in the format of `mosquitto_passwd`.
         Security password_file: PATH = "none",
             |security, path| security.password_file = Some(path);
-        /// Who may read and write which topics. Without it, everyone may.
+        /// The [users, groups and roles](users.md) that can be changed at run time. A file that
+        /// does not exist is made.
+        Security users_file: PATH = "none",
+            |security, path| security.users_file = Some(path);
+        /// The sources of logins that are asked first. The others follow in the default order.
+        Security auth_order: LOGIN_SOURCES = "`jwt users_file password_file auth_url`",
+            |security, order| security.login_order = Some(order);
+        /// Who may read and write which topics. Without it or a `users_file`, everyone may.
         Security acl_file: PATH = "none",
             |security, path| security.acl_file = Some(path);
         /// Whether a retained message is sent only while its publisher may still write its topic.
@@ -69,6 +76,13 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// The ACL plugin's file, as in `acl_file`.
         Plugin plugin_opt_acl_file | auth_opt_acl_file: PATH = "none",
             |plugin, path| plugin.file = Some(path);
+        /// The dynamic-security plugin's file, as in `users_file`. A new one gets an administrator.
+        Plugin plugin_opt_config_file | auth_opt_config_file: PATH = "none",
+            |plugin, path| plugin.file = Some(path);
+        /// The file whose first line is that administrator's password.
+        Plugin plugin_opt_password_init_file | auth_opt_password_init_file: PATH =
+            "`MOSQUITTO_DYNSEC_PASSWORD`, or else a random one",
+            |plugin, path| plugin.password_init_file = Some(path);
         /// The SQLite plugin's database. That plugin means `persistence true`. culex cannot read
         /// the database, and does not start until it is [converted](mosquitto.md#from-sqlite).
         Plugin plugin_opt_db_file | auth_opt_db_file: PATH =

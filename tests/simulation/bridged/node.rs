@@ -13,7 +13,7 @@ use culex::Settings;
 use culex::access::Acl;
 use culex::bridge::{Host, Pipes, Relays, RemoteLink, Report};
 use culex::broker::{
-    Broker, ConnectionHandle, DropReason, LinkId, Links, ListenerId, ListenerRules, PasswordCheck,
+    Broker, ConnectionHandle, DropReason, LinkId, Links, ListenerId, ListenerRules, Question,
     Reading, Time,
 };
 use culex::journal::{Batch, Load, Request};
@@ -348,7 +348,7 @@ impl Links for Sockets {
         self.find(link).into_iter().for_each(|open| open.socket.borrow_mut().is_closed = true);
     }
 
-    fn verify(&mut self, _: LinkId, _: PasswordCheck) {
+    fn ask(&mut self, _: LinkId, _: Question) {
         unreachable!("no listener has passwords");
     }
 

@@ -267,7 +267,7 @@ impl Tracer {
                     qos: message.qos as u8,
                     retain: message.retain,
                     properties: describe::bounded(describe::properties(message.properties)),
-                    payload: Excerpt::of(message.payload, PAYLOAD_BYTES),
+                    payload: Excerpt::of(message.payload, shown_bytes(message)),
                 }),
                 detail: describe::bounded(detail),
             });
@@ -278,6 +278,11 @@ impl Tracer {
     fn refresh(&mut self) {
         self.is_on = self.watchers.values().any(|watcher| watcher.trace.lost_since.is_none());
     }
+}
+
+/// Commands under `$CONTROL` may hold passwords, even those that are refused.
+fn shown_bytes(message: &MessageRef<'_>) -> usize {
+    if message.topic.is_control() { 0 } else { PAYLOAD_BYTES }
 }
 
 /// What a viewer does.

@@ -1,0 +1,247 @@
+//! The database on disk: Mosquitto's JSON file, and beside it the changes that it still lacks.
+//!
+//! A small database is written whole for each change. In a large one a change is appended to
+//! `FILE.changes`, which is folded into the file within [`FOLD_DELAY`] and at a stop. Each line there
+//! has the `changeIndex` that it leads to, so one that the file already has is never applied again.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{self, Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use log::warn;
+
+use super::first;
+use super::format::{self, Document, Extent};
+use crate::access::users::{Edit, Users};
+use crate::lines::{LineError, without_byte_order_mark};
+use crate::replace;
+use crate::store::sync;
+
+/// Writing this many entries takes about as long as the sync that follows.
+const SMALL: usize = 1000;
+const FOLD_DELAY: Duration = Duration::from_secs(30);
+
+/// A file of users, groups and roles, in the format of Mosquitto's dynamic-security plugin.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UsersFile {
+    path: PathBuf,
+    pub(super) first_users: FirstUsers,
+}
+
+/// What a file that does not exist yet is given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum FirstUsers {
+    Nobody,
+    /// What the plugin gives it, perhaps with the administrator's password from this file.
+    AsMosquitto(Option<PathBuf>),
+}
+
+/// Why a [`UsersFile`] cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message is the documentation")]
+pub enum FileError {
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("cannot write {}: {source}", path.display())]
+    Write { path: PathBuf, source: io::Error },
+    #[error("{}:{}: {}", path.display(), fault.line, fault.cause)]
+    Invalid { path: PathBuf, fault: LineError },
+    #[error("cannot make {}: {cause}", path.display())]
+    Create { path: PathBuf, cause: String },
+}
+
+impl UsersFile {
+    /// The file at this path. If there is none, it is made with no users.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), first_users: FirstUsers::Nobody }
+    }
+
+    /// The file as Mosquitto's plugin has it, where a new one has an administrator.
+    pub(crate) fn of_plugin(path: PathBuf, password_init_file: Option<PathBuf>) -> Self {
+        Self { path, first_users: FirstUsers::AsMosquitto(password_init_file) }
+    }
+
+    /// Where the file is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Reads the file if it exists, and writes nothing.
+    pub(crate) fn check(&self) -> Result<(), FileError> {
+        if self.path.exists() { OpenFile::new(self).read().map(drop) } else { Ok(()) }
+    }
+}
+
+/// A [`UsersFile`] that this broker keeps up to date.
+pub(super) struct OpenFile {
+    path: PathBuf,
+    changes_path: PathBuf,
+    /// The file as it was last read or written, by which another program's edit shows.
+    stamp: Option<Stamp>,
+    /// The changes that the file lacks, if there are any.
+    pending: Option<Pending>,
+}
+
+struct Pending {
+    /// `None` if nothing more may be appended, since the last line may be torn.
+    file: Option<File>,
+    due: Instant,
+}
+
+/// A file's identity, size and time of change.
+#[derive(PartialEq)]
+struct Stamp(u64, u64, i64, i64);
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        Some(Self(file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+    }
+}
+
+impl OpenFile {
+    fn new(UsersFile { path, .. }: &UsersFile) -> Self {
+        let changes_path = path.with_added_extension("changes");
+        Self { path: path.clone(), changes_path, stamp: None, pending: None }
+    }
+
+    /// Reads the file, after making it if there is none.
+    pub(super) fn open(settings: &UsersFile) -> Result<(Self, Users), FileError> {
+        let mut file = Self::new(settings);
+        // Changes without their file are a database that is damaged, and not a new one.
+        if fs::metadata(&file.path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+            && !file.changes_path.exists()
+        {
+            file.write_whole(&first::users(settings)?)?;
+        }
+        let users = file.read()?;
+        Ok((file, users))
+    }
+
+    /// Reads the file and the changes that it lacks.
+    pub(super) fn read(&mut self) -> Result<Users, FileError> {
+        let stamp = Stamp::of(&self.path);
+        let text = fs::read_to_string(&self.path)
+            .map_err(|source| FileError::Read { path: self.path.clone(), source })?;
+        let mut edit = Edit::default();
+        // Mosquitto takes an empty file for an empty database.
+        let text = Some(without_byte_order_mark(&text)).filter(|it| !it.trim().is_empty());
+        Document::parse(text.unwrap_or("{}"))
+            .and_then(|document| document.apply(&mut edit, Extent::Whole))
+            .map_err(|fault| FileError::Invalid { path: self.path.clone(), fault })?;
+        match fs::read(&self.changes_path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.pending = None,
+            Err(source) => return Err(FileError::Read { path: self.changes_path.clone(), source }),
+            Ok(changes) => {
+                replay(&changes, &mut edit).map_err(|fault| FileError::Invalid {
+                    path: self.changes_path.clone(),
+                    fault,
+                })?;
+                self.pending = Some(Pending { file: None, due: Instant::now() });
+            }
+        }
+        self.stamp = stamp;
+        Ok(Users::clone(&edit))
+    }
+
+    /// Whether another program has written the file since this one last read or wrote it.
+    pub(super) fn was_edited(&self) -> bool {
+        Stamp::of(&self.path).is_some_and(|stamp| Some(stamp) != self.stamp)
+    }
+
+    /// Makes an edit's changes durable.
+    pub(super) fn save(&mut self, edit: &Edit) -> Result<(), FileError> {
+        let changes = edit.changes();
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let entries = edit.users().len() + edit.groups().len() + edit.roles().len();
+        let can_append = self.pending.as_ref().is_none_or(|pending| pending.file.is_some());
+        if entries <= SMALL || changes.len() > entries / 4 || !can_append || !self.path.exists() {
+            return self.write_whole(edit);
+        }
+        self.append(&format::write_changes(edit, &changes))
+            .map_err(|source| FileError::Write { path: self.changes_path.clone(), source })
+    }
+
+    /// When [`fold`](Self::fold) should be called.
+    pub(super) fn fold_due(&self) -> Option<Instant> {
+        self.pending.as_ref().map(|pending| pending.due)
+    }
+
+    /// Puts the changes into the file, unless that would undo an edit that has not been read.
+    pub(super) fn fold(&mut self, users: &Users) {
+        let Some(pending) = &mut self.pending else { return };
+        pending.due = Instant::now() + FOLD_DELAY;
+        if !self.was_edited()
+            && let Err(error) = self.write_whole(users)
+        {
+            warn!(
+                "The latest changes to the users stay in {}: {error}.",
+                self.changes_path.display()
+            );
+        }
+    }
+
+    fn append(&mut self, line: &str) -> io::Result<()> {
+        let due = Instant::now() + FOLD_DELAY;
+        let pending = self.pending.get_or_insert(Pending { file: None, due });
+        let mut file = match pending.file.take() {
+            Some(file) => file,
+            None => create(&self.changes_path)?,
+        };
+        let len = file.metadata()?.len();
+        // A change that is reported as failed must not come about at the next start.
+        (file.write_all(line.as_bytes()).and_then(|()| sync::data(&file)))
+            .inspect_err(|_| _ = file.set_len(len))?;
+        pending.file = Some(file);
+        Ok(())
+    }
+
+    fn write_whole(&mut self, users: &Users) -> Result<(), FileError> {
+        let (text, old) = (format::write_whole(users), File::open(&self.path).ok());
+        let replace = |model| replace::by_rename(&self.path, model, text.as_bytes());
+        // A file that belongs to another user becomes this one's, as it would under Mosquitto.
+        let replaced = replace(old.as_ref()).or_else(|error| match error.kind() {
+            ErrorKind::PermissionDenied | ErrorKind::InvalidInput => replace(None),
+            _ => Err(error),
+        });
+        replaced
+            .and_then(|folder| sync::folder(&folder))
+            .map_err(|source| FileError::Write { path: self.path.clone(), source })?;
+        self.stamp = Stamp::of(&self.path);
+        if self.pending.take().is_some() {
+            // The file now has every line of the changes, which do no harm if they stay.
+            _ = fs::remove_file(&self.changes_path);
+        }
+        Ok(())
+    }
+}
+
+/// Makes an empty file whose name is durable.
+fn create(path: &Path) -> io::Result<File> {
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let path = path::absolute(path)?;
+    sync::folder(&File::open(path.parent().unwrap_or(&path))?)?;
+    Ok(file)
+}
+
+/// Applies the lines that are newer than the database. The last may be torn, in which case its
+/// change was never confirmed.
+fn replay(changes: &[u8], edit: &mut Edit) -> Result<(), LineError> {
+    let mut lines = changes.split_inclusive(|&byte| byte == b'\n').zip(1..).peekable();
+    while let Some((text, line)) = lines.next() {
+        let text = String::from_utf8_lossy(text);
+        let outcome = match Document::parse(&text) {
+            Ok(document) if document.change_index() <= edit.change_index() => Ok(()),
+            Ok(document) => document.apply(edit, Extent::Changes),
+            Err(_) if lines.peek().is_none() => Ok(()),
+            Err(fault) => Err(fault),
+        };
+        outcome.map_err(|fault| LineError { line, ..fault })?;
+    }
+    Ok(())
+}

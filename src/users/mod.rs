@@ -1,0 +1,20 @@
+//! The user database at run time: its file, its commands, and the thread that changes it.
+//!
+//! ```text
+//! $CONTROL, the HTTP API → service → commands → file → the loop → the reply
+//! ```
+//!
+//! The data itself is [`Users`](crate::access::users::Users). The file and the commands are those
+//! of Mosquitto's dynamic-security plugin.
+
+mod commands;
+mod fields;
+mod file;
+mod first;
+mod format;
+pub(crate) mod password;
+mod service;
+
+pub use self::commands::{Connections, Responses, run_commands};
+pub use self::file::{FileError, UsersFile};
+pub(crate) use self::service::{ChangeError, Host, UserService};
