@@ -40,11 +40,14 @@ pub mod transport;
 #[doc(hidden)]
 pub mod users;
 
+#[cfg(feature = "admin")]
+pub use admin::Admin;
 pub use broker::{CertificateName, Overflow, Policy, Settings, Takeover};
 pub use codec::{QoS, Version};
 pub use config::ConfigError;
 pub use server::{
-    Address, Config, Family, Handle, Listener, Proxy, Running, Server, StartError, Tls, WebSocket,
+    Address, ClientInfo, Config, ControlError, Family, Handle, Listener, Proxy, Running, Server,
+    StartError, Tls, WebSocket,
 };
 pub use store::mosquitto::ImportError;
 pub use store::{Durability, Persistence, StoreError};

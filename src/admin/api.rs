@@ -3,20 +3,21 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::Query;
+use axum::{Extension, Json};
 use base64ct::{Base64, Encoding};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::State;
 use super::error::{ApiError, Params, Posted, Reply};
-
+use super::guard::Authorization;
+use super::scope::FilterParam;
 use crate::broker::ops::{
     ClientDetail, ClientQuery, ClientSummary, GroupDetail, Page, Presence, RetainedSummary,
 };
 use crate::codec::QoS;
-use crate::topic::{TopicFilter, TopicName};
+use crate::topic::TopicName;
 
 /// A page ends early once it holds about this much text.
 const PAGE_BYTES: usize = 4 << 20;
@@ -41,6 +42,19 @@ impl TryFrom<usize> for PageLimit {
     fn try_from(limit: usize) -> Result<Self, Self::Error> {
         (1..=1000).contains(&limit).then_some(Self(limit)).ok_or("it must be from 1 to 1000")
     }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NameParam {
+    pub(super) name: String,
+}
+
+/// Runs work that would hold up the admin thread on another.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::unavailable)
 }
 
 #[derive(Deserialize)]
@@ -187,26 +201,6 @@ pub(super) async fn drop_group(shared: State, params: Params<GroupParams>) -> Re
     Ok(Json(json!({ "dropped": shared.event_loop.await_durable(done).await? })))
 }
 
-/// A valid filter that can be sent to the loop.
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
-pub(super) struct FilterParam(Arc<str>);
-
-impl FilterParam {
-    pub(super) fn get(&self) -> TopicFilter<'_> {
-        TopicFilter::from_checked(self.0.as_bytes())
-    }
-}
-
-impl TryFrom<String> for FilterParam {
-    type Error = crate::topic::TopicError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        TopicFilter::new(text.as_bytes())?;
-        Ok(Self(text.into()))
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RetainedListParams {
@@ -218,11 +212,14 @@ pub(super) struct RetainedListParams {
 
 pub(super) async fn retained(
     shared: State,
+    Extension(caller): Extension<Authorization>,
     params: Params<RetainedListParams>,
 ) -> Reply<Page<RetainedSummary, usize>> {
     let Query(RetainedListParams { filter, after, limit: PageLimit(limit) }) = params?;
-    let filter = filter.unwrap_or_else(|| FilterParam("#".into()));
-    let bytes = if filter.0.contains(['+', '#']) { LISTED_PAYLOAD } else { WHOLE_PAYLOAD };
+    let filter = filter.or_else(|| caller.scope().filter().cloned());
+    let filter = filter.unwrap_or_else(FilterParam::everything);
+    caller.scope().check_filter(&filter)?;
+    let bytes = if filter.as_str().contains(['+', '#']) { LISTED_PAYLOAD } else { WHOLE_PAYLOAD };
     let slice = async |start: Option<usize>, room| {
         let (filter, start) = (filter.clone(), start.unwrap_or(0));
         shared
@@ -244,9 +241,11 @@ pub(super) struct RetainedDeleteParams {
 
 pub(super) async fn delete_retained(
     shared: State,
+    Extension(caller): Extension<Authorization>,
     params: Params<RetainedDeleteParams>,
 ) -> Reply<Value> {
     let Query(RetainedDeleteParams { filter }) = params?;
+    caller.scope().check_filter(&filter)?;
     let (mut total, mut next) = (0, Some(0));
     while let Some(start) = next {
         let filter = filter.clone();
@@ -257,7 +256,7 @@ pub(super) async fn delete_retained(
         let (deleted, after) = shared.event_loop.await_durable(done).await?;
         (total, next) = (total + deleted, after);
     }
-    log::info!("An administrator has deleted {total} retained messages under {}.", filter.0);
+    log::info!("An administrator has deleted {total} retained messages under {}.", filter.get());
     Ok(Json(json!({ "deleted": total })))
 }
 
@@ -273,7 +272,11 @@ pub(super) struct Publication {
     retain: bool,
 }
 
-pub(super) async fn publish(shared: State, body: Posted<Publication>) -> Reply<Value> {
+pub(super) async fn publish(
+    shared: State,
+    Extension(caller): Extension<Authorization>,
+    body: Posted<Publication>,
+) -> Reply<Value> {
     let Json(Publication { topic, text, base64, qos, retain }) = body?;
     let payload = match (text, base64) {
         (Some(text), None) => text.into_bytes(),
@@ -285,7 +288,7 @@ pub(super) async fn publish(shared: State, body: Posted<Publication>) -> Reply<V
         }
     };
     let qos = QoS::try_from(qos).map_err(|_| ApiError::invalid("`qos` must be 0, 1 or 2"))?;
-    TopicName::new(topic.as_bytes())?;
+    caller.scope().check_topic(TopicName::new(topic.as_bytes())?)?;
     let publish = move |it: crate::server::LoopView<'_>| {
         it.broker.operate().publish(
             TopicName::from_checked(topic.as_bytes()),
@@ -304,10 +307,9 @@ pub(super) async fn bridges(shared: State) -> Reply<Value> {
 }
 
 pub(super) async fn reload(shared: State) -> Reply<Value> {
-    let reload = Arc::clone(&shared.reload);
-    let outcome =
-        tokio::task::spawn_blocking(move || reload()).await.map_err(ApiError::unavailable)?;
-    let needs_restart = outcome.map_err(|why| ApiError(axum::http::StatusCode::CONFLICT, why))?;
+    let embedded = || ApiError::conflict("only the program that embeds this broker can reload it");
+    let reload = shared.reload.clone().ok_or_else(embedded)?;
+    let needs_restart = blocking(move || reload()).await?.map_err(ApiError::conflict)?;
     // The new rules hold from the moment that the loop has answered.
     shared.event_loop.ask(|_| ()).await?;
     Ok(Json(json!({ "needs_restart": needs_restart })))

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::MAX_BODY;
 use crate::broker::ops::ActionError;
 use crate::topic::TopicError;
+use crate::users::UserError;
 
 pub(super) type Reply<T> = Result<Json<T>, ApiError>;
 /// Extractors whose failure is left to `?`, and so has the same form as any other.
@@ -25,6 +26,10 @@ impl ApiError {
 
     pub(super) fn not_found(why: &str) -> Self {
         Self(StatusCode::NOT_FOUND, why.into())
+    }
+
+    pub(super) fn conflict(why: impl ToString) -> Self {
+        Self(StatusCode::CONFLICT, why.to_string())
     }
 
     pub(super) fn unavailable(why: impl ToString) -> Self {
@@ -44,6 +49,17 @@ impl From<ActionError> for ApiError {
             ActionError::Absent(why) => Self::not_found(why),
             ActionError::Invalid(_) => Self::invalid(denial),
             ActionError::NoRoom(_) => Self::unavailable(denial),
+        }
+    }
+}
+
+impl From<UserError> for ApiError {
+    fn from(error: UserError) -> Self {
+        match error {
+            UserError::Invalid(_) => Self::invalid(error),
+            UserError::Absent => Self::not_found(&error.to_string()),
+            UserError::Exists(_) | UserError::Overlapping => Self::conflict(error),
+            UserError::Password(_) | UserError::Change(_) => Self::unavailable(error),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Authorization: the token, the checks against other web sites, and the ways to get the token.
 
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::extract::{Query, Request};
@@ -15,6 +17,7 @@ use serde_json::{Value, json};
 
 use super::error::{ApiError, Params, Posted, Reply};
 use super::listener::Caller;
+use super::scope::Scope;
 use super::{AdminState, Secret, State, Token};
 
 /// How long a request's body may take to arrive and its answer to begin.
@@ -33,10 +36,31 @@ const HEADERS: [(HeaderName, &str); 5] = [
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
+/// A request's timeout.
+#[derive(Clone, Default)]
+pub(super) struct Deadline(Arc<AtomicBool>);
+
+impl Deadline {
+    /// Lets the request take as long as it needs. Its body must have been read.
+    pub(super) fn lift(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn is_lifted(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 /// Wraps every request, with a timeout and the security headers.
-pub(super) async fn frame(request: Request, next: Next) -> Response {
+pub(super) async fn frame(mut request: Request, next: Next) -> Response {
     let late = |_| ApiError(StatusCode::REQUEST_TIMEOUT, format!("it took over {DEADLINE:?}"));
-    let outcome = tokio::time::timeout(DEADLINE, next.run(request)).await;
+    let deadline = Deadline::default();
+    request.extensions_mut().insert(deadline.clone());
+    let mut answer = pin!(next.run(request));
+    let outcome = match tokio::time::timeout(DEADLINE, &mut answer).await {
+        Err(_) if deadline.is_lifted() => Ok(answer.await),
+        outcome => outcome,
+    };
     let mut response = outcome.map_err(late).into_response();
     response
         .headers_mut()
@@ -82,18 +106,41 @@ fn verify_origin(shared: &AdminState, caller: Caller, headers: &HeaderMap) -> Re
 
 /// What authorized a request.
 #[derive(Clone)]
-pub(super) enum Authorization {
-    Operator,
-    Token(Secret),
+pub(super) struct Authorization {
+    /// `None` on the control socket.
+    offered: Option<Secret>,
+    /// The name of a token with less power.
+    name: Option<String>,
+    scope: Scope,
 }
 
 impl Authorization {
-    /// A token stops being valid once it is withdrawn.
-    pub(super) fn is_valid(&self, shared: &AdminState) -> bool {
-        match self {
-            Self::Operator => true,
-            Self::Token(offered) => token(shared).is_ok_and(|it| it.secret().is(offered.expose())),
+    const fn unlimited(offered: Option<Secret>) -> Self {
+        Self { offered, name: None, scope: Scope::UNLIMITED }
+    }
+
+    fn by_token(offered: Secret, shared: &AdminState) -> Option<Self> {
+        let admin = token(shared).ok()?;
+        if admin.secret().is(offered.expose()) {
+            return Some(Self::unlimited(Some(offered)));
         }
+        let info = admin.limited().find(offered.expose())?;
+        let (name, scope) = (Some(info.name().into()), info.scope().clone());
+        Some(Self { offered: Some(offered), name, scope })
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub(super) fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// A token stops being valid once it is withdrawn, or its limits change.
+    pub(super) fn is_valid(&self, shared: &AdminState) -> bool {
+        let is_same = |now: Self| now.scope == self.scope;
+        self.offered.clone().is_none_or(|it| Self::by_token(it, shared).is_some_and(is_same))
     }
 }
 
@@ -104,13 +151,19 @@ pub(super) async fn check_token(
     next: Next,
 ) -> Response {
     let authorization = match caller {
-        Caller::Operator => Some(Authorization::Operator),
-        Caller::Network { .. } => bearer(request.headers()).map(Authorization::Token),
+        Caller::Operator => Some(Authorization::unlimited(None)),
+        Caller::Network { .. } => {
+            bearer(request.headers()).and_then(|it| Authorization::by_token(it, &shared))
+        }
     };
-    let Some(authorization) = authorization.filter(|authorization| authorization.is_valid(&shared))
-    else {
+    let Some(authorization) = authorization else {
         return unauthorized("this needs the admin token, as `Authorization: Bearer TOKEN`");
     };
+    if let Err(refusal) =
+        authorization.scope.check_operation(request.method(), request.uri().path())
+    {
+        return refusal.into_response();
+    }
     request.extensions_mut().insert(authorization);
     next.run(request).await
 }
@@ -120,10 +173,10 @@ fn bearer(headers: &HeaderMap) -> Option<Secret> {
     Secret::parse(token).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
 }
 
-fn token(shared: &AdminState) -> Result<Arc<Token>, ApiError> {
+pub(super) fn token(shared: &AdminState) -> Result<Arc<Token>, ApiError> {
     shared.context().token.clone().ok_or_else(|| {
         ApiError::not_found(
-            "the page needs an admin listener; add the lines `listener 9883 127.0.0.1` and \
+            "the page and its tokens need an admin listener; add the lines `listener 9883 127.0.0.1` and \
              `protocol http_api` to the configuration, and reload",
         )
     })

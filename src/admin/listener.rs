@@ -92,6 +92,15 @@ impl AdminPort {
         ListenAddr::Tcp(self.address())
     }
 
+    pub(crate) fn warn_if_in_the_clear(&self) {
+        let address = self.address();
+        if self.certificates.is_none() && !address.ip().is_loopback() {
+            log::warn!(
+                "The admin listener on {address} has no TLS, so its token crosses the network in the clear."
+            );
+        }
+    }
+
     /// Where a browser on this machine finds the page.
     pub(crate) fn url(&self) -> String {
         let mut address = self.address();

@@ -1,7 +1,7 @@
 //! The HTTP API, the metrics and the page, on a thread of their own.
 //!
 //! ```text
-//! service → listener → guard → api, status, metrics, topics, trace → loop_client → the loop
+//! service → listener → guard, scope → api, status, topics, trace, users → loop_client → the loop
 //! ```
 //!
 //! Nothing here shares data with the loop: `loop_client` has the loop run one bounded step at a
@@ -11,18 +11,23 @@ mod api;
 mod backlogs;
 mod certificates;
 pub(crate) mod control;
+mod embedded;
 mod error;
 mod guard;
+mod limited;
 mod listener;
 mod loop_client;
 mod metrics;
 mod page;
+mod scope;
 mod service;
 mod status;
 mod token;
+mod tokens;
 mod topics;
 mod trace;
 mod tree;
+mod users;
 mod warnings;
 
 use std::sync::atomic::AtomicU64;
@@ -33,13 +38,15 @@ use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{delete, get, post};
 
+pub use self::embedded::Admin;
 use self::error::ApiError;
 pub(crate) use self::listener::AdminPort;
 use self::loop_client::LoopClient;
 pub(crate) use self::service::Service;
 pub(crate) use self::token::{Secret, Token, TokenError};
+pub(crate) use self::users::MAX_IMPORT;
 pub(crate) use self::warnings::span;
-use crate::server::Handle;
+use crate::server::{Binding, Handle};
 use crate::transport::ClientTls;
 
 /// The largest request body.
@@ -70,11 +77,24 @@ pub(crate) struct AdminContext {
     pub(crate) needs_restart: Vec<String>,
 }
 
+impl AdminContext {
+    /// The port of a broker's first listener, if that speaks plain MQTT.
+    pub(crate) fn mqtt_port_of(broker: &Handle) -> Option<u16> {
+        let is_plain = |it: &Binding| it.listener.tls.is_none() && it.listener.websocket.is_none();
+        broker.bindings().into_iter().next().filter(is_plain)?.port()
+    }
+}
+
 /// What every request can reach.
 struct AdminState {
     context: Mutex<Arc<AdminContext>>,
+    /// For what needs no visit to the loop.
+    broker: Handle,
     event_loop: LoopClient,
-    reload: Reload,
+    /// `None` for an embedded broker, which has no file to read again.
+    reload: Option<Reload>,
+    /// One import runs at a time, since each takes a core and holds its whole list.
+    importing: Arc<tokio::sync::Mutex<()>>,
     started_at: u64,
     /// The TLS handshakes on the admin listeners that were begun and not completed.
     failed_handshakes: Arc<AtomicU64>,
@@ -86,11 +106,13 @@ struct AdminState {
 type State = axum::extract::State<Arc<AdminState>>;
 
 impl AdminState {
-    fn new(broker: Handle, reload: Reload) -> Self {
+    fn new(broker: Handle, reload: Option<Reload>) -> Self {
         Self {
             context: Mutex::default(),
-            event_loop: LoopClient::new(broker),
+            event_loop: LoopClient::new(broker.clone()),
+            broker,
             reload,
+            importing: Arc::default(),
             started_at: crate::clock::unix_millis(),
             failed_handshakes: Arc::default(),
             growth: Default::default(),
@@ -108,6 +130,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A route is closed to the tokens with less power until `scope` names it.
 fn router(shared: Arc<AdminState>) -> Router {
     let with_token = Router::new()
         .route("/status", get(status::status))
@@ -124,6 +147,9 @@ fn router(shared: Arc<AdminState>) -> Router {
         .route("/topic", get(topics::one))
         .route("/trace", get(trace::stream))
         .route("/codes", post(guard::issue_code))
+        .route("/token", get(tokens::own))
+        .route("/tokens", get(tokens::list).post(tokens::add).delete(tokens::revoke))
+        .merge(users::routes())
         .route("/openapi.json", get(page::openapi))
         .fallback(async || ApiError::not_found("the API has no such path"))
         .layer(from_fn_with_state(Arc::clone(&shared), guard::check_token));

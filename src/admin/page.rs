@@ -10,20 +10,24 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files![
+    "add.js",
     "api.js",
     "chart.js",
     "device.js",
     "devices.js",
     "dom.js",
     "format.js",
+    "import.js",
     "index.html",
     "logo.svg",
     "main.js",
     "overview.js",
+    "pager.js",
     "parts.js",
     "payload.js",
     "poll.js",
     "publish.js",
+    "roles.js",
     "route.js",
     "sign-in.js",
     "style.css",
@@ -31,6 +35,9 @@ const FILES: &[(&str, &str)] = files![
     "topics.js",
     "trace.js",
     "tree.js",
+    "user-parts.js",
+    "user.js",
+    "users.js",
 ];
 
 pub(super) async fn file(uri: Uri) -> Result<impl IntoResponse, ApiError> {

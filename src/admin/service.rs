@@ -29,7 +29,7 @@ enum ServiceState {
 }
 
 impl Service {
-    pub(crate) fn new(broker: Handle, reload: Reload) -> Self {
+    pub(crate) fn new(broker: Handle, reload: Option<Reload>) -> Self {
         Self {
             shared: Arc::new(AdminState::new(broker, reload)),
             state: Mutex::new(ServiceState::Unstarted),

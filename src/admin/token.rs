@@ -15,6 +15,7 @@ use sha2::Sha256;
 use subtle::ConstantTimeEq;
 use tempfile::TempPath;
 
+use super::limited::LimitedTokens;
 use crate::lines::without_byte_order_mark;
 
 const SHORTEST: usize = 20;
@@ -92,6 +93,7 @@ impl Secret {
 pub(crate) struct Token {
     path: PathBuf,
     current: Mutex<TokenState>,
+    limited: LimitedTokens,
 }
 
 struct TokenState {
@@ -106,7 +108,8 @@ impl Token {
         let blame = |problem| TokenError { path: path.into(), problem };
         let path = path::absolute(path).map_err(|error| blame(error.into()))?;
         let current = TokenState { secret: load(&path)?, codes: VecDeque::new() };
-        Ok(Self { path, current: Mutex::new(current) })
+        let limited = limited_beside(&path)?;
+        Ok(Self { path, current: Mutex::new(current), limited })
     }
 
     /// A token for one run, in a temporary file that goes when its guard is dropped.
@@ -114,11 +117,14 @@ impl Token {
         let folder = std::env::temp_dir();
         let file =
             draft(&folder).map_err(|error| TokenError { path: folder, problem: error.into() })?;
-        Ok((Self::open(file.path())?, file.into_temp_path()))
+        let current = Mutex::new(TokenState { secret: load(file.path())?, codes: VecDeque::new() });
+        let token = Self { path: file.path().into(), current, limited: LimitedTokens::default() };
+        Ok((token, file.into_temp_path()))
     }
 
     /// Checks the file as [`open`](Self::open) would, if it exists, and writes nothing.
     pub(crate) fn check(path: &Path) -> Result<(), TokenError> {
+        limited_beside(path)?;
         if path.exists() { load(path).map(drop) } else { Ok(()) }
     }
 
@@ -128,7 +134,13 @@ impl Token {
         if !current.secret.is(secret.expose()) {
             *current = TokenState { secret, codes: VecDeque::new() };
         }
-        Ok(())
+        drop(current);
+        read_limited(&self.limited)
+    }
+
+    /// The tokens with less power, which outlast a change of this one.
+    pub(super) fn limited(&self) -> &LimitedTokens {
+        &self.limited
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -174,6 +186,16 @@ fn load(path: &Path) -> Result<Secret, TokenError> {
     };
     prepare().map_err(|problem| TokenError { path: path.into(), problem })?;
     Secret::read(path)
+}
+
+fn limited_beside(token_file: &Path) -> Result<LimitedTokens, TokenError> {
+    let tokens = LimitedTokens::in_file(token_file.with_added_extension("limited"));
+    read_limited(&tokens).map(|()| tokens)
+}
+
+fn read_limited(tokens: &LimitedTokens) -> Result<(), TokenError> {
+    let path = || tokens.file().map(Path::to_owned).unwrap_or_default();
+    tokens.read().map_err(|error| TokenError { path: path(), problem: error.into() })
 }
 
 /// A new token, in a file that only its owner can open.

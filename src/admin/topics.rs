@@ -3,16 +3,18 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use axum::Json;
 use axum::extract::Query;
+use axum::{Extension, Json};
 use serde::Deserialize;
 
 use super::api::PageLimit;
 use super::error::{ApiError, Params, Reply};
+use super::guard::Authorization;
+use super::scope::FilterParam;
 use super::tree::{TopicHistory, TopicListing, TopicTree};
 use super::{AdminState, State};
 use crate::broker::ops::Sample;
-use crate::topic::TopicFilter;
+use crate::topic::{TopicFilter, TopicName};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 /// How long the tree outlives the last request for it.
@@ -42,11 +44,16 @@ pub(super) struct TopicListParams {
     limit: PageLimit,
 }
 
-pub(super) async fn list(shared: State, params: Params<TopicListParams>) -> Reply<TopicListing> {
+pub(super) async fn list(
+    shared: State,
+    Extension(caller): Extension<Authorization>,
+    params: Params<TopicListParams>,
+) -> Reply<TopicListing> {
     let Query(TopicListParams { parent, search, after, limit: PageLimit(limit) }) = params?;
+    let within = caller.scope().filter().map(FilterParam::get);
     Ok(Json(read(&shared, |tree| match &search {
-        Some(text) => tree.search(text, after.as_deref(), limit),
-        None => tree.children(parent.as_deref(), after.as_deref(), limit),
+        Some(text) => tree.search(text, after.as_deref(), limit, within),
+        None => tree.children(parent.as_deref(), after.as_deref(), limit, within),
     })))
 }
 
@@ -56,9 +63,18 @@ pub(super) struct TopicNameParam {
     name: String,
 }
 
-pub(super) async fn one(shared: State, params: Params<TopicNameParam>) -> Reply<TopicHistory> {
+pub(super) async fn one(
+    shared: State,
+    Extension(caller): Extension<Authorization>,
+    params: Params<TopicNameParam>,
+) -> Reply<TopicHistory> {
     let Query(TopicNameParam { name }) = params?;
+    let is_limited = caller.scope().filter().is_some();
+    if is_limited {
+        caller.scope().check_topic(TopicName::new(name.as_bytes())?)?;
+    }
     let history = read(&shared, |tree| tree.history(&name));
+    let history = history.map(|it| if is_limited { it.without_publishers() } else { it });
     history.map(Json).ok_or_else(|| ApiError::not_found("no message has been seen on that topic"))
 }
 

@@ -16,10 +16,13 @@ use tokio::sync::Semaphore;
 
 use super::error::{ApiError, Params};
 use super::guard::Authorization;
+use super::scope::FilterParam;
 use super::{AdminState, State};
-use crate::broker::ops::{Subject, Trace};
+use crate::broker::ops::{Subject, Trace, TraceLine};
 
 const MAX_TRACES: usize = 8;
+/// How many of them a token with less power cannot take, so that the operator can always trace.
+const RESERVED_TRACES: usize = 2;
 const INTERVAL: Duration = Duration::from_millis(100);
 /// A blank line after this much silence keeps proxies waiting, and finds a viewer that has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -39,7 +42,7 @@ impl Default for TraceSlots {
 #[serde(deny_unknown_fields)]
 pub(super) struct TraceParams {
     client: Option<String>,
-    filter: Option<String>,
+    filter: Option<FilterParam>,
 }
 
 pub(super) async fn stream(
@@ -47,11 +50,23 @@ pub(super) async fn stream(
     Extension(authorization): Extension<Authorization>,
     params: Params<TraceParams>,
 ) -> Result<impl IntoResponse, ApiError> {
+    let scope = authorization.scope();
     let subject = match params? {
-        Query(TraceParams { client: Some(id), filter: None }) => Subject::client(&id),
-        Query(TraceParams { client: None, filter: Some(filter) }) => Subject::filter(&filter)?,
+        Query(TraceParams { client: Some(id), filter: None }) => {
+            scope.check_clients()?;
+            Subject::client(&id)
+        }
+        Query(TraceParams { client: None, filter: Some(filter) }) => {
+            scope.check_filter(&filter)?;
+            Subject::filter(filter.as_str())?
+        }
         _ => return Err(ApiError::invalid("a trace needs either `client` or `filter`")),
     };
+    if scope.is_limited() && shared.traces.free.available_permits() <= RESERVED_TRACES {
+        let why =
+            format!("the last {RESERVED_TRACES} of {MAX_TRACES} traces are for the admin token");
+        return Err(ApiError::unavailable(why));
+    }
     let busy = |_| ApiError::unavailable(format!("at most {MAX_TRACES} traces can run at once"));
     let slot = Arc::clone(&shared.traces.free).try_acquire_owned().map_err(busy)?;
     let id = shared.traces.last_id.fetch_add(1, Ordering::Relaxed);
@@ -77,9 +92,12 @@ async fn relay(
     let mut last_word = None::<Instant>;
     loop {
         let subject = Arc::clone(&subject);
-        let Trace { lines, lost_since } =
+        let Trace { mut lines, lost_since } =
             shared.event_loop.ask(move |it| it.broker.operate().trace(id, &subject)).await.ok()?;
         authorization.is_valid(shared).then_some(())?;
+        if authorization.scope().filter().is_some() {
+            lines.iter_mut().for_each(hide_clients);
+        }
         let now = crate::clock::unix_millis();
         let started =
             last_word.is_none().then(|| json!({ "at": now, "event": "started", "detail": "" }));
@@ -105,4 +123,10 @@ async fn relay(
         viewer.send_data(text.into()).await.ok()?;
         tokio::time::sleep(INTERVAL).await;
     }
+}
+
+/// Leaves what a line says of its message. The detail may name a client or its limits.
+fn hide_clients(line: &mut TraceLine) {
+    (line.client, line.group, line.publisher) = (None, None, None);
+    line.detail.clear();
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use crate::broker::ops::{RetainedSummary, Sample, Samples};
+use crate::topic::{TopicFilter, TopicName};
 
 /// The most memory, which is some 250,000 topics with small values.
 const BUDGET: usize = 96 << 20;
@@ -27,6 +28,14 @@ fn key(topic: &str) -> TopicKey {
 
 fn topic(key: &str) -> String {
     key.replace('\0', "/")
+}
+
+/// The only topics that a viewer may know of, if there is such a limit. Such a viewer is not told
+/// who has published either.
+type Within<'a> = Option<TopicFilter<'a>>;
+
+fn is_within(key: &str, within: Within<'_>) -> bool {
+    within.is_none_or(|filter| filter.matches(TopicName::from_checked(topic(key).as_bytes())))
 }
 
 pub(super) struct TopicTree {
@@ -161,13 +170,15 @@ impl TopicTree {
         parent: Option<&str>,
         after: Option<&str>,
         limit: usize,
+        within: Within<'_>,
     ) -> TopicListing {
         let prefix = parent.map_or(String::new(), |parent| format!("{}\0", key(parent)));
         let start =
             after.map_or(String::new(), |after| format!("{}\u{1}", key(after))).max(prefix.clone());
         let under = self.topics.range::<str, _>((Included(&*start), Unbounded));
+        let under = under.take_while(|(key, _)| key.starts_with(&prefix));
         let mut branches = Vec::<(&str, Branch)>::new();
-        for (key, entry) in under.take_while(|(key, _)| key.starts_with(&prefix)) {
+        for (key, entry) in under.filter(|(key, _)| is_within(key, within)) {
             let end = key[prefix.len()..].find('\0').map_or(key.len(), |at| prefix.len() + at);
             let has_enough = branches.len() > limit;
             match branches.last_mut() {
@@ -178,28 +189,52 @@ impl TopicTree {
                 }
             }
         }
-        self.listing(branches.into_iter().map(|(_, branch)| branch), limit)
+        self.listing(branches.into_iter().map(|(_, branch)| branch), limit, within)
     }
 
     /// The topics that hold `text`, in any letter case.
-    pub(super) fn search(&self, text: &str, after: Option<&str>, limit: usize) -> TopicListing {
+    pub(super) fn search(
+        &self,
+        text: &str,
+        after: Option<&str>,
+        limit: usize,
+        within: Within<'_>,
+    ) -> TopicListing {
         let (needle, after) = (key(&text.to_lowercase()), after.map(key));
         let all =
             self.topics.range::<str, _>((after.as_deref().map_or(Unbounded, Excluded), Unbounded));
-        let found = all.filter(|(key, _)| key.to_lowercase().contains(&*needle));
-        self.listing(found.map(|(key, entry)| Branch::new(key, entry, true)), limit)
+        let found =
+            all.filter(|(key, _)| key.to_lowercase().contains(&*needle) && is_within(key, within));
+        self.listing(found.map(|(key, entry)| Branch::new(key, entry, true)), limit, within)
     }
 
-    fn listing(&self, mut branches: impl Iterator<Item = Branch>, limit: usize) -> TopicListing {
-        let items: Vec<_> = branches.by_ref().take(limit).collect();
+    fn listing(
+        &self,
+        mut branches: impl Iterator<Item = Branch>,
+        limit: usize,
+        within: Within<'_>,
+    ) -> TopicListing {
+        let mut items: Vec<_> = branches.by_ref().take(limit).collect();
+        let mut total = self.topics.len();
+        if within.is_some() {
+            items.iter_mut().flat_map(|it| &mut it.last).for_each(|last| last.publisher = None);
+            total = self.topics.keys().filter(|key| is_within(key, within)).count();
+        }
         TopicListing {
             next: branches.next().and(items.last()).map(|last| last.topic.clone()),
             items,
-            total: self.topics.len(),
+            total,
             loading: self.is_loading,
             sampled: self.sampled_at.is_some_and(|at| at.elapsed() < SAMPLED_FOR),
             full: self.is_full,
         }
+    }
+}
+
+impl TopicHistory {
+    pub(super) fn without_publishers(mut self) -> Self {
+        self.values.iter_mut().for_each(|value| value.publisher = None);
+        self
     }
 }
 

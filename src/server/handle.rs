@@ -170,8 +170,7 @@ impl Handle {
             old.reread()?;
             return Ok(Some(old.clone()));
         }
-        let host = LoopHost { commands: self.0.commands.clone(), waker: Arc::clone(&self.0.waker) };
-        let new = file.map(|file| UserService::open(file, host)).transpose()?;
+        let new = file.map(|file| UserService::open(file, self.user_host())).transpose()?;
         if let Some(new) = &new {
             warn_if_slow(
                 new.path(),
@@ -180,6 +179,19 @@ impl Handle {
         }
         old.iter().for_each(UserService::close);
         Ok(new)
+    }
+
+    /// The addresses that each of these users is connected from. This blocks.
+    #[cfg(feature = "admin")]
+    pub(crate) fn addresses_of_users(
+        &self,
+        names: Vec<arcstr::ArcStr>,
+    ) -> Vec<Vec<std::net::IpAddr>> {
+        crate::users::Host::connections(&self.user_host(), names)
+    }
+
+    fn user_host(&self) -> LoopHost {
+        LoopHost { commands: self.0.commands.clone(), waker: Arc::clone(&self.0.waker) }
     }
 
     /// Starts the thread that binds late addresses, unless none is expected or the thread is
@@ -259,6 +271,18 @@ impl Handle {
             Err(TrySendError::Full(LoopCommand::Run(task))) => Err(task),
             _ => Ok(()),
         }
+    }
+
+    /// Has the loop run a bounded step, and waits for its outcome. `None` if the loop has ended.
+    pub(super) fn visit<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (answer, answered) = mpsc::sync_channel(1);
+        let task: LoopTask = Box::new(move |view| _ = answer.send(step(view)));
+        self.0.commands.send(LoopCommand::Run(task)).ok()?;
+        self.wake();
+        answered.recv().ok()
     }
 
     /// A flag for a signal handler. While it is set, new connections wait for a moment, so that a

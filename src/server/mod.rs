@@ -12,6 +12,7 @@ mod acceptors;
 mod binding;
 #[cfg(target_os = "linux")]
 mod cgroups;
+mod control;
 mod error;
 mod event_loop;
 mod fair_queue;
@@ -64,6 +65,7 @@ use mio::{Poll, Waker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) use self::binding::Binding;
+pub use self::control::{ClientInfo, ControlError};
 pub use self::error::StartError;
 use self::event_loop::EventLoop;
 pub use self::handle::Handle;

@@ -17,6 +17,12 @@ pub(super) const RULE_KINDS: [(&str, RuleKind); 6] = [
     ("unsubscribePattern", RuleKind::UnsubscribePattern),
 ];
 
+/// What Mosquitto calls a kind of rule.
+#[cfg(feature = "admin")]
+pub(crate) fn rule_kind_name(kind: RuleKind) -> &'static str {
+    RULE_KINDS.iter().find(|(_, other)| *other == kind).map_or("", |(name, _)| name)
+}
+
 /// Each kind of default access, with its name.
 pub(super) fn default_kinds(defaults: &mut DefaultAccess) -> [(&'static str, &mut bool); 4] {
     let DefaultAccess { send, receive, subscribe, unsubscribe } = defaults;

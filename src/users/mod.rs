@@ -8,13 +8,28 @@
 //! of Mosquitto's dynamic-security plugin.
 
 mod commands;
+#[cfg(feature = "admin")]
+mod confinement;
+#[cfg(feature = "admin")]
+mod csv;
+#[cfg(feature = "admin")]
+pub(crate) mod devices;
 mod fields;
 mod file;
 mod first;
 mod format;
+#[cfg(feature = "admin")]
+mod import;
 pub(crate) mod password;
 mod service;
 
 pub use self::commands::{Connections, Responses, run_commands};
 pub use self::file::{FileError, UsersFile};
 pub(crate) use self::service::{ChangeError, Host, UserService};
+#[cfg(feature = "admin")]
+pub(crate) use self::{
+    confinement::Confinement,
+    devices::UserError,
+    fields::rule_kind_name,
+    import::{Import, Imported},
+};

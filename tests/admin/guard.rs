@@ -12,7 +12,7 @@ use crate::support::program::Site;
 
 #[test]
 fn every_operation_needs_the_token_unless_its_description_says_otherwise() {
-    let site = Site::new(&format!("{LISTENERS}password_file passwd"));
+    let site = Site::new(&format!("{LISTENERS}password_file passwd\nusers_file users.json"));
     site.set_user("ann");
     let broker = AdminBroker::on(site);
     let near_miss = format!("Authorization: Bearer {}", &broker.token[1..]);

@@ -8,13 +8,17 @@ mod backlogs;
 mod certificates;
 mod control;
 mod ctl;
+mod embedded;
 #[cfg(target_os = "linux")]
 mod faults;
 mod guard;
+mod import;
 #[cfg(target_os = "linux")]
 mod late;
 mod metrics;
 mod page;
 mod reload;
 mod start;
+mod tokens;
 mod topics;
+mod users;

@@ -88,6 +88,24 @@ fn a_trace_is_followed_paused_and_bounded() {
 
 #[test]
 #[ignore = "needs Chromium, Playwright and MQTT.js"]
+fn a_device_is_added_rotated_granted_and_revoked() {
+    visit("users.js", &crate::users::broker());
+}
+
+#[test]
+#[ignore = "needs Chromium, Playwright and MQTT.js"]
+fn an_import_names_its_bad_rows_or_offers_the_passwords() {
+    visit("import.js", &crate::users::broker());
+}
+
+#[test]
+#[ignore = "needs Chromium, Playwright and MQTT.js"]
+fn a_token_with_less_power_is_offered_only_what_it_may_do() {
+    visit("tokens.js", &crate::users::broker());
+}
+
+#[test]
+#[ignore = "needs Chromium, Playwright and MQTT.js"]
 fn markup_stays_text_and_long_names_fit_a_phone() {
     visit("markup.js", &AdminBroker::new(""));
 }

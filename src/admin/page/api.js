@@ -9,14 +9,24 @@ export const link = new EventTarget();
 
 /** The broker's latest status. It is known before any view is shown. */
 export let status = null;
+/** What the token may do. It is known whenever the status is. */
+export let scope = null;
 let skew = 0;
+
+/** Whether the token may see more than messages. */
+export const seesBroker = () => scope.filter === null;
+export const mayPublish = () => !scope.read_only;
+export const mayChange = () => seesBroker() && mayPublish();
 
 /** The time by the broker's clock, which this machine's may differ from. */
 export const now = () => Date.now() + skew;
 
 export const token = {
   get: () => sessionStorage.getItem(TOKEN),
-  set: (value) => sessionStorage.setItem(TOKEN, value),
+  set(value) {
+    sessionStorage.setItem(TOKEN, value);
+    status = null;
+  },
   forget: () => sessionStorage.removeItem(TOKEN),
 };
 
@@ -68,18 +78,21 @@ export function stream(path, params, signal, take) {
 }
 
 export async function refreshStatus(signal) {
-  status = await get('status', {}, signal);
+  if (!status || !seesBroker()) scope = await get('token', {}, signal);
+  status = seesBroker() ? await get('status', {}, signal) : { now: scope.now };
   skew = status.now - Date.now();
   return status;
 }
 
-async function request(method, path, { params, body, signal, bearer = token.get() }, read) {
+async function request(method, path, options, read) {
+  const { params, body, file, signal, bearer = token.get() } = options;
   const headers = {};
   if (bearer) headers.Authorization = `Bearer ${bearer}`;
   if (body) headers['Content-Type'] = 'application/json';
+  if (file) headers['Content-Type'] = 'text/csv';
   try {
-    const options = { method, headers, signal, body: body && JSON.stringify(body) };
-    const response = await fetch(`api/v1/${path}${query(params)}`, options);
+    const init = { method, headers, signal, body: file ?? (body && JSON.stringify(body)) };
+    const response = await fetch(`api/v1/${path}${query(params)}`, init);
     // What is neither done nor refused in JSON comes from a proxy that has lost the broker.
     const refusal = response.ok ? null : await explain(response);
     link.dispatchEvent(new Event('reachable'));

@@ -1,6 +1,6 @@
 // All that is known of one client, and what can be done to it.
 
-import { find, send } from './api.js';
+import { find, mayChange, send } from './api.js';
 import { h, patch } from './dom.js';
 import { bytes, count, duration, plural, sentence, visible } from './format.js';
 import {
@@ -48,8 +48,10 @@ export function device({ id = '' }, signal) {
     patch(state, client && presence(client.state));
     patch(buttons,
       linkButton('Trace', 'trace', { client: id }),
-      button('button', 'Disconnect', client?.state === 'online', disconnect),
-      button('button.danger', 'Drop session', client && client.state !== 'gone', drop));
+      mayChange() && [
+        button('button', 'Disconnect', client?.state === 'online', disconnect),
+        button('button.danger', 'Drop session', client && client.state !== 'gone', drop),
+      ]);
     if (!client) {
       const advice = 'It will appear here when it connects. A trace shows why it cannot.';
       return patch(body, h('section.card', empty('No client has this id', advice)));

@@ -3,11 +3,12 @@
 import { get } from './api.js';
 import { h, patch } from './dom.js';
 import { count } from './format.js';
+import { pager } from './pager.js';
 import {
   ago, choice, command, deviceLink, empty, foreign, heading, outcome, presence, searchBox, table,
 } from './parts.js';
 import { poll } from './poll.js';
-import { go, replace } from './route.js';
+import { replace } from './route.js';
 
 const PAGE = 50;
 
@@ -26,11 +27,9 @@ const COLUMNS = [
 ];
 
 export function devices(params, signal) {
-  const [list, pager, problem] = [h('div.devices'), h('div.pager'), outcome()];
-  /** For the start of each page that was reached from another, the start of that one. */
-  const earlier = new Map();
+  const [list, pages, problem] = [h('div.devices'), pager('devices'), outcome()];
   const narrow = (change) => {
-    earlier.clear();
+    pages.forget();
     replace('devices', { ...params, after: null, ...change });
   };
   const box = searchBox('Search ids, users and addresses', signal, (text) =>
@@ -38,22 +37,11 @@ export function devices(params, signal) {
   const states = choice('State', 'state', STATES, ({ target }) =>
     narrow({ state: target.value || null }));
 
-  function turn(label, isPossible, after) {
-    const onclick = () => isPossible && go('devices', { ...params, after });
-    // A button that is really disabled would lose the focus.
-    return h('button', { 'aria-disabled': String(!isPossible), onclick }, label);
-  }
-
   const refresh = poll({ signal, problem, interval: 2000 }, async (signal) => {
     const { search, state, after } = params;
     const { items, next } = await get('clients', { search, state, after, limit: PAGE }, signal);
-    if (next !== null) earlier.set(next, after);
     patch(list, items.length ? table(COLUMNS, items, (it) => it.id) : nobody(params));
-    const isLater = after !== undefined;
-    patch(pager, (isLater || next !== null) && [
-      turn(!isLater || earlier.has(after) ? 'Previous' : 'First', isLater, earlier.get(after)),
-      turn('Next', next !== null, next),
-    ]);
+    pages.show(params, next);
   });
 
   function fill() {
@@ -69,7 +57,7 @@ export function devices(params, signal) {
     title: 'Devices',
     content: [
       heading('Devices', about),
-      h('div.toolbar', box.node, states, pager),
+      h('div.toolbar', box.node, states, pages.node),
       problem,
       h('section.card.flush', list),
     ],

@@ -3,20 +3,42 @@
 // A view is a function of its address's parameters and of a signal that aborts when it is left. It
 // returns its `title`, its `content`, and perhaps `update`, to take new parameters in place.
 
-import { Unreachable, link, refreshStatus, send, status, token } from './api.js';
+import { add } from './add.js';
+import {
+  Unreachable, link, mayChange, mayPublish, refreshStatus, seesBroker, send, status, token,
+} from './api.js';
 import { device } from './device.js';
 import { devices } from './devices.js';
 import { h } from './dom.js';
+import { importUsers } from './import.js';
 import { overview } from './overview.js';
 import { outcome } from './parts.js';
 import { poll } from './poll.js';
 import { publish } from './publish.js';
+import { roles } from './roles.js';
 import { current, href } from './route.js';
 import { signIn } from './sign-in.js';
 import { topics } from './topics.js';
 import { trace } from './trace.js';
+import { user } from './user.js';
+import { users } from './users.js';
 
-const VIEWS = new Map(Object.entries({ '': overview, devices, device, topics, publish, trace }));
+const always = () => true;
+
+/** Each view, whether the token is good for it, and the tab that it lies under if it has none. */
+const VIEWS = new Map(Object.entries({
+  '': [overview, seesBroker],
+  devices: [devices, seesBroker],
+  device: [device, seesBroker, 'devices'],
+  users: [users, seesBroker],
+  user: [user, seesBroker, 'users'],
+  roles: [roles, seesBroker, 'users'],
+  add: [add, mayChange, 'users'],
+  import: [importUsers, mayChange, 'users'],
+  topics: [topics, always],
+  publish: [publish, mayPublish],
+  trace: [trace, always],
+}));
 
 const [main, nav, banner, signOut] = ['main', 'nav', '#unreachable', '#sign-out'].map((selector) =>
   document.querySelector(selector));
@@ -46,10 +68,14 @@ function route() {
   if (!status) return show(waiting, { until: (signal) => refreshStatus(signal).then(route) });
 
   const { view, params } = current();
-  if (!VIEWS.has(view)) return location.replace(href(''));
-  const tab = href(view === 'device' ? 'devices' : view);
-  for (const it of nav.children) it.ariaCurrent = it.hash === tab ? 'page' : null;
-  show(VIEWS.get(view), params);
+  const isOpen = (name) => VIEWS.get(name)?.[1]();
+  if (!isOpen(view)) return location.replace(href(seesBroker() ? '' : 'topics'));
+  const [draw, , tab = view] = VIEWS.get(view);
+  for (const it of nav.children) {
+    it.ariaCurrent = it.hash === href(tab) ? 'page' : null;
+    it.hidden = !isOpen(it.hash.slice('#/'.length));
+  }
+  show(draw, params);
 }
 
 /** The view for as long as the broker has not answered a first question. */

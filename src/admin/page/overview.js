@@ -1,6 +1,6 @@
 // The broker at a glance.
 
-import { get, refreshStatus, send } from './api.js';
+import { get, mayChange, refreshStatus, scope, send } from './api.js';
 import { chart } from './chart.js';
 import { h, patch } from './dom.js';
 import { bytes, count, date, duration, plural, rate } from './format.js';
@@ -70,7 +70,7 @@ export function overview(_, signal) {
         groups(shared, dropBacklog)));
   });
 
-  const button = h('button', { onclick: reload }, 'Reload configuration');
+  const button = scope.may_reload && h('button', { onclick: reload }, 'Reload configuration');
   const content = [heading('Overview', about, button), result, problem, body];
   return { title: 'Overview', content };
 }
@@ -173,7 +173,8 @@ function groups({ items, next }, dropBacklog) {
       `${plural(it.queued, 'message')} waiting`),
     it.queued > 0 && h('p.small', share(it)),
     it.missed && misses(it.missed),
-    it.queued > 0 && h('button.danger', { onclick: () => dropBacklog(it) }, 'Drop backlog'));
+    it.queued > 0 && mayChange()
+      && h('button.danger', { onclick: () => dropBacklog(it) }, 'Drop backlog'));
   return items.length > 0 && card('Shared groups',
     h('ul.stack', items.map(group)),
     next !== null && note('There are more. ', h('code', 'culex ctl groups'), ' lists them all.'));

@@ -14,7 +14,7 @@ export function signIn({ done, error }) {
     const bearer = secret.value.trim();
     const wrong = new Error('that is not this broker’s token');
     if (!TOKEN.test(bearer)) throw wrong;
-    await send('GET', 'bridges', { bearer }).catch((error) => {
+    await send('GET', 'token', { bearer }).catch((error) => {
       throw error.code === 401 ? wrong : error;
     });
     token.set(bearer);

@@ -1,6 +1,6 @@
 // One topic: its last value, a plot of its numbers, and its history.
 
-import { find, send } from './api.js';
+import { find, mayPublish, send } from './api.js';
 import { chart } from './chart.js';
 import { h, patch } from './dom.js';
 import { bytes, clock, plural, reading } from './format.js';
@@ -65,9 +65,11 @@ export function topic(topicName, refresh) {
     const history = isBare ? null : await find('topic', { name: topicName }, signal);
     const filter = isBare ? `${topicName}/#` : topicName;
     patch(actions,
-      linkButton('Publish', 'publish', { topic: isBare ? `${topicName}/` : topicName }),
+      mayPublish()
+        && linkButton('Publish', 'publish', { topic: isBare ? `${topicName}/` : topicName }),
       linkButton('Trace', 'trace', { filter }),
-      h('button.danger', { onclick: () => deleteRetained(filter) }, 'Delete retained'));
+      mayPublish()
+        && h('button.danger', { onclick: () => deleteRetained(filter) }, 'Delete retained'));
     if (isBare) {
       const below = plural(branch.below, 'topic');
       patch(body, note(`It has no value of its own, and ${below} under it.`));

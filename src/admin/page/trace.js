@@ -1,6 +1,6 @@
 // Following one client or one filter, line by line.
 
-import { Refusal, now, stream } from './api.js';
+import { Refusal, now, seesBroker, stream } from './api.js';
 import { h, patch, selection } from './dom.js';
 import { instant, plural, sentence } from './format.js';
 import {
@@ -25,7 +25,7 @@ export function trace({ client, filter }, signal) {
   const [kind, subject] = client === undefined ? ['filter', filter] : ['client', client];
   const problem = outcome();
   const chooser = form('toolbar', (it) => go('trace', { [it.kind.value]: it.subject.value }),
-    choice('What to trace', 'kind', KINDS),
+    choice('What to trace', 'kind', seesBroker() ? KINDS : KINDS.slice(0, 1)),
     input({ name: 'subject', value: subject, required: true, 'aria-label': 'Filter or client id' }),
     h('button.primary', 'Start'),
     subject !== undefined && h('button', { type: 'button', onclick: () => go('trace') }, 'Stop'));

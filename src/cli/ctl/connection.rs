@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, io};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::{Method, Request, header};
@@ -32,8 +32,11 @@ const MAX_ANSWER: usize = 64 << 20;
 /// Parameters, of which those with no value are left out.
 pub(super) type Query<'a> = [(&'a str, Option<&'a str>)];
 
+/// A request's media type and its contents.
+pub(super) type Upload = (&'static str, Vec<u8>);
+
 pub(super) struct ApiConnection {
-    sender: SendRequest<Empty<Bytes>>,
+    sender: SendRequest<Full<Bytes>>,
     /// `None` on the control socket.
     listener: Option<ListenerUrl>,
     token: Option<Secret>,
@@ -142,7 +145,22 @@ impl ApiConnection {
         query: &Query<'_>,
     ) -> Result<Value, Error> {
         let body = self.send(method, &target(path, query)).await?;
-        serde_json::from_slice(&collect(body).await?).map_err(|_| Error::UnprovenBroker)
+        parse(body).await
+    }
+
+    pub(super) async fn post(&mut self, path: &str, body: &Value) -> Result<Value, Error> {
+        self.change(path, &[], Some(("application/json", body.to_string().into()))).await
+    }
+
+    /// A POST that waits for as long as it takes, since its answer may hold the only copy of a
+    /// secret.
+    pub(super) async fn change(
+        &mut self,
+        path: &str,
+        query: &Query<'_>,
+        upload: Option<Upload>,
+    ) -> Result<Value, Error> {
+        parse(self.exchange(Method::POST, &target(path, query), upload).await?).await
     }
 
     pub(super) async fn check_health(&mut self) -> Result<(), Error> {
@@ -172,17 +190,31 @@ impl ApiConnection {
         Err(Error::Ended)
     }
 
-    /// The body of an answer that is a success.
     async fn send(&mut self, method: Method, target: &str) -> Result<Incoming, Error> {
+        let answer = timeout(ANSWER_TIMEOUT, self.exchange(method, target, None)).await;
+        answer.map_err(|_| Error::Timeout)?
+    }
+
+    /// The body of an answer that is a success.
+    async fn exchange(
+        &mut self,
+        method: Method,
+        target: &str,
+        upload: Option<Upload>,
+    ) -> Result<Incoming, Error> {
         let host = self.listener.as_ref().map_or("localhost", |listener| &listener.authority);
         let mut request = Request::builder().method(method).uri(target).header(header::HOST, host);
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
         }
-        let request = request.body(Empty::new()).map_err(io::Error::other)?;
+        let (media_type, contents) = upload.unzip();
+        if let Some(media_type) = media_type {
+            request = request.header(header::CONTENT_TYPE, media_type);
+        }
+        let request =
+            request.body(contents.unwrap_or_default().into()).map_err(io::Error::other)?;
         self.sender.ready().await?;
-        let answer = timeout(ANSWER_TIMEOUT, self.sender.send_request(request)).await;
-        let (head, body) = answer.map_err(|_| Error::Timeout)??.into_parts();
+        let (head, body) = self.sender.send_request(request).await?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
@@ -200,7 +232,7 @@ impl ApiConnection {
 
 async fn start(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> io::Result<SendRequest<Empty<Bytes>>> {
+) -> io::Result<SendRequest<Full<Bytes>>> {
     let (sender, connection) =
         http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
@@ -212,6 +244,10 @@ fn target(path: &str, query: &Query<'_>) -> String {
         Some(format!("{name}={}", utf8_percent_encode(value?, NON_ALPHANUMERIC)))
     };
     format!("/api/v1/{path}?{}", query.iter().filter_map(pair).collect::<Vec<_>>().join("&"))
+}
+
+async fn parse(body: Incoming) -> Result<Value, Error> {
+    serde_json::from_slice(&collect(body).await?).map_err(|_| Error::UnprovenBroker)
 }
 
 async fn collect(body: Incoming) -> Result<Bytes, Error> {

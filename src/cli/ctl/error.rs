@@ -1,6 +1,7 @@
 //! Why `culex ctl` fails, and what to try.
 
 use std::io;
+use std::path::PathBuf;
 
 use crate::ConfigError;
 use crate::admin::TokenError;
@@ -46,6 +47,10 @@ pub(in crate::cli) enum Error {
     NeedsRestart,
     #[error("the broker has ended the trace")]
     Ended,
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    File(PathBuf, io::Error),
+    #[error("it was done, but the secret could not be printed: {1}. {0}")]
+    Unseen(&'static str, io::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

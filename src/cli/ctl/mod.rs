@@ -3,20 +3,21 @@
 mod address;
 mod connection;
 mod error;
+mod listing;
 mod print;
 mod show;
+mod tokens;
+mod users;
 
 use std::process::ExitCode;
 
 use hyper::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::connection::ApiConnection;
 pub(super) use self::error::Error;
+use self::listing::{list, pages};
 use self::print::ApiPrinter;
-
-/// The most items that the API gives at once.
-const PAGE: &str = "1000";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -86,6 +87,16 @@ enum CtlCommand {
         /// The topic or filter
         #[arg(short, long, value_name = "FILTER", group = "subject")]
         topic: Option<String>,
+    },
+    /// List, add, import, rotate and revoke users, and manage their groups and roles
+    Users {
+        #[command(subcommand)]
+        command: Option<users::UsersCommand>,
+    },
+    /// List, make and revoke tokens that are read-only, or limited to some topics
+    Tokens {
+        #[command(subcommand)]
+        command: Option<tokens::TokensCommand>,
     },
     /// Reread the configuration, and fail if it has a fault or a change needs a restart
     Reload,
@@ -170,6 +181,8 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
             api.follow("trace", &query, |line| out.object(line, |it| vec![show::trace_line(it)]))
                 .await?;
         }
+        CtlCommand::Users { command } => users::run(command.as_ref(), &mut api, &mut out).await?,
+        CtlCommand::Tokens { command } => tokens::run(command.as_ref(), &mut api, &mut out).await?,
         CtlCommand::Reload => {
             let answer = api.call(Method::POST, "reload", &[]).await?;
             let printed = out.object(&answer, show::reload);
@@ -191,34 +204,4 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-/// Prints every page of a listing, each as it comes.
-async fn list(
-    api: &mut ApiConnection,
-    path: &str,
-    query: &connection::Query<'_>,
-    out: &mut ApiPrinter,
-    table: &show::Table,
-) -> Result<(), Error> {
-    pages(api, path, query, |items| out.rows(table, items)).await?;
-    Ok(out.end_rows(table)?)
-}
-
-async fn pages(
-    api: &mut ApiConnection,
-    path: &str,
-    query: &connection::Query<'_>,
-    mut each: impl FnMut(&[Value]) -> std::io::Result<()>,
-) -> Result<(), Error> {
-    let mut after = None;
-    loop {
-        let paging = [("limit", Some(PAGE)), ("after", after.as_deref())];
-        let page = api.get(path, &[query, &paging].concat()).await?;
-        each(show::list(&page["items"]))?;
-        match &page["next"] {
-            Value::Null => return Ok(()),
-            next => after = Some(show::text(next)),
-        }
-    }
 }

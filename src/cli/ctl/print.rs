@@ -1,6 +1,6 @@
 //! Standard output. Whatever a client has chosen stays text on it.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use serde_json::Value;
 
@@ -34,6 +34,20 @@ impl ApiPrinter {
             }
         }
         self.out.flush()
+    }
+
+    /// Prints a file that `value` holds. Only a terminal gets it escaped, which would change it.
+    pub(super) fn file(&mut self, value: &Value, contents: &str) -> io::Result<()> {
+        if self.as_json || self.out.get_ref().is_terminal() {
+            return self.object(value, |_| contents.lines().map(String::from).collect());
+        }
+        self.out.write_all(contents.as_bytes())?;
+        self.out.flush()
+    }
+
+    /// Tells the person at the terminal something that is no part of the output.
+    pub(super) fn remark(&self, sentence: &str) {
+        _ = writeln!(io::stderr(), "{}", escaped(sentence));
     }
 
     /// Adds to a table, whose columns are as wide as its first rows need.

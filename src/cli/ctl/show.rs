@@ -260,7 +260,7 @@ pub(super) fn trace_line(it: &Value) -> String {
     format!("{time}.{:03}  {event:9}  {}", millis % 1000, parts.join("  ")).trim_end().into()
 }
 
-fn field(name: &str, value: impl std::fmt::Display) -> String {
+pub(super) fn field(name: &str, value: impl std::fmt::Display) -> String {
     format!("{name:17}{value}")
 }
 
@@ -286,7 +286,7 @@ fn ago(at: &Value) -> String {
     at.as_u64().map_or("-".into(), |at| format!("{} ago", span(since(at))))
 }
 
-fn date(at: &Value) -> String {
+pub(super) fn date(at: &Value) -> String {
     at.as_u64().and_then(|at| local_time(c"%Y-%m-%d %H:%M:%S", at / 1000)).unwrap_or("-".into())
 }
 

@@ -173,7 +173,7 @@ impl AdminServer {
             lock(&reloader).reload().map_err(|error| error.to_string())
         });
         Self {
-            service: Arc::new(Service::new(broker.clone(), reload)),
+            service: Arc::new(Service::new(broker.clone(), Some(reload))),
             broker,
             current: PreparedAdmin::default(),
             served_with: None,
@@ -299,14 +299,12 @@ impl AdminServer {
             Address::Host(name) => Some(name),
             _ => None,
         });
-        let is_plain = |it: &Binding| it.listener.tls.is_none() && it.listener.websocket.is_none();
-        let first = self.broker.bindings().into_iter().next().filter(is_plain);
         let bridges = setup.config.bridges.iter();
         self.service.configure(AdminContext {
             ports: ports.iter().filter(is_open).cloned().collect(),
             token: token.as_ref().map(|key| Arc::clone(&key.token)),
             hosts: setup.admin.hosts.iter().chain(bound_names).cloned().collect(),
-            mqtt_port: first.as_ref().and_then(Binding::port),
+            mqtt_port: AdminContext::mqtt_port_of(&self.broker),
             memory: setup.admin.memory,
             bridges: bridges
                 .filter_map(|it| Some((it.name.clone(), it.tls.clone()?.into())))
@@ -335,12 +333,8 @@ fn is_open(port: &&AdminPort) -> bool {
 }
 
 fn announce(port: &AdminPort, token: &Token) {
-    let (address, url, file) = (port.address(), port.url(), token.path().display());
-    if port.certificates.is_none() && !address.ip().is_loopback() {
-        warn!(
-            "The admin listener on {address} has no TLS, so its token crosses the network in the clear."
-        );
-    }
+    let (url, file) = (port.url(), token.path().display());
+    port.warn_if_in_the_clear();
     info!(target: INFORMATION, "The admin page is at {url}/ and its token is in {file}.");
 }
 

@@ -9,9 +9,10 @@ const { chromium } = require('playwright-core');
 const { ADMIN_URL, MQTT_URL, TOKEN } = process.env;
 const PATIENCE = 60_000;
 
-async function api(method, path) {
-  const headers = { Authorization: `Bearer ${TOKEN}` };
-  return (await fetch(`${ADMIN_URL}api/v1/${path}`, { method, headers })).json();
+async function api(method, path, json) {
+  const headers = { Authorization: `Bearer ${TOKEN}`, 'Content-Type': 'application/json' };
+  const body = JSON.stringify(json);
+  return (await fetch(`${ADMIN_URL}api/v1/${path}`, { method, headers, body })).json();
 }
 
 const signInLink = async () => `${ADMIN_URL}#code=${(await api('POST', 'codes')).code}`;
