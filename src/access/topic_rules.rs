@@ -211,8 +211,10 @@ impl TopicRules {
         rules.unwrap_or_else(|| Self { compiled: Some(RuleSet::default()), json: "[]".into() })
     }
 
+    /// Whether the client with these names may do something.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn allows(&self, operation: Operation<'_>, names: &PatternValues) -> bool {
+    pub fn allows(&self, operation: Operation<'_>, names: &PatternValues) -> bool {
         match (&self.compiled, operation) {
             (_, Operation::Unsubscribe(_)) => true,
             (Some(rules), _) => rules.decide(operation, names).unwrap_or(false),

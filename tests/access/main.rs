@@ -6,6 +6,7 @@
 mod acl;
 mod passwords;
 mod rules;
+mod topic_rules;
 
 use culex::access::LineError;
 

@@ -95,7 +95,7 @@ fn a_file_that_another_would_shadow_is_refused() {
 #[test]
 fn a_plugin_that_would_not_protect_as_meant_is_refused() {
     refused("auth_plugin go-auth.so\nauth_opt_backends files", 1, "cannot load C plugins");
-    refused("plugin_load a /lib/mosquitto_dynamic_security.so", 1, "cannot load C plugins");
+    refused("plugin_load a /lib/mosquitto_sparkplug_aware.so", 1, "cannot load C plugins");
     refused(&format!("plugin {ACL}"), 1, "needs a `plugin_opt_acl_file`");
     refused("plugin_opt_acl_file a", 1, "below a `plugin` line");
     let wrong = format!("plugin {ACL}\nplugin_opt_acl_file a\nplugin_opt_password_file b");

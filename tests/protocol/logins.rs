@@ -178,7 +178,7 @@ fn refusals_are_logged_for_filters_of_both_mosquitto_versions() {
             "New connection from 192.0.2.9:6 on port 1883.",
             "Client <unknown> disconnected, not authorised.",
             "Client <unknown> [192.0.2.9:6] disconnected: not authorised.",
-            "Refusing the CONNECT from 2001:db8::1:5: its user name is not in the password_file.",
+            "Refusing the CONNECT from 2001:db8::1:5: its user name is not known.",
             "New connection from 2001:db8::1:5 on port 1883.",
             "Client <unknown> disconnected, not authorised.",
             "Client eve [2001:db8::1:5] disconnected: not authorised.",
@@ -207,7 +207,7 @@ fn the_log_and_not_the_client_is_told_which_part_of_a_login_is_wrong() {
         (door.hello("a").user(""), "it has no user name"),
         (door.hello("a").user("ann"), "and no password"),
         (door.hello("a").user("ann").password("wrong"), "its password is wrong"),
-        (door.hello("a").user("eve").password("right"), "its user name is not in"),
+        (door.hello("a").user("eve").password("right"), "its user name is not known"),
     ] {
         assert_eq!(net.attempt(hello).reason(), "not authorised");
         assert!(net.take_log()[0].contains(cause), "{cause}");

@@ -4,6 +4,7 @@
 mod support;
 
 mod acl;
+mod backends;
 mod connect;
 mod crowds;
 mod holding;
@@ -26,6 +27,7 @@ mod shared;
 mod slow_readers;
 mod splits;
 mod sys;
+mod users;
 mod wills;
 
 use culex::codec::{ReasonCode, Version};

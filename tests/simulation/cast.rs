@@ -9,6 +9,7 @@ use culex::{Overflow, Settings, Version};
 use crate::support::{Dice, KIB, LEVELS, MIB, VERSIONS};
 
 pub(crate) const TOPICS: [&str; 5] = ["a/x", "a/y", "a/y/z", "b/x", "b/y"];
+pub(crate) const PASSWORD: &str = "secret";
 /// Only the largest payloads exceed it.
 pub(crate) const MAX_PACKET_SIZE: usize = 2000;
 
@@ -37,6 +38,7 @@ pub(crate) struct Setting {
     /// Whether the operator leaves `queue_overflow` unset, so that a backlog can be suspended.
     pub(crate) suspends: bool,
     pub(crate) has_acl: bool,
+    prefers_users: bool,
     pub(crate) has_disk_faults: bool,
     pub(crate) has_crashes: bool,
     pub(crate) has_clock_jumps: bool,
@@ -75,6 +77,7 @@ impl Setting {
             is_tight: dice.one_in(2),
             suspends: !dice.one_in(3),
             has_acl: dice.one_in(2),
+            prefers_users: seed % 4 >= 2,
             has_disk_faults: durability == always && dice.one_in(3),
             has_crashes: durability.is_some() && !dice.one_in(8),
             has_clock_jumps: durability.is_some() && dice.one_in(4),
@@ -89,6 +92,11 @@ impl Setting {
         setting.roles.truncate(4);
         let (durability, storms) = (Some(Durability::Always), vec![130]);
         Self { durability, storms, has_crashes: false, has_disk_faults: false, ..setting }
+    }
+
+    /// Whether the rights are roles of the user database, and not an ACL file. Clients then log in.
+    pub(crate) fn has_users(&self) -> bool {
+        self.has_acl && self.prefers_users
     }
 
     /// Picks the broker's limits. None of them asks for drops.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use culex::broker::ops::Subject;
 use culex::client::Message;
 use culex::client::machine::ClientRequest;
+use serde_json::json;
 
 use crate::cast::TOPICS;
 use crate::support::*;
@@ -118,6 +119,7 @@ impl World {
     fn operate(&mut self, index: usize) {
         let name = self.setting.roles[index].name.clone();
         let what = match self.dice.below(10) {
+            0..4 if self.setting.has_users() => self.change_roles(),
             0..4 if self.setting.has_acl => {
                 let rights = self.model.rights().changed(&mut self.dice);
                 self.net.reload(self.door.expect("it has started"), self.rules(&rights));
@@ -161,6 +163,20 @@ impl World {
         };
         self.model.tally.count(what);
         self.model.note(format_args!("{what} ({name})"));
+    }
+
+    /// Changes some clients' roles, which disconnects them.
+    fn change_roles(&mut self) -> &'static str {
+        let (old, roles) = (self.model.rights(), &self.setting.roles);
+        let new = old.changed(&mut self.dice);
+        let changed: Vec<_> = (0..roles.len()).filter(|&it| old.acls(it) != new.acls(it)).collect();
+        let linked =
+            Vec::from_iter(changed.iter().copied().filter(|&it| self.devices[it].has_link()));
+        let command = |&client: &usize| json!({ "command": "modifyRole", "rolename": roles[client].name, "acls": new.acls(client) });
+        self.net.administer(changed.iter().map(command).collect());
+        self.model.reloaded(new);
+        linked.into_iter().for_each(|client| self.model.cut_off(client, false));
+        "changes of roles"
     }
 
     fn do_chores(&mut self) {

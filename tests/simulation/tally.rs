@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::AddAssign;
 
 /// What even the quick set must come across.
-const EXPECTED: [&str; 18] = [
+const EXPECTED: [&str; 19] = [
     "deliveries owed",
     "deliveries through a group",
     "retained deliveries",
@@ -18,6 +18,7 @@ const EXPECTED: [&str; 18] = [
     "crashes: kill",
     "crashes: power cut",
     "reloads of the ACL",
+    "changes of roles",
     "takeovers",
     "moves with a publisher held",
     "dropped: expired",

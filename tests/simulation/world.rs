@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use culex::broker::DropReason;
+use culex::client::Password;
 use culex::client::machine::ClientRequest;
 use culex::store::Durability;
 use culex::{QoS, Settings, Version};
+use serde_json::json;
 
-use crate::cast::{Setting, TOPICS};
+use crate::cast::{PASSWORD, Role, Setting, TOPICS};
 use crate::misses::Misses;
 use crate::model::{Model, Rights};
 use crate::support::*;
@@ -59,6 +61,9 @@ impl World {
     }
 
     pub(crate) fn play(mut self) -> Story {
+        if self.setting.has_users() {
+            self.add_users();
+        }
         self.start();
         (0..self.setting.roles.len()).for_each(|index| self.launch(index));
         (0..6).for_each(|_| _ = self.pass(1));
@@ -96,6 +101,7 @@ impl World {
         let (role, dice) = (&self.setting.roles[index], &mut self.dice);
         let mut options = role.options(dice);
         options.will_delay = Duration::from_secs(dice.pick(&[0, 0, 3]));
+        options.password = self.setting.has_users().then(|| Password::new(PASSWORD));
         self.model.launched(index);
         if dice.one_in(2) {
             let (topic, qos) = (dice.below(TOPICS.len()), dice.pick(&LEVELS));
@@ -206,7 +212,9 @@ impl World {
             let usage = self.net.usage();
             let is_up = |it: &Device| it.machine.is_connected() && it.has_link();
             let absent = self.devices.iter().position(|it| !is_up(it));
-            let is_empty = usage.queued_bytes + usage.qos0_bytes + usage.input_bytes == 0;
+            // A connection's password is kept, and counts as input.
+            let passwords = usize::from(self.setting.has_users()) * usage.online * PASSWORD.len();
+            let is_empty = usage.queued_bytes + usage.qos0_bytes + usage.input_bytes == passwords;
             let (debt, is_late) = (self.model.first_debt(), self.now >= end);
             if debt.is_none() && absent.is_none() && is_empty {
                 return;
@@ -271,7 +279,29 @@ impl World {
     }
 
     pub(crate) fn rules(&self, rights: &Rights) -> Rules {
-        if self.setting.has_acl { rules().acl(&rights.file(&self.setting.roles)) } else { rules() }
+        let Setting { has_acl, roles, .. } = &self.setting;
+        match (has_acl, self.setting.has_users()) {
+            (false, _) => rules(),
+            (true, false) => rules().acl(&rights.file(roles)),
+            (true, true) => {
+                let users: Vec<_> = roles.iter().map(|role| (&*role.name, PASSWORD)).collect();
+                rules().users().passwords(&password_file("salt", &users))
+            }
+        }
+    }
+
+    /// Gives each client a user, with a role of the same name.
+    fn add_users(&self) {
+        let subscribing =
+            ["subscribe", "unsubscribe"].map(|it| json!({ "acltype": it, "allow": true }));
+        self.net.administer(json!([{ "command": "setDefaultACLAccess", "acls": subscribing }]));
+        for (client, Role { name, .. }) in self.setting.roles.iter().enumerate() {
+            let acls = self.model.rights().acls(client);
+            self.net.administer(json!([
+                { "command": "createRole", "rolename": name, "acls": acls },
+                { "command": "createClient", "username": name, "roles": [{ "rolename": name }] },
+            ]));
+        }
     }
 
     fn check_retained(&mut self) {

@@ -3,6 +3,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod authenticator;
 mod clients;
 mod logins;
 mod raw;

@@ -45,6 +45,16 @@ pub(super) fn run(users: &mut Option<Users>, payload: &[u8]) -> (UserUpdate, Vec
 }
 
 impl Net {
+    /// Changes the user database as the admin API would.
+    pub(crate) fn change_users(&self, change: impl FnOnce(&mut Edit)) {
+        let driver = &mut *self.0.borrow_mut();
+        let mut edit = Edit::new(driver.users.take().unwrap_or_default());
+        change(&mut edit);
+        driver.users = Some(Users::clone(&edit));
+        driver.broker.update_users(edit.finish(), Vec::new());
+        driver.settle();
+    }
+
     /// Changes the user database as an administrator would. Every command must succeed.
     #[track_caller]
     pub(crate) fn administer(&self, commands: Value) {

@@ -275,6 +275,7 @@ pub(crate) enum Got {
     UnsubAck(Vec<u8>),
     PingResp,
     Disconnect(ReasonCode),
+    Auth(ReasonCode),
 }
 
 impl Got {
@@ -308,6 +309,7 @@ impl Got {
             Packet::UnsubAck(ack) => (Self::UnsubAck(ack.codes.into()), ack.properties),
             Packet::PingResp => (Self::PingResp, Properties::NONE),
             Packet::Disconnect(verdict) => (Self::Disconnect(verdict.code), verdict.properties),
+            Packet::Auth(verdict) => (Self::Auth(verdict.code), verdict.properties),
             _ => panic!("the broker sent {packet:?}"),
         };
         (got, Some(properties))

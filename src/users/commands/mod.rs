@@ -203,7 +203,12 @@ fn set_defaults(edit: &mut Edit, command: Fields<'_>) -> Result<(), Fault> {
     for rule in rules {
         let (wanted, mut kinds) = (rule.text("acltype")?, default_kinds(&mut defaults).into_iter());
         let kind = kinds.find(|(name, _)| name.eq_ignore_ascii_case(wanted));
-        *kind.ok_or("Unknown acltype")?.1 = rule.flag("allow")?.ok_or("Invalid allow")?;
+        *kind.ok_or("Unknown acltype")?.1 = match (rule.flag("allow")?, rule.text("access")) {
+            (Some(allows), _) => allows,
+            // The `mosquitto_ctrl` of 2.0.11 sends this instead.
+            (None, Ok(word @ ("allow" | "deny"))) => word == "allow",
+            (None, _) => return Err("Invalid allow".into()),
+        };
     }
     edit.set_defaults(defaults);
     Ok(())

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use serde_json::{Value, json};
+
 use super::Tick;
 use crate::cast::{Role, TOPICS};
 use crate::support::Dice;
@@ -47,6 +49,17 @@ impl Rights {
             }
         }
         file
+    }
+
+    /// The rules of one client's role.
+    pub(crate) fn acls(&self, client: usize) -> Value {
+        let kinds = [("publishClientReceive", Right::Read), ("publishClientSend", Right::Write)];
+        let rules = kinds.into_iter().flat_map(|(kind, right)| {
+            TOPICS.iter().enumerate().map(move |(topic, name)| {
+                json!({ "acltype": kind, "topic": name, "allow": self.allow(right, client, topic) })
+            })
+        });
+        rules.collect()
     }
 
     pub(super) fn allow(&self, right: Right, client: usize, topic: usize) -> bool {
