@@ -23,7 +23,11 @@ pub(crate) fn by_rename(path: &Path, model: Option<&File>, contents: &[u8]) -> i
     let mut new = tempfile::Builder::new().prefix(".culex").tempfile_in(folder)?;
     if let Some(model) = model {
         let metadata = model.metadata()?;
-        fchown(&new, Some(metadata.uid()), Some(metadata.gid()))?;
+        let (own, owner) = (new.as_file().metadata()?, (metadata.uid(), metadata.gid()));
+        // A sandbox may forbid the call even where it would change nothing.
+        if (own.uid(), own.gid()) != owner {
+            fchown(&new, Some(owner.0), Some(owner.1))?;
+        }
         copy_attributes(model, new.as_file())?;
         new.as_file().set_permissions(metadata.permissions())?;
     }

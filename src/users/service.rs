@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use arcstr::ArcStr;
-use log::{error, info};
+use log::{error, info, warn};
 
 use super::commands::{Responses, run_commands};
 use super::file::{FileError, OpenFile, UsersFile};
@@ -251,7 +251,12 @@ impl Worker {
     fn take_edits(&mut self) -> Result<(), FileError> {
         if self.file.was_edited() {
             let users = self.file.read()?;
-            info!("The file of users has been edited, and is read again.");
+            match self.users().change_index().saturating_sub(users.change_index()) {
+                0 => info!("The file of users has been edited, and is read again."),
+                count => warn!(
+                    "The file of users has been replaced by one that lacks the last {count} changes."
+                ),
+            }
             self.publish(UserUpdate { users, affected: Vec::new(), affects_all: true }, Vec::new());
         }
         Ok(())

@@ -58,12 +58,20 @@ impl Net {
     /// Changes the user database as an administrator would. Every command must succeed.
     #[track_caller]
     pub(crate) fn administer(&self, commands: Value) {
-        let driver = &mut *self.0.borrow_mut();
-        let payload = json!({ "commands": commands }).to_string();
-        let (update, response) = run(&mut driver.users, payload.as_bytes());
-        let response = String::from_utf8(response).unwrap();
+        let response = self.run_commands(&json!({ "commands": commands }).to_string());
         assert!(!response.contains("\"error\""), "{response}");
+    }
+
+    /// Carries out the commands in a payload, and gives the response.
+    pub(crate) fn run_commands(&self, payload: &str) -> String {
+        let driver = &mut *self.0.borrow_mut();
+        let (update, response) = run(&mut driver.users, payload.as_bytes());
         driver.broker.update_users(update, Vec::new());
         driver.settle();
+        String::from_utf8(response).unwrap()
+    }
+
+    pub(crate) fn users(&self) -> Users {
+        self.0.borrow().users.clone().unwrap_or_default()
     }
 }

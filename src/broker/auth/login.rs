@@ -152,6 +152,9 @@ impl Login<'_> {
             }
             // A user who has been removed must not stay on for as long as a decoy waits its turn.
             Some(decoy) if self.purpose == Purpose::Connect => self.ask_hash(credentials, decoy),
+            _ if self.user(Some(name)).is_some() => {
+                LoginOutcome::refused(LoginFailure::UserHasNoPassword)
+            }
             _ => LoginOutcome::refused(LoginFailure::UnknownUser),
         }
     }

@@ -118,6 +118,8 @@ pub(crate) enum LoginFailure {
     UnknownUser,
     #[error("its password is wrong")]
     WrongPassword,
+    #[error("its user has been given no password")]
+    UserHasNoPassword,
     #[error("its user is disabled")]
     Disabled,
     #[error("its user may have only another client id")]

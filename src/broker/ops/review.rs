@@ -87,6 +87,10 @@ impl Operator<'_> {
 
 fn treat(core: &mut Handler<'_>, ids: Vec<SessionId>, treatment: Treatment) {
     for id in ids {
+        // One client's will can cost another its session.
+        if core.sessions.table().get(id).is_none() {
+            continue;
+        }
         core.operation(|core| {
             let has_lost_subscriptions = treatment != Treatment::Disconnect
                 && core.sessions.renew_access(&mut core.cx, core.topics, id);
