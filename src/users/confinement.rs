@@ -19,9 +19,8 @@ use crate::topic::TopicFilter;
 const LAST: i32 = -100_000;
 /// A filter of this length has fewer placeholders than a rule may have.
 const MAX_FILTER_LEN: usize = 500;
-/// `#` leaves out the topics that begin with `$`. A denial of `+/#` takes them all in, and the two
-/// usual ones are named as well for Mosquitto.
-const ELSEWHERE: [&str; 4] = ["#", "+/#", "$SYS/#", "$share/#"];
+/// No wildcard matches a leading `$`, so the topics that have one can only be named one by one.
+const ELSEWHERE: [&str; 4] = ["#", "$SYS/#", "$share/#", "$CONTROL/#"];
 
 /// What a new user is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -68,7 +68,7 @@ fn try_command(answer: &Value) {
 #[test]
 fn a_device_is_confined_whatever_the_defaults_and_the_acl_file_allow() {
     let site = Site::new(&format!("listener 0 127.0.0.1\n{ADMIN}acl_file acl"));
-    site.write("acl", "pattern readwrite #\npattern readwrite $other/#\n");
+    site.write("acl", "pattern readwrite #\npattern readwrite $CONTROL/#\n");
     let broker = AdminBroker::on(site);
     let kinds = ["publishClientSend", "subscribe"].map(|it| json!({"acltype": it, "allow": true}));
     let defaults = json!({"command": "setDefaultACLAccess", "acls": kinds});
@@ -83,10 +83,10 @@ fn a_device_is_confined_whatever_the_defaults_and_the_acl_file_allow() {
     assert!(may_publish(&backend, "devices/pump/set"));
     assert_eq!(next(&pump).topic, "devices/pump/set");
 
-    for topic in ["devices/other/flow", "devices", "elsewhere", "$other/x"] {
+    for topic in ["devices/other/flow", "devices", "elsewhere", "$CONTROL/dynamic-security/v1"] {
         assert!(!may_publish(&pump, topic), "{topic}");
     }
-    for filter in ["#", "devices/+/flow", "$SYS/#", "$share/archive/devices/+/flow", "$other/#"] {
+    for filter in ["#", "devices/+/flow", "$SYS/#", "$share/archive/devices/+/flow", "$CONTROL/#"] {
         assert!(!may_subscribe(&pump, filter), "{filter}");
     }
     assert!(!may_publish(&reader, "devices/pump/set") && !may_subscribe(&reader, "$share/a/#"));
