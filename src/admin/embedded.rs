@@ -33,7 +33,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// Serves `broker` on a TCP listener, of which the address, the port and the TLS settings count.
+    /// Serves `broker` on a TCP listener, of which the address, port and TLS settings count.
     ///
     /// The API asks for the token in `token_file`, which is made if it is missing. Without a file,
     /// the token, and any with less power that are made from it, last until this is dropped.

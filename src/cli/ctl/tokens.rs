@@ -56,7 +56,7 @@ pub(super) async fn run(
             let printed = out.object(&answer, |it| vec![text(&it["token"])]);
             printed.map_err(|cause| Error::Unseen("Revoke the token, and add it again", cause))?;
             if answer["lasting"] == false {
-                out.remark("This token ends at a restart. With a store or an admin_token_file, it would last.");
+                out.remark("With no store or admin_token_file, this token ends at a restart.");
             }
         }
         Some(TokensCommand::Revoke { name }) => {

@@ -28,10 +28,11 @@ pub(in crate::cli::ctl) enum UsersCommand {
         name: String,
         /// A backend may also share subscriptions, and a reader is one that cannot publish. A plain
         /// user has only the roles and groups that it is given
-        #[arg(long, default_value = "device", value_parser = ["device", "backend", "reader", "plain"])]
+        #[arg(long, default_value = "device")]
+        #[arg(value_parser = ["device", "backend", "reader", "plain"])]
         kind: String,
-        /// The only topics that it may use, with %u for its name [default: devices/%u/#, or
-        /// devices/# for a backend or a reader]
+        /// The only topics that it may use, with %u for its name. By default a device has
+        /// `devices/%u/#`, and a backend or a reader `devices/#`
         #[arg(short, long, value_name = "FILTER")]
         topic: Option<String>,
         /// The only client id that it may have
