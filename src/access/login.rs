@@ -51,8 +51,8 @@ pub enum Decision {
     Accept(Grant),
     /// The client is refused as not authorised, for this cause.
     Refuse(String),
-    /// The client is not known here, so the listener's next source is asked. After the last, the
-    /// client is refused.
+    /// The client is not known here, so the listener's next source is asked. After the last, only
+    /// a certificate that names the user, or `allow_anonymous`, lets it in.
     Pass,
     /// Nothing could be decided, for this cause. The client is told that the server is unavailable.
     Unavailable(String),

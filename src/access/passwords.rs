@@ -81,15 +81,25 @@ impl Passwords {
         self.by_cost.iter().map(Arc::as_ref)
     }
 
+    /// Whether an unknown name gets this file's decoy, where another source has one too. Each gets
+    /// half of the names, so that the cost of neither shows that a user exists.
+    pub fn takes_decoy(&self, username: &str) -> bool {
+        !self.users.is_empty() && self.number(username).is_multiple_of(2)
+    }
+
+    fn number(&self, username: &str) -> u64 {
+        let mut chooser = self.decoy_chooser.clone();
+        username.hash(&mut chooser);
+        chooser.finish()
+    }
+
     /// What to check the password of `username` against.
     ///
     /// An unknown name gets a decoy, which nothing matches. Decoys cost what this file's entries
     /// cost, in the same proportions, and a name keeps its decoy. So timing does not reveal which
     /// users exist.
     pub fn entry(&self, username: &str) -> Arc<PasswordHash> {
-        let mut chooser = self.decoy_chooser.clone();
-        username.hash(&mut chooser);
-        let number = chooser.finish();
+        let number = self.number(username);
         self.users.get(username).cloned().unwrap_or_else(|| {
             // Scale the number. A remainder would give most names another cost when a user is
             // added.

@@ -54,6 +54,8 @@ pub(super) struct RuleSet {
     pub(super) read: RuleList,
     pub(super) subscribe: RuleList,
     pub(super) unsubscribe: RuleList,
+    /// The topics that `subscribe` lets a client have, for a role that has no rule to `read` them.
+    pub(super) subscribable: RuleList,
     /// Whether every subscription with a wildcard is denied, whatever the rules say.
     pub(super) denies_wildcards: bool,
 }
@@ -73,11 +75,17 @@ impl RuleSet {
             Operation::Subscribe(_, qos) => (&self.subscribe, qos, false),
             Operation::Unsubscribe(_) => (&self.unsubscribe, QoS::AtMostOnce, false),
         };
-        let mut groups = list.0.iter().filter(|group| group.effect.applies_to(qos, retain));
-        groups.find_map(|group| match group.literals.contains(subject) {
-            true => Some(group.effect.allows),
-            false => group.patterns.decide(subject, Rulings::READ, names),
-        })
+        list.decide(subject, qos, retain, names)
+    }
+
+    /// Whether the rules for subscribing allow or deny the filters that match a topic.
+    #[inline]
+    pub(super) fn is_subscribable(
+        &self,
+        topic: TopicName<'_>,
+        names: &PatternValues,
+    ) -> Option<bool> {
+        self.subscribable.decide(topic.as_bytes(), QoS::AtMostOnce, false, names)
     }
 
     /// The most trees that one check walks.
@@ -95,7 +103,8 @@ impl RuleSet {
     }
 
     fn lists(&self) -> impl Iterator<Item = &RuleList> {
-        [&self.write, &self.read, &self.subscribe, &self.unsubscribe].into_iter()
+        [&self.write, &self.read, &self.subscribe, &self.unsubscribe, &self.subscribable]
+            .into_iter()
     }
 }
 
@@ -132,6 +141,21 @@ struct RuleGroup {
 }
 
 impl RuleList {
+    #[inline]
+    fn decide(
+        &self,
+        subject: &[u8],
+        qos: QoS,
+        retain: bool,
+        names: &PatternValues,
+    ) -> Option<bool> {
+        let mut groups = self.0.iter().filter(|group| group.effect.applies_to(qos, retain));
+        groups.find_map(|group| match group.literals.contains(subject) {
+            true => Some(group.effect.allows),
+            false => group.patterns.decide(subject, Rulings::READ, names),
+        })
+    }
+
     /// Adds a rule for all that `filter` matches.
     pub(super) fn push_pattern(
         &mut self,

@@ -1,5 +1,7 @@
 //! Controlling a running server from other threads.
 
+mod user_host;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,13 +12,13 @@ use std::time::Duration;
 use log::error;
 use mio::Waker;
 
+use self::user_host::LoopHost;
 use super::acceptors::Acceptors;
 use super::binding::{self, Binding};
 use super::late::{self, Lookup};
 use super::listen_socket::ListenSocket;
 use super::prepare::{PreparedListener, prepare, warn_if_slow};
 use super::timings::Timings;
-use super::user_host::LoopHost;
 use super::{Config, Listener, StartError};
 use crate::access::users::UserUpdate;
 use crate::bridge::{Bridge, Bridges};

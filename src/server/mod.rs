@@ -30,6 +30,7 @@ mod jobs;
 pub(crate) mod late;
 mod listen_socket;
 mod logins;
+mod loop_users;
 pub(crate) mod memory;
 #[cfg(feature = "tls")]
 mod packet_sizes;
@@ -51,7 +52,6 @@ mod suspend;
 mod timings;
 mod transfer;
 mod unix;
-mod user_host;
 mod workers;
 
 use std::net::SocketAddr;

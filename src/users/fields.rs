@@ -58,13 +58,15 @@ impl Named {
 }
 
 /// A JSON object. Its keys are read without regard to case, which Mosquitto's own files rely on.
+/// A field that is `null` counts as missing.
 #[derive(Clone, Copy)]
 pub(super) struct Fields<'a>(pub(super) &'a Value);
 
 impl<'a> Fields<'a> {
     pub(super) fn get(self, key: &str) -> Option<&'a Value> {
         let mut fields = self.0.as_object()?.iter();
-        fields.find(|(other, _)| other.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+        let found = fields.find(|(other, _)| other.eq_ignore_ascii_case(key));
+        found.map(|(_, value)| value).filter(|value| !value.is_null())
     }
 
     pub(super) fn text(self, key: &str) -> Result<&'a str, Fault> {

@@ -4,6 +4,7 @@
 //! `FILE.changes`, which is folded into the file within [`FOLD_DELAY`] and at a stop. Each line there
 //! has the `changeIndex` that it leads to, so one that the file already has is never applied again.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -14,7 +15,8 @@ use log::warn;
 
 use super::first;
 use super::format::{self, Document, Extent};
-use crate::access::users::{Edit, Users};
+use super::settings::{FileError, UsersFile};
+use crate::access::users::{Changed, Edit, Users};
 use crate::lines::{LineError, without_byte_order_mark};
 use crate::replace;
 use crate::store::sync;
@@ -23,55 +25,10 @@ use crate::store::sync;
 const SMALL: usize = 1000;
 const FOLD_DELAY: Duration = Duration::from_secs(30);
 
-/// A file of users, groups and roles, in the format of Mosquitto's dynamic-security plugin.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UsersFile {
-    path: PathBuf,
-    pub(super) first_users: FirstUsers,
-}
-
-/// What a file that does not exist yet is given.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum FirstUsers {
-    Nobody,
-    /// What the plugin gives it, perhaps with the administrator's password from this file.
-    AsMosquitto(Option<PathBuf>),
-}
-
-/// Why a [`UsersFile`] cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each message is the documentation")]
-pub enum FileError {
-    #[error("cannot read {}: {source}", path.display())]
-    Read { path: PathBuf, source: io::Error },
-    #[error("cannot write {}: {source}", path.display())]
-    Write { path: PathBuf, source: io::Error },
-    #[error("{}:{}: {}", path.display(), fault.line, fault.cause)]
-    Invalid { path: PathBuf, fault: LineError },
-    #[error("cannot make {}: {cause}", path.display())]
-    Create { path: PathBuf, cause: String },
-}
-
 impl UsersFile {
-    /// The file at this path. If there is none, it is made with no users.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), first_users: FirstUsers::Nobody }
-    }
-
-    /// The file as Mosquitto's plugin has it, where a new one has an administrator.
-    pub(crate) fn of_plugin(path: PathBuf, password_init_file: Option<PathBuf>) -> Self {
-        Self { path, first_users: FirstUsers::AsMosquitto(password_init_file) }
-    }
-
-    /// Where the file is.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// Reads the file if it exists, and writes nothing.
     pub(crate) fn check(&self) -> Result<(), FileError> {
-        if self.path.exists() { OpenFile::new(self).read().map(drop) } else { Ok(()) }
+        if self.path().exists() { OpenFile::new(self).read().map(drop) } else { Ok(()) }
     }
 }
 
@@ -81,6 +38,8 @@ pub(super) struct OpenFile {
     changes_path: PathBuf,
     /// The file as it was last read or written, by which another program's edit shows.
     stamp: Option<Stamp>,
+    /// The `changeIndex` that the file then had.
+    change_index: u64,
     /// The changes that the file lacks, if there are any.
     pending: Option<Pending>,
 }
@@ -103,9 +62,10 @@ impl Stamp {
 }
 
 impl OpenFile {
-    fn new(UsersFile { path, .. }: &UsersFile) -> Self {
+    fn new(settings: &UsersFile) -> Self {
+        let path = settings.path().to_owned();
         let changes_path = path.with_added_extension("changes");
-        Self { path: path.clone(), changes_path, stamp: None, pending: None }
+        Self { path, changes_path, stamp: None, change_index: 0, pending: None }
     }
 
     /// Reads the file, after making it if there is none.
@@ -126,12 +86,17 @@ impl OpenFile {
         let stamp = Stamp::of(&self.path);
         let text = fs::read_to_string(&self.path)
             .map_err(|source| FileError::Read { path: self.path.clone(), source })?;
-        let mut edit = Edit::default();
-        // Mosquitto takes an empty file for an empty database.
-        let text = Some(without_byte_order_mark(&text)).filter(|it| !it.trim().is_empty());
-        Document::parse(text.unwrap_or("{}"))
-            .and_then(|document| document.apply(&mut edit, Extent::Whole))
-            .map_err(|fault| FileError::Invalid { path: self.path.clone(), fault })?;
+        let (path, is_first) = (self.path.display(), self.stamp.is_none());
+        let invalid = |fault| FileError::Invalid { path: self.path.clone(), fault };
+        let text = match without_byte_order_mark(&text) {
+            // Mosquitto starts from an empty file. Later, one is only half of another's write.
+            text if text.trim().is_empty() && is_first && !self.changes_path.exists() => "{}",
+            text => text,
+        };
+        let (document, mut edit) = (Document::parse(text).map_err(invalid)?, Edit::default());
+        document.apply(&mut edit, Extent::Whole).map_err(invalid)?;
+        document.into_warnings().iter().for_each(|it| warn!("{path}:{}: {}.", it.line, it.cause));
+        let (change_index, mut edit) = (edit.change_index(), Edit::new(edit.to_users()));
         match fs::read(&self.changes_path) {
             Err(error) if error.kind() == ErrorKind::NotFound => self.pending = None,
             Err(source) => return Err(FileError::Read { path: self.changes_path.clone(), source }),
@@ -143,8 +108,14 @@ impl OpenFile {
                 self.pending = Some(Pending { file: None, due: Instant::now() });
             }
         }
-        self.stamp = stamp;
-        Ok(Users::clone(&edit))
+        if let Some(count @ 1..) = self.change_index.checked_sub(change_index) {
+            warn!("{path} has been replaced by an older copy, which undoes {count} changes.");
+        }
+        if !is_first && let Some(names) = names(&edit.changes()) {
+            warn!("Changes that {path} did not have yet take the place of any edit to {names}.");
+        }
+        (self.stamp, self.change_index) = (stamp, change_index);
+        Ok(edit.to_users())
     }
 
     /// Whether another program has written the file since this one last read or wrote it.
@@ -209,15 +180,32 @@ impl OpenFile {
             ErrorKind::PermissionDenied | ErrorKind::InvalidInput => replace(None),
             _ => Err(error),
         });
-        replaced
-            .and_then(|folder| sync::folder(&folder))
-            .map_err(|source| FileError::Write { path: self.path.clone(), source })?;
-        self.stamp = Stamp::of(&self.path);
+        let unwritable = |source| FileError::Write { path: self.path.clone(), source };
+        let folder = replaced.map_err(unwritable)?;
+        (self.stamp, self.change_index) = (Stamp::of(&self.path), users.change_index());
+        if let Err(error) = sync::folder(&folder) {
+            // The change is reported as failed, so a fold must put the version before it back.
+            self.pending = Some(Pending { file: None, due: Instant::now() });
+            return Err(unwritable(error));
+        }
         if self.pending.take().is_some() {
             // The file now has every line of the changes, which do no harm if they stay.
             _ = fs::remove_file(&self.changes_path);
         }
         Ok(())
+    }
+}
+
+/// The first few names among the changes, if there are any.
+fn names(changes: &BTreeSet<&Changed>) -> Option<String> {
+    let mut names = changes.iter().filter_map(|change| match change {
+        Changed::User(name) | Changed::Group(name) | Changed::Role(name) => Some(name.as_str()),
+        Changed::AnonymousGroup | Changed::Defaults => None,
+    });
+    let first = names.by_ref().take(10).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => (!first.is_empty()).then_some(first),
+        more => Some(format!("{first} and {more} more")),
     }
 }
 

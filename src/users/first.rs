@@ -5,8 +5,8 @@ use std::{env, fs};
 
 use log::warn;
 
-use super::file::{FileError, FirstUsers, UsersFile};
 use super::password;
+use super::settings::{FileError, FirstUsers, UsersFile};
 use crate::access::users::RuleKind::{
     self, PublishClientReceive, PublishClientSend, SubscribePattern, UnsubscribePattern,
 };
@@ -43,7 +43,7 @@ pub(super) fn users(file: &UsersFile) -> Result<Users, FileError> {
         add_mosquittos(&mut edit, file.path(), password_file.as_deref())
             .map_err(|cause| FileError::Create { path: file.path().into(), cause })?;
     }
-    Ok(Users::clone(&edit))
+    Ok(edit.to_users())
 }
 
 fn add_mosquittos(

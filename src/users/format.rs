@@ -3,6 +3,7 @@
 //! A line of changes is a file in small. It has only the entries that have changed, each user with
 //! its groups, and the names of those that are gone.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ use crate::access::users::{
 };
 use crate::access::{HashError, PasswordHash, Scheme};
 use crate::lines::LineError;
+
+const MAX_WARNINGS: usize = 100;
 
 pub(super) type Object = Map<String, Value>;
 
@@ -31,6 +34,7 @@ pub(super) struct Document<'a> {
     text: &'a str,
     /// By their keys in lower case.
     parts: BTreeMap<String, &'a RawValue>,
+    warnings: RefCell<Vec<LineError>>,
 }
 
 impl<'a> Document<'a> {
@@ -40,7 +44,12 @@ impl<'a> Document<'a> {
             LineError { line, cause: format!("this is not a JSON object, from column {column} on") }
         })?;
         let parts = parts.into_iter().map(|(key, part)| (key.to_ascii_lowercase(), part));
-        Ok(Self { text, parts: parts.collect() })
+        Ok(Self { text, parts: parts.collect(), warnings: RefCell::default() })
+    }
+
+    /// What [`apply`](Self::apply) has passed over, as far as it is worth listing.
+    pub(super) fn into_warnings(self) -> Vec<LineError> {
+        self.warnings.into_inner()
     }
 
     pub(super) fn change_index(&self) -> u64 {
@@ -49,19 +58,23 @@ impl<'a> Document<'a> {
     }
 
     /// Adds the entries to a database. In a whole file the first entry of a name counts, and a name
-    /// that leads nowhere is passed over, both as in Mosquitto.
+    /// that leads nowhere is passed over, both as in Mosquitto. So is, with a warning, whatever else
+    /// is faulty and could only have allowed something.
     pub(super) fn apply(&self, edit: &mut Edit, extent: Extent) -> Result<(), LineError> {
         let is_new = |exists: bool| !exists || extent == Extent::Changes;
-        self.each("roles", |entry| {
+        self.each("roles", |entry, skipped| {
             let name = entry.new_name(Named::Role)?;
             if is_new(edit.role(name).is_some()) {
-                edit.set_role(name, read_role(entry).map(Some)?);
+                edit.set_role(name, Some(read_role(entry, Some(skipped))?));
             }
             Ok(())
         })?;
-        self.each("clients", |entry| {
-            let name = entry.new_name(Named::User)?;
-            let mut user = read_user(entry, edit)?;
+        self.each("clients", |entry, skipped| {
+            let Ok(name) = entry.new_name(Named::User) else {
+                skipped.push("it has no valid username, and is skipped".into());
+                return Ok(());
+            };
+            let mut user = read_user(entry, edit, skipped)?;
             if extent == Extent::Changes {
                 user.groups = entry.ranking("groups", Named::Group)?.unwrap_or_default();
             }
@@ -70,7 +83,7 @@ impl<'a> Document<'a> {
             }
             Ok(())
         })?;
-        self.each("groups", |entry| {
+        self.each("groups", |entry, _| {
             let name = entry.new_name(Named::Group)?;
             if is_new(edit.group(name).is_some()) {
                 let mut group = Group { roles: known_roles(entry, edit)?, ..Group::default() };
@@ -83,7 +96,7 @@ impl<'a> Document<'a> {
             }
             Ok(())
         })?;
-        self.each("deleted", |entry| {
+        self.each("deleted", |entry, _| {
             match [Named::User, Named::Group, Named::Role].map(|kind| entry.name(kind)) {
                 [Ok(name), ..] => edit.set_user(name, None),
                 [_, Ok(name), _] => edit.set_group(name, None),
@@ -110,12 +123,18 @@ impl<'a> Document<'a> {
     fn each(
         &self,
         key: &str,
-        mut read: impl FnMut(Fields<'_>) -> Result<(), Fault>,
+        mut read: impl FnMut(Fields<'_>, &mut Vec<Fault>) -> Result<(), Fault>,
     ) -> Result<(), LineError> {
         let Some(&list) = self.parts.get(key) else { return Ok(()) };
-        let entries: Vec<&RawValue> = serde_json::from_str(list.get())
+        let entries: Option<Vec<&RawValue>> = serde_json::from_str(list.get())
             .map_err(|_| self.fault(list, format!("'{key}' not an array")))?;
-        entries.into_iter().try_for_each(|entry| self.read(entry, &mut read))
+        entries.into_iter().flatten().try_for_each(|entry| {
+            let (mut skipped, mut warnings) = (Vec::new(), self.warnings.borrow_mut());
+            self.read(entry, |fields| read(fields, &mut skipped))?;
+            skipped.truncate(MAX_WARNINGS - warnings.len());
+            warnings.extend(skipped.into_iter().map(|cause| self.fault(entry, cause)));
+            Ok(())
+        })
     }
 
     fn with(
@@ -142,20 +161,23 @@ impl<'a> Document<'a> {
     }
 }
 
-fn read_user(entry: Fields<'_>, users: &Users) -> Result<User, Fault> {
-    let hash =
-        |text: &str| text.parse().map(Arc::new).map_err(|error: HashError| error.to_string());
-    let parts = (entry.integer("iterations"), entry.text("salt"), entry.optional_text("password")?);
-    let password = match (entry.optional_text("encoded_password")?, parts) {
-        (Some(encoded), _) => Some(hash(encoded)?),
-        (None, (Some(rounds), Ok(salt), Some(digest))) => {
-            Some(hash(&format!("$7${rounds}${salt}${digest}"))?)
+fn read_user(entry: Fields<'_>, users: &Users, skipped: &mut Vec<Fault>) -> Result<User, Fault> {
+    let mut hash = |text: &str| {
+        let note = |error: HashError| skipped.push(format!("{error}, so it lets nobody in"));
+        text.parse().map(Arc::new).map_err(note).ok()
+    };
+    let digest = entry.optional_text("password")?.filter(|digest| !digest.is_empty());
+    let password = match (entry.optional_text("encoded_password")?, entry.integer("iterations")) {
+        (Some(encoded), _) => hash(encoded),
+        (None, Some(rounds)) => {
+            let salt = entry.optional_text("salt")?.unwrap_or_default();
+            digest.and_then(|digest| hash(&format!("$7${rounds}${salt}${digest}")))
         }
-        (None, (.., Some(_))) => return Err("the password is not hashed".into()),
-        (None, (.., None)) => None,
+        // This is a password in plain text, which must not be taken for a hash.
+        (None, None) => digest.and_then(|_| hash("")),
     };
     let until = entry.integer("old_password_until").and_then(|it| it.try_into().ok());
-    let old = entry.optional_text("old_password")?.map(hash).transpose()?.zip(until);
+    let old = entry.optional_text("old_password")?.and_then(hash).zip(until);
     let mut user = User {
         password,
         old_password: old.map(|(hash, until)| OldPassword { hash, until }),
@@ -168,11 +190,24 @@ fn read_user(entry: Fields<'_>, users: &Users) -> Result<User, Fault> {
     Ok(user)
 }
 
-pub(super) fn read_role(entry: Fields<'_>) -> Result<Role, Fault> {
+/// With a list for it, a faulty rule that allows is `skipped` and is no error.
+pub(super) fn read_role(
+    entry: Fields<'_>,
+    mut skipped: Option<&mut Vec<Fault>>,
+) -> Result<Role, Fault> {
     let mut role = Role::default();
     entry.describe(&mut role.description)?;
     role.allows_wildcards = entry.flag("allowwildcardsubs")?.unwrap_or(true);
-    role.set_rules(entry.rules()?.unwrap_or_default());
+    let mut rules = Vec::new();
+    for fields in entry.list("acls")?.into_iter().flatten() {
+        match (fields.rule(), &mut skipped) {
+            (Err(fault), Some(skipped)) if fields.flag("allow") == Ok(Some(true)) => {
+                skipped.push(format!("{fault}, so that rule is skipped"));
+            }
+            (rule, _) => rules.push(rule?),
+        }
+    }
+    role.set_rules(rules);
     Ok(role)
 }
 
@@ -241,11 +276,8 @@ fn settings(users: &Users) -> Object {
     let mut defaults = users.defaults();
     let defaults = Value::from_iter(default_kinds(&mut defaults).map(|(key, it)| (key, *it)));
     let settings = with(Object::new(), "changeIndex", users.change_index().into());
-    let mut settings = with(settings, "defaultACLAccess", defaults);
-    settings.extend(
-        users.anonymous_group().map(|name| ("anonymousGroup".into(), name.as_str().into())),
-    );
-    settings
+    let settings = with(settings, "defaultACLAccess", defaults);
+    with(settings, "anonymousGroup", users.anonymous_group().map(|name| name.as_str()).into())
 }
 
 fn stored_user(name: &str, user: &User) -> Object {

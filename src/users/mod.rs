@@ -14,7 +14,8 @@ mod first;
 mod format;
 pub(crate) mod password;
 mod service;
+mod settings;
 
 pub use self::commands::{Connections, Responses, run_commands};
-pub use self::file::{FileError, UsersFile};
 pub(crate) use self::service::{ChangeError, Host, UserService};
+pub use self::settings::{FileError, UsersFile};

@@ -12,10 +12,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use arcstr::ArcStr;
-use log::{error, info, warn};
+use log::{error, info};
 
 use super::commands::{Responses, run_commands};
-use super::file::{FileError, OpenFile, UsersFile};
+use super::file::OpenFile;
+use super::settings::{FileError, UsersFile};
 use crate::access::users::{Edit, UserUpdate, Users};
 use crate::broker::{Command, CommandId, CommandReply};
 
@@ -207,13 +208,25 @@ impl Worker {
                     batch.confirms.push(work(&mut batch.edit));
                 }
                 Ok(Job::Reread(done)) => _ = done.send(self.take_edits()),
-                Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return self.fold(),
+                Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return self.stop(inbox),
                 Err(RecvTimeoutError::Timeout) => {}
             }
             if batch.is_none() && self.file.fold_due().is_some_and(|due| due <= Instant::now()) {
                 self.fold();
             }
         }
+    }
+
+    /// A broker that goes on with another file has clients that wait for their replies.
+    fn stop(&mut self, inbox: Receiver<Job>) {
+        self.fold();
+        let reply = |job| match job {
+            Job::Commands(command, _) => Some(ChangeError::Closed.to_reply(command.id)),
+            _ => None,
+        };
+        let replies = inbox.try_iter().filter_map(reply).collect();
+        drop(inbox);
+        self.host.update(Edit::new(self.users()).finish(), replies);
     }
 
     fn users(&self) -> Users {
@@ -251,12 +264,7 @@ impl Worker {
     fn take_edits(&mut self) -> Result<(), FileError> {
         if self.file.was_edited() {
             let users = self.file.read()?;
-            match self.users().change_index().saturating_sub(users.change_index()) {
-                0 => info!("The file of users has been edited, and is read again."),
-                count => warn!(
-                    "The file of users has been replaced by one that lacks the last {count} changes."
-                ),
-            }
+            info!("The file of users has been edited, and is read again.");
             self.publish(UserUpdate { users, affected: Vec::new(), affects_all: true }, Vec::new());
         }
         Ok(())

@@ -198,25 +198,72 @@ fn a_disabled_user_gets_in_by_no_other_source() {
     assert_eq!(hellos.map(|hello| net.attempt(hello).farewell()), [Some(NotAuthorized); 2]);
 }
 
+/// Gives `ann` the one role `reader`, which leaves receiving to the default access.
+fn make_ann_a_reader(net: &Net, filter: &str) {
+    let acls = json!([{ "acltype": "subscribePattern", "topic": filter, "allow": true }]);
+    net.run_commands(r#"{"commands":[{"command":"deleteRole","rolename":"reader"}]}"#);
+    net.administer(json!([
+        { "command": "createRole", "rolename": "reader", "acls": acls },
+        { "command": "modifyClient", "username": "ann", "roles": [{ "rolename": "reader" }] },
+    ]));
+}
+
 #[test]
-fn a_subscription_ends_when_no_role_allows_it_any_more() {
+fn a_subscription_outlasts_a_change_of_roles_and_brings_only_what_they_allow() {
+    for text in ["d/x", "$share/g/d/x"] {
+        let ((net, door), allowed) = (site(), text.replace("/x", "/#"));
+        let writer = net.connect("writer");
+        make_ann_a_reader(&net, &allowed);
+        net.connect(as_user(door, "ann").persistent()).subscribed(text, 1).disconnect();
+        for filter in ["other", &allowed] {
+            make_ann_a_reader(&net, filter);
+            writer.publish(msg("d/x", filter).qos(1));
+        }
+        assert_eq!(net.connect(as_user(door, "ann").persistent()).texts(), [allowed]);
+    }
+}
+
+#[test]
+fn whoever_takes_a_deleted_users_session_gets_none_of_its_messages() {
     let (net, door) = site();
     add(&net, "bob", "b/#");
-    let writer = net.connect("writer");
-    let subscribe =
-        || net.connect(as_user(door, "ann").persistent()).subscribed("d/ann/x", 1).disconnect();
-
-    subscribe();
+    net.connect(as_user(door, "ann").persistent()).subscribed("d/ann/x", 1).disconnect();
+    net.connect("writer").publish(msg("d/ann/x", "for ann").qos(1));
+    net.administer(on_ann("deleteClient"));
     let bob = net.connect(door.hello("ann").user("bob").password(PASSWORD).persistent());
-    writer.publish(msg("d/ann/x", "for ann").qos(1));
     assert!(bob.session_present && bob.texts().is_empty());
-    bob.disconnect();
+}
 
-    subscribe();
-    net.administer(json!([{ "command": "deleteRole", "rolename": "ann" }]));
-    writer.publish(msg("d/ann/x", "").qos(1));
-    assert_eq!(net.shown("ann").queued, 0);
-    net.assert_logged("Client ann loses 1 of its subscriptions");
+#[test]
+fn the_default_access_opens_nothing_that_an_acl_file_has_closed() {
+    let (net, _) = site();
+    let door = net.listen(listener().anonymous(true).acl("topic public"));
+    let clients =
+        [door.hello("guest"), as_user(door, "ann")].map(|it| net.connect(it).subscribed("#", 0));
+    net.connect("writer").publish_all(["public", "secret", "d/ann/x"].map(|it| msg(it, it)));
+    assert_eq!(clients.map(|it| it.texts()), [["public"], ["d/ann/x"]]);
+}
+
+#[test]
+fn a_backends_namesake_of_an_administrator_cannot_administer() {
+    let (net, _) = site();
+    let token = |_: &Request| Decision::Accept(Grant::default().with_username("admin"));
+    let client = net
+        .connect(net.listen(listener().backend(AuthMethod::Jwt, token)).hello("a").password("t"));
+    client.publish(commands(on_ann("deleteClient")).qos(1));
+    assert_eq!(client.receipts(), [NotAuthorized]);
+}
+
+#[test]
+fn a_users_client_id_is_compared_with_the_one_that_its_session_gets() {
+    let (net, door) = site();
+    let renaming = net.listen(listener().policy(|it| it.use_username_as_clientid = true));
+    for (only, expected) in [("ann", [false, true]), ("x", [true, false])] {
+        net.administer(json!([{ "command": "setClientId", "username": "ann", "clientid": only }]));
+        let gets_in =
+            |door: Door| !net.attempt(door.hello("x").user("ann").password(PASSWORD)).is_closed();
+        assert_eq!([door, renaming].map(gets_in), expected);
+    }
 }
 
 #[test]

@@ -154,10 +154,6 @@ fn a_change_that_cannot_be_saved_is_an_error_and_has_no_effect() {
 fn a_faulty_file_stops_the_start_with_its_line_and_cause() {
     let entry = |list: &str, entry: Value| format!("{{\n\"{list}\": [\n{entry}]}}");
     for (file, words) in [
-        (
-            entry("clients", json!({ "username": "a", "password": "hunter2" })),
-            "the password is not hashed",
-        ),
         (entry("clients", json!({ "username": "a", "disabled": "yes" })), "Invalid disabled"),
         (
             entry(
@@ -178,6 +174,44 @@ fn a_faulty_file_stops_the_start_with_its_line_and_cause() {
             );
         }
     }
+}
+
+#[test]
+fn what_could_only_have_allowed_something_is_skipped_with_a_warning() {
+    let site = Site::new("listener 0 127.0.0.1\nusers_file users.json\n");
+    let file = r#"{"groups": null, "clients": [
+        {"username": "a", "password": "hunter2", "textname": null, "clientid": null, "roles": null},
+        {"username": "b", "password": "", "salt": "", "iterations": 0},
+        {"username": ""}], "roles": [
+        {"rolename": "r", "acls": [{"acltype": "subscribePattern", "topic": "a#", "allow": true}]}]}"#;
+    site.write("users.json", file);
+    let log = &site.start(&[]).running().log;
+    let lines = [2, 3, 4, 5].map(|line| log.contains(&format!("users.json:{line}: ")));
+    assert!(lines == [true, false, true, true] && !log.contains("hunter2"), "{log}");
+}
+
+#[test]
+fn a_file_that_is_empty_for_a_moment_costs_no_user() {
+    let site = site();
+    let (_culex, mut admin) = start(&site);
+    let (before, text) = (admin.dump(), read(&site));
+    site.write("users.json", "");
+    assert!(admin.run(json!([create("ann")]))[0]["error"].is_string());
+    site.write("users.json", &text);
+    assert_eq!(admin.dump(), before);
+}
+
+#[test]
+fn the_log_says_what_an_outdated_edit_undoes_and_what_overrides_it() {
+    let site = site();
+    let (mut culex, mut admin) = start(&site);
+    let opened = read(&site);
+    enlarge(&mut admin);
+    admin.change(json!([create("ann")]));
+    site.write("users.json", &opened);
+    culex.signal(Signal::HUP);
+    culex.await_line("an older copy, which undoes 1500 changes");
+    culex.await_line("take the place of any edit to ann.");
 }
 
 #[test]

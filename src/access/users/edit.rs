@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::OnceLock;
 
 use arcstr::ArcStr;
 
-use super::{DefaultAccess, Group, Ranking, Role, User, Users};
+use super::{CompiledRole, DefaultAccess, Group, Ranking, Role, User, Users};
 
 /// Changes that are saved together, and then take effect together. It can be read as the database
 /// with the changes so far.
@@ -131,8 +131,8 @@ impl Edit {
     pub fn set_role(&mut self, name: &str, new: Option<Role>) {
         self.log.push(Mark::Changed(Changed::Role(name.into())));
         if let Some(role) = new {
-            let rules = Arc::new(role.compile());
-            return self.users.roles.insert_mut(name.into(), (role, rules));
+            let role = CompiledRole { role, rules: OnceLock::new() };
+            return self.users.roles.insert_mut(name.into(), role);
         }
         let before = self.users.clone();
         for holder in before.holders(name) {
@@ -193,8 +193,19 @@ impl Edit {
         changed.collect()
     }
 
+    /// The new version.
+    pub fn to_users(&self) -> Users {
+        for mark in &self.log {
+            if let Mark::Changed(Changed::Role(name)) = mark {
+                self.users.roles.get(name).map(CompiledRole::rules);
+            }
+        }
+        self.users.clone()
+    }
+
     /// The new version, with all whom the changes concern.
     pub fn finish(self) -> UserUpdate {
+        let users = self.to_users();
         let mut parts = BTreeMap::<Changed, bool>::new();
         for mark in self.log {
             match mark {
@@ -203,7 +214,7 @@ impl Edit {
                 Mark::Note(_) => {}
             }
         }
-        let (users, mut names) = (self.users, BTreeMap::<Option<ArcStr>, bool>::new());
+        let mut names = BTreeMap::<Option<ArcStr>, bool>::new();
         let mut affect = |name: Option<&ArcStr>, disconnects: bool| {
             *names.entry(name.cloned()).or_default() |= disconnects;
         };

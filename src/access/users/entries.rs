@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arcstr::ArcStr;
 
 use crate::access::PasswordHash;
-use crate::access::rule_set::{Effect, RuleSet};
+use crate::access::rule_set::{Effect, RuleList, RuleSet};
 use crate::access::rule_tree::{MAX_PLACEHOLDERS, RuleSyntax};
 use crate::topic::TopicFilter;
 
@@ -124,7 +124,7 @@ pub struct Role {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RoleRule {
     kind: RuleKind,
-    filter: String,
+    filter: ArcStr,
     priority: i32,
     allows: bool,
 }
@@ -173,6 +173,27 @@ impl RoleRule {
     pub fn allows(&self) -> bool {
         self.allows
     }
+
+    fn order(&self) -> (RuleKind, Reverse<i32>) {
+        (self.kind, Reverse(self.priority))
+    }
+
+    /// The topics that the rule lets a client subscribe to or keeps it from, and how they are
+    /// written. To deny one literal filter, or a shared one, leaves other ways to the same topics.
+    fn subscribable(&self) -> Option<(&str, RuleSyntax)> {
+        let syntax = match self.kind {
+            RuleKind::SubscribePattern => RuleSyntax::WholeLevels,
+            RuleKind::SubscribeLiteral if self.allows => RuleSyntax::Topic,
+            _ => return None,
+        };
+        let filter = match self.filter.strip_prefix("$share/") {
+            None => &self.filter,
+            Some(_) if !self.allows => return None,
+            Some("#") => "#",
+            Some(rest) => rest.split_once('/').filter(|(_, filter)| !filter.is_empty())?.1,
+        };
+        Some((filter, syntax))
+    }
 }
 
 impl Default for Role {
@@ -192,14 +213,16 @@ impl Role {
         let mut seen = BTreeSet::new();
         let is_first = |rule: &RoleRule| seen.insert((rule.kind, rule.filter.clone()));
         self.rules = rules.into_iter().filter(is_first).collect();
-        self.rules.sort_by_key(|rule| (rule.kind, Reverse(rule.priority)));
+        self.rules.sort_by_key(RoleRule::order);
     }
 
     /// Returns false, and changes nothing, if there is a rule of that kind for that filter.
     pub fn add_rule(&mut self, rule: RoleRule) -> bool {
-        let (count, rules) = (self.rules.len(), std::mem::take(&mut self.rules));
-        self.set_rules(rules.into_iter().chain([rule]));
-        self.rules.len() > count
+        let is_new = !self.rules.iter().any(|it| it.kind == rule.kind && it.filter == rule.filter);
+        if is_new {
+            self.rules.insert(self.rules.partition_point(|it| it.order() <= rule.order()), rule);
+        }
+        is_new
     }
 
     /// Returns whether there was such a rule.
@@ -210,8 +233,14 @@ impl Role {
 
     pub(super) fn compile(&self) -> RuleSet {
         let mut set = RuleSet { denies_wildcards: !self.allows_wildcards, ..RuleSet::default() };
-        for RoleRule { kind, filter, allows, .. } in &self.rules {
-            let (list, is_literal) = match kind {
+        for rule in &self.rules {
+            let effect = Effect::always(rule.allows);
+            let push_pattern = |list: &mut RuleList, filter: &str, syntax| {
+                let pushed =
+                    list.push_pattern(TopicFilter::from_checked(filter.as_bytes()), syntax, effect);
+                debug_assert!(pushed.is_ok(), "a rule's placeholders are counted when it is made");
+            };
+            let (list, is_literal) = match rule.kind {
                 RuleKind::PublishClientSend => (&mut set.write, false),
                 RuleKind::PublishClientReceive => (&mut set.read, false),
                 RuleKind::SubscribeLiteral => (&mut set.subscribe, true),
@@ -219,13 +248,14 @@ impl Role {
                 RuleKind::UnsubscribeLiteral => (&mut set.unsubscribe, true),
                 RuleKind::UnsubscribePattern => (&mut set.unsubscribe, false),
             };
-            let (filter, effect) =
-                (TopicFilter::from_checked(filter.as_bytes()), Effect::always(*allows));
-            if is_literal {
-                list.push_literal(filter, effect);
-            } else {
-                let pushed = list.push_pattern(filter, RuleSyntax::WholeLevels, effect);
-                debug_assert!(pushed.is_ok(), "a rule's placeholders are counted when it is made");
+            match is_literal {
+                true => {
+                    list.push_literal(TopicFilter::from_checked(rule.filter.as_bytes()), effect)
+                }
+                false => push_pattern(list, &rule.filter, RuleSyntax::WholeLevels),
+            }
+            if let Some((filter, syntax)) = rule.subscribable() {
+                push_pattern(&mut set.subscribable, filter, syntax);
             }
         }
         set
@@ -237,7 +267,7 @@ impl Role {
 pub struct DefaultAccess {
     /// To publish.
     pub send: bool,
-    /// To be sent a message.
+    /// To be sent a message, if the roles or the defaults allow subscribing to it.
     pub receive: bool,
     /// To subscribe.
     pub subscribe: bool,

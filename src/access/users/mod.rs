@@ -6,7 +6,7 @@ mod entries;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arcstr::ArcStr;
 use rpds::{RedBlackTreeMapSync as Map, RedBlackTreeSetSync as Set};
@@ -26,7 +26,7 @@ use super::{Operation, PasswordHash, PatternValues};
 pub struct Users {
     users: Map<ArcStr, User>,
     groups: Map<ArcStr, Group>,
-    roles: Map<ArcStr, (Role, Arc<RuleSet>)>,
+    roles: Map<ArcStr, CompiledRole>,
     /// Each group with each of its users.
     members: Set<(ArcStr, ArcStr)>,
     /// Each role with each user that has it as its own.
@@ -34,6 +34,18 @@ pub struct Users {
     defaults: DefaultAccess,
     anonymous_group: Option<ArcStr>,
     change_index: u64,
+}
+
+/// A role is compiled when its edit is finished, however many changes that has made to it.
+struct CompiledRole {
+    role: Role,
+    rules: OnceLock<Arc<RuleSet>>,
+}
+
+impl CompiledRole {
+    fn rules(&self) -> &Arc<RuleSet> {
+        self.rules.get_or_init(|| Arc::new(self.role.compile()))
+    }
 }
 
 impl Users {
@@ -49,7 +61,7 @@ impl Users {
 
     /// The role of that name.
     pub fn role(&self, name: &str) -> Option<&Role> {
-        self.roles.get(name).map(|(role, _)| role)
+        self.roles.get(name).map(|it| &it.role)
     }
 
     /// The users, by name.
@@ -72,7 +84,7 @@ impl Users {
 
     /// The roles, by name.
     pub fn roles(&self) -> impl ExactSizeIterator<Item = (&ArcStr, &Role)> {
-        self.roles.iter().map(|(name, (role, _))| (name, role))
+        self.roles.iter().map(|(name, it)| (name, &it.role))
     }
 
     /// The users in a group, by name.
@@ -111,8 +123,9 @@ impl Users {
         let groups = groups.chain(self.anonymous_group.iter().filter(|_| user.is_none()));
         let rankings = groups.filter_map(|name| Some(&self.group(name)?.roles));
         let names = user.iter().map(|user| &user.roles).chain(rankings).flat_map(Ranking::names);
-        let roles = names.filter_map(|name| Some(Arc::clone(&self.roles.get(name)?.1))).collect();
-        Some(RolePermissions { roles, defaults: self.defaults })
+        let roles =
+            names.filter_map(|name| Some(Arc::clone(self.roles.get(name)?.rules()))).collect();
+        Some(RolePermissions { roles, defaults: self.defaults, denies_control: false })
     }
 
     /// A hash that nothing matches, for a name that has no password. It costs what the next name's
@@ -146,16 +159,31 @@ impl fmt::Debug for Users {
 pub struct RolePermissions {
     roles: Box<[Arc<RuleSet>]>,
     defaults: DefaultAccess,
+    denies_control: bool,
 }
 
 impl RolePermissions {
+    /// The same permissions, apart from those under `$CONTROL`.
+    #[must_use]
+    pub fn without_control(self) -> Self {
+        Self { denies_control: true, ..self }
+    }
+
     /// `None` if no role decides and the defaults do not allow, which leaves it to an ACL file.
     #[inline]
     pub fn decide(&self, operation: Operation<'_>, names: &PatternValues) -> Option<bool> {
+        if self.denies_control && operation.is_control() {
+            return Some(false);
+        }
         let by_default = || match operation {
             _ if operation.is_control() => false,
             Operation::Write(..) => self.defaults.send,
-            Operation::Read(_) => self.defaults.receive,
+            // A session may have subscribed under other roles, or by leave of an ACL file.
+            Operation::Read(topic) if self.defaults.receive => {
+                let by_role = self.roles.iter().find_map(|role| role.is_subscribable(topic, names));
+                by_role.unwrap_or(self.defaults.subscribe)
+            }
+            Operation::Read(_) => false,
             Operation::Subscribe(..) => self.defaults.subscribe,
             Operation::Unsubscribe(_) => self.defaults.unsubscribe,
         };

@@ -73,12 +73,6 @@ impl Access {
         self.granted.as_ref()
     }
 
-    /// Whether a subscription can bring messages that the client could not subscribe to, so that it
-    /// must end when it is no longer allowed. Roles judge the two apart.
-    pub(crate) fn judges_subscriptions(&self) -> bool {
-        matches!(&self.rights, Rights::Listener(rights) if rights.roles.is_some())
-    }
-
     /// A session resumed under a mount point may hold subscriptions from outside it.
     #[inline]
     pub(crate) fn may_read(&self, topic: TopicName<'_>) -> bool {
@@ -106,7 +100,7 @@ impl Access {
         subscription: Subscription<'_>,
         then: impl FnOnce(TopicFilter<'_>) -> bool,
     ) -> bool {
-        match subscription.group.filter(|_| self.judges_subscriptions()) {
+        match subscription.group.filter(|_| !matches!(self.rights, Rights::Granted(_))) {
             None => then(subscription.filter),
             Some(group) => {
                 let whole = [b"$share/", group.as_bytes(), b"/", subscription.filter.as_bytes()];

@@ -208,7 +208,14 @@ impl ListenerTable {
     /// `None` if the listener allows everything.
     fn rights(&self, rules: &ListenerRules, who: &Identity) -> Option<ListenerRights> {
         let (users, username) = (self.users_of(rules), who.username.as_deref());
-        let roles = users.and_then(|users| users.permissions(username));
+        let roles = users.and_then(|users| {
+            let (roles, user) =
+                (users.permissions(username)?, username.and_then(|it| users.user(it)));
+            // An identity provider's user who is called `admin` must not become this database's.
+            let is_namesake = who.verified_by.is_some_and(AuthMethod::is_external)
+                && user.is_some_and(|user| user.password.is_some());
+            Some(if is_namesake { roles.without_control() } else { roles })
+        });
         let file = rules.acl.as_ref().map(|acl| acl.permissions(&who.client_id, username));
         (users.is_some() || file.is_some())
             .then(|| ListenerRights { roles: roles.map(|it| Box::new((it, who.names()))), file })

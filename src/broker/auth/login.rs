@@ -69,9 +69,10 @@ impl LoginOutcome {
 impl Login<'_> {
     /// The credentials are made only if the login has to remember something.
     pub(crate) fn judge(&self, credentials: &mut Option<Box<Credentials>>) -> LoginOutcome {
-        let is_disabled = |name: Option<&str>| self.user(name).is_some_and(|user| user.disabled);
-        if self.purpose != Purpose::Connect && is_disabled(self.username) {
-            return LoginOutcome::refused(LoginFailure::Disabled);
+        if self.purpose != Purpose::Connect
+            && let Some(refusal) = self.objection(self.username)
+        {
+            return refusal;
         }
         let certified = credentials.as_ref().and_then(|it| it.certified());
         if self.is_by_certificate() && (certified.is_none() || certified != self.username) {
@@ -86,13 +87,9 @@ impl Login<'_> {
             false if self.rules.sources.is_empty() => self.without_source(credentials.as_deref()),
             false => self.ask_sources(credentials.get_or_insert_default()),
         };
-        match outcome {
-            // This comes last, so that the time of the answer does not show who is disabled.
-            LoginOutcome::Passed(it) if is_disabled(it.grant.username().or(self.username)) => {
-                LoginOutcome::refused(LoginFailure::Disabled)
-            }
-            outcome => outcome,
-        }
+        // This comes last, so that the time of the answer does not show who is disabled.
+        let LoginOutcome::Passed(verified) = &outcome else { return outcome };
+        self.objection(verified.grant.username().or(self.username)).unwrap_or(outcome)
     }
 
     fn ask_sources(&self, credentials: &mut Credentials) -> LoginOutcome {
@@ -141,11 +138,16 @@ impl Login<'_> {
 
     /// Refuses a name that no source knows, after as long as a wrong password would take.
     fn refuse_unknown(&self, credentials: &mut Credentials, name: &str) -> LoginOutcome {
-        let decoy = self.rules.sources.iter().find_map(|source| match source {
-            LoginSource::Passwords(passwords) => Some(passwords.entry(name)),
-            LoginSource::Users => Some(self.users?.decoy(name)),
-            LoginSource::Backend(..) => None,
+        let file = self.rules.sources.iter().find_map(|source| match source {
+            LoginSource::Passwords(passwords) => Some(passwords),
+            _ => None,
         });
+        let decoy = match (file, self.users.filter(|users| users.users().len() > 0)) {
+            (Some(file), users) if users.is_none() || file.takes_decoy(name) => {
+                Some(file.entry(name))
+            }
+            (_, users) => users.map(|users| users.decoy(name)),
+        };
         match decoy.filter(|decoy| credentials.matches(decoy).is_none()) {
             _ if credentials.password().is_empty() => {
                 LoginOutcome::refused(LoginFailure::NoPassword)
@@ -166,16 +168,18 @@ impl Login<'_> {
             (until > self.date).then_some((&old.hash, Some(until)))
         });
         let hashes: Vec<_> = [(user.password.as_ref()?, None)].into_iter().chain(old).collect();
-        let outcome = self.check_password(credentials, AuthMethod::Users, &hashes);
-        // A session whose id is its user's name no longer has the id that was checked.
-        let knows_id =
-            self.purpose == Purpose::Connect || !self.rules.policy.use_username_as_clientid;
-        let has_other_id =
-            knows_id && user.client_id.as_ref().is_some_and(|id| id != self.client_id);
-        Some(match outcome {
-            LoginOutcome::Passed(_) if has_other_id => LoginOutcome::refused(LoginFailure::OtherId),
-            outcome => outcome,
-        })
+        Some(self.check_password(credentials, AuthMethod::Users, &hashes))
+    }
+
+    /// What the user database holds against a name, whichever source has verified it.
+    fn objection(&self, name: Option<&str>) -> Option<LoginOutcome> {
+        let (user, name) = self.user(name).zip(name)?;
+        let id = if self.rules.policy.use_username_as_clientid { name } else { self.client_id };
+        match &user.client_id {
+            _ if user.disabled => Some(LoginOutcome::refused(LoginFailure::Disabled)),
+            Some(only) if only != id => Some(LoginOutcome::refused(LoginFailure::OtherId)),
+            _ => None,
+        }
     }
 
     /// Judges the password by these hashes, each with the time until which it counts.

@@ -81,7 +81,7 @@ impl Handler<'_> {
         }
         let Self { cx, topics, sessions, router, .. } = self;
         log_lines::logged_in(cx, id, connect, &request);
-        let session = sessions.attach(cx, topics, id, request, approval);
+        let session = sessions.attach(cx, id, request, approval);
         sessions.serve_now(cx, topics, session);
         let event = ClientEvent::Connected { session_present: resumed.is_some() };
         events::publish(cx, topics, sessions, router, (id, session), event);

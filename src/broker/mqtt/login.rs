@@ -169,10 +169,6 @@ impl Handler<'_> {
                 let rules = verified.grant.rules().cloned();
                 self.sessions.renew_login(cx, client.session, verified.method, rules);
                 if is_renewal {
-                    // The client's own rules may have given way to its roles.
-                    if self.sessions.renew_access(cx, self.topics, client.session) {
-                        return Err(CloseReason::UserChanged);
-                    }
                     cx.connections.end_wait(id);
                     send_auth(cx, id, ReasonCode::Success, verified.grant.data())?;
                 }
@@ -184,7 +180,7 @@ impl Handler<'_> {
     /// Closes a connection that its listener would no longer take. The new rules judge its will.
     pub(in crate::broker) fn expel(&mut self, id: ConnectionId, reason: CloseReason) {
         if let Some(session) = self.cx.connections[id].session() {
-            self.sessions.renew_access(&mut self.cx, self.topics, session);
+            self.sessions.renew_access(&mut self.cx, session);
         }
         self.close(id, reason);
     }

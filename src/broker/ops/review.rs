@@ -92,16 +92,13 @@ fn treat(core: &mut Handler<'_>, ids: Vec<SessionId>, treatment: Treatment) {
             continue;
         }
         core.operation(|core| {
-            let has_lost_subscriptions = treatment != Treatment::Disconnect
-                && core.sessions.renew_access(&mut core.cx, core.topics, id);
+            if treatment != Treatment::Disconnect {
+                core.sessions.renew_access(&mut core.cx, id);
+            }
             let (session, listeners) = (&core.sessions[id], core.cx.listeners);
             let Some(connection) = session.connection() else { return };
             let has_users = listeners.users_of(&listeners[session.identity().listener]).is_some();
             match treatment {
-                // Only a new connection can tell the client that a subscription is gone.
-                Treatment::Renew if has_lost_subscriptions => {
-                    core.close(connection, CloseReason::UserChanged);
-                }
                 Treatment::Renew => core.judge_again(connection),
                 Treatment::Disconnect if has_users => {
                     core.close(connection, CloseReason::UserChanged)

@@ -14,10 +14,9 @@ use super::in_flight::Window;
 use super::ownership::other_owner;
 use super::session::{Expiry, WillMessage};
 use crate::access::TopicRules;
-use crate::broker::auth::{Access, AuthMethod};
+use crate::broker::auth::AuthMethod;
 use crate::broker::base::{CloseReason, ConnectionId, LoginFailure, SessionId, Takeover};
 use crate::broker::context::Context;
-use crate::broker::topics::Topics;
 use crate::codec::{Ack, AckKind};
 use crate::journal::{DiskState, Ticket};
 use crate::time::Time;
@@ -127,7 +126,6 @@ impl Sessions {
     pub(crate) fn attach(
         &mut self,
         cx: &mut Context<'_>,
-        topics: &mut Topics,
         connection: ConnectionId,
         request: SessionRequest<'_>,
         approval: Approval,
@@ -142,19 +140,11 @@ impl Sessions {
         cx.connections.open(connection, id, request.keep_alive, cx.now);
         cx.counters.logins += 1;
         self.all.sessions.set_timer(id, Time::NEVER);
-        let (listener, earlier) = (cx.connections[connection].listener(), &self[id]);
-        // The subscriptions have been kept within the rights of the session's last client.
-        let has_same_rights = earlier.access().is_some_and(Access::judges_subscriptions)
-            && (&earlier.identity.username, earlier.identity.listener)
-                == (&request.username, listener);
         let user = (request.username, request.verified_by);
-        self.all.sessions.identify(id, user, listener, cx.listeners);
-        self.all.sessions[id].grant(request.granted, cx.listeners);
-        if !has_same_rights {
-            self.end_denied_subscriptions(cx, topics, id);
-        }
+        self.all.sessions.identify(id, user, cx.connections[connection].listener(), cx.listeners);
         let session = &mut self.all.sessions[id];
         session.connection = Some(connection);
+        session.grant(request.granted, cx.listeners);
         (session.expiry, session.will) = (request.expiry, request.will);
         session.in_flight.window = request.window;
         session.recount();

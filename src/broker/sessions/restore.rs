@@ -266,7 +266,6 @@ impl Sessions {
         id: SessionId,
         wills: &mut impl WillPublisher,
     ) {
-        self.end_denied_subscriptions(cx, topics, id);
         self.reclaims.member_left(&self.all, id);
         let session = &self[id];
         // `persistent_client_expiration` does not apply to a bridge, which claims its session

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arcstr::ArcStr;
 use serde_json::{Value, json};
 
-use super::{Connections, groups, is_verbose, page, roles, roles_of};
+use super::{Connections, is_verbose, page, roles, roles_of};
 use crate::access::PasswordHash;
 use crate::access::users::{Changed, Edit, Ranking, User, Users};
 use crate::users::fields::{Fault, Fields, Named};
@@ -42,7 +42,9 @@ pub(super) fn create(edit: &mut Edit, command: Fields<'_>) -> Result<(), Fault> 
     }
     user.roles = roles_of(edit, command)?.unwrap_or_default();
     user.groups = command.ranking("groups", Named::Group)?.unwrap_or_default();
-    user.groups.names().try_for_each(|group| groups::find(edit, group).map(drop))?;
+    if user.groups.names().any(|group| edit.group(group).is_none()) {
+        return Err("Group not found".into());
+    }
     user.password = password.map(hash).transpose()?;
     edit.set_user(name, Some(user));
     Ok(())

@@ -18,7 +18,7 @@ fn replace(edit: &mut Edit, name: &str, role: Role) {
 }
 
 pub(super) fn create(edit: &mut Edit, command: Fields<'_>) -> Result<(), Fault> {
-    let (name, role) = (command.new_name(Named::Role)?, format::read_role(command)?);
+    let (name, role) = (command.new_name(Named::Role)?, format::read_role(command, None)?);
     if edit.role(name).is_some() {
         return Err("Role already exists".into());
     }
