@@ -280,7 +280,7 @@ impl Relay {
                 News::Status(Status::Subscribed { filter, granted }) => {
                     self.opening.answered(name, &filter, granted.err());
                 }
-                News::Message(..) => {}
+                News::Status(Status::Renewed | Status::NotRenewed { .. }) | News::Message(..) => {}
             }
         }
         self.take_relayed(local_side, now);

@@ -10,6 +10,7 @@ use mio::{Events, Poll, Token};
 use super::link::{LinkBuffers, LinkDriver};
 use super::machine::{Machine, News};
 use super::shared::{ClientState, SharedClient};
+use super::token_fetcher::TokenFetcher;
 use super::{Error, Options};
 
 const WAKER: Token = Token(0);
@@ -20,6 +21,7 @@ pub(super) struct Driver {
     poll: Poll,
     link: LinkDriver,
     space: LinkBuffers,
+    tokens: Option<TokenFetcher>,
 }
 
 impl Driver {
@@ -29,9 +31,11 @@ impl Driver {
         let (machine, poll) = (Machine::new(options, seed, Instant::now())?, Poll::new()?);
         let waker = Arc::new(mio::Waker::new(poll.registry(), WAKER)?);
         let link = LinkDriver::new(SOCKET, Arc::clone(&waker));
+        let source = machine.options().token.clone();
+        let tokens = source.map(|source| TokenFetcher::new(source, Arc::clone(&waker)));
         let shared = Arc::new(SharedClient::new(machine, waker));
         let mut driver =
-            Self { shared: Arc::clone(&shared), poll, link, space: LinkBuffers::default() };
+            Self { shared: Arc::clone(&shared), poll, link, space: LinkBuffers::default(), tokens };
         let thread = thread::Builder::new().name("culex-client".into());
         Ok((shared, thread.spawn(move || driver.run())?))
     }
@@ -63,6 +67,7 @@ impl Driver {
     fn turn(&mut self, state: &mut ClientState) -> bool {
         let (registry, space, now) = (self.poll.registry(), &mut self.space, Instant::now());
         self.link.pull(&mut state.machine, !state.unread.is_full(), registry, space, now);
+        self.tokens.iter_mut().for_each(|tokens| tokens.serve(&mut state.machine, now));
         let has_more = self.link.push(&mut state.machine, space, now);
         let mut has_news = false;
         while let Some(news) = state.machine.next_news() {

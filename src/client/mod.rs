@@ -46,6 +46,8 @@ mod password;
 mod receipt;
 mod shared;
 mod status;
+mod token;
+mod token_fetcher;
 
 pub use self::endpoint::Endpoint;
 pub(crate) use self::endpoint::{Authority, Url};
@@ -58,5 +60,6 @@ pub use self::outcome::{Error, Outcome, Reason, Unsent};
 pub use self::password::Password;
 pub use self::receipt::Receipt;
 pub use self::status::Status;
+pub use self::token::{Token, TokenSource};
 pub use crate::codec::{ReasonCode, RetainHandling};
 pub use crate::transport::{ClientTls as Tls, PreSharedKey, PskError};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::{Endpoint, Error, Message, Password, Tls, endpoint};
+use super::{Endpoint, Error, Message, Password, Tls, TokenSource, endpoint};
 use crate::codec::{MAX_PACKET_SIZE, PropertyList, Version};
 
 /// Where and how to connect. Start from [`Options::new`], and set the fields that should differ.
@@ -32,6 +32,8 @@ pub struct Options {
     pub username: Option<String>,
     /// The password.
     pub password: Option<Password>,
+    /// Where to get a token for each connection, which then takes the place of the password.
+    pub token: Option<TokenSource>,
     /// Whether to begin with an empty session, and end it on leaving. True by default.
     ///
     /// With MQTT 5, a reconnect resumes the session either way. MQTT 3 resumes only if this is
@@ -134,6 +136,7 @@ impl Options {
             client_id,
             username: None,
             password: None,
+            token: None,
             clean_start: true,
             session_expiry: Duration::from_secs(300),
             keep_alive: Duration::from_secs(60),

@@ -118,6 +118,9 @@ pub enum Error {
     /// The link stopped carrying anything.
     #[error("the broker stopped answering")]
     Silent,
+    /// The [source of tokens](super::TokenSource) has given none that can be used.
+    #[error("there is no token: {0}")]
+    Token(Arc<dyn std::error::Error + Send + Sync>),
     /// The broker refused the connection.
     #[error("the broker refused the connection: {0}")]
     Refused(Reason),
@@ -136,6 +139,10 @@ impl From<io::Error> for Error {
 }
 
 impl Error {
+    pub(super) fn token(why: &'static str) -> Self {
+        Self::Token(Arc::new(io::Error::other(why)))
+    }
+
     pub(super) fn protocol(what: impl fmt::Display) -> Self {
         Self::Protocol(what.to_string())
     }

@@ -22,6 +22,15 @@ pub enum Status {
         /// When the next attempt comes. With `None`, the client has stopped.
         retry_in: Option<Duration>,
     },
+    /// The broker has accepted a new [token](super::TokenSource) for the present connection.
+    Renewed,
+    /// No new token could be had. The connection lasts for as long as the old one does.
+    NotRenewed {
+        /// Why there is no token.
+        cause: Error,
+        /// When the source is asked again.
+        retry_in: Duration,
+    },
     /// The broker has answered a subscription, or one that was made again after a reconnect.
     Subscribed {
         /// The subscription's filter.

@@ -45,7 +45,10 @@ impl ConnectTemplate {
         }
         username.as_deref().map(|it| check_text(it, "the user name")).transpose()?;
         password.as_ref().map(|it| check_len(&it.0, "the password")).transpose()?;
-        if password.is_some() && username.is_none() && !options.version.is_v5() {
+        let method = authentication_method(options);
+        method.map(|it| check_text(it, "the Authentication Method")).transpose()?;
+        let has_secret = password.is_some() || options.token.is_some();
+        if has_secret && username.is_none() && !options.version.is_v5() {
             return Err(Unsent::invalid("in MQTT 3, a password needs a user name"));
         } else if *receive_maximum == 0 || *max_packet_size == 0 || options.patience.is_zero() {
             return Err(Unsent::invalid("receive_maximum, max_packet_size or patience is 0"));
@@ -72,17 +75,26 @@ impl ConnectTemplate {
     pub(super) fn encode(
         &self,
         options: &Options,
+        token: Option<&[u8]>,
         clean_start: bool,
         bridge: bool,
         out: &mut Vec<u8>,
     ) {
         options.tap.iter().for_each(|tap| tap.opened());
+        let mut properties =
+            token.map(|it| authentication_properties(options, it)).unwrap_or_default();
+        self.properties.as_properties().iter().for_each(|it| properties.push(it));
+        let password = match token {
+            Some(_) if authentication_method(options).is_some() => None,
+            Some(token) => Some(token),
+            None => options.password.as_ref().map(|it| &*it.0),
+        };
         let connect = Connect {
             version: options.version,
             bridge,
             clean_start,
             keep_alive: keep_alive(options),
-            properties: self.properties.as_properties(),
+            properties: properties.as_properties(),
             client_id: &options.client_id,
             will: options.will.as_ref().map(|will| Will {
                 qos: will.qos,
@@ -92,7 +104,7 @@ impl ConnectTemplate {
                 payload: &will.payload,
             }),
             username: options.username.as_deref(),
-            password: options.password.as_ref().map(|it| &*it.0),
+            password,
         };
         connect.encode(out);
     }
@@ -136,6 +148,18 @@ impl Negotiated {
         }
         negotiated
     }
+}
+
+/// The method under which tokens are sent, unless they go as the password.
+pub(super) fn authentication_method(options: &Options) -> Option<&str> {
+    options.token.as_ref()?.method.as_deref().filter(|_| options.version.is_v5())
+}
+
+/// The properties that carry a token in CONNECT or AUTH. There are none without a method.
+pub(super) fn authentication_properties(options: &Options, token: &[u8]) -> PropertyList {
+    let both =
+        |method| [Property::AuthenticationMethod(method), Property::AuthenticationData(token)];
+    authentication_method(options).into_iter().flat_map(both).collect()
 }
 
 /// The properties of DISCONNECT.

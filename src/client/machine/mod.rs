@@ -2,7 +2,8 @@
 //!
 //! The driver passes in what happens and the time, carries out each [`Order`], calls
 //! [`transmit`](Machine::transmit) after every change, and calls [`tick`](Machine::tick) at the
-//! [`deadline`](Machine::deadline).
+//! [`deadline`](Machine::deadline). With a source of tokens, it also fetches one whenever the machine
+//! [wants](Machine::wants_token) that.
 
 mod backoff;
 mod handshake;
@@ -12,6 +13,7 @@ mod outbox;
 mod receive;
 mod relayed_message;
 mod relaying;
+mod renewal;
 mod request;
 mod stale_ids;
 mod transmit;
@@ -27,6 +29,7 @@ use self::liveness::{LinkHealth, Liveness};
 use self::outbox::{Outbox, Serial};
 pub(crate) use self::relayed_message::RelayedMessage;
 pub(crate) use self::relaying::{Ping, RelayedPacket, Relaying};
+use self::renewal::Renewal;
 use self::request::CheckedRequest;
 pub use self::request::ClientRequest;
 use self::stale_ids::StalePacketIds;
@@ -46,6 +49,9 @@ pub struct Machine<T> {
     connect_template: ConnectTemplate,
     phase: LinkPhase,
     session: ClientSession<T>,
+    /// The token for the next CONNECT.
+    token: Option<Vec<u8>>,
+    renewal: Renewal,
     /// The start of a packet whose end has not arrived.
     input: Vec<u8>,
     output: WriteBuffer,
@@ -82,6 +88,9 @@ struct ClientSession<T> {
 enum LinkPhase {
     Idle {
         until: Instant,
+    },
+    AwaitingToken {
+        since: Instant,
     },
     Connecting {
         since: Instant,
@@ -147,6 +156,8 @@ impl<T> Machine<T> {
                 may_be_new: false,
                 stale_ids: StalePacketIds::NONE,
             },
+            token: None,
+            renewal: Renewal::Never,
             input: Vec::new(),
             output: WriteBuffer::default(),
             orders: VecDeque::new(),
@@ -243,8 +254,9 @@ impl<T> Machine<T> {
         let resumes = self.session.broker.is_some() && version.is_v5() && self.relaying.is_none();
         let clean =
             clean_start && !resumes || restart_when_stale && self.session.outbox.is_stale(now);
-        let is_private = self.is_private();
-        self.connect_template.encode(&self.options, clean, is_private, &mut self.output.unsent);
+        let (is_private, token) = (self.is_private(), self.token.take());
+        let out = &mut self.output.unsent;
+        self.connect_template.encode(&self.options, token.as_deref(), clean, is_private, out);
         self.phase = LinkPhase::AwaitingConnAck { since, sent: now, clean };
     }
 
@@ -303,13 +315,17 @@ impl<T> Machine<T> {
     /// Does what is due.
     pub fn tick(&mut self, now: Instant) {
         self.session.outbox.expire(now);
+        self.tick_renewal(now);
         if self.link_deadline().is_none_or(|at| now < at) {
             return;
         }
         match &mut self.phase {
-            LinkPhase::Idle { .. } => {
-                self.phase = LinkPhase::Connecting { since: now };
-                self.orders.push_back(Order::Connect);
+            LinkPhase::Idle { .. } if self.options.token.is_some() => {
+                self.phase = LinkPhase::AwaitingToken { since: now };
+            }
+            LinkPhase::Idle { .. } => self.connect(now),
+            LinkPhase::AwaitingToken { .. } => {
+                self.link_down(Error::token("none came within connect_timeout"), now);
             }
             LinkPhase::Open(link) => match link.liveness.check(now) {
                 LinkHealth::Fine => {}
@@ -325,19 +341,28 @@ impl<T> Machine<T> {
 
     /// When to tick next.
     pub fn deadline(&self) -> Option<Instant> {
-        self.link_deadline().into_iter().chain(self.session.outbox.deadline()).min()
+        let deadlines =
+            [self.link_deadline(), self.renewal_deadline(), self.session.outbox.deadline()];
+        deadlines.into_iter().flatten().min()
     }
 
     fn link_deadline(&self) -> Option<Instant> {
         match self.phase {
             LinkPhase::Idle { until } => Some(until).filter(|_| !self.is_paused),
-            LinkPhase::Connecting { since } | LinkPhase::AwaitingConnAck { since, .. } => {
+            LinkPhase::AwaitingToken { since }
+            | LinkPhase::Connecting { since }
+            | LinkPhase::AwaitingConnAck { since, .. } => {
                 since.checked_add(self.options.connect_timeout)
             }
             LinkPhase::Open(ref link) => link.liveness.deadline(),
             LinkPhase::Disconnecting { since, .. } => since.checked_add(self.options.patience),
             LinkPhase::Stopped => None,
         }
+    }
+
+    fn connect(&mut self, now: Instant) {
+        self.phase = LinkPhase::Connecting { since: now };
+        self.orders.push_back(Order::Connect);
     }
 
     fn send(&mut self, packet: Packet<'_>) {

@@ -43,6 +43,9 @@ impl<T> Machine<T> {
         let (mut rest, limit) = (bytes, self.options.max_packet_size);
         while let Some(header) = Header::parse(rest).map_err(Error::protocol)? {
             match self.phase {
+                LinkPhase::AwaitingConnAck { .. } if header.kind() == Kind::Auth => {
+                    return Err(Error::protocol("the broker wants a login of several steps"));
+                }
                 LinkPhase::AwaitingConnAck { .. } if header.kind() != Kind::ConnAck => {
                     return Err(Error::protocol(
                         "the answer is not CONNACK, so that may not be an MQTT port",
@@ -113,6 +116,7 @@ impl<T> Machine<T> {
             (Packet::SubAck(ack) | Packet::UnsubAck(ack), _) => {
                 self.answered(packet.kind(), &ack)?
             }
+            (Packet::Auth(auth), _) => self.renewed(auth.code, now)?,
             (Packet::PingResp, LinkPhase::Open(link)) => link.liveness.ponged(now),
             // A broker should not send PINGREQ, but libmosquitto answers one.
             (Packet::PingReq, _) => self.send(Packet::PingResp),
