@@ -8,6 +8,7 @@ mod admin;
 mod arena;
 mod clock;
 mod config;
+mod http_client;
 mod lines;
 mod logging;
 mod message;

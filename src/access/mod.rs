@@ -4,14 +4,20 @@
 mod acl;
 mod directive;
 mod hash;
+#[cfg(feature = "jwt")]
+pub(crate) mod jwt;
 mod login;
 mod passwords;
 mod rule_set;
 mod rule_tree;
 mod topic_rules;
+#[cfg(any(feature = "http-client", feature = "jwt"))]
+mod unix_time;
 pub mod users;
 
 pub(crate) use self::passwords::colon_before_hash;
+#[cfg(any(feature = "http-client", feature = "jwt"))]
+pub(crate) use self::unix_time::from_unix_seconds;
 pub use acl::{Acl, Permissions};
 pub use hash::{HashError, PasswordHash, Scheme};
 pub use login::{Authenticator, Backend, Decision, Grant, Inquiry, Request};

@@ -11,7 +11,7 @@ use super::syntax::{ValueExtent, first_word};
 use crate::broker::Overflow;
 use crate::codec::{MAX_PACKET_SIZE, QoS, Version};
 use crate::logging::{Destination, LogTypes};
-use crate::login::Source;
+use crate::login::{JwtKeys, Source, Url};
 use crate::server::{Address, Family, Listener};
 use crate::store::Durability;
 use crate::topic::TopicName;
@@ -71,6 +71,18 @@ pub(super) const LOGIN_SOURCES: Form<Vec<Source>> =
         let words = phrase.split([',', ' ', '\t']).filter(|word| !word.is_empty());
         words.map(|word| lookup(word, &sources)).collect()
     });
+
+/// A URL may hold a password.
+pub(super) const URL: Form<Url> =
+    Form { secret: true, ..Form::line("an `https://` or `http://` URL", |line| line.parse().ok()) };
+
+pub(super) const JWT_KEYS: Form<JwtKeys> = Form {
+    secret: true,
+    ..Form::line("a path in UTF-8, or an `https://` URL", |line| match line.contains("://") {
+        true => line.parse().ok().map(JwtKeys::Url),
+        false => path(line).map(JwtKeys::File),
+    })
+};
 
 pub(super) const NAME: Form<String> = Form::line("a name in UTF-8", text);
 

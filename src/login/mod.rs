@@ -1,21 +1,27 @@
 //! Deciding who may log in: by a program's own code, a JWT, or an HTTP service.
 
+mod jwt;
+mod service;
+
+pub use self::jwt::{Jwt, JwtKeys};
+pub use self::service::Service;
 pub use crate::access::{
     Action, Authenticator, Decision, Grant, Request, Rule, RuleError, TopicRules,
 };
+pub use crate::http_client::{Url, UrlError};
 pub use crate::users::{FileError as UsersFileError, UsersFile};
 
 /// A listener's sources of logins, in their usual order. The first that knows a client decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
-    /// A JWT in place of the password.
+    /// A [`Jwt`] in place of the password.
     Jwt,
     /// The [`UsersFile`].
     Users,
     /// The password file.
     PasswordFile,
-    /// An HTTP service.
+    /// An HTTP [`Service`].
     Service,
     /// The program's own [`Authenticator`].
     Authenticator,

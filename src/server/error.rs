@@ -113,10 +113,10 @@ pub enum StartError {
         /// The system's error.
         source: io::Error,
     },
-    /// A password or ACL file has faults.
+    /// A file or a setting about logins or access has faults.
     #[error("{}", .faults.join("\n"))]
     Invalid {
-        /// The faults, each with its file and line.
+        /// The faults, each with its place.
         faults: Vec<String>,
     },
     /// The store cannot be opened.

@@ -11,6 +11,7 @@ use log::error;
 use mio::Waker;
 
 use super::acceptors::Acceptors;
+use super::backends::Backends;
 use super::binding::{self, Binding};
 use super::late::{self, Lookup};
 use super::listen_socket::ListenSocket;
@@ -45,6 +46,7 @@ struct HandleState {
     /// Whether a thread is waiting for late addresses. The flag changes only under `reloading`.
     is_waiting: AtomicBool,
     users: Mutex<Option<UserService>>,
+    backends: Mutex<Backends>,
 }
 
 pub(super) enum LoopCommand {
@@ -81,7 +83,11 @@ pub(crate) struct LoopView<'a> {
 }
 
 impl Handle {
-    pub(super) fn new(waker: Arc<Waker>, listeners: &[Binding]) -> (Self, Receiver<LoopCommand>) {
+    pub(super) fn new(
+        waker: Arc<Waker>,
+        listeners: &[Binding],
+        backends: Backends,
+    ) -> (Self, Receiver<LoopCommand>) {
         let (commands, receiver) = mpsc::sync_channel(BACKLOG);
         let listeners = Mutex::new(listeners.iter().map(Binding::downgrade).collect());
         (
@@ -94,6 +100,7 @@ impl Handle {
                 reloading: Mutex::default(),
                 is_waiting: AtomicBool::new(false),
                 users: Mutex::default(),
+                backends: Mutex::new(backends),
             })),
             receiver,
         )
@@ -128,7 +135,7 @@ impl Handle {
         }
         let turn = lock(&self.0.reloading);
         config.check_bridges()?;
-        let prepared = prepare(&config.listeners)?;
+        let prepared = prepare(&config, &mut lock(&self.0.backends))?;
         let stopped = || StartError::Io(io::Error::other("the broker has stopped"));
         let old = Some(self.bindings()).filter(|it| !it.is_empty()).ok_or_else(stopped)?;
         let [new, own] = binding::rebind([(&old, &config.listeners), (own, wanted)])?;

@@ -1,13 +1,11 @@
 //! Running a program's own [`Authenticator`] off the loop.
 
-use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use super::fair_queue::{JobQueue, RoundRobin, Source, source};
-use super::workers::{Kind, Work, Workers, contain_panic};
+use super::inquiry_pool::InquiryPool;
+use super::workers::{Workers, contain_panic};
 use crate::access::{Authenticator, Backend, Decision, Inquiry};
-use crate::broker::Peer;
 
 /// An authenticator mostly waits for another machine, so it has more threads than there are cores.
 const THREADS: usize = 16;
@@ -18,27 +16,14 @@ const THREADS: usize = 16;
 pub(crate) struct Hook(Arc<HookBackend>);
 
 struct HookBackend {
-    workers: Workers,
-    queue: Arc<HookQueue>,
-}
-
-struct HookQueue {
-    authenticator: Box<dyn Authenticator>,
-    waiting: Mutex<Waiting>,
-}
-
-#[derive(Default)]
-struct Waiting {
-    /// Addresses take turns.
-    inquiries: RoundRobin<Source, VecDeque<Inquiry>>,
-    /// How many may be added before the abandoned ones are swept out.
-    until_sweep: usize,
+    authenticator: Arc<dyn Authenticator>,
+    pool: InquiryPool,
 }
 
 impl Hook {
     pub(super) fn new(authenticator: impl Authenticator) -> Self {
-        let queue = HookQueue { authenticator: Box::new(authenticator), waiting: Mutex::default() };
-        Self(Arc::new(HookBackend { workers: Workers::with_limit(THREADS), queue: queue.into() }))
+        let pool = InquiryPool::new(Workers::with_limit(THREADS));
+        Self(Arc::new(HookBackend { authenticator: Arc::new(authenticator), pool }))
     }
 
     pub(super) fn backend(&self) -> Arc<dyn Backend> {
@@ -48,32 +33,18 @@ impl Hook {
 
 impl Backend for HookBackend {
     fn ask(&self, inquiry: Inquiry) {
-        let peer = inquiry.request().and_then(|request| request.peer).map_or(Peer::Unix, Peer::Ip);
-        let mut waiting = self.queue.lock();
-        waiting.inquiries.entry(source(peer)).push_back(inquiry);
-        waiting.until_sweep = (waiting.until_sweep.checked_sub(1))
-            .unwrap_or_else(|| waiting.inquiries.keep(&|it| it.request().is_some()) + 1024);
-        drop(waiting);
-        self.workers.request(Kind::Password, Arc::clone(&self.queue) as _);
+        let authenticator = Arc::clone(&self.authenticator);
+        self.pool.submit(inquiry, move |inquiry| judge(inquiry, &*authenticator));
     }
 }
 
-impl Work for HookQueue {
-    fn do_next(&self) {
-        let Some(inquiry) = self.lock().inquiries.take() else { return };
-        let Some(request) = inquiry.request() else { return };
-        let authenticator = inquiry.next().unwrap_or(&*self.authenticator);
-        let decision = contain_panic(|| authenticator.authenticate(&request));
-        inquiry.answer(
-            decision.unwrap_or_else(|| Decision::Unavailable("the authenticator panicked".into())),
-        );
-    }
-}
-
-impl HookQueue {
-    fn lock(&self) -> MutexGuard<'_, Waiting> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn judge(inquiry: Inquiry, first: &dyn Authenticator) {
+    let Some(request) = inquiry.request() else { return };
+    let authenticator = inquiry.next().unwrap_or(first);
+    let decision = contain_panic(|| authenticator.authenticate(&request));
+    inquiry.answer(
+        decision.unwrap_or_else(|| Decision::Unavailable("the authenticator panicked".into())),
+    );
 }
 
 impl PartialEq for Hook {

@@ -9,6 +9,7 @@
 //! ```
 
 mod acceptors;
+mod backends;
 mod binding;
 #[cfg(target_os = "linux")]
 mod cgroups;
@@ -24,6 +25,7 @@ mod handshakes;
 mod heap_trim;
 mod hook;
 mod inquiries;
+mod inquiry_pool;
 mod intake;
 #[cfg(feature = "tls")]
 mod jobs;
@@ -63,6 +65,7 @@ use std::{fmt, io};
 use mio::{Poll, Waker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::backends::Backends;
 pub(crate) use self::binding::Binding;
 pub use self::error::StartError;
 use self::event_loop::EventLoop;
@@ -133,14 +136,15 @@ impl Server {
         config.check_bridges()?;
         let users_file = config.users_file()?.cloned();
         raise_file_limit();
-        let prepared = prepare::prepare(&config.listeners)?;
+        let mut backends = Backends::default();
+        let prepared = prepare::prepare(&config, &mut backends)?;
         let bindings = binding::bind(&config.listeners)?;
         bindings.iter().for_each(|binding| binding.announce(&[]));
         bindings.iter().for_each(|binding| binding.warn_if_late(&[]));
         let addresses = bindings.iter().flat_map(Binding::addresses).collect();
         let poll = Poll::new()?;
         let waker = Arc::new(Waker::new(poll.registry(), event_loop::WAKER)?);
-        let (handle, commands) = Handle::new(Arc::clone(&waker), &bindings);
+        let (handle, commands) = Handle::new(Arc::clone(&waker), &bindings, backends);
         let listeners = bindings.into_iter().zip(prepared).collect();
         Ok(Self {
             commands,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use log::warn;
 
+use super::backends::Backends;
 use super::filters::Transport;
 use super::{Config, Listener, StartError};
 use crate::access::{Acl, LineError, PasswordHash, Passwords};
@@ -34,7 +35,7 @@ impl Config {
     pub(crate) fn check_files(&self) -> Result<(), StartError> {
         self.check_bridges()?;
         self.users_file()?.map(UsersFile::check).transpose()?;
-        prepare(&self.listeners).map(drop)
+        prepare(self, &mut Backends::default()).map(drop)
     }
 
     pub(super) fn check_bridges(&self) -> Result<(), StartError> {
@@ -50,13 +51,17 @@ impl Config {
     }
 }
 
-pub(super) fn prepare(listeners: &[Listener]) -> Result<Vec<PreparedListener>, StartError> {
+pub(super) fn prepare(
+    config: &Config,
+    backends: &mut Backends,
+) -> Result<Vec<PreparedListener>, StartError> {
     let mut passwords = FileCache::new("password_file", Passwords::parse);
     let mut acls = FileCache::new("acl_file", Acl::parse);
     let prepare = |listener: &Listener| {
         let mut source = |kind| {
             Ok::<_, StartError>(match kind {
-                Source::Jwt | Source::Service => None,
+                Source::Jwt => backends.jwt(listener)?,
+                Source::Service => backends.service(listener, &config.settings)?,
                 Source::Users => listener.users_file.as_ref().map(|_| LoginSource::Users),
                 Source::PasswordFile => {
                     let file = listener.password_file.as_deref().map(|path| passwords.load(path));
@@ -78,7 +83,7 @@ pub(super) fn prepare(listeners: &[Listener]) -> Result<Vec<PreparedListener>, S
         };
         Ok(PreparedListener { rules, transport: Transport::load(listener)? })
     };
-    let prepared = listeners.iter().map(prepare).collect();
+    let prepared = config.listeners.iter().map(prepare).collect();
     passwords.loaded.iter().for_each(|(path, file)| warn_if_slow(path, file.hashes()));
     prepared
 }

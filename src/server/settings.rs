@@ -7,7 +7,7 @@ use super::{StartError, memory};
 use crate::access::Authenticator;
 use crate::bridge::Bridge;
 use crate::broker::{CertificateName, Policy, Settings};
-use crate::login::Source;
+use crate::login::{Jwt, Service, Source};
 use crate::store::Persistence;
 use crate::transport::{Proxy, Tls, WebSocket};
 use crate::users::UsersFile;
@@ -90,6 +90,10 @@ pub struct Listener {
     /// The users, groups and roles that can be changed at run time. All the listeners that have
     /// one must have the same.
     pub users_file: Option<UsersFile>,
+    /// The tokens that may stand in for a password.
+    pub jwt: Option<Jwt>,
+    /// The HTTP service that is asked about logins.
+    pub login_service: Option<Service>,
     pub(crate) authenticator: Option<Hook>,
     /// The sources of logins that are asked first, in this order. The others follow in
     /// [theirs](Source).
@@ -119,6 +123,8 @@ impl Listener {
             policy: Policy::default(),
             password_file: None,
             users_file: None,
+            jwt: None,
+            login_service: None,
             authenticator: None,
             login_order: Vec::new(),
             acl_file: None,
@@ -144,7 +150,7 @@ impl Listener {
 
     /// The part of a client's certificate that a login needs, if any does.
     pub(super) fn certificate_name(&self) -> Option<CertificateName> {
-        let is_asked = self.authenticator.is_some();
+        let is_asked = self.authenticator.is_some() || self.login_service.is_some();
         self.policy.username_from_certificate.or(is_asked.then_some(CertificateName::CommonName))
     }
 

@@ -4,6 +4,7 @@ mod bridge;
 mod listener;
 mod plugin;
 mod security;
+mod service;
 mod store;
 
 use std::collections::HashMap;

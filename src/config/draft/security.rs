@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::login::Source;
+use super::service::ServiceDraft;
+use crate::login::{Jwt, Source};
 use crate::server::Listener;
 
 /// `None` leaves the choice to the layer below.
@@ -13,6 +14,8 @@ pub(in crate::config) struct Security {
     pub(in crate::config) auto_id_prefix: Option<String>,
     pub(in crate::config) password_file: Option<PathBuf>,
     pub(in crate::config) users_file: Option<PathBuf>,
+    pub(in crate::config) jwt: Jwt,
+    pub(in crate::config) service: ServiceDraft,
     pub(in crate::config) login_order: Option<Vec<Source>>,
     pub(in crate::config) acl_file: Option<PathBuf>,
     pub(in crate::config) psk_file: Option<PathBuf>,
@@ -33,6 +36,12 @@ impl Security {
         if let Some(prefix) = &self.auto_id_prefix {
             policy.auto_id_prefix.clone_from(prefix);
         }
+        if self.jwt != Jwt::default() {
+            listener.jwt = Some(self.jwt.clone());
+        }
+        if let Some(service) = self.service.finish() {
+            listener.login_service = Some(service);
+        }
         if let Some(order) = &self.login_order {
             listener.login_order.clone_from(order);
         }
@@ -45,6 +54,8 @@ impl Security {
             && self.auto_id_prefix.is_none()
             && self.password_file.is_none()
             && self.users_file.is_none()
+            && self.jwt == Jwt::default()
+            && self.service == ServiceDraft::default()
             && self.login_order.is_none()
             && self.acl_file.is_none()
             && self.psk_file.is_none()

@@ -17,6 +17,8 @@ impl Draft {
             }
             if listener.password_file.is_some()
                 || listener.users_file.is_some()
+                || listener.jwt.is_some()
+                || listener.login_service.is_some()
                 || listener.acl_file.is_some()
             {
                 let text = "this listener asks for the admin token, and takes no MQTT login";

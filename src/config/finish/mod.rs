@@ -3,6 +3,7 @@
 mod admin;
 mod bridge;
 mod listener;
+mod logins;
 mod plugin;
 mod store;
 mod tls;
@@ -23,6 +24,7 @@ impl Draft {
         state: &PersistenceMode,
     ) -> Result<Setup, ConfigError> {
         self.check_plugins();
+        self.check_logins();
         self.warn_of_drops();
         let local_only = self.is_local_only();
         let (admin, mqtt): (Vec<_>, Vec<_>) = self

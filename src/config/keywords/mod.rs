@@ -4,6 +4,7 @@ mod access;
 mod bridges;
 mod broker;
 mod listeners;
+mod logins;
 mod process;
 mod unsupported;
 
@@ -14,6 +15,7 @@ pub(super) fn sections() -> impl Iterator<Item = &'static Section> {
     let tables = [
         listeners::SECTIONS,
         access::SECTIONS,
+        logins::SECTIONS,
         process::SECTIONS,
         broker::SECTIONS,
         bridges::SECTIONS,
