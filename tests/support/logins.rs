@@ -45,15 +45,33 @@ pub(super) fn run(users: &mut Option<Users>, payload: &[u8]) -> (UserUpdate, Vec
 }
 
 impl Net {
+    /// Changes the user database as the admin API would.
+    pub(crate) fn change_users(&self, change: impl FnOnce(&mut Edit)) {
+        let driver = &mut *self.0.borrow_mut();
+        let mut edit = Edit::new(driver.users.take().unwrap_or_default());
+        change(&mut edit);
+        driver.users = Some(Users::clone(&edit));
+        driver.broker.update_users(edit.finish(), Vec::new());
+        driver.settle();
+    }
+
     /// Changes the user database as an administrator would. Every command must succeed.
     #[track_caller]
     pub(crate) fn administer(&self, commands: Value) {
-        let driver = &mut *self.0.borrow_mut();
-        let payload = json!({ "commands": commands }).to_string();
-        let (update, response) = run(&mut driver.users, payload.as_bytes());
-        let response = String::from_utf8(response).unwrap();
+        let response = self.run_commands(&json!({ "commands": commands }).to_string());
         assert!(!response.contains("\"error\""), "{response}");
+    }
+
+    /// Carries out the commands in a payload, and gives the response.
+    pub(crate) fn run_commands(&self, payload: &str) -> String {
+        let driver = &mut *self.0.borrow_mut();
+        let (update, response) = run(&mut driver.users, payload.as_bytes());
         driver.broker.update_users(update, Vec::new());
         driver.settle();
+        String::from_utf8(response).unwrap()
+    }
+
+    pub(crate) fn users(&self) -> Users {
+        self.0.borrow().users.clone().unwrap_or_default()
     }
 }
