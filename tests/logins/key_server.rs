@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::broker::{Broker, bearing, connack};
 use crate::issuer::{Issuer, SECRET, hs256, jwks};
+use crate::support::Got;
 use crate::support::certificates::{Party, ca, plain};
 use crate::support::wait::eventually;
 use crate::web::{Web, ok, status};
@@ -30,15 +31,18 @@ fn an_unknown_key_is_fetched_once_however_many_ask() {
 }
 
 #[test]
-fn a_key_that_is_withdrawn_stops_working_by_itself() {
+fn a_withdrawn_key_admits_nobody_and_a_reload_disconnects_its_clients() {
     let [old, new] = ["a", "b"].map(Issuer::new);
     let web = Web::new(ok(jwks(&[&old, &new])));
     let broker =
         Broker::new(&format!("jwt_keys http://{}\njwt_keys_refresh 50ms", web.address), &[]);
-    broker.admits(&bearing(&old.token()));
+    let [mut first, mut second] = [&old, &new].map(|it| broker.admits(&bearing(&it.token())));
     web.answer(ok(jwks(&[&new])));
     eventually(|| broker.answers(&bearing(&old.token())) == ReasonCode::NotAuthorized);
-    broker.admits(&bearing(&new.token()));
+    assert!(first.ping());
+    broker.reload();
+    assert_eq!(first.next().unwrap(), Got::Disconnect(ReasonCode::NotAuthorized));
+    assert!(second.ping());
 }
 
 #[test]

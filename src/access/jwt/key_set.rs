@@ -80,6 +80,11 @@ impl KeySet {
         }
     }
 
+    #[cfg(feature = "http-client")]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Key> {
         self.0.iter()
     }

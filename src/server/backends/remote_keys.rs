@@ -46,6 +46,8 @@ pub(super) struct RemoteKeys {
 struct Progress {
     /// How many fetches have ended.
     fetches: u64,
+    /// How many of them have replaced one set of keys with another.
+    rotations: u64,
     /// Why the last one failed.
     failure: Option<String>,
     /// The logins that wait for the next to end.
@@ -100,6 +102,11 @@ impl RemoteKeys {
         KnownKeys { keys, fetches: progress.fetches, failure: progress.failure.clone() }
     }
 
+    /// A number that changes whenever a key may have been withdrawn.
+    pub(super) fn rotations(&self) -> u64 {
+        lock(&self.progress).rotations
+    }
+
     /// Hands the inquiry back once a fetch has ended that `known` does not reflect. That takes at
     /// most [`PAUSE`] and [`FETCH_TIMEOUT`].
     pub(super) fn after_fetch(
@@ -120,7 +127,7 @@ impl RemoteKeys {
 
     pub(super) fn trouble(&self) -> Option<String> {
         let KnownKeys { keys, failure, .. } = self.known();
-        let effect = match *keys == KeySet::default() {
+        let effect = match keys.is_empty() {
             true => "No token that needs them can log in",
             false => "The last good ones stay in use",
         };
@@ -139,11 +146,17 @@ impl RemoteKeys {
     fn record(&self, outcome: Result<KeySet, String>) {
         let mut progress = lock(&self.progress);
         let had_failed = progress.failure.is_some();
-        let (has_changed, failure) = match outcome.map(Arc::new) {
-            Ok(keys) => (std::mem::replace(&mut *lock(&self.keys), keys.clone()) != keys, None),
-            Err(failure) => (false, Some(failure)),
-        };
-        (progress.fetches, progress.failure) = (progress.fetches + 1, failure);
+        let mut has_changed = false;
+        (progress.fetches, progress.failure) = (progress.fetches + 1, None);
+        match outcome {
+            Ok(keys) => {
+                let mut current = lock(&self.keys);
+                has_changed = **current != keys;
+                progress.rotations += u64::from(has_changed && !current.is_empty());
+                *current = keys.into();
+            }
+            Err(failure) => progress.failure = Some(failure),
+        }
         let waiting = std::mem::take(&mut progress.waiting);
         drop(progress);
         match self.trouble() {

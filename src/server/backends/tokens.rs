@@ -16,7 +16,9 @@ use crate::server::workers::Workers;
 /// The backends for JWTs that are in use.
 #[derive(Default)]
 pub(super) struct TokenBackends {
-    in_use: InUse<(Jwt, [Fingerprint; 3]), TokenBackend>,
+    /// By their settings, their files, and the rotations of the keys at their URL. The last makes a
+    /// reload disconnect the clients whose key has been withdrawn there.
+    in_use: InUse<(Jwt, [Fingerprint; 3], Option<u64>), TokenBackend>,
     #[cfg(feature = "http-client")]
     servers: KeyServers,
     /// These workers are not those for passwords, behind whose hashes a token could wait for minutes.
@@ -58,7 +60,15 @@ impl TokenBackends {
         let keys = KeywordFile::read("jwt_keys", path)?;
         let secret = KeywordFile::read("jwt_secret_file", jwt.secret_file.as_deref())?;
         let cafile = KeywordFile::read("jwt_keys_cafile", jwt.keys_cafile.as_deref())?;
-        let origin = (jwt.clone(), [&keys, &secret, &cafile].map(KeywordFile::fingerprint));
+        #[cfg(feature = "http-client")]
+        let remote =
+            url.map(|url| self.servers.load(url, &cafile, jwt.keys_refresh)).transpose()?;
+        let rotations = cfg_select! {
+            feature = "http-client" => remote.as_deref().map(RemoteKeys::rotations),
+            _ => None,
+        };
+        let files = [&keys, &secret, &cafile].map(KeywordFile::fingerprint);
+        let origin = (jwt.clone(), files, rotations);
         let backend = self.in_use.get_or_make(origin, || {
             let Jwt { issuer, audience, username_claim, .. } = jwt.clone();
             Ok(TokenBackend(Arc::new(Verifier {
@@ -66,9 +76,7 @@ impl TokenBackends {
                 secret: secret.parse(KeySet::parse_secret)?,
                 keys: keys.parse(KeySet::parse)?,
                 #[cfg(feature = "http-client")]
-                remote: url
-                    .map(|url| self.servers.load(url, &cafile, jwt.keys_refresh))
-                    .transpose()?,
+                remote,
                 pool: self.pool.get_or_insert_with(|| InquiryPool::new(Workers::new())).clone(),
             })))
         })?;
