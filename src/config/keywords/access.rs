@@ -24,7 +24,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
         Security users_file: PATH = "none",
             |security, path| security.users_file = Some(path);
         /// The sources of logins that are asked first. The others follow in the default order.
-        Security auth_order: LOGIN_SOURCES = "`jwt users_file password_file auth_url`",
+        Security auth_order: LOGIN_SOURCES = "jwt, users_file, password_file, auth_url",
             |security, order| security.login_order = Some(order);
         /// Who may read and write which topics. Without it or a `users_file`, everyone may.
         Security acl_file: PATH = "none",
@@ -81,7 +81,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
             |plugin, path| plugin.file = Some(path);
         /// The file whose first line is that administrator's password.
         Plugin plugin_opt_password_init_file | auth_opt_password_init_file: PATH =
-            "`MOSQUITTO_DYNSEC_PASSWORD`, or else a random one",
+            "that in `MOSQUITTO_DYNSEC_PASSWORD`, or else a random one",
             |plugin, path| plugin.password_init_file = Some(path);
         /// The SQLite plugin's database. That plugin means `persistence true`. culex cannot read
         /// the database, and does not start until it is [converted](mosquitto.md#from-sqlite).
