@@ -14,6 +14,7 @@ use mio::Waker;
 
 use self::user_host::LoopHost;
 use super::acceptors::Acceptors;
+use super::backends::Backends;
 use super::binding::{self, Binding};
 use super::late::{self, Lookup};
 use super::listen_socket::ListenSocket;
@@ -47,6 +48,7 @@ struct HandleState {
     /// Whether a thread is waiting for late addresses. The flag changes only under `reloading`.
     is_waiting: AtomicBool,
     users: Mutex<Option<UserService>>,
+    backends: Mutex<Backends>,
 }
 
 pub(super) enum LoopCommand {
@@ -83,7 +85,11 @@ pub(crate) struct LoopView<'a> {
 }
 
 impl Handle {
-    pub(super) fn new(waker: Arc<Waker>, listeners: &[Binding]) -> (Self, Receiver<LoopCommand>) {
+    pub(super) fn new(
+        waker: Arc<Waker>,
+        listeners: &[Binding],
+        backends: Backends,
+    ) -> (Self, Receiver<LoopCommand>) {
         let (commands, receiver) = mpsc::sync_channel(BACKLOG);
         let listeners = Mutex::new(listeners.iter().map(Binding::downgrade).collect());
         (
@@ -96,6 +102,7 @@ impl Handle {
                 reloading: Mutex::default(),
                 is_waiting: AtomicBool::new(false),
                 users: Mutex::default(),
+                backends: Mutex::new(backends),
             })),
             receiver,
         )
@@ -130,7 +137,7 @@ impl Handle {
         }
         let turn = lock(&self.0.reloading);
         config.check_bridges()?;
-        let prepared = prepare(&config.listeners)?;
+        let prepared = prepare(&config, &mut lock(&self.0.backends))?;
         let stopped = || StartError::Io(io::Error::other("the broker has stopped"));
         let old = Some(self.bindings()).filter(|it| !it.is_empty()).ok_or_else(stopped)?;
         let [new, own] = binding::rebind([(&old, &config.listeners), (own, wanted)])?;
