@@ -22,10 +22,11 @@ mod format;
 mod import;
 pub(crate) mod password;
 mod service;
+mod settings;
 
 pub use self::commands::{Connections, Responses, run_commands};
-pub use self::file::{FileError, UsersFile};
 pub(crate) use self::service::{ChangeError, Host, UserService};
+pub use self::settings::{FileError, UsersFile};
 #[cfg(feature = "admin")]
 pub(crate) use self::{
     confinement::Confinement,
