@@ -40,7 +40,7 @@ export function user({ name: username = '' }, signal) {
   async function remove() {
     const loss = 'It is disconnected, and its password is gone for good.';
     if (!(await confirmed('Delete', ['Delete ', name(username), '?'], loss))) return;
-    await change(() => send('DELETE', 'user', { params }).then(() => go('users')));
+    await act(result, () => send('DELETE', 'user', { params }).then(() => go('users')));
   }
 
   const rotate = (overlap, keep) => change(async () => {

@@ -55,6 +55,8 @@ visit(async ({ page, see, press, follow, shows, tolerate }) => {
   await eventually(() => again.connected, false);
   await press('Enable');
   await see('It can log in again.');
+  // The view may ask about the user once more before it is left.
+  tolerate('404');
   await press('Delete user');
   await press('Delete');
   await see('No users yet');
