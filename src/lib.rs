@@ -27,6 +27,8 @@ pub mod broker;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
+pub mod cluster;
+#[doc(hidden)]
 pub mod codec;
 #[doc(hidden)]
 pub mod journal;

@@ -225,6 +225,17 @@ impl Broker {
         self.connections.note_stage(connection.0, stage, peer);
     }
 
+    /// Puts a connection that another node has forwarded under the listener that its client came
+    /// by, before its first bytes.
+    pub fn redirect(&mut self, connection: ConnectionHandle, listener: ListenerId, peer: Peer) {
+        self.connections.redirect(connection.0, listener, peer);
+    }
+
+    /// Forgets a connection before its first bytes, because the caller serves it in another way.
+    pub fn give_up(&mut self, connection: ConnectionHandle) {
+        self.connections.close(connection.0, self.now);
+    }
+
     /// Notes that a connection's handshake waits for the caller. Until
     /// [`resume_clock`](Self::resume_clock), the time does not count toward `connect_timeout`, and
     /// the connection is not displaced for being slow.
@@ -398,6 +409,12 @@ impl Broker {
     pub fn restore(&mut self, resumption: Resumption, now: Time) -> Restorer<'_> {
         self.set_time(now);
         Restorer::new(self.operate().core, resumption)
+    }
+
+    /// Makes this broker a cluster's owner in this epoch, before it is [restored](Self::restore).
+    /// It then acknowledges nothing until the store has confirmed a later batch, even an empty one.
+    pub fn share_store(&mut self, epoch: u64) {
+        self.journal.share(epoch);
     }
 
     /// What the turn has asked of the store, in order. Call this after each turn.

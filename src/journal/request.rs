@@ -14,6 +14,14 @@ const SPAN: usize = 512;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(super) u64);
 
+impl Ticket {
+    /// The ticket before the first of a cluster's owner. It is above those of earlier epochs, so
+    /// that no ticket of a deposed broker passes for one of its successor's.
+    pub(super) fn before_epoch(epoch: u64) -> Self {
+        Self(epoch << 42)
+    }
+}
+
 /// What a broker asks of its store.
 #[derive(Debug)]
 pub enum Request {

@@ -151,4 +151,4 @@ macro_rules! fields {
         }
     )+};
 }
-pub(super) use fields;
+pub(crate) use fields;

@@ -21,6 +21,11 @@ const NOTABLE_GARBAGE: u64 = 256 * 1024;
 #[derive(Default)]
 pub(crate) struct Journal {
     enabled: bool,
+    /// Whether another broker may take the store over. Only a later batch then shows that this one
+    /// still spoke for the store, so every acknowledgement waits for one.
+    is_shared: bool,
+    /// The tickets up to this one are those of earlier brokers.
+    first: Ticket,
     /// The open batch.
     records: Vec<u8>,
     outline: Outline,
@@ -76,6 +81,17 @@ impl Journal {
         self.places = Places::starting_at(written_places);
         self.routed_sequence = last_sequence;
         (self.written_sequence, self.durable_sequence) = (last_sequence, last_sequence);
+    }
+
+    /// Notes that the store is a cluster's, and that this broker owns it in this epoch.
+    pub(crate) fn share(&mut self, epoch: u64) {
+        let first = Ticket::before_epoch(epoch);
+        (self.is_shared, self.first, self.sealed, self.durable) = (true, first, first, first);
+    }
+
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     #[inline]
@@ -236,7 +252,13 @@ impl Journal {
     /// The batch that an acknowledgement must wait for, given what has been appended since `mark`.
     #[inline]
     pub(crate) fn ticket_since(&mut self, mark: AwaitedMark) -> Ticket {
-        if self.awaited == mark.0 { Ticket::default() } else { self.request_sync() }
+        if self.awaited == mark.0 { self.for_ack(Ticket::default()) } else { self.request_sync() }
+    }
+
+    /// The batch that an acknowledgement must wait for, if what it tells of is in `written`.
+    #[inline]
+    pub(crate) fn for_ack(&mut self, written: Ticket) -> Ticket {
+        if self.is_shared { self.request_sync() } else { written }
     }
 
     /// Until this batch is durable, a crash would have a QoS 2 message routed again, so no QoS 2
@@ -247,7 +269,7 @@ impl Journal {
     }
 
     pub(crate) fn is_durable(&self, ticket: Ticket) -> bool {
-        ticket <= self.durable
+        ticket == Ticket::default() || self.first < ticket && ticket <= self.durable
     }
 
     /// The last sequence number up to which messages can be read back.

@@ -74,6 +74,7 @@ pub(super) fn prepare(
         let sources = Source::all_after(&listener.login_order).into_iter();
         let rules = ListenerRules {
             is_for_bridges: false,
+            is_for_nodes: false,
             port: listener.port,
             policy: listener.policy.clone(),
             sources: sources

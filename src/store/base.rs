@@ -1,8 +1,9 @@
 //! Writing a base: a whole state in one file, which appears complete or not at all.
 
 use std::io;
+use std::sync::Arc;
 
-use super::disk::Disk;
+use super::disk::{Disk, File};
 use super::frame::LogFrame;
 use super::segment::{Segment, SegmentName};
 use super::stamp::Stamp;
@@ -19,6 +20,30 @@ const SYNC: u64 = 8 * 1024 * 1024;
 
 /// A base gives up rather than leave less than this free for the log.
 const LEFT_FOR_LOG: u64 = 32 * 1024;
+
+/// A complete base, which can be copied to another store. It stays readable once it is replaced.
+pub struct Base(Arc<Segment>);
+
+impl Base {
+    pub(super) fn new(segment: Arc<Segment>) -> Self {
+        Self(segment)
+    }
+
+    /// Makes the file for a copy of a base with this marker, as the first of an empty store.
+    pub fn create_copy(disk: &dyn Disk, marker: u32) -> io::Result<Arc<dyn File>> {
+        disk.create(&SegmentName { number: 1, is_base: true, marker }.text())
+    }
+
+    /// The number that the base's frames start with.
+    pub fn marker(&self) -> u32 {
+        self.0.name.marker
+    }
+
+    /// The base's file.
+    pub fn file(&self) -> &dyn File {
+        &*self.0.file
+    }
+}
 
 /// Writes a base. Push the messages in rising order, and then the records that name them, sessions
 /// first. A writer that is dropped unfinished leaves nothing behind.

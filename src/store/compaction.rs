@@ -10,7 +10,7 @@ use std::time::Duration;
 use log::error;
 
 use super::StoreError;
-use super::base::BaseWriter;
+use super::base::{Base, BaseWriter};
 use super::disk::Disk;
 use super::replay::{Damage, Indexing};
 use super::segment::{Segment, SegmentName};
@@ -40,6 +40,17 @@ pub struct Compaction {
     pub(super) now: Stamp,
 }
 
+/// The reading of a store that is open, for a broker that is to take it over. It can run on any
+/// thread.
+pub struct Replay(pub(super) Compaction);
+
+impl Replay {
+    /// Reads the state. Damage is an error.
+    pub fn run(self) -> Result<Snapshot, StoreError> {
+        Ok(self.0.replay()?.whole()?.for_broker())
+    }
+}
+
 /// The size of the files that were replaced, and of the new base.
 #[derive(Clone, Copy, Debug)]
 pub struct Compacted {
@@ -51,6 +62,21 @@ impl Compaction {
     /// Writes the base. If this fails, is `cancelled` or is cut short, the store still holds the
     /// same state.
     pub fn run(self, cancelled: &AtomicBool) -> Result<Compacted, StoreError> {
+        let snapshot = self.replay()?;
+        report(&snapshot);
+        Ok(self.replace(&snapshot, cancelled)?)
+    }
+
+    /// As [`run`](Self::run), but damage is an error. This is for a store that has copies.
+    pub fn run_whole(self, cancelled: &AtomicBool) -> Result<(Compacted, Base), StoreError> {
+        let (snapshot, segment_set) = (self.replay()?.whole()?, self.segment_set.clone());
+        let compacted = self.replace(&snapshot, cancelled)?;
+        let base = Base::new(Arc::clone(&segment_set.segments()[0]));
+        snapshot.whole()?;
+        Ok((compacted, base))
+    }
+
+    fn replay(&self) -> Result<Snapshot, StoreError> {
         let mut snapshot = Snapshot::of(self.sealed.clone(), Indexing::Done, |_| self.now)?;
         if let Some(last) =
             self.sealed.last().filter(|_| snapshot.tail.last_frame < self.last_frame)
@@ -59,8 +85,7 @@ impl Compaction {
             let batches = Some(self.last_frame - snapshot.tail.last_frame);
             snapshot.lose_end(Damage { file, offset: last.size() - bytes, bytes, batches });
         }
-        report(&snapshot);
-        Ok(self.replace(&snapshot, cancelled)?)
+        Ok(snapshot)
     }
 
     pub(super) fn replace(

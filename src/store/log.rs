@@ -9,10 +9,10 @@ use std::time::Duration;
 use log::{error, info, warn};
 
 use super::base::UNFINISHED;
-use super::compaction::{self, Compacted, Compaction, CompactionSchedule};
+use super::compaction::{self, Compacted, Compaction, CompactionSchedule, Replay};
 use super::disk::Disk;
 use super::frame::LogFrame;
-use super::replay::UnsyncedFrame;
+use super::replay::{self, UnsyncedFrame};
 use super::segment::{Segment, SegmentName};
 use super::segment_set::SegmentSet;
 use super::snapshot::Snapshot;
@@ -201,6 +201,14 @@ impl Log {
         }
     }
 
+    /// Takes a batch that another process has sealed. Returns false if its records make no sense.
+    #[must_use]
+    pub fn append_records(&mut self, records: Vec<u8>, freed: u64, now: Time) -> bool {
+        let Some(outline) = replay::outline(&records) else { return false };
+        self.append(Batch { ticket: self.durable, records, outline, urgent: true, freed }, now);
+        true
+    }
+
     fn push(&mut self, frame: PendingFrame, now: Time) {
         let marks = 0..std::mem::take(&mut self.unsynced_marks);
         self.pending.extend(marks.map(|_| PendingFrame::mark(self.durable)));
@@ -360,6 +368,12 @@ impl Log {
         let compaction = self.sealed(now);
         self.last_file += u64::from(compaction.sealed.last().is_some_and(|it| it.name.is_base));
         Some(compaction)
+    }
+
+    /// Begins to read the state that has been committed, as of `now`. No records may be appended
+    /// until that is done.
+    pub fn replay(&self, now: Stamp) -> Replay {
+        Replay(self.sealed(now))
     }
 
     fn sealed(&self, now: Stamp) -> Compaction {

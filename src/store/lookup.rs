@@ -93,8 +93,11 @@ fn read_spans(
         segment.file.read_at(start, buffer)?;
         for span in near {
             let mut records = &buffer[(span.offset - start) as usize..][..span.len as usize];
-            let is_intact = crc32fast::hash(records) == span.checksum;
-            while let Some(record) = is_intact.then(|| Record::decode(&mut records)).flatten() {
+            if crc32fast::hash(records) != span.checksum {
+                segment.note_damage();
+                continue;
+            }
+            while let Some(record) = Record::decode(&mut records) {
                 if let Record::Message { sequence, message } = record {
                     found(sequence, message)?;
                 }

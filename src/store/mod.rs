@@ -28,8 +28,8 @@ mod threads;
 
 use std::io;
 
-pub use self::base::BaseWriter;
-pub use self::compaction::{Compacted, Compaction};
+pub use self::base::{Base, BaseWriter};
+pub use self::compaction::{Compacted, Compaction, Replay};
 pub use self::disk::{Disk, File};
 pub use self::folder::Folder;
 pub use self::log::Log;

@@ -219,6 +219,12 @@ impl LogReplay {
     }
 }
 
+/// The outline of a batch's records, unless some of them make no sense.
+pub(super) fn outline(records: &[u8]) -> Option<Outline> {
+    let (outline, left) = decode(records, |_, _| ());
+    (left == 0).then_some(outline)
+}
+
 /// Calls `each` with every record of a frame and its length. Returns the frame's outline, and how
 /// many bytes at its end make no sense.
 #[inline]

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::StoreError;
@@ -55,20 +55,34 @@ pub(super) struct Segment {
     pub(super) file: Arc<dyn File>,
     size: AtomicU64,
     index: Mutex<Index>,
+    /// Whether a read through the index has met a wrong checksum.
+    has_met_damage: AtomicBool,
 }
 
 impl Segment {
     /// Makes a file with its header, under this name or a temporary one. Nothing is synced.
     pub(super) fn create(disk: &dyn Disk, name: SegmentName, file_name: &str) -> io::Result<Self> {
-        let segment =
-            Self { name, file: disk.create(file_name)?, size: 0.into(), index: Mutex::default() };
+        let segment = Self::new(name, disk.create(file_name)?, 0);
         segment.append(&header(FORMAT))?;
         Ok(segment)
     }
 
     pub(super) fn open(disk: &dyn Disk, name: SegmentName) -> io::Result<Self> {
         let file = disk.open(&name.text())?;
-        Ok(Self { name, size: file.size()?.into(), file, index: Mutex::default() })
+        file.size().map(|size| Self::new(name, file, size))
+    }
+
+    fn new(name: SegmentName, file: Arc<dyn File>, size: u64) -> Self {
+        let (index, has_met_damage) = Default::default();
+        Self { name, file, size: size.into(), index, has_met_damage }
+    }
+
+    pub(super) fn note_damage(&self) {
+        self.has_met_damage.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_met_damage(&self) -> bool {
+        self.has_met_damage.load(Ordering::Relaxed)
     }
 
     /// Whether the header is intact. Fails if the header names a newer format.
@@ -115,6 +129,9 @@ impl Segment {
         let mut frames = FrameReader::new(&*self.file, self.name.marker, end, len as usize);
         frames.seek(offset);
         let written = frames.next()?.and_then(|(_, frame)| IndexFrame::decode(frame.records));
+        if written.is_none() {
+            self.note_damage();
+        }
         Ok(written.map(|it| it.entries.into()).unwrap_or_default())
     }
 

@@ -22,17 +22,18 @@ impl SegmentSet {
     /// Reads the intact messages of a load. An error may be temporary, and the load can be tried
     /// again.
     pub fn load(&self, load: &Load) -> io::Result<Loaded> {
-        let (segments, mut loaded) = (self.segments().clone(), Loaded::default());
-        let wanted = match &load.source {
-            LoadSource::Messages(sequences) => sequences,
-            LoadSource::Spool(part) => &read_items(&segments, part, &mut loaded)?,
-        };
-        let mut messages = Vec::with_capacity(wanted.len());
-        lookup::read_messages(&segments, wanted, |sequence, message| {
-            messages.push(Message::numbered(&message.into(), sequence));
-            Ok(())
-        })?;
-        Ok(Loaded { id: load.id, messages, ..loaded })
+        let segments = self.segments().clone();
+        read(&segments, load)
+    }
+
+    /// As [`load`](Self::load), but damage is an error. This is for a store that has copies.
+    pub fn load_whole(&self, load: &Load) -> io::Result<Loaded> {
+        let segments = self.segments().clone();
+        let loaded = read(&segments, load)?;
+        match segments.iter().find(|segment| segment.has_met_damage()) {
+            Some(segment) => Err(io::Error::other(format!("{} is damaged", segment.name.text()))),
+            None => Ok(loaded),
+        }
     }
 
     /// The size of all the files.
@@ -44,6 +45,20 @@ impl SegmentSet {
     pub(super) fn segments(&self) -> MutexGuard<'_, Vec<Arc<Segment>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn read(segments: &[Arc<Segment>], load: &Load) -> io::Result<Loaded> {
+    let mut loaded = Loaded::default();
+    let wanted = match &load.source {
+        LoadSource::Messages(sequences) => sequences,
+        LoadSource::Spool(part) => &read_items(segments, part, &mut loaded)?,
+    };
+    let mut messages = Vec::with_capacity(wanted.len());
+    lookup::read_messages(segments, wanted, |sequence, message| {
+        messages.push(Message::numbered(&message.into(), sequence));
+        Ok(())
+    })?;
+    Ok(Loaded { id: load.id, messages, ..loaded })
 }
 
 /// Fills in the items of a load, and returns the messages that go with them.

@@ -72,10 +72,23 @@ impl Snapshot {
         };
         let segments =
             (1..ATTEMPTS).map(|_| open()).find(|it| !vanished(it)).unwrap_or_else(open)?;
-        let mut snapshot =
-            Self::of(segments, Indexing::Needed, |last| Stamp::resume(last, unix_millis))?;
-        snapshot.orphans = snapshot.image.take_orphans();
-        Ok(snapshot)
+        Self::of(segments, Indexing::Needed, |last| Stamp::resume(last, unix_millis))
+            .map(Self::for_broker)
+    }
+
+    pub(super) fn for_broker(mut self) -> Self {
+        self.orphans = self.image.take_orphans();
+        self
+    }
+
+    /// The same snapshot, unless any damage has been met in its files.
+    pub fn whole(self) -> io::Result<Self> {
+        let met = self.segments.iter().find(|segment| segment.has_met_damage());
+        let cause = met.map(|segment| format!("{} is damaged", segment.name.text()));
+        match self.damage.first().map(Damage::to_string).or(cause) {
+            Some(cause) => Err(io::Error::other(cause)),
+            None => Ok(self),
+        }
     }
 
     pub(super) fn of(

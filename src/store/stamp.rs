@@ -30,7 +30,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub(super) fn now(clock: Clock) -> Self {
+    pub(crate) fn now(clock: Clock) -> Self {
         Self { time: clock.now(), unix_millis: unix_millis() }
     }
 
@@ -38,7 +38,7 @@ impl Stamp {
     ///
     /// If the wall clock is not plausible, no downtime is counted. Sessions and messages then
     /// expire late, which is safer than early.
-    pub(super) fn resume(last: Option<Self>, unix_millis: u64) -> Self {
+    pub(crate) fn resume(last: Option<Self>, unix_millis: u64) -> Self {
         let Some(last) = last else { return Self { time: Time::ZERO, unix_millis } };
         let downtime = unix_millis.checked_sub(last.unix_millis).map(Duration::from_millis);
         let downtime =

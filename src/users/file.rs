@@ -11,11 +11,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use log::warn;
+use log::{info, warn};
 
 use super::first;
 use super::format::{self, Document, Extent};
 use super::settings::{FileError, UsersFile};
+use super::storage::Storage;
 use crate::access::users::{Changed, Edit, Users};
 use crate::lines::{LineError, without_byte_order_mark};
 use crate::replace;
@@ -28,7 +29,12 @@ const FOLD_DELAY: Duration = Duration::from_secs(30);
 impl UsersFile {
     /// Reads the file if it exists, and writes nothing.
     pub(crate) fn check(&self) -> Result<(), FileError> {
-        if self.path().exists() { OpenFile::new(self).read().map(drop) } else { Ok(()) }
+        self.read().map(drop)
+    }
+
+    /// The users, if the file exists. Nothing is written.
+    pub(crate) fn read(&self) -> Result<Option<Users>, FileError> {
+        self.path().exists().then(|| OpenFile::new(self).read_files()).transpose()
     }
 }
 
@@ -77,12 +83,12 @@ impl OpenFile {
         {
             file.write_whole(&first::users(settings)?)?;
         }
-        let users = file.read()?;
+        let users = file.read_files()?;
         Ok((file, users))
     }
 
     /// Reads the file and the changes that it lacks.
-    pub(super) fn read(&mut self) -> Result<Users, FileError> {
+    fn read_files(&mut self) -> Result<Users, FileError> {
         let stamp = Stamp::of(&self.path);
         let text = fs::read_to_string(&self.path)
             .map_err(|source| FileError::Read { path: self.path.clone(), source })?;
@@ -117,14 +123,19 @@ impl OpenFile {
         (self.stamp, self.change_index) = (stamp, change_index);
         Ok(edit.to_users())
     }
+}
 
-    /// Whether another program has written the file since this one last read or wrote it.
-    pub(super) fn was_edited(&self) -> bool {
+impl Storage for OpenFile {
+    fn read(&mut self) -> Result<Users, FileError> {
+        self.read_files()
+            .inspect(|_| info!("The file of users has been edited, and is read again."))
+    }
+
+    fn was_edited(&self) -> bool {
         Stamp::of(&self.path).is_some_and(|stamp| Some(stamp) != self.stamp)
     }
 
-    /// Makes an edit's changes durable.
-    pub(super) fn save(&mut self, edit: &Edit) -> Result<(), FileError> {
+    fn save(&mut self, edit: &Edit) -> Result<(), FileError> {
         let changes = edit.changes();
         if changes.is_empty() {
             return Ok(());
@@ -138,13 +149,12 @@ impl OpenFile {
             .map_err(|source| FileError::Write { path: self.changes_path.clone(), source })
     }
 
-    /// When [`fold`](Self::fold) should be called.
-    pub(super) fn fold_due(&self) -> Option<Instant> {
+    fn fold_due(&self) -> Option<Instant> {
         self.pending.as_ref().map(|pending| pending.due)
     }
 
     /// Puts the changes into the file, unless that would undo an edit that has not been read.
-    pub(super) fn fold(&mut self, users: &Users) {
+    fn fold(&mut self, users: &Users) {
         let Some(pending) = &mut self.pending else { return };
         pending.due = Instant::now() + FOLD_DELAY;
         if !self.was_edited()
@@ -156,7 +166,9 @@ impl OpenFile {
             );
         }
     }
+}
 
+impl OpenFile {
     fn append(&mut self, line: &str) -> io::Result<()> {
         let due = Instant::now() + FOLD_DELAY;
         let pending = self.pending.get_or_insert(Pending { file: None, due });

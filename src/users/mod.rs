@@ -21,10 +21,17 @@ mod format;
 #[cfg(feature = "admin")]
 mod import;
 pub(crate) mod password;
+#[cfg(feature = "cluster")]
+mod replicated;
 mod service;
 mod settings;
+mod storage;
 
 pub use self::commands::{Connections, Responses, run_commands};
+#[cfg(feature = "cluster")]
+pub(crate) use self::replicated::UserJournal;
+#[cfg(feature = "cluster")]
+pub use self::replicated::{Document, Documents};
 pub(crate) use self::service::{ChangeError, Host, UserService};
 pub use self::settings::{FileError, UsersFile};
 #[cfg(feature = "admin")]

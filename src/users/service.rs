@@ -17,6 +17,7 @@ use log::{error, info};
 use super::commands::{Responses, run_commands};
 use super::file::OpenFile;
 use super::settings::{FileError, UsersFile};
+use super::storage::Storage;
 use crate::access::users::{Edit, UserUpdate, Users};
 use crate::broker::{Command, CommandId, CommandReply};
 
@@ -44,6 +45,8 @@ pub(crate) enum ChangeError {
     Closed,
     #[error("nothing was changed: {0}")]
     NotSaved(Arc<FileError>),
+    #[error("{}", FileError::Unconfirmed)]
+    Unconfirmed,
 }
 
 /// A handle on the thread.
@@ -88,6 +91,16 @@ impl UserService {
     /// Reads the file, or makes it, and starts the thread.
     pub(crate) fn open(settings: &UsersFile, host: impl Host) -> Result<Self, FileError> {
         let (file, users) = OpenFile::open(settings)?;
+        Self::start(settings, Box::new(file), users, host)
+    }
+
+    /// Starts the thread, with the `users` that `file` has.
+    pub(crate) fn start(
+        settings: &UsersFile,
+        file: Box<dyn Storage>,
+        users: Users,
+        host: impl Host,
+    ) -> Result<Self, FileError> {
         let (jobs, inbox) = mpsc::channel();
         let shared =
             Arc::new(Shared { users: Mutex::new(users), queued_bytes: AtomicUsize::new(0) });
@@ -164,7 +177,7 @@ impl ChangeError {
 }
 
 struct Worker {
-    file: OpenFile,
+    file: Box<dyn Storage>,
     shared: Arc<Shared>,
     host: Box<dyn Host>,
 }
@@ -242,7 +255,10 @@ impl Worker {
     fn commit(&mut self, Batch { edit, fault, responses, confirms, .. }: Batch) {
         let fault = fault.filter(|_| !edit.changes().is_empty());
         let saved = fault.map_or_else(|| self.file.save(&edit), Err);
-        let saved = saved.map_err(|error| ChangeError::NotSaved(error.into()));
+        let saved = saved.map_err(|error| match error {
+            FileError::Unconfirmed => ChangeError::Unconfirmed,
+            error => ChangeError::NotSaved(error.into()),
+        });
         let update = match &saved {
             Ok(()) => {
                 edit.notes().for_each(|sentence| info!("{sentence}"));
@@ -264,7 +280,6 @@ impl Worker {
     fn take_edits(&mut self) -> Result<(), FileError> {
         if self.file.was_edited() {
             let users = self.file.read()?;
-            info!("The file of users has been edited, and is read again.");
             self.publish(UserUpdate { users, affected: Vec::new(), affects_all: true }, Vec::new());
         }
         Ok(())

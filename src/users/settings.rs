@@ -33,6 +33,14 @@ pub enum FileError {
     Invalid { path: PathBuf, fault: LineError },
     #[error("cannot make {}: {cause}", path.display())]
     Create { path: PathBuf, cause: String },
+    #[error("the cluster's users cannot be read: {0}")]
+    Replicated(String),
+    #[error("this node is not the cluster's owner")]
+    NotOwner,
+    #[error(
+        "this node has ceased to be the cluster's owner, so the change may have been made or not"
+    )]
+    Unconfirmed,
 }
 
 impl UsersFile {

@@ -31,6 +31,9 @@ pub struct ListenerRules {
     /// Whether the listener's clients are this broker's own bridges, whose sessions never expire by
     /// its choice.
     pub is_for_bridges: bool,
+    /// Whether the connections are those of a cluster's nodes, each of which is
+    /// [redirected](crate::broker::Broker::redirect) before its first packet.
+    pub is_for_nodes: bool,
 }
 
 impl ListenerRules {
@@ -152,9 +155,10 @@ impl ListenerTable {
         self.ids().filter(is_open).map(|id| &self[id])
     }
 
-    /// `None` for the unknown listener, and for that of the bridges.
+    /// `None` for the unknown listener, and for those of the bridges and of a cluster's nodes.
     pub(crate) fn port_of(&self, id: ListenerId) -> Option<u16> {
-        (id != ListenerId::UNKNOWN && !self[id].is_for_bridges).then(|| self[id].port)
+        let ListenerRules { is_for_bridges, is_for_nodes, port, .. } = self[id];
+        (id != ListenerId::UNKNOWN && !is_for_bridges && !is_for_nodes).then_some(port)
     }
 
     /// The listener of this broker's own bridges, if it can have any.

@@ -256,6 +256,15 @@ impl Writer<'_> {
         self.gate_from(self.unsent(), ticket);
     }
 
+    /// Holds back this packet, which is appended next, until a batch is durable.
+    pub(crate) fn gate_packet(&mut self, ticket: Ticket, packet: &Packet<'_>) {
+        // An acknowledgement of a publish waits beside the chain if earlier ones do.
+        if matches!(packet, Packet::Ack(_)) {
+            self.commit_acks();
+        }
+        self.gate(ticket);
+    }
+
     /// Holds back the whole chain until a batch is durable, or until the wait is
     /// [called off](Self::stop_delaying_connack).
     pub(super) fn delay_connack(&mut self, ticket: Ticket) {

@@ -15,6 +15,10 @@ pub(super) fn send(
     packet: &Packet<'_>,
 ) -> Result<(), CloseReason> {
     debug!("Sending {} to {}", packet.kind(), cx.connections[to].peer());
+    let acknowledges = matches!(packet, Packet::Ack(_) | Packet::SubAck(_) | Packet::UnsubAck(_));
+    if acknowledges && cx.journal.is_shared() {
+        cx.connections.writer(to).gate_packet(cx.journal.request_sync(), packet);
+    }
     let fits = cx.connections.writer(to).control(packet, cx.tracer);
     if fits { Ok(()) } else { Err(CloseReason::TinyPackets(packet.kind())) }
 }

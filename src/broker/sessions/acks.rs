@@ -41,7 +41,7 @@ impl Sessions {
 
     /// Sends an acknowledgement, once the store has the session's last change.
     pub(crate) fn acknowledge(&self, cx: &mut Context<'_>, client: ConnectedClient, ack: Ack<'_>) {
-        let commit = self.all.sessions[client.session].commit;
+        let commit = cx.journal.for_ack(self.all.sessions[client.session].commit);
         cx.connections.writer(client.connection).ack(ack, commit, cx.tracer);
     }
 
@@ -70,7 +70,7 @@ impl Sessions {
                     released += 1;
                     session.log_change(journal, |session| Record::Forget { session, id });
                 }
-                writer.ack(Ack::new(AckKind::PubComp, id), session.commit, tracer);
+                writer.ack(Ack::new(AckKind::PubComp, id), journal.for_ack(session.commit), tracer);
             } else {
                 let releases = kind == AckKind::PubRec && !failed;
                 let copy = match session.in_flight.acknowledge(kind, id, failed, fuel) {

@@ -213,7 +213,7 @@ fn check_store(
     {
         true => Err(CloseReason::Store),
         false if journal.is_failing() || !journal.is_enabled() => Ok(ConnackWait::Not),
-        false if writes => Ok(ConnackWait::ForTheDisk),
+        false if writes || journal.is_shared() => Ok(ConnackWait::ForTheDisk),
         false if request.will.is_some() && !journal.is_overrun() => Ok(ConnackWait::Briefly),
         false => Ok(ConnackWait::Not),
     }

@@ -1,0 +1,3 @@
+//! Failover.
+#[cfg(feature = "cluster")]
+pub mod shard;

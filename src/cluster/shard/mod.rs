@@ -1,0 +1,357 @@
+//! One node's part in one shard, with no socket, thread or clock.
+//!
+//! ```text
+//! rebuilding → following → claiming → owning
+//!      ↑           │ ↑__________________│
+//!      └───────────┘ the cache has failed, or the stream is trimmed past it
+//! ```
+//!
+//! The caller gives it an [`Engine`], a [`Disk`] and the time, so the simulation runs the real
+//! thing. Safety rests on these rules, none of which needs a clock:
+//!
+//! 1. An entry is appended only right after the last one that its writer has applied.
+//! 2. One append is under way at a time, and it is repeated with the same bytes until a read or the
+//!    engine settles it.
+//! 3. Only an entry that the engine has taken reaches the cache, and only then is it reported.
+//! 4. A batch with no records needs an entry too.
+//! 5. An entry is applied only if its position and its predecessor's checksum are the expected ones.
+//! 6. A batch that spans entries counts only once its last part has come in the same epoch.
+//! 7. A base is read back before an entry names it, and only what an earlier base covers is trimmed.
+//! 8. A cache with any damage is rebuilt, and never salvaged.
+
+mod append;
+mod cache;
+mod checkpoint;
+mod engine;
+mod entry;
+mod fault;
+mod follower;
+mod job;
+mod outbox;
+mod owner;
+mod replica;
+mod transfer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use log::{error, info, warn};
+
+pub use self::engine::{Engine, EngineError, MAX_MESSAGE, Stored};
+pub use self::entry::FORMAT;
+pub use self::fault::Fault;
+use self::follower::{Follower, Found};
+use self::job::JobSlot;
+pub use self::job::{Finished, Job};
+pub use self::owner::{BrokerClock, Takeover};
+use self::owner::{Owner, Tenure};
+use self::replica::{Rebuild, Replica};
+pub use self::transfer::{create, read_state};
+use crate::journal::{Batch, Progress};
+use crate::store::{Disk, Stamp};
+use crate::time::{Throttle, Time};
+use crate::users::{Document, Documents};
+
+/// How long to wait after the engine has failed, and after the cache has.
+const ENGINE_RETRY: Duration = Duration::from_millis(100);
+const CACHE_RETRY: Duration = Duration::from_secs(2);
+
+/// What a node is to a shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The node is fetching a base.
+    Rebuilding,
+    /// The node copies the stream, and claims the shard if its owner falls silent.
+    Follower,
+    /// The node appends to the stream.
+    Owner,
+    /// The node has found a stream that it cannot go on from, and takes no further part.
+    Halted,
+}
+
+/// What the caller of [`Shard::step`] has to act on.
+pub enum Event {
+    /// The node has become the owner, and should start a broker.
+    Claimed(Box<Takeover>),
+    /// An entry is durable. This has the broker's progress, and how many more of the documents that
+    /// were [saved](Shard::save_users) are durable.
+    Appended(Progress, usize),
+    /// The node is no longer the owner. Its broker must be discarded, with all its connections.
+    Ended,
+}
+
+/// One node's part in one shard.
+///
+/// Call [`step`](Self::step) at each [`deadline`](Self::deadline), and after it ask for a
+/// [`job`](Self::job). All times are on one clock of the caller's.
+pub struct Shard {
+    disk: Arc<dyn Disk>,
+    /// Tells this process's claims from those of any other.
+    incarnation: u64,
+    checkpoint_after: u64,
+    state: State,
+    jobs: JobSlot,
+    may_claim: bool,
+    not_before: Time,
+    /// Why the last step failed, if it did.
+    trouble: Option<Fault>,
+    /// A fault that was found outside a step, and that the next one acts on.
+    found: Option<Fault>,
+    warning: Throttle,
+}
+
+enum State {
+    Empty,
+    Rebuilding(Rebuild),
+    Following(Box<Replica>, Follower),
+    Owning(Box<Replica>, Box<Owner>),
+    Halted,
+}
+
+impl Shard {
+    /// A node with nothing yet, whose cache is among the files of `disk`. No other process may have
+    /// the same `incarnation`. A checkpoint is made when the stream has grown by
+    /// `checkpoint_after` bytes, or by the size of the last base if that is more.
+    pub fn new(disk: Arc<dyn Disk>, incarnation: u64, checkpoint_after: u64) -> Self {
+        Self {
+            disk: Arc::new(cache::CacheDisk::new(disk)),
+            incarnation,
+            checkpoint_after,
+            state: State::Empty,
+            jobs: JobSlot::default(),
+            may_claim: true,
+            not_before: Time::ZERO,
+            trouble: None,
+            found: None,
+            warning: Throttle::default(),
+        }
+    }
+
+    /// What the node is now.
+    pub fn role(&self) -> Role {
+        match self.state {
+            State::Empty | State::Rebuilding(_) => Role::Rebuilding,
+            State::Following(..) => Role::Follower,
+            State::Owning(..) => Role::Owner,
+            State::Halted => Role::Halted,
+        }
+    }
+
+    /// The epoch and the position of the last entry in the cache.
+    pub fn position(&self) -> (u64, u64) {
+        self.replica().map_or((0, 0), |replica| (replica.epoch(), replica.position()))
+    }
+
+    /// The users as of that entry.
+    pub fn users(&self) -> Documents {
+        self.replica().map(|replica| replica.users().clone()).unwrap_or_default()
+    }
+
+    /// Why the last step failed, or else why the last checkpoint did.
+    pub fn trouble(&self) -> Option<&Fault> {
+        self.trouble.as_ref().or(self.owner()?.checkpoint_fault())
+    }
+
+    /// Says whether the node could run a broker now.
+    pub fn allow_claims(&mut self, may_claim: bool) {
+        self.may_claim = may_claim;
+    }
+
+    /// Takes a batch from the broker of this epoch. It is dropped if the epoch is over.
+    pub fn submit(&mut self, epoch: u64, batch: Batch, now: Time) {
+        if let Some(owner) = self.owner_in(epoch) {
+            owner.submit(batch, now);
+        }
+    }
+
+    /// Takes a change to the users, and returns false if the epoch is over.
+    pub fn save_users(&mut self, epoch: u64, document: Document) -> bool {
+        self.owner_in(epoch).map(|owner| owner.save_users(&document)).is_some()
+    }
+
+    /// Has the owner append what it has been given and then a release, after which another node
+    /// claims the shard at once.
+    pub fn release(&mut self, epoch: u64) {
+        self.owner_in(epoch).into_iter().for_each(Owner::release);
+    }
+
+    /// Ends an epoch whose broker cannot go on. The cache is not trusted afterwards.
+    pub fn abandon(&mut self, epoch: u64, cause: std::io::Error) {
+        if self.owner_in(epoch).is_some() {
+            self.found = Some(Fault::Cache(cause));
+        }
+    }
+
+    /// When the next step is due.
+    pub fn deadline(&self) -> Time {
+        let due = match &self.state {
+            _ if self.found.is_some() => return Time::ZERO,
+            // A job that still runs uses the files that a rebuild removes.
+            State::Empty if self.jobs.is_busy() => Time::NEVER,
+            State::Empty | State::Rebuilding(_) => Time::ZERO,
+            State::Following(_, follower) => follower.deadline(),
+            State::Owning(_, owner) => owner.deadline(),
+            State::Halted => Time::NEVER,
+        };
+        due.max(self.not_before)
+    }
+
+    /// Makes one or two calls to the engine, if a step is due.
+    pub fn step(&mut self, engine: &dyn Engine, now: Stamp) -> Option<Event> {
+        if now.time < self.deadline() {
+            return None;
+        }
+        let outcome = self.found.take().map_or_else(|| self.advance(engine, now), Err);
+        match outcome {
+            Ok(event) => {
+                self.trouble = None;
+                event
+            }
+            Err(fault) => self.fail(fault, now.time),
+        }
+    }
+
+    fn advance(&mut self, engine: &dyn Engine, now: Stamp) -> Result<Option<Event>, Fault> {
+        match &mut self.state {
+            State::Empty => self.state = State::Rebuilding(Rebuild::begin(engine, &*self.disk)?),
+            State::Rebuilding(rebuild) => {
+                if let Some(replica) = rebuild.step(engine, &self.disk)? {
+                    self.state = State::Following(Box::new(replica), Follower::default());
+                }
+            }
+            State::Following(replica, follower) => {
+                let incarnation = self.may_claim.then_some(self.incarnation);
+                if follower.step(engine, replica, incarnation, now)? == Found::OwnClaim {
+                    return Ok(self.take_over(now));
+                }
+            }
+            State::Owning(replica, owner) => {
+                return Ok(match owner.step(engine, replica, now)? {
+                    Tenure::Appended(progress, users) => Some(Event::Appended(progress, users)),
+                    Tenure::Released(progress, users) => {
+                        info!("This node has released the shard.");
+                        self.found = Some(Fault::Released);
+                        Some(Event::Appended(progress, users))
+                    }
+                });
+            }
+            State::Halted => {}
+        }
+        Ok(None)
+    }
+
+    fn take_over(&mut self, now: Stamp) -> Option<Event> {
+        let replica = self.take_replica()?;
+        info!("This node is the shard's owner, in epoch {}.", replica.epoch());
+        let (owner, takeover) = Owner::new(&replica, self.incarnation, self.checkpoint_after, now);
+        self.state = State::Owning(replica, Box::new(owner));
+        Some(Event::Claimed(Box::new(takeover)))
+    }
+
+    fn fail(&mut self, fault: Fault, now: Time) -> Option<Event> {
+        let was_owner = self.role() == Role::Owner;
+        match &fault {
+            Fault::Engine(_) | Fault::Unsettled => {
+                self.not_before = now + ENGINE_RETRY;
+                if self.owner().is_some_and(|owner| owner.has_given_up(now)) {
+                    warn!("This node gives the shard up, as it cannot append: {fault}.");
+                    self.follow();
+                }
+            }
+            Fault::Released => self.follow(),
+            Fault::Deposed => {
+                warn!("This node closes its connections, as {fault}.");
+                self.follow();
+            }
+            Fault::Trimmed => {
+                info!("This node rebuilds its cache, as {fault}.");
+                self.discard(State::Empty);
+            }
+            Fault::Cache(_) | Fault::Base(_) => {
+                if was_owner || self.warning.allows(now) {
+                    error!("This node rebuilds its cache, as {fault}.");
+                }
+                self.not_before = now + CACHE_RETRY;
+                self.discard(State::Empty);
+            }
+            Fault::Empty => self.not_before = now + CACHE_RETRY,
+            Fault::Broken(..) | Fault::NewerFormat { .. } => {
+                error!("This node takes no further part in the cluster, as {fault}.");
+                self.discard(State::Halted);
+            }
+        }
+        self.trouble = Some(fault).filter(|it| !matches!(it, Fault::Released));
+        (was_owner && self.role() != Role::Owner).then_some(Event::Ended)
+    }
+
+    fn follow(&mut self) {
+        if let Some(replica) = self.take_replica() {
+            self.state = State::Following(replica, Follower::default());
+        }
+    }
+
+    fn discard(&mut self, state: State) {
+        self.jobs.cancel();
+        self.state = state;
+    }
+
+    /// Begins a compaction, a checkpoint or a trim, if one is due. Run it on any thread, and pass
+    /// its outcome to [`finish`](Self::finish).
+    pub fn job(&mut self, now: Stamp) -> Option<Job> {
+        let work = match &mut self.state {
+            _ if self.jobs.is_busy() => None,
+            State::Following(replica, _) => replica.compaction(),
+            State::Owning(replica, owner) => {
+                owner.work(replica, now.time).or_else(|| replica.compaction())
+            }
+            _ => None,
+        };
+        work.map(|work| self.jobs.begin(work))
+    }
+
+    /// Takes the outcome of [`Job::run`].
+    pub fn finish(&mut self, finished: Finished, now: Time) {
+        let Some(outcome) = self.jobs.end(finished) else { return };
+        let (replica, owner) = match &mut self.state {
+            State::Following(replica, _) => (replica, None),
+            State::Owning(replica, owner) => (replica, Some(owner)),
+            _ => return,
+        };
+        if let Some(Err(fault)) = outcome.compacted.map(|it| replica.compacted(it)) {
+            self.found = Some(fault);
+        } else if let Some((owner, upload)) = owner.zip(outcome.upload) {
+            owner.uploaded(upload, now);
+        }
+    }
+
+    /// Tells a running job to end early.
+    pub fn cancel_job(&mut self) {
+        self.jobs.cancel();
+    }
+
+    fn replica(&self) -> Option<&Replica> {
+        match &self.state {
+            State::Following(replica, _) | State::Owning(replica, _) => Some(replica),
+            _ => None,
+        }
+    }
+
+    fn take_replica(&mut self) -> Option<Box<Replica>> {
+        match std::mem::replace(&mut self.state, State::Empty) {
+            State::Following(replica, _) | State::Owning(replica, _) => Some(replica),
+            _ => None,
+        }
+    }
+
+    fn owner(&self) -> Option<&Owner> {
+        if let State::Owning(_, owner) = &self.state { Some(owner) } else { None }
+    }
+
+    fn owner_in(&mut self, epoch: u64) -> Option<&mut Owner> {
+        match &mut self.state {
+            State::Owning(replica, owner) if replica.epoch() == epoch => Some(owner),
+            _ => None,
+        }
+    }
+}
