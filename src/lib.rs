@@ -13,6 +13,8 @@ mod lines;
 mod logging;
 mod message;
 mod replace;
+#[cfg(any(feature = "cluster", feature = "http-client"))]
+mod runtime;
 mod server;
 mod text;
 mod time;

@@ -311,6 +311,6 @@ pub(super) async fn reload(shared: State) -> Reply<Value> {
     let reload = shared.reload.clone().ok_or_else(embedded)?;
     let needs_restart = blocking(move || reload()).await?.map_err(ApiError::conflict)?;
     // The new rules hold from the moment that the loop has answered.
-    shared.event_loop.ask(|_| ()).await?;
+    shared.event_loop.ask_any(|_| ()).await?;
     Ok(Json(json!({ "needs_restart": needs_restart })))
 }

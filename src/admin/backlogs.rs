@@ -15,8 +15,10 @@ const STRAINED: usize = 20;
 /// A summary of every backlog.
 pub(super) async fn summarize(shared: &AdminState) -> Result<BacklogPage, ApiError> {
     let (mut all, mut page) = (BacklogPage::default(), 0);
-    while let Some(part) =
-        shared.event_loop.ask(move |it| it.broker.inspect().backlog_page(page, STRAINED)).await?
+    while let Some(part) = shared
+        .event_loop
+        .ask_any(move |it| it.broker.inspect().backlog_page(page, STRAINED))
+        .await?
     {
         all.longest.extend(part.longest);
         all.longest.sort_by_key(|backlog| Reverse(backlog.messages));

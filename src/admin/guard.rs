@@ -107,7 +107,7 @@ fn verify_origin(shared: &AdminState, caller: Caller, headers: &HeaderMap) -> Re
 /// What authorized a request.
 #[derive(Clone)]
 pub(super) struct Authorization {
-    /// `None` on the control socket.
+    /// `None` on the control socket, and from another node.
     offered: Option<Secret>,
     /// The name of a token with less power.
     name: Option<String>,
@@ -117,6 +117,10 @@ pub(super) struct Authorization {
 impl Authorization {
     const fn unlimited(offered: Option<Secret>) -> Self {
         Self { offered, name: None, scope: Scope::UNLIMITED }
+    }
+
+    fn of_node(scope: Scope) -> Self {
+        Self { offered: None, name: None, scope }
     }
 
     fn by_token(offered: Secret, shared: &AdminState) -> Option<Self> {
@@ -152,6 +156,7 @@ pub(super) async fn check_token(
 ) -> Response {
     let authorization = match caller {
         Caller::Operator => Some(Authorization::unlimited(None)),
+        Caller::Node => request.extensions().get().cloned().map(Authorization::of_node),
         Caller::Network { .. } => {
             bearer(request.headers()).and_then(|it| Authorization::by_token(it, &shared))
         }

@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 use super::lock;
 use crate::broker::Peer;
 use crate::server::{Binding, Certificates, ListenAddr, ListenSocket, Listener};
-use crate::transport::{TlsStream, tls};
+use crate::transport::{FilteredStream, tls};
 
 /// The most connections on each socket. Past this the oldest is closed, so that idle connections
 /// lock nobody out.
@@ -49,6 +49,10 @@ pub(crate) struct AdminPort {
 pub(super) enum Caller {
     /// The control socket, which only root and the broker's user get through.
     Operator,
+    /// Another node of the cluster, which has checked the token. The request has that token's
+    /// [limits](super::scope::Scope) with it.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Node,
     Network {
         local: SocketAddr,
         peer: SocketAddr,
@@ -217,7 +221,7 @@ impl SocketService {
             return Ok(());
         }
         let this = Arc::clone(&self);
-        let handshake = TlsStream::accept(stream, tls, move || this.tls());
+        let handshake = FilteredStream::accept(stream, tls, move || this.tls());
         let handshake = timeout(HEAD_TIMEOUT, handshake).await;
         let stream = handshake.unwrap_or_else(|late| Err(late.into())).inspect_err(|_| {
             self.failed_handshakes.fetch_add(1, Ordering::Relaxed);
@@ -234,18 +238,27 @@ impl SocketService {
         stream: impl AsyncRead + AsyncWrite + Unpin,
         caller: Caller,
     ) -> io::Result<()> {
-        let router = TowerToHyperService::new(self.router.clone());
-        let service = service_fn(|mut request| {
-            request.extensions_mut().insert(caller);
-            let response = (!self.is_closed.load(Ordering::Relaxed)).then(|| router.call(request));
-            async {
-                response.ok_or(io::ErrorKind::ConnectionAborted)?.await.map_err(io::Error::other)
-            }
-        });
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
-        builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+        let is_open = || !self.is_closed.load(Ordering::Relaxed);
+        answer(stream, self.router.clone(), caller, is_open).await
     }
+}
+
+/// Answers a connection's requests, for as long as its listener `is_open`.
+pub(super) async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    caller: Caller,
+    is_open: impl Fn() -> bool,
+) -> io::Result<()> {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request| {
+        request.extensions_mut().insert(caller);
+        let response = is_open().then(|| router.call(request));
+        async { response.ok_or(io::ErrorKind::ConnectionAborted)?.await.map_err(io::Error::other) }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
+    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }
 
 /// Waits for a connection to come. The socket is registered afresh for each wait, because tokio

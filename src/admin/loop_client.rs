@@ -23,8 +23,19 @@ impl LoopClient {
         Self { broker: Mutex::new(broker) }
     }
 
-    /// Has the loop run `step`, which must be bounded.
+    /// Has the loop run `step`, which must be bounded, on the broker that has the sessions.
     pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let as_owner = |view: LoopView<'_>| (!view.is_standby).then(|| step(view));
+        let deposed =
+            || ApiError::unavailable("this node has just ceased to be the cluster's owner");
+        self.ask_any(as_owner).await?.ok_or_else(deposed)
+    }
+
+    /// As [`ask`](Self::ask), for a step that the empty broker of a cluster's standby can do too.
+    pub(super) async fn ask_any<T: Send + 'static>(
         &self,
         step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
@@ -52,7 +63,7 @@ impl LoopClient {
         &self,
         step: impl Fn(LoopView<'_>) + Clone + Send + 'static,
     ) {
-        while self.ask(step.clone()).await.is_err() {
+        while self.ask_any(step.clone()).await.is_err() {
             sleep(TIMEOUT).await;
         }
     }

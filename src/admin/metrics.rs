@@ -2,6 +2,9 @@
 //!
 //! The only labels that come from clients are the names of a bounded number of backlogs.
 
+#[cfg(feature = "cluster")]
+mod cluster;
+
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering;
@@ -11,7 +14,7 @@ use axum::response::IntoResponse;
 
 use super::certificates::{self, ExpiryReport};
 use super::error::ApiError;
-use super::status::{failure, store_state};
+use super::status::{failure, readiness, store_state};
 use super::{State, backlogs};
 use crate::bridge::Report;
 use crate::broker::ops::{BacklogPage, BacklogSummary, Stats};
@@ -31,12 +34,17 @@ pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, ApiError
         let reports = (it.broker.inspect().stats(), *it.timings, it.bridges.reports(it.broker));
         (reports, failure(&it), (it.failed_handshakes, it.bridges.failed_handshakes()))
     };
-    let (reports, failure, failed_handshakes) = shared.event_loop.ask(look).await?;
+    let (reports, failure, failed_handshakes) = shared.event_loop.ask_any(look).await?;
+    let (failure, is_ready) = (
+        failure.or_else(|| shared.broker.node_failure()),
+        readiness(shared.clone()).await.0.is_success(),
+    );
     let (stats, Timings { turns, commits }, bridges) = reports;
     let (mut out, now) = (Exposition::default(), crate::clock::unix_millis());
     out.family("build_info", "The version of culex.").with("version", env!("CARGO_PKG_VERSION"), 1);
     out.family("start_time_seconds", "When the broker started.").value(shared.started_at / 1000);
     out.family("healthy", "Whether /healthz succeeds.").value(u8::from(failure.is_none()));
+    out.family("ready", "Whether /readyz succeeds.").value(u8::from(is_ready));
     out.family("restart_needed", "Whether a reload has left a change for a restart.")
         .value(u8::from(!shared.context().needs_restart.is_empty()));
     out.traffic(&stats);
@@ -50,6 +58,8 @@ pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, ApiError
     out.with("listener", "bridge", failed_handshakes.1);
     out.with("listener", "admin", shared.failed_handshakes.load(Ordering::Relaxed));
     out.certificates(&certificates, now);
+    #[cfg(feature = "cluster")]
+    shared.broker.node().into_iter().for_each(|node| out.cluster(node));
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.text))
 }
 

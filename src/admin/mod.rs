@@ -10,6 +10,8 @@
 mod api;
 mod backlogs;
 mod certificates;
+#[cfg(feature = "cluster")]
+mod cluster;
 pub(crate) mod control;
 mod embedded;
 mod error;
@@ -49,6 +51,7 @@ pub(crate) use self::warnings::span;
 use crate::server::{Binding, Handle};
 use crate::transport::ClientTls;
 
+const API_ROOT: &str = "/api/v1";
 /// The largest request body.
 const MAX_BODY: usize = 2 << 20;
 /// The largest sign-in body. Anyone can send one and keep it waiting, so the limit is small.
@@ -151,16 +154,21 @@ fn router(shared: Arc<AdminState>) -> Router {
         .route("/tokens", get(tokens::list).post(tokens::add).delete(tokens::revoke))
         .merge(users::routes())
         .route("/openapi.json", get(page::openapi))
-        .fallback(async || ApiError::not_found("the API has no such path"))
-        .layer(from_fn_with_state(Arc::clone(&shared), guard::check_token));
+        .fallback(async || ApiError::not_found("the API has no such path"));
+    #[cfg(feature = "cluster")]
+    let with_token = with_token
+        .route("/cluster", get(cluster::status))
+        .layer(from_fn_with_state(Arc::clone(&shared), cluster::forward));
+    let with_token = with_token.layer(from_fn_with_state(Arc::clone(&shared), guard::check_token));
     let sign_in = post(guard::sign_in).layer(DefaultBodyLimit::max(MAX_SIGN_IN));
     let api = with_token.route("/hello", get(guard::hello)).route("/sign-in", sign_in);
     Router::new()
-        .nest("/api/v1", api)
+        .nest(API_ROOT, api)
         .fallback(get(page::file))
         .layer(from_fn_with_state(Arc::clone(&shared), guard::check_origin))
-        // These two control nothing and show no message, and scrapers use any host name.
+        // These three control nothing and show no message, and scrapers use any host name.
         .route("/healthz", get(status::health))
+        .route("/readyz", get(status::readiness))
         .route("/metrics", get(metrics::metrics))
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(from_fn(guard::frame))

@@ -32,7 +32,7 @@ impl Need {
             ("GET", "/token" | "/openapi.json") => Self::ReadTopics,
             ("GET", "/retained" | "/topics" | "/topic" | "/trace") => Self::ReadTopics,
             ("POST", "/publish") | ("DELETE", "/retained") => Self::WriteTopics,
-            ("GET", "/status" | "/clients" | "/client" | "/groups" | "/bridges") => {
+            ("GET", "/status" | "/clients" | "/client" | "/groups" | "/bridges" | "/cluster") => {
                 Self::ReadBroker
             }
             ("GET", "/users" | "/user" | "/users/groups" | "/users/roles") => Self::ReadBroker,

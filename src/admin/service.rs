@@ -45,6 +45,10 @@ impl Service {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (router, failures) =
             (router(Arc::clone(&self.shared)), Arc::clone(&self.shared.failed_handshakes));
+        #[cfg(feature = "cluster")]
+        if let Some(node) = self.shared.broker.node() {
+            node.set_admin(Some(super::cluster::hook(runtime.handle().clone(), router.clone())));
+        }
         let listeners = AdminListeners::new(runtime.handle().clone(), router, failures);
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("culex-admin".into()).spawn(move || {

@@ -14,10 +14,22 @@ use crate::journal::DiskState;
 use crate::server::LoopView;
 
 pub(super) async fn health(shared: State) -> (StatusCode, String) {
-    let failure = match shared.event_loop.ask(|it| failure(&it)).await {
-        Ok(failure) => failure,
+    verdict(match shared.event_loop.ask_any(|it| failure(&it)).await {
+        Ok(failure) => failure.or_else(|| shared.broker.node_failure()),
         Err(ApiError(_, why)) => Some(why),
-    };
+    })
+}
+
+/// Whether a load balancer should send clients. A broker whose disk is full is not healthy, and
+/// still needs its consumers.
+pub(super) async fn readiness(shared: State) -> (StatusCode, String) {
+    verdict(match shared.event_loop.ask_any(|it| it.listeners.failures().first().cloned()).await {
+        Ok(failure) => failure.or_else(|| shared.broker.node_unready()),
+        Err(ApiError(_, why)) => Some(why),
+    })
+}
+
+fn verdict(failure: Option<String>) -> (StatusCode, String) {
     match failure {
         Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
         None => (StatusCode::OK, "ok\n".into()),
@@ -31,7 +43,7 @@ pub(super) fn failure(view: &LoopView<'_>) -> Option<String> {
 
 /// What is wrong with the store, if anything is.
 fn store_failure(view: &LoopView<'_>) -> Option<&'static str> {
-    view.store?.failure().or(match view.broker.inspect().stats().store? {
+    view.store.and_then(|store| store.failure()).or(match view.broker.inspect().stats().store? {
         DiskState::Ample | DiskState::Scarce => None,
         DiskState::Reserve => Some("the store's disk is full"),
         DiskState::Failing => Some("the store cannot be written"),
@@ -56,6 +68,10 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
         shared.event_loop.ask(look).await?;
     let (now, context) = (crate::clock::unix_millis(), shared.context());
     let mut warnings = Vec::from_iter(failure.map(warnings::of_store));
+    #[cfg(feature = "cluster")]
+    if let Some(node) = shared.broker.node() {
+        warnings.extend(warnings::of_cluster(node.status().warnings));
+    }
     warnings.extend(warnings::of_listeners(&late));
     warnings.extend(warnings::of_logins(troubles));
     warnings.extend(warnings::of_stats(&stats));

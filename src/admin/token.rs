@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use base64ct::{Base64UrlUnpadded, Encoding};
 use hmac::{Hmac, KeyInit, Mac};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 use tempfile::TempPath;
@@ -179,8 +180,12 @@ fn load(path: &Path) -> Result<Secret, TokenError> {
             let folder = path.parent().unwrap_or(path);
             draft(folder)?.persist_noclobber(path).map_err(|failure| failure.error)?;
         }
+        // A Secret in a container is mounted read-only, with a mode that its reader cannot change.
+        let is_mounted =
+            || statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
         match fs::metadata(path)?.permissions().mode() & 0o006 {
             0 => Ok(()),
+            0o004 if is_mounted() => Ok(()),
             _ => Err(TokenFileError::Exposed),
         }
     };

@@ -47,6 +47,11 @@ pub(super) fn of_listeners(failures: &[String]) -> impl Iterator<Item = Warning>
     failures.iter().take(MOST).map(warning)
 }
 
+#[cfg(feature = "cluster")]
+pub(super) fn of_cluster(sentences: Vec<String>) -> impl Iterator<Item = Warning> {
+    sentences.into_iter().take(MOST).map(|text| Warning::new("cluster", text))
+}
+
 pub(super) fn of_logins(troubles: Vec<String>) -> impl Iterator<Item = Warning> {
     troubles.into_iter().take(MOST).map(|sentence| Warning::new("login_source", sentence))
 }

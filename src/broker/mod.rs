@@ -232,8 +232,13 @@ impl Broker {
     }
 
     /// Forgets a connection before its first bytes, because the caller serves it in another way.
-    pub fn give_up(&mut self, connection: ConnectionHandle) {
+    /// Returns what was known of its client.
+    pub fn give_up(&mut self, connection: ConnectionHandle) -> Introduction {
+        let known = &self.connections[connection.0];
+        let (peer, name) = (Some(known.peer()), known.credentials().and_then(|it| it.certified()));
+        let introduction = Introduction { peer, username: name.map(Into::into) };
         self.connections.close(connection.0, self.now);
+        introduction
     }
 
     /// Notes that a connection's handshake waits for the caller. Until

@@ -1,6 +1,8 @@
 //! The command line: its flags, and the exit code for each way to fail.
 
 mod bench;
+#[cfg(feature = "cluster")]
+mod cluster;
 #[cfg(feature = "admin")]
 mod ctl;
 #[cfg(feature = "manual")]
@@ -45,6 +47,10 @@ struct Cli {
 enum CliCommand {
     /// Put load on any MQTT broker, and report its throughput, latency and losses
     Bench(Box<bench::Args>),
+    /// Make a cluster that outlives a machine, or show how it is
+    #[cfg(feature = "cluster")]
+    #[command(subcommand)]
+    Cluster(Box<cluster::ClusterCommand>),
     /// See and steer a running broker
     #[cfg(feature = "admin")]
     Ctl(Box<ctl::Args>),
@@ -109,6 +115,8 @@ pub fn main() -> ExitCode {
         Some(CliCommand::Bench(args)) => bench::run(args).map_err(Failure::from),
         #[cfg(feature = "admin")]
         Some(CliCommand::Ctl(args)) => ctl::run(args).map_err(Failure::from),
+        #[cfg(feature = "cluster")]
+        Some(CliCommand::Cluster(command)) => cluster::run(command).map_err(Failure::from),
         Some(CliCommand::Pub(args)) => args.run().map_err(Failure::from),
         Some(CliCommand::Sub(args)) => args.run().map_err(Failure::from),
         Some(CliCommand::Rr(args)) => args.run().map_err(Failure::from),
@@ -154,6 +162,9 @@ fn as_mosquitto_tool(tool: clap::Command) -> clap::Command {
 enum Failure {
     #[error(transparent)]
     Bench(#[from] bench::Error),
+    #[cfg(feature = "cluster")]
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
     #[cfg(feature = "admin")]
     #[error(transparent)]
     Ctl(#[from] ctl::Error),
@@ -173,6 +184,10 @@ enum Failure {
 impl Failure {
     fn exit_code(&self) -> ExitCode {
         match self {
+            #[cfg(feature = "cluster")]
+            Self::Cluster(cluster::Error::Config(_)) => EXIT_INVALID.into(),
+            #[cfg(feature = "cluster")]
+            Self::Cluster(_) => ExitCode::FAILURE,
             #[cfg(feature = "admin")]
             Self::Ctl(_) => ExitCode::FAILURE,
             #[cfg(feature = "manual")]

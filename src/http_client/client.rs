@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 
 use super::Url;
 use super::connector::{Connector, Roots};
-use super::runtime::LazyRuntime;
+use crate::runtime::SideRuntime;
 
 /// The largest body of a response. It has room for the most rules or keys that are taken.
 const MAX_BODY: usize = 1024 * 1024;
@@ -29,7 +29,7 @@ pub(crate) struct HttpClient {
     headers: HeaderMap,
     timeout: Duration,
     pool: Client<Connector, Full<Bytes>>,
-    runtime: LazyRuntime,
+    runtime: SideRuntime,
 }
 
 /// Why a request has no response. The text holds nothing that was sent.
@@ -57,12 +57,18 @@ impl HttpClient {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE)
             .build(Connector::new(roots, timeout));
-        Self { uri: url.uri.clone(), headers, timeout, pool, runtime: LazyRuntime::default() }
+        Self {
+            uri: url.uri.clone(),
+            headers,
+            timeout,
+            pool,
+            runtime: SideRuntime::new("culex-http"),
+        }
     }
 
     /// Runs a task on the client's thread, for no longer than the client lasts.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
-        self.runtime.spawn(task)
+        self.runtime.handle().map(|runtime| _ = runtime.spawn(task))
     }
 
     #[cfg_attr(not(feature = "jwt"), expect(dead_code))]

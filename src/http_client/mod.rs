@@ -6,8 +6,6 @@ mod client;
 mod connector;
 #[cfg(feature = "http-client")]
 mod headers;
-#[cfg(feature = "http-client")]
-mod runtime;
 mod url;
 
 pub use self::url::{Url, UrlError};

@@ -1,5 +1,8 @@
 //! Taking connections from the listening sockets, a bounded number in each turn.
 
+#[cfg(feature = "cluster")]
+mod nodes;
+
 use std::io;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
@@ -68,22 +71,22 @@ struct ListenerState {
     /// The share of a second that one connection takes, under `max_connection_rate`.
     cost: Option<Duration>,
     pace: Pace,
-    transport: Transport,
+    prepared: PreparedListener,
 }
 
 impl ListenerState {
-    fn new(config: Listener, listener_ids: Vec<ListenerId>, transport: Transport) -> Self {
+    fn new(config: Listener, listener_ids: Vec<ListenerId>, prepared: PreparedListener) -> Self {
         let cost = config.max_connection_rate.map(|rate| Pace::cost(1, rate));
         let limit = getrlimit(Resource::Nofile).current;
         let descriptors = limit.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX);
-        Self { config, listener_ids, descriptors, cost, pace: Pace::default(), transport }
+        Self { config, listener_ids, descriptors, cost, pace: Pace::default(), prepared }
     }
 
     /// Whether clients have begun to use the descriptors that are reserved for the store, the
     /// bridges and the admin listener.
     fn is_short_of_descriptors(&self, streams: &ClientStreams) -> bool {
         let reserve = (self.descriptors / 8).clamp(48, 256).min(self.descriptors / 2);
-        streams.len() >= self.descriptors - reserve
+        streams.descriptors() >= self.descriptors - reserve
     }
 
     /// Closes a connection that has not logged in, to free its descriptor, and returns when to
@@ -196,20 +199,19 @@ impl Acceptors {
     ) -> Vec<(ListenerId, ListenerRules)> {
         let mut rules = Vec::new();
         self.failures = listeners.iter().filter_map(|(binding, _)| binding.failure()).collect();
-        for (listener, (binding, PreparedListener { rules: listener_rules, mut transport })) in
-            listeners.into_iter().enumerate()
-        {
+        for (listener, (binding, mut prepared)) in listeners.into_iter().enumerate() {
+            let PreparedListener { rules: listener_rules, transport, .. } = &mut prepared;
             listener_rules.backends().for_each(|backend| backend.start());
             let listener_ids = &mut self.records[listener].listener_ids;
             rules.extend(listener_ids.iter().map(|&id| (id, listener_rules.clone())));
             if listener_ids.is_empty() {
-                listener_ids.push(broker.add_listener(listener_rules));
+                listener_ids.push(broker.add_listener(listener_rules.clone()));
             }
             transport.watch_files(self.renewed.clone());
             self.listeners.push(ListenerState::new(
                 binding.listener,
                 listener_ids.clone(),
-                transport,
+                prepared,
             ));
             self.sockets
                 .extend(binding.sockets.into_iter().map(|it| SocketAcceptor::new(it, listener)));
@@ -230,12 +232,12 @@ impl Acceptors {
     ) -> impl Iterator<Item = (&super::ListenAddr, &super::Certificates)> {
         let all = self.records.iter().zip(&self.listeners);
         all.filter_map(|(record, state)| {
-            Some((record.listen_addrs.first()?, state.transport.certificates()?))
+            Some((record.listen_addrs.first()?, state.prepared.transport.certificates()?))
         })
     }
 
     pub(super) fn transport(&self, listener: usize) -> &Transport {
-        &self.listeners[listener].transport
+        &self.listeners[listener].prepared.transport
     }
 
     pub(super) fn close(&mut self) {
@@ -258,7 +260,8 @@ impl Acceptors {
         self.sockets.iter().map(|acceptor| acceptor.due).fold(Time::NEVER, Time::min)
     }
 
-    /// Accepts on each socket that is due, unless a reload is about to change the rules.
+    /// Accepts on each socket that is due, unless a reload is about to change the rules, or a
+    /// cluster to get its next owner.
     #[inline]
     pub(super) fn accept(
         &mut self,
@@ -266,12 +269,13 @@ impl Acceptors {
         streams: &mut ClientStreams,
         broker: &mut Broker,
         reloading: bool,
+        awaits_owner: bool,
     ) {
         let now = streams.now;
         self.reloading_since = reloading.then(|| self.reloading_since.unwrap_or(now));
         let waits = self.reloading_since.is_some_and(|since| now < since + RELOAD_WAIT);
         for acceptor in self.sockets.iter_mut().filter(|acceptor| acceptor.due <= now) {
-            if waits {
+            if waits || awaits_owner {
                 acceptor.due = now + PAUSE;
                 continue;
             }
@@ -296,7 +300,7 @@ impl SocketAcceptor {
     ) -> Time {
         let now = streams.now;
         for taken in 0..ACCEPTS_PER_TURN {
-            if state.transport.has_tls() && is_full_of_handshakes(streams, broker) {
+            if state.prepared.transport.has_tls() && is_full_of_handshakes(streams, broker) {
                 return now + PAUSE;
             }
             if let Some(at) =
@@ -372,7 +376,7 @@ impl SocketAcceptor {
             };
             broker.displace(who, "max_connections", most);
         }
-        let filters = state.transport.filters_for(peer);
+        let filters = state.prepared.transport.filters_for(peer);
         let accept = |link| broker.accept(link, peer, state.listener_ids[0]);
         streams.insert(registry, socket, filters, self.listener, accept)
     }

@@ -41,6 +41,9 @@ pub enum ControlError {
     /// The broker has stopped, and did nothing.
     #[error("the broker has stopped")]
     Stopped,
+    /// Another node of the broker's cluster has the sessions, and nothing was done.
+    #[error("this node is not the cluster's owner")]
+    NotOwner,
     /// No client with that id is connected.
     #[error("that client is not connected")]
     NotConnected,
@@ -132,7 +135,8 @@ impl Handle {
         &self,
         step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
     ) -> Result<T, ControlError> {
-        self.visit(step).ok_or(ControlError::Stopped)
+        let as_owner = |view: LoopView<'_>| (!view.is_standby).then(|| step(view));
+        self.visit(as_owner).ok_or(ControlError::Stopped)?.ok_or(ControlError::NotOwner)
     }
 }
 

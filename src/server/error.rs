@@ -17,6 +17,9 @@ pub enum StartError {
     /// Two listeners name different files of users.
     #[error("a broker can have only one file of users, which its listeners may share")]
     SecondUsersFile,
+    /// The broker cannot be a node of its cluster.
+    #[error("cannot join the cluster: {0}")]
+    Cluster(Box<dyn std::error::Error + Send + Sync>),
     /// A listener's host name has no address.
     #[error("{host:?} is no network device, and has no address as a host name: {source}")]
     Resolve {

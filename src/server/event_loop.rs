@@ -1,5 +1,8 @@
 //! The loop: poll, give each ready socket a bounded turn, flush.
 
+#[cfg_attr(not(feature = "cluster"), path = "event_loop/no_cluster.rs")]
+mod cluster;
+
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +13,7 @@ use log::info;
 use mio::event::Event;
 use mio::{Events, Poll, Token, Waker};
 
+use self::cluster::Member;
 use super::acceptors::Acceptors;
 use super::binding::Binding;
 use super::handle::{Handle, LoopCommand, LoopView};
@@ -69,6 +73,9 @@ pub(super) struct EventLoop {
     /// Whether events were taken late in the last turn, after the store and the bridges had theirs.
     had_late_events: bool,
     store: Option<Store>,
+    /// What a cluster's node has in place of a store.
+    member: Option<Member>,
+    is_stopping: bool,
     heap_trimmer: HeapTrimmer,
     timings: Timings,
     reload_coming: Arc<AtomicBool>,
@@ -109,6 +116,8 @@ impl EventLoop {
             recheck,
             had_late_events: false,
             store: None,
+            member: None,
+            is_stopping: false,
             heap_trimmer: HeapTrimmer::IDLE,
             timings: Timings::default(),
             reload_coming: Arc::clone(handle.reload_coming()),
@@ -127,7 +136,10 @@ impl EventLoop {
     /// Sets the bridges. They start in the next turn, before timers could expire one of their
     /// sessions.
     pub(super) fn set_bridges(&mut self, bridges: Vec<Bridge>) {
-        self.bridges.configure(bridges);
+        self.bridges.configure(match &mut self.member {
+            Some(member) => member.bridges_to_run(bridges),
+            None => bridges,
+        });
     }
 
     pub(super) fn run(mut self, handle: &Handle) -> io::Result<()> {
@@ -135,6 +147,8 @@ impl EventLoop {
         while !handle.is_stopped() {
             self.turn(&mut events, Time::NEVER)?;
         }
+        self.is_stopping = true;
+        self.member.iter().for_each(Member::wind_down);
         self.acceptors.close();
         self.bridges.wind_down();
         let end = self.streams.now + WIND_DOWN;
@@ -148,10 +162,12 @@ impl EventLoop {
         self.bridges.stop(&mut self.broker, &mut self.streams);
         self.broker.shut_down(&mut self.streams);
         self.submit();
+        self.member.iter().for_each(Member::release);
         let end = self.streams.now + FINAL_FLUSH;
         while !self.streams.is_empty() && self.streams.now < end {
             self.turn(&mut events, end)?;
         }
+        self.member.iter().for_each(Member::join);
         self.store.as_mut().map_or(Ok(()), Store::close)
     }
 
@@ -173,6 +189,11 @@ impl EventLoop {
 
         events.iter().for_each(|event| self.dispatch(event));
         self.handle_store_events()?;
+        if self.member.is_some() {
+            self.follow_cluster()?;
+        }
+        // A new broker has a clock of its own.
+        let now = self.streams.now;
         // Bridges go first, so that one that has just connected gets what clients send in this
         // turn.
         if !self.bridges.is_empty() {
@@ -188,6 +209,8 @@ impl EventLoop {
             let Self { handshakes, acceptors, streams, buffers, broker, .. } = self;
             handshakes.turn(acceptors, streams, buffers, broker);
         }
+
+        self.direct_arrivals();
 
         if self.recheck.is_due() {
             self.recheck.step(&self.acceptors, &mut self.streams, &mut self.broker);
@@ -207,6 +230,7 @@ impl EventLoop {
             &mut self.streams,
             &mut self.broker,
             self.reload_coming.load(Ordering::SeqCst),
+            self.member.as_ref().is_some_and(Member::holds_clients),
         );
         self.heap_trimmer.after_turn(now, had_events);
         self.timings.turns.record(Clock::uptime() - start);
@@ -254,6 +278,7 @@ impl EventLoop {
             return Time::ZERO;
         }
         let mut others = self.streams.deadline().min(self.heap_trimmer.deadline());
+        others = others.min(self.member.as_ref().map_or(Time::NEVER, Member::deadline));
         if !self.bridges.is_empty() {
             let now = Instant::now();
             others = others.min(match self.bridges.deadline(&self.streams.pipes, now) {
@@ -305,6 +330,8 @@ impl EventLoop {
     fn submit(&mut self) {
         if let Some(store) = &self.store {
             self.broker.requests().for_each(|request| store.submit(request));
+        } else if let Some(member) = &self.member {
+            member.submit(&mut self.broker);
         }
     }
 
@@ -365,6 +392,7 @@ impl EventLoop {
                         store: self.store.as_ref(),
                         timings: &self.timings,
                         failed_handshakes: self.streams.failed_handshakes,
+                        is_standby: self.member.as_ref().is_some_and(Member::is_standby),
                     });
                 }
             }

@@ -35,6 +35,7 @@ pub(super) struct Transport {
     #[cfg(feature = "websocket")]
     websocket: Option<Arc<websocket::UpgradeRules>>,
     username: Option<CertificateName>,
+    is_for_nodes: bool,
 }
 
 impl Transport {
@@ -59,6 +60,7 @@ impl Transport {
                 })
             }),
             username: listener.certificate_name(),
+            is_for_nodes: listener.is_for_nodes,
         })
     }
 
@@ -105,6 +107,7 @@ impl Transport {
             peer,
             username,
             introduced: false,
+            awaits_header: self.is_for_nodes,
             reported: 0,
             stage: None,
             #[cfg(feature = "tls")]
@@ -124,6 +127,9 @@ pub(super) struct Filters {
     peer: Peer,
     username: Option<CertificateName>,
     introduced: bool,
+    /// Whether this is a tunnel from another node, whose header has not been read.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    pub(super) awaits_header: bool,
     /// The size of the buffered input, as last reported to the broker.
     reported: u32,
     /// The stage that the broker was last told of.

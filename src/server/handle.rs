@@ -1,5 +1,7 @@
 //! Controlling a running server from other threads.
 
+#[cfg(feature = "cluster")]
+mod node;
 mod user_host;
 
 use std::io;
@@ -18,6 +20,7 @@ use super::backends::Backends;
 use super::binding::{self, Binding};
 use super::late::{self, Lookup};
 use super::listen_socket::ListenSocket;
+use super::membership::Membership;
 use super::prepare::{PreparedListener, prepare, warn_if_slow};
 use super::timings::Timings;
 use super::{Config, Listener, StartError};
@@ -25,7 +28,7 @@ use crate::access::users::UserUpdate;
 use crate::bridge::{Bridge, Bridges};
 use crate::broker::{Broker, CommandReply, Settings};
 use crate::store::Store;
-use crate::users::{UserService, UsersFile};
+use crate::users::{FileError, UserService, UsersFile};
 
 /// How many commands may wait for the loop.
 const BACKLOG: usize = 1024;
@@ -49,6 +52,9 @@ struct HandleState {
     is_waiting: AtomicBool,
     users: Mutex<Option<UserService>>,
     backends: Mutex<Backends>,
+    membership: Option<Membership>,
+    #[cfg(feature = "cluster")]
+    node: std::sync::OnceLock<crate::cluster::node::Node>,
 }
 
 pub(super) enum LoopCommand {
@@ -82,6 +88,8 @@ pub(crate) struct LoopView<'a> {
     pub(crate) timings: &'a Timings,
     /// The TLS handshakes of MQTT clients that were begun and not completed.
     pub(crate) failed_handshakes: u64,
+    /// Whether the broker is empty, because another node of its cluster is the owner.
+    pub(crate) is_standby: bool,
 }
 
 impl Handle {
@@ -89,6 +97,7 @@ impl Handle {
         waker: Arc<Waker>,
         listeners: &[Binding],
         backends: Backends,
+        membership: Option<Membership>,
     ) -> (Self, Receiver<LoopCommand>) {
         let (commands, receiver) = mpsc::sync_channel(BACKLOG);
         let listeners = Mutex::new(listeners.iter().map(Binding::downgrade).collect());
@@ -103,6 +112,9 @@ impl Handle {
                 is_waiting: AtomicBool::new(false),
                 users: Mutex::default(),
                 backends: Mutex::new(backends),
+                membership,
+                #[cfg(feature = "cluster")]
+                node: Default::default(),
             })),
             receiver,
         )
@@ -116,7 +128,7 @@ impl Handle {
     }
 
     /// Reads the files that `config` names, binds its listeners and, only if all of that works,
-    /// applies it. `config.persistence` is ignored, since a store is opened only at the start.
+    /// applies it. The store and the cluster stay as they were at the start.
     ///
     /// A client is disconnected only if its login no longer passes, or if no listener would now
     /// take its connection. A listener on port 0 keeps its port while its address stays as it is.
@@ -128,7 +140,7 @@ impl Handle {
     /// itself. `own` is the caller's present bindings, and the result is its bindings for `wanted`.
     pub(crate) fn reload_with(
         &self,
-        config: Config,
+        mut config: Config,
         own: &[Binding],
         wanted: &[Listener],
     ) -> Result<Vec<Binding>, StartError> {
@@ -137,7 +149,8 @@ impl Handle {
         }
         let turn = lock(&self.0.reloading);
         config.check_bridges()?;
-        let prepared = prepare(&config, &mut lock(&self.0.backends))?;
+        let prepared =
+            prepare(&mut config, self.0.membership.as_ref(), &mut lock(&self.0.backends))?;
         let stopped = || StartError::Io(io::Error::other("the broker has stopped"));
         let old = Some(self.bindings()).filter(|it| !it.is_empty()).ok_or_else(stopped)?;
         let [new, own] = binding::rebind([(&old, &config.listeners), (own, wanted)])?;
@@ -179,7 +192,7 @@ impl Handle {
             old.reread()?;
             return Ok(Some(old.clone()));
         }
-        let new = file.map(|file| UserService::open(file, self.user_host())).transpose()?;
+        let new = file.map(|file| self.open_users(file)).transpose()?;
         if let Some(new) = &new {
             warn_if_slow(
                 new.path(),
@@ -190,6 +203,14 @@ impl Handle {
         Ok(new)
     }
 
+    fn open_users(&self, file: &UsersFile) -> Result<UserService, FileError> {
+        #[cfg(feature = "cluster")]
+        if let Some(node) = self.node() {
+            return UserService::replicated(file, node.journal(), self.user_host());
+        }
+        UserService::open(file, self.user_host())
+    }
+
     /// The addresses that each of these users is connected from. This blocks.
     #[cfg(feature = "admin")]
     pub(crate) fn addresses_of_users(
@@ -197,6 +218,26 @@ impl Handle {
         names: Vec<arcstr::ArcStr>,
     ) -> Vec<Vec<std::net::IpAddr>> {
         crate::users::Host::connections(&self.user_host(), names)
+    }
+
+    /// Why this cluster's node needs a restart, if it is one and does.
+    #[cfg(feature = "admin")]
+    pub(crate) fn node_failure(&self) -> Option<String> {
+        #[cfg(feature = "cluster")]
+        if let Some(node) = self.node() {
+            return node.failure();
+        }
+        None
+    }
+
+    /// Why this cluster's node should be sent no clients, if it is one and should not.
+    #[cfg(feature = "admin")]
+    pub(crate) fn node_unready(&self) -> Option<String> {
+        #[cfg(feature = "cluster")]
+        if let Some(node) = self.node() {
+            return node.unready();
+        }
+        None
     }
 
     fn user_host(&self) -> LoopHost {
@@ -246,7 +287,12 @@ impl Handle {
 
     /// Every address that the broker listens on now, in the order of the listeners.
     pub fn addresses(&self) -> Vec<SocketAddr> {
-        self.bindings().iter().flat_map(Binding::addresses).collect()
+        self.client_bindings().iter().flat_map(Binding::addresses).collect()
+    }
+
+    /// As [`bindings`](Self::bindings), without the listener for a cluster's other nodes.
+    pub(crate) fn client_bindings(&self) -> Vec<Binding> {
+        self.bindings().into_iter().filter(|it| !it.listener.is_for_nodes).collect()
     }
 
     /// The listeners with their sockets. The list is empty once the broker has stopped.

@@ -23,7 +23,8 @@ pub(super) fn read(
         InputState::Paused
         | InputState::Waiting
         | InputState::Handshaking
-        | InputState::Expelled => return,
+        | InputState::Expelled
+        | InputState::Diverted => return,
     };
     deliver(token, received, stream.connection, streams, broker);
 }
@@ -38,6 +39,8 @@ pub(super) fn deliver(
     broker: &mut Broker,
 ) {
     match (received, connection) {
+        #[cfg(feature = "cluster")]
+        (ReadResult::Bytes(bytes), Some(_)) if streams.intercepts(token, bytes) => return,
         (ReadResult::Bytes(bytes), Some(connection)) => {
             let reading = broker.receive(connection, bytes, streams);
             if let Some(stream) = streams.get_mut(token) {

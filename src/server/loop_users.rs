@@ -20,6 +20,12 @@ impl LoopUsers {
         self.service = service;
     }
 
+    /// Gives a new broker the database.
+    #[cfg(feature = "cluster")]
+    pub(super) fn restate(&self, broker: &mut Broker) {
+        broker.set_users(self.service.as_ref().map(UserService::users));
+    }
+
     pub(super) fn update(
         &mut self,
         (update, replies): (UserUpdate, Vec<CommandReply>),

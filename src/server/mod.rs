@@ -18,6 +18,8 @@ mod error;
 mod event_loop;
 mod fair_queue;
 mod filters;
+#[cfg(feature = "cluster")]
+mod gateway;
 mod handle;
 mod handover;
 mod handshake_queue;
@@ -34,6 +36,8 @@ pub(crate) mod late;
 mod listen_socket;
 mod logins;
 mod loop_users;
+#[cfg_attr(not(feature = "cluster"), path = "no_membership.rs")]
+mod membership;
 pub(crate) mod memory;
 #[cfg(feature = "tls")]
 mod packet_sizes;
@@ -73,6 +77,7 @@ pub use self::error::StartError;
 use self::event_loop::EventLoop;
 pub use self::handle::Handle;
 use self::handle::LoopCommand;
+use self::membership::Membership;
 use self::prepare::PreparedListener;
 pub(crate) use self::resolve::check_addresses;
 pub use self::settings::{Address, Config, Family, Listener};
@@ -103,11 +108,15 @@ pub struct Server {
     settings: Settings,
     handle: Handle,
     waker: Arc<Waker>,
+    /// The store, until it has been opened.
     persistence: Option<Persistence>,
     recovered: Option<Recovered>,
     /// The file of users, until it has been opened.
     users_file: Option<UsersFile>,
     bridges: Vec<Bridge>,
+    /// Where the claims of a cluster's node arrive, once it has been started.
+    #[cfg(feature = "cluster")]
+    claims: Option<Receiver<crate::cluster::node::Claim>>,
 }
 
 impl Server {
@@ -131,7 +140,7 @@ impl Server {
     /// raises the process's limit on open files to its maximum.
     ///
     /// A listener whose address, device or host name is not there yet is bound when it comes.
-    pub fn bind(config: Config) -> Result<Self, StartError> {
+    pub fn bind(mut config: Config) -> Result<Self, StartError> {
         if config.listeners.is_empty() {
             return Err(StartError::NoListener);
         }
@@ -139,14 +148,15 @@ impl Server {
         let users_file = config.users_file()?.cloned();
         raise_file_limit();
         let mut backends = Backends::default();
-        let prepared = prepare::prepare(&config, &mut backends)?;
+        let membership = Membership::of(&config)?;
+        let prepared = prepare::prepare(&mut config, membership.as_ref(), &mut backends)?;
         let bindings = binding::bind(&config.listeners)?;
         bindings.iter().for_each(|binding| binding.announce(&[]));
         bindings.iter().for_each(|binding| binding.warn_if_late(&[]));
-        let addresses = bindings.iter().flat_map(Binding::addresses).collect();
         let poll = Poll::new()?;
         let waker = Arc::new(Waker::new(poll.registry(), event_loop::WAKER)?);
-        let (handle, commands) = Handle::new(Arc::clone(&waker), &bindings, backends);
+        let (handle, commands) = Handle::new(Arc::clone(&waker), &bindings, backends, membership);
+        let addresses = handle.addresses();
         let listeners = bindings.into_iter().zip(prepared).collect();
         Ok(Self {
             commands,
@@ -160,6 +170,8 @@ impl Server {
             persistence: config.persistence,
             recovered: None,
             bridges: config.bridges,
+            #[cfg(feature = "cluster")]
+            claims: None,
         })
     }
 
@@ -182,13 +194,23 @@ impl Server {
         if let Some(persistence) = self.persistence.as_mut().filter(|_| !imports) {
             persistence.import = None;
         }
-        if let Some(persistence) = self.persistence.as_ref().filter(|_| self.recovered.is_none()) {
-            let hints = Hints {
-                bridges: self.bridges.iter().map(|it| it.local_clientid.clone()).collect(),
-                keeps_persistent_clients: self.settings.persistent_client_expiration.is_none(),
-            };
-            self.recovered = Some(Recovered::open(persistence, folder, &hints)?);
+        match self.persistence.clone() {
+            #[cfg(feature = "cluster")]
+            Some(persistence) if self.handle.is_node() => {
+                let folder = storage::lock(&persistence, folder)?;
+                membership::warn_of_unused_state(&persistence, &folder);
+                self.claims = self.handle.start_node(Arc::new(folder))?;
+            }
+            Some(persistence) => {
+                let hints = Hints {
+                    bridges: self.bridges.iter().map(|it| it.local_clientid.clone()).collect(),
+                    keeps_persistent_clients: self.settings.persistent_client_expiration.is_none(),
+                };
+                self.recovered = Some(Recovered::open(&persistence, folder, &hints)?);
+            }
+            None => {}
         }
+        self.persistence = None;
         if self.users_file.is_some() {
             self.handle.set_users(self.users_file.as_ref())?;
             self.users_file = None;
@@ -221,6 +243,10 @@ impl Server {
             self;
         let mut event_loop =
             EventLoop::new(poll, listeners, settings, commands, &handle, Arc::clone(&waker))?;
+        #[cfg(feature = "cluster")]
+        if let Some((node, claims)) = handle.node().zip(self.claims) {
+            event_loop.join_cluster(node.clone(), claims, Arc::clone(&waker));
+        }
         event_loop.set_bridges(bridges);
         if let Some(recovered) = recovered {
             event_loop.attach(recovered, waker)?;

@@ -9,6 +9,7 @@ use log::warn;
 
 use super::backends::Backends;
 use super::filters::Transport;
+use super::membership::Membership;
 use super::{Config, Listener, StartError};
 use crate::access::{Acl, LineError, PasswordHash, Passwords};
 use crate::broker::{AuthMethod, ListenerRules, LoginSource};
@@ -22,6 +23,8 @@ const SLOW_RETURN: Duration = Duration::from_secs(60);
 pub(super) struct PreparedListener {
     pub(super) rules: ListenerRules,
     pub(super) transport: Transport,
+    #[cfg(feature = "cluster")]
+    pub(super) digest: crate::cluster::tunnel::RulesDigest,
 }
 
 impl Config {
@@ -35,7 +38,8 @@ impl Config {
     pub(crate) fn check_files(&self) -> Result<(), StartError> {
         self.check_bridges()?;
         self.users_file()?.map(UsersFile::check).transpose()?;
-        prepare(self, &mut Backends::default()).map(drop)
+        prepare(&mut self.clone(), Membership::of(self)?.as_ref(), &mut Backends::default())
+            .map(drop)
     }
 
     pub(super) fn check_bridges(&self) -> Result<(), StartError> {
@@ -51,10 +55,13 @@ impl Config {
     }
 }
 
+/// A cluster's node gets one more listener, for the other nodes.
 pub(super) fn prepare(
-    config: &Config,
+    config: &mut Config,
+    membership: Option<&Membership>,
     backends: &mut Backends,
 ) -> Result<Vec<PreparedListener>, StartError> {
+    config.listeners.extend(membership.map(Membership::listener));
     let mut passwords = FileCache::new("password_file", Passwords::parse);
     let mut acls = FileCache::new("acl_file", Acl::parse);
     let prepare = |listener: &Listener| {
@@ -74,7 +81,7 @@ pub(super) fn prepare(
         let sources = Source::all_after(&listener.login_order).into_iter();
         let rules = ListenerRules {
             is_for_bridges: false,
-            is_for_nodes: false,
+            is_for_nodes: listener.is_for_nodes,
             port: listener.port,
             policy: listener.policy.clone(),
             sources: sources
@@ -82,7 +89,12 @@ pub(super) fn prepare(
                 .collect::<Result<_, _>>()?,
             acl: listener.acl_file.as_deref().map(|path| acls.load(path)).transpose()?,
         };
-        Ok(PreparedListener { rules, transport: Transport::load(listener)? })
+        Ok(PreparedListener {
+            rules,
+            transport: Transport::load(listener)?,
+            #[cfg(feature = "cluster")]
+            digest: membership.map(|it| it.digest(listener)).unwrap_or_default(),
+        })
     };
     let prepared = config.listeners.iter().map(prepare).collect();
     passwords.loaded.iter().for_each(|(path, file)| warn_if_slow(path, file.hashes()));

@@ -7,6 +7,7 @@ use super::{StartError, memory};
 use crate::access::Authenticator;
 use crate::bridge::Bridge;
 use crate::broker::{CertificateName, Policy, Settings};
+use crate::cluster::Cluster;
 use crate::login::{Jwt, Service, Source};
 use crate::store::Persistence;
 use crate::transport::{Proxy, Tls, WebSocket};
@@ -23,6 +24,7 @@ pub struct Config {
     /// Where to keep sessions and messages. Without a store, they end with the broker.
     pub persistence: Option<Persistence>,
     pub(crate) bridges: Vec<Bridge>,
+    pub(crate) cluster: Option<Cluster>,
 }
 
 impl Config {
@@ -66,6 +68,7 @@ impl Default for Config {
             settings: Settings::for_memory(memory::available()),
             persistence: None,
             bridges: Vec::new(),
+            cluster: None,
         }
     }
 }
@@ -110,6 +113,8 @@ pub struct Listener {
     pub tls: Option<Tls>,
     /// Speak MQTT inside WebSocket frames.
     pub websocket: Option<WebSocket>,
+    /// Whether this is the listener for a cluster's other nodes, which the server adds itself.
+    pub(crate) is_for_nodes: bool,
 }
 
 impl Listener {
@@ -133,6 +138,7 @@ impl Listener {
             proxy: None,
             tls: None,
             websocket: None,
+            is_for_nodes: false,
         }
     }
 

@@ -20,6 +20,13 @@ pub(super) struct Recovered {
     pub(super) clock: Clock,
 }
 
+/// Takes the store's folder for this process, which may have it open already.
+pub(super) fn lock(persistence: &Persistence, open: Option<Folder>) -> Result<Folder, StartError> {
+    let path = &persistence.folder;
+    let refused = |source| StartError::Store { path: path.clone(), source };
+    open.map_or_else(|| Folder::lock(path), Folder::locked).map_err(refused)
+}
+
 impl Recovered {
     pub(super) fn open(
         persistence: &Persistence,
@@ -28,7 +35,7 @@ impl Recovered {
     ) -> Result<Self, StartError> {
         let path = &persistence.folder;
         let refused = |source| StartError::Store { path: path.clone(), source };
-        let folder = folder.map_or_else(|| Folder::lock(path), Folder::locked).map_err(refused)?;
+        let folder = lock(persistence, folder)?;
         if let Some(database) = &persistence.import {
             mosquitto::move_in(database, path, &folder, unix_millis(), hints)
                 .map_err(|source| StartError::Import { path: database.clone(), source })?;

@@ -74,6 +74,9 @@ pub(super) enum InputState {
     /// The listener has closed or would now refuse this client, so the connection is about to
     /// close.
     Expelled,
+    /// The first bytes wait for a cluster's node to say where they go.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Diverted,
 }
 
 /// The outcome of [`ClientStream::read`].
@@ -242,6 +245,22 @@ impl ClientStream {
         &self.socket
     }
 
+    /// Whether this is a tunnel from another node, whose header has not been read.
+    #[cfg(feature = "cluster")]
+    pub(super) fn awaits_header(&self) -> bool {
+        self.filters.as_ref().is_some_and(|filters| filters.awaits_header)
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(super) fn note_header(&mut self) {
+        self.filters.iter_mut().for_each(|filters| filters.awaits_header = false);
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(super) fn into_parts(self) -> (Socket, crate::transport::Stack) {
+        (self.socket, self.filters.map(|filters| filters.stack).unwrap_or_default())
+    }
+
     /// Notes an event, or a write error, that says there is something to read.
     pub(super) fn may_read(&mut self, ending: bool) {
         self.readable = true;
@@ -268,7 +287,8 @@ impl ClientStream {
             InputState::Paused
             | InputState::Waiting
             | InputState::Handshaking
-            | InputState::Expelled => false,
+            | InputState::Expelled
+            | InputState::Diverted => false,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The connected sockets, and the order in which they get their turns.
 
+#[cfg(feature = "cluster")]
+mod arrivals;
 mod batches;
 
 use std::collections::VecDeque;
@@ -11,6 +13,8 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use socket2::Socket;
 
+#[cfg(feature = "cluster")]
+pub(super) use self::arrivals::{Arrival, Diversion};
 use super::filters::Filters;
 use super::handover::Handover;
 use super::handshake_queue::HandshakeQueue;
@@ -64,6 +68,8 @@ pub(super) struct ClientStreams {
     pub(super) logins: Logins,
     pub(super) inquiries: Inquiries,
     pub(super) pipes: Pipes,
+    #[cfg(feature = "cluster")]
+    arrivals: arrivals::Arrivals,
 }
 
 impl ClientStreams {
@@ -83,6 +89,8 @@ impl ClientStreams {
             io: SocketIo::new(),
             now: Time::ZERO,
             pipes: Pipes::default(),
+            #[cfg(feature = "cluster")]
+            arrivals: Default::default(),
             logins,
             inquiries,
         }
@@ -173,7 +181,10 @@ impl ClientStreams {
     }
 
     pub(super) fn count(&self, listener: usize) -> usize {
-        self.counts[listener]
+        let count = self.counts[listener];
+        #[cfg(feature = "cluster")]
+        let count = count + self.arrivals.forwarded(listener);
+        count
     }
 
     /// Moves each connection to one of this many new listeners, or expels it. `handovers` has an
@@ -211,9 +222,12 @@ impl ClientStreams {
         }
     }
 
-    /// How many streams there are. Each holds one descriptor.
-    pub(super) fn len(&self) -> usize {
-        self.slab.len()
+    /// How many descriptors the clients hold.
+    pub(super) fn descriptors(&self) -> usize {
+        let count = self.slab.len();
+        #[cfg(feature = "cluster")]
+        let count = count + self.arrivals.descriptors();
+        count
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -105,6 +105,11 @@ impl Snapshot {
         Ok(Self { loss: snapshot.bound_loss()?, ..snapshot })
     }
 
+    /// Whether a folder has any of a store's files.
+    pub fn exists_on(disk: &dyn Disk) -> bool {
+        disk.list().is_ok_and(|names| names.iter().any(|it| SegmentName::parse(it).is_some()))
+    }
+
     /// Whether the folder holds no journal at all.
     pub fn is_new(&self) -> bool {
         self.segments.is_empty()

@@ -32,7 +32,7 @@ pub use self::settings::{ClientTls, Proxy, Tls, WebSocket};
 pub use self::stack::HandshakeStep;
 pub use self::stack::{FilterScratch, Stack};
 #[cfg(feature = "admin")]
-pub(crate) use self::stream::TlsStream;
+pub(crate) use self::stream::FilteredStream;
 
 /// The most unfinished input that a filter keeps. This is enough for the largest TLS record, and
 /// for a client's certificate chain several times over.

@@ -36,6 +36,11 @@ impl PreSharedKey {
         Ok(Self { identity: identity.into(), key: key.ok_or(PskError::Key)?.into() })
     }
 
+    #[cfg(feature = "cluster")]
+    pub(crate) fn of_bytes(identity: &'static str, key: &[u8]) -> Self {
+        Self { identity: identity.into(), key: key.into() }
+    }
+
     /// The name by which the broker looks the key up.
     pub fn identity(&self) -> &str {
         &self.identity

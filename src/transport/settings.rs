@@ -55,6 +55,8 @@ pub struct Tls {
     pub psk_hint: Option<String>,
     /// The clients' pre-shared keys, one `IDENTITY:KEY` a line.
     pub psk_file: Option<PathBuf>,
+    /// The one key that is accepted, in place of a `psk_file`.
+    pub(crate) only_psk: Option<PreSharedKey>,
     /// The TLS 1.2 suites, as an OpenSSL cipher list.
     pub ciphers: Option<String>,
     /// The TLS 1.3 suites, separated by colons.

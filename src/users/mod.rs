@@ -33,6 +33,7 @@ pub(crate) use self::replicated::UserJournal;
 #[cfg(feature = "cluster")]
 pub use self::replicated::{Document, Documents};
 pub(crate) use self::service::{ChangeError, Host, UserService};
+pub(crate) use self::settings::USERS_IN_BACKUP;
 pub use self::settings::{FileError, UsersFile};
 #[cfg(feature = "admin")]
 pub(crate) use self::{

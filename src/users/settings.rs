@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use crate::lines::LineError;
 
+/// The name under which a backup of a cluster has its users.
+pub(crate) const USERS_IN_BACKUP: &str = "users.json";
+
 /// A file of users, groups and roles, in the format of Mosquitto's dynamic-security plugin.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UsersFile {

@@ -42,7 +42,8 @@ impl Target {
             let is_mounted = listener.policy.mount_point.is_some();
             (needs_certificate, is_mounted, is_remote && is_local, listener.websocket.is_some())
         };
-        let best = shared.broker.bindings().into_iter().filter(takes_passwords).min_by_key(ado);
+        let best =
+            shared.broker.client_bindings().into_iter().filter(takes_passwords).min_by_key(ado);
         let host = host.to_owned();
         // A certificate is read from its file.
         blocking(move || best.map(|binding| Self::of(&binding, host))).await

@@ -21,7 +21,7 @@ use super::Error;
 use super::address::{ApiAddress, BrokerFlags};
 use crate::admin::Secret;
 use crate::logging::escaped;
-use crate::transport::{ClientTls, TlsStream, tls};
+use crate::transport::{ClientTls, FilteredStream, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for an answer, which is longer than the broker gives a request.
@@ -78,7 +78,7 @@ impl ApiConnection {
             let stream = TcpStream::connect((&*host, port)).await?;
             let peer = stream.peer_addr()?;
             let Some(tls) = tls else { return Ok((start(stream).await?, peer)) };
-            Ok((start(TlsStream::connect(stream, tls, &host).await?).await?, peer))
+            Ok((start(FilteredStream::connect(stream, tls, &host).await?).await?, peer))
         };
         let outcome =
             timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|late| Err(late.into()));

@@ -4,8 +4,8 @@ mod address;
 mod connection;
 mod error;
 mod listing;
-mod print;
-mod show;
+pub(super) mod print;
+pub(super) mod show;
 mod tokens;
 mod users;
 

@@ -10,7 +10,7 @@ use crate::logging::escaped;
 /// A longer cell does not widen its column.
 const WIDEST: usize = 48;
 
-pub(super) struct ApiPrinter {
+pub(in crate::cli) struct ApiPrinter {
     out: BufWriter<Stdout>,
     as_json: bool,
     /// The column widths of the present table, once its heading has been printed.
@@ -18,11 +18,11 @@ pub(super) struct ApiPrinter {
 }
 
 impl ApiPrinter {
-    pub(super) fn new(as_json: bool) -> Self {
+    pub(in crate::cli) fn new(as_json: bool) -> Self {
         Self { out: BufWriter::new(io::stdout()), as_json, widths: None }
     }
 
-    pub(super) fn object(
+    pub(in crate::cli) fn object(
         &mut self,
         value: &Value,
         lines: impl FnOnce(&Value) -> Vec<String>,
@@ -51,7 +51,7 @@ impl ApiPrinter {
     }
 
     /// Adds to a table, whose columns are as wide as its first rows need.
-    pub(super) fn rows(&mut self, table: &Table, items: &[Value]) -> io::Result<()> {
+    pub(in crate::cli) fn rows(&mut self, table: &Table, items: &[Value]) -> io::Result<()> {
         if self.as_json || items.is_empty() {
             return items.iter().try_for_each(|item| self.json(item));
         }
@@ -68,7 +68,7 @@ impl ApiPrinter {
         Ok(())
     }
 
-    pub(super) fn end_rows(&mut self, table: &Table) -> io::Result<()> {
+    pub(in crate::cli) fn end_rows(&mut self, table: &Table) -> io::Result<()> {
         if !self.as_json && self.widths.take().is_none() {
             writeln!(self.out, "{}", table.empty)?;
         }

@@ -8,10 +8,10 @@ use crate::logging::local_time;
 /// How many characters of a payload a line shows.
 const PREVIEW: usize = 100;
 
-pub(super) struct Table {
-    pub(super) heading: &'static [&'static str],
-    pub(super) row: fn(&Value) -> Vec<String>,
-    pub(super) empty: &'static str,
+pub(in crate::cli) struct Table {
+    pub(in crate::cli) heading: &'static [&'static str],
+    pub(in crate::cli) row: fn(&Value) -> Vec<String>,
+    pub(in crate::cli) empty: &'static str,
 }
 
 pub(super) const CLIENTS: Table = Table {
@@ -57,7 +57,7 @@ pub(super) const RETAINED: Table = Table {
     empty: "There is no such retained message.",
 };
 
-pub(super) fn text(value: &Value) -> String {
+pub(in crate::cli) fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Null => "-".into(),
@@ -65,7 +65,7 @@ pub(super) fn text(value: &Value) -> String {
     }
 }
 
-pub(super) fn list(value: &Value) -> &[Value] {
+pub(in crate::cli) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -260,7 +260,7 @@ pub(super) fn trace_line(it: &Value) -> String {
     format!("{time}.{:03}  {event:9}  {}", millis % 1000, parts.join("  ")).trim_end().into()
 }
 
-pub(super) fn field(name: &str, value: impl std::fmt::Display) -> String {
+pub(in crate::cli) fn field(name: &str, value: impl std::fmt::Display) -> String {
     format!("{name:17}{value}")
 }
 
@@ -296,7 +296,7 @@ fn when(at: &Value) -> String {
     left.map_or_else(|| ago(at), |left| format!("in {}", span(left)))
 }
 
-fn bytes(count: &Value) -> String {
+pub(in crate::cli) fn bytes(count: &Value) -> String {
     match count.as_u64().unwrap_or(0) {
         count @ ..10_240 => format!("{count} B"),
         count @ ..10_485_760 => format!("{} KiB", count >> 10),

@@ -192,7 +192,8 @@ impl AdminServer {
     ) -> io::Result<AdminGuard> {
         let running =
             AdminGuard { service: Arc::clone(&self.service), files: Arc::clone(&self.files) };
-        if !ready.ports.is_empty() {
+        // Other nodes forward their callers to this one, whether or not it has a port.
+        if !ready.ports.is_empty() || setup.config.cluster.is_some() {
             self.service.start()?;
         }
         self.serve(ready, setup, Vec::new());
@@ -322,7 +323,8 @@ impl AdminServer {
     }
 
     fn description(&self) -> BrokerDescription {
-        let mut ports: Vec<_> = self.broker.bindings().iter().filter_map(Binding::port).collect();
+        let mut ports: Vec<_> =
+            self.broker.client_bindings().iter().filter_map(Binding::port).collect();
         ports.dedup();
         BrokerDescription { config_file: self.config_file.clone(), ports }
     }

@@ -118,6 +118,7 @@ impl Reloader {
             (stores[0].is_some() != stores[1].is_some(), "persistence"),
             (has_moved, "persistence_location or persistence_file"),
             (has_other_sync, "persistence_sync"),
+            (old.config.cluster != new.config.cluster, "a cluster_ line"),
             (old.process.user != new.process.user, "user"),
             (old.process.pid_file != new.process.pid_file, "pid_file"),
             (old.admin.control != new.admin.control, "control_socket or control_socket_dir"),

@@ -15,7 +15,8 @@ use super::state_folder;
 use crate::config::{DEFAULT_PORT, PersistenceMode, Setup};
 use crate::journal::record::Record;
 use crate::store::mosquitto::{self, Exported};
-use crate::store::{self, Folder, Snapshot};
+use crate::store::{self, Disk, Folder, Snapshot};
+use crate::users::USERS_IN_BACKUP;
 use crate::{ConfigError, Persistence, StoreError};
 
 #[derive(clap::Subcommand)]
@@ -36,7 +37,7 @@ pub(super) struct StoreFlags {
     /// The store's folder. With none, that of plain `culex`
     store: Option<PathBuf>,
 
-    /// The store that this mosquitto.conf names
+    /// The store that this mosquitto.conf names, or its cluster's
     #[arg(short, long, value_name = "FILE")]
     config_file: Option<PathBuf>,
 
@@ -69,6 +70,9 @@ pub(super) enum Error {
     Unwritable(PathBuf, StoreError),
     #[error("{}", .0.join("\n"))]
     Damaged(Vec<String>),
+    #[cfg(feature = "cluster")]
+    #[error("cannot read the cluster's state: {0}")]
+    Cluster(#[from] super::cluster::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -79,7 +83,7 @@ pub(super) fn run(command: &StoreCommand) -> Result<ExitCode, Error> {
     | StoreCommand::Dump(source)
     | StoreCommand::Export(CopyFlags { source, .. })
     | StoreCommand::Backup(CopyFlags { source, .. })) = command;
-    let snapshot = source.read()?;
+    let (snapshot, users) = source.read()?;
     let unwritable = |path: &Path, cause| Error::Unwritable(path.into(), cause);
     match command {
         StoreCommand::Check(_) => check(&snapshot)?,
@@ -93,7 +97,8 @@ pub(super) fn run(command: &StoreCommand) -> Result<ExitCode, Error> {
             export(&snapshot, output).map_err(|cause| unwritable(output, cause.into()))?;
         }
         StoreCommand::Backup(CopyFlags { output, .. }) => {
-            backup(&snapshot, output).map_err(|cause| unwritable(output, cause))?;
+            backup(&snapshot, users.as_deref(), output)
+                .map_err(|cause| unwritable(output, cause))?;
         }
     }
     match &snapshot.damage[..] {
@@ -103,26 +108,38 @@ pub(super) fn run(command: &StoreCommand) -> Result<ExitCode, Error> {
 }
 
 impl StoreFlags {
-    fn folder(&self) -> Result<PathBuf, Error> {
+    /// The state, and a cluster's users as JSON.
+    fn read(&self) -> Result<(Snapshot, Option<String>), Error> {
         let state = match (&self.store, &self.config_file) {
-            (Some(path), _) if path.is_file() => return Ok(Persistence::beside(path).folder),
-            (Some(path), _) => return Ok(path.clone()),
+            (Some(path), _) if path.is_file() => return read(Persistence::beside(path).folder),
+            (Some(path), _) => return read(path.clone()),
             (_, Some(_)) => PersistenceMode::AsConfigured,
             _ => {
                 PersistenceMode::ByDefault(state_folder::of_port(self.port.unwrap_or(DEFAULT_PORT)))
             }
         };
-        let setup = Setup::load(self.config_file.as_deref(), &[], env::vars_os(), &state)?;
-        Ok(setup.config.persistence.ok_or(Error::NoPersistence)?.folder)
-    }
-
-    fn read(&self) -> Result<Snapshot, Error> {
-        let path = self.folder()?;
-        let read = || Snapshot::read(&Folder::open(&path)?, crate::clock::unix_millis());
-        match read() {
-            Ok(snapshot) if snapshot.is_new() => Err(Error::Empty(path)),
-            outcome => outcome.map_err(|cause| Error::Unreadable(path, cause)),
+        let config = Setup::load(self.config_file.as_deref(), &[], env::vars_os(), &state)?.config;
+        match &config.cluster {
+            #[cfg(feature = "cluster")]
+            Some(cluster) => {
+                let (snapshot, users) = super::cluster::read_state(&cluster.engine)?;
+                Ok((snapshot, users.map(|it| it.text().into())))
+            }
+            #[cfg(not(feature = "cluster"))]
+            Some(_) => {
+                Err(io::Error::other("culex was built without the feature `cluster`").into())
+            }
+            None => read(config.persistence.ok_or(Error::NoPersistence)?.folder),
         }
+    }
+}
+
+fn read(path: PathBuf) -> Result<(Snapshot, Option<String>), Error> {
+    let read = || Snapshot::read(&Folder::open(&path)?, crate::clock::unix_millis());
+    match read() {
+        Ok(snapshot) if snapshot.is_new() => Err(Error::Empty(path)),
+        Ok(snapshot) => Ok((snapshot, None)),
+        Err(cause) => Err(Error::Unreadable(path, cause)),
     }
 }
 
@@ -183,14 +200,19 @@ fn export(snapshot: &Snapshot, path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn backup(snapshot: &Snapshot, path: &Path) -> Result<(), StoreError> {
+fn backup(snapshot: &Snapshot, users: Option<&str>, path: &Path) -> Result<(), StoreError> {
     DirBuilder::new().mode(0o700).create(path)?;
     let copy = || {
-        snapshot.copy_to(&Folder::lock(path)?)?;
+        let folder = Folder::lock(path)?;
+        if let Some(users) = users {
+            let file = folder.create(USERS_IN_BACKUP)?;
+            file.write_at(0, users.as_bytes()).and_then(|()| file.sync())?;
+        }
+        snapshot.copy_to(&folder)?;
         Ok(store::sync::folder(&File::open(parent(path)?)?)?)
     };
     // An empty folder would pass for a backup.
-    copy().inspect_err(|_| _ = fs::remove_dir(path))
+    copy().inspect_err(|_| _ = fs::remove_dir_all(path))
 }
 
 fn parent(path: &Path) -> io::Result<PathBuf> {

@@ -1,6 +1,7 @@
 //! What the lines so far have said, and which block each further line belongs to.
 
 mod bridge;
+mod cluster;
 mod listener;
 mod plugin;
 mod security;
@@ -10,6 +11,7 @@ mod store;
 use std::collections::HashMap;
 
 pub(super) use self::bridge::BridgeDraft;
+pub(super) use self::cluster::ClusterDraft;
 pub(super) use self::listener::{DEFAULT, ListenerDraft};
 pub(super) use self::plugin::Plugin;
 pub(super) use self::security::Security;
@@ -27,6 +29,7 @@ pub(super) struct Draft {
     pub(super) process: ProcessSettings,
     pub(super) log: LogSettings,
     pub(super) store: StoreDraft,
+    pub(super) cluster: ClusterDraft,
     pub(super) admin: AdminSettings,
     pub(super) hosts_access: HostsAccess,
     /// What all listeners share.
@@ -97,6 +100,7 @@ impl Draft {
             process: ProcessSettings::default(),
             log: LogSettings::default(),
             store: StoreDraft::default(),
+            cluster: ClusterDraft::default(),
             admin: AdminSettings { memory, ..AdminSettings::default() },
             hosts_access: HostsAccess::default(),
             security: Security::default(),

@@ -2,6 +2,7 @@
 
 mod admin;
 mod bridge;
+mod cluster;
 mod listener;
 mod logins;
 mod plugin;
@@ -33,11 +34,13 @@ impl Draft {
             .partition(|(_, draft)| draft.protocol == Protocol::HttpApi);
         let admin = self.finish_admin(admin);
         let bridges = self.finish_bridges();
+        let cluster = self.finish_cluster();
         let persistence = self.finish_store(state, local_only);
         ConfigError::check(mem::take(&mut self.remarks.faults))?;
 
         let listeners = mqtt.into_iter().map(|(listener, _)| listener).collect();
-        let mut config = Config { listeners, settings: self.settings, persistence: None, bridges };
+        let mut config =
+            Config { listeners, settings: self.settings, persistence: None, bridges, cluster };
         if let Some(persistence) = persistence {
             config = config.with_persistence(persistence);
         }

@@ -56,6 +56,6 @@ impl Draft {
                 self.remarks.fault(&plugin.position, cause);
             }
         }
-        asked.is_some()
+        asked.is_some() || self.positions.contains_key("cluster_engine")
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod bridges;
 mod broker;
+mod cluster;
 mod listeners;
 mod logins;
 mod process;
@@ -19,6 +20,7 @@ pub(super) fn sections() -> impl Iterator<Item = &'static Section> {
         process::SECTIONS,
         broker::SECTIONS,
         bridges::SECTIONS,
+        cluster::SECTIONS,
         unsupported::SECTIONS,
     ];
     tables.into_iter().flatten()

@@ -168,7 +168,10 @@ impl Acceptor {
 fn read_keys(settings: &Tls) -> Result<Option<Arc<PskFile>>, LoadError> {
     match (&settings.psk_hint, &settings.psk_file) {
         (None, _) => Ok(None),
-        (Some(_), None) => Err(LoadError::NoPskFile),
+        (Some(_), None) => {
+            let key = settings.only_psk.clone().ok_or(LoadError::NoPskFile)?;
+            Ok(Some(Arc::new(PskFile::of(key))))
+        }
         (Some(_), Some(_)) if settings.only_tls13 => Err(LoadError::PskVersion),
         (Some(_), Some(path)) => {
             Ok(Some(Arc::new(PskFile::read(path).map_err(FileError::of("psk_file", path))?)))

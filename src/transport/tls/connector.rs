@@ -21,6 +21,7 @@ const WITH_CERTIFICATE: &str = "DEFAULT:!PSK:!SRP";
 pub(super) const WITH_PSK: &str = "PSK+HIGH:!kRSAPSK";
 
 /// What a client's files held when they were read.
+#[derive(Clone)]
 pub struct Connector {
     context: SslContext,
     trust: Arc<Trust>,

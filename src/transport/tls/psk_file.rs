@@ -45,6 +45,10 @@ impl PskFile {
         Ok(Self(keys))
     }
 
+    pub(super) fn of(key: PreSharedKey) -> Self {
+        Self([(key.identity().as_bytes().into(), key)].into())
+    }
+
     pub(super) fn get(&self, identity: &[u8]) -> Option<&PreSharedKey> {
         self.0.get(identity)
     }
