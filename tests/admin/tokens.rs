@@ -40,6 +40,7 @@ fn each_kind_of_token_opens_these_operations_and_no_others() {
         "/bridges",
         "/client",
         "/clients",
+        "/cluster",
         "/groups",
         "/status",
         "/user",

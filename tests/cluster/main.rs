@@ -1,0 +1,15 @@
+//! Clusters of the real program. Most of these need the NATS server that `.ci/install` puts in
+//! `target/interop`, and run with `--ignored`.
+//!
+//! `failover/` has the trial with faults, in network namespaces.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod admin;
+mod engine;
+mod forwarding;
+mod handover;
+mod lab;
+mod settings;
+mod state;
