@@ -3,6 +3,26 @@
 rule_files: [alerts.yml]
 
 tests:
+  - name: a cluster
+    interval: 1m
+    input_series:
+      - {series: 'culex_ready', values: 1 0 1 1 0x70}
+      - {series: 'culex_cluster_warnings', values: 0 1 0 0 1x70}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 2m, exp_samples: []}
+    alert_rule_test:
+      - alertname: CulexNodeNotReady
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "This broker cannot serve clients. /readyz gives the cause."}
+      - alertname: CulexClusterDegraded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The cluster may not outlive another fault. `culex cluster status` says why."
+
   - name: the broker and its store
     interval: 1m
     input_series:

@@ -4,6 +4,22 @@
 # "warning" means that this will come if nobody acts.
 
 groups:
+  - name: culex-cluster
+    rules:
+      - alert: CulexNodeNotReady
+        expr: culex_ready == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "This broker cannot serve clients. /readyz gives the cause."
+
+      - alert: CulexClusterDegraded
+        expr: culex_cluster_warnings > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cluster may not outlive another fault. `culex cluster status` says why."
+
   - name: culex-broker
     rules:
       - alert: CulexDown

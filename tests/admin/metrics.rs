@@ -59,10 +59,9 @@ fn each_alert_is_tested_and_uses_only_metrics_that_exist() {
     let tests = include_str!("../../packaging/prometheus/alerts.test.yml");
     let metrics = metrics();
     for word in rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
-        assert!(
-            !word.starts_with("culex_") || metrics.contains(&format!("# TYPE {word} ")),
-            "{word}"
-        );
+        // The cluster's tests look for a node's own metrics.
+        let is_for_any_broker = word.starts_with("culex_") && !word.starts_with("culex_cluster_");
+        assert!(!is_for_any_broker || metrics.contains(&format!("# TYPE {word} ")), "{word}");
         assert!(
             !word.starts_with("Culex") || tests.contains(&format!("alertname: {word}\n")),
             "{word}"

@@ -82,6 +82,9 @@ fn a_node_with_no_engine_runs_and_says_that_it_is_unavailable() {
     assert!(!is_ready(&node));
     assert_eq!(node.request("GET /healthz", &[], "").status, 200);
     assert_eq!(node.metric("culex_cluster_engine_up"), Some(0.0));
+    let rules = include_str!("../../packaging/prometheus/alerts.yml").split_whitespace();
+    let metrics = Vec::from_iter(rules.filter(|word| word.starts_with("culex_cluster_")));
+    assert!(!metrics.is_empty() && metrics.iter().all(|name| node.metric(name).is_some()));
     assert!(node.get("/cluster")["warnings"].to_string().contains("NATS cannot be reached"));
     const SERVER_UNAVAILABLE: u8 = 3;
     assert_eq!(connect(node.culex.addresses()[0], None).1, SERVER_UNAVAILABLE);

@@ -11,6 +11,7 @@ use log::{info, warn};
 
 use super::shared::Shared;
 use super::term::{self, Claim, Hooks, Order, TermEvent, catch_panic};
+use super::watch;
 use crate::clock::Clock;
 use crate::cluster::nats::Nats;
 use crate::cluster::shard::{Event, Fault, Finished, Job, Role, Shard, Takeover};
@@ -79,6 +80,7 @@ impl Driver {
             self.log_outage();
         }
         self.shard.cancel_job();
+        watch::say_goodbye(&self.nats, &self.shared);
     }
 
     fn goes_on(&self) -> bool {
@@ -115,7 +117,7 @@ impl Driver {
     fn watch_loop(&mut self) {
         let state = self.shared.lock();
         let silence = state.loop_seen_at.map_or(Duration::MAX, |at| at.elapsed());
-        self.shard.allow_claims(silence < LOOP_FRESH && !state.is_stopping);
+        self.shard.allow_claims(silence < LOOP_FRESH && !state.own.is_stopping);
         if let Some(term) =
             self.term.as_ref().filter(|_| state.own.is_serving && silence > LOOP_HANG)
         {

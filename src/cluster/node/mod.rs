@@ -131,7 +131,7 @@ impl Node {
 
     /// Has the other nodes keep new clients for the next owner, and this one make no claim.
     pub(crate) fn wind_down(&self) {
-        self.0.shared.change(|state| state.is_stopping = true);
+        self.0.shared.change(|state| state.own.is_stopping = true);
     }
 
     /// Has an owner append what it has been given, and then hand the shard over.

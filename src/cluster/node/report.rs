@@ -12,7 +12,7 @@ use crate::cluster::shard::Role;
 use crate::cluster::tunnel::RulesDigest;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(1);
-/// A node that has not reported for this long is shown as silent.
+/// A node that has not reported for this long is shown as silent, unless it said that it stops.
 const SILENT: Duration = Duration::from_secs(4);
 /// A silent node is forgotten after this long, since it may have been retired.
 const FORGOTTEN: Duration = Duration::from_secs(600);
@@ -28,6 +28,7 @@ pub(crate) struct Report {
     pub(crate) role: Role,
     /// Whether the node's broker runs as the owner.
     pub(crate) is_serving: bool,
+    pub(crate) is_stopping: bool,
     pub(crate) epoch: u64,
     pub(crate) position: u64,
     pub(crate) rules: RulesDigest,
@@ -57,6 +58,14 @@ impl Heard {
         self.at.elapsed() > SILENT
     }
 
+    pub(crate) fn could_take_over(&self) -> bool {
+        !self.is_silent() && !self.report.is_stopping && self.report.role == Role::Follower
+    }
+
+    fn is_gone(&self) -> bool {
+        self.at.elapsed() > if self.report.is_stopping { SILENT } else { FORGOTTEN }
+    }
+
     pub(crate) fn is_shared(&self) -> bool {
         self.shared_at.is_some_and(|at| at.elapsed() < SILENT)
     }
@@ -64,7 +73,7 @@ impl Heard {
 
 impl Roster {
     pub(crate) fn add(&mut self, report: Report) {
-        self.0.retain(|_, heard| heard.at.elapsed() < FORGOTTEN);
+        self.0.retain(|_, heard| !heard.is_gone());
         let old = self.0.get(&report.address);
         if old.is_none() && self.0.len() >= MAX_NODES {
             return;
@@ -88,7 +97,7 @@ impl Roster {
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Heard> {
-        self.0.values()
+        self.0.values().filter(|heard| !heard.is_gone())
     }
 
     /// The node that serves in the latest epoch that any has seen, unless it is silent.

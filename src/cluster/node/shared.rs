@@ -32,7 +32,6 @@ pub(super) struct State {
     pub(super) appended_at: Instant,
     /// When the broker's loop last showed that it runs.
     pub(super) loop_seen_at: Option<Instant>,
-    pub(super) is_stopping: bool,
 }
 
 impl Shared {
@@ -47,6 +46,7 @@ impl Shared {
             version: env!("CARGO_PKG_VERSION").into(),
             role: Role::Rebuilding,
             is_serving: false,
+            is_stopping: false,
             epoch: 0,
             position: 0,
             rules: Default::default(),
@@ -60,7 +60,6 @@ impl Shared {
             owned: None,
             appended_at: Instant::now(),
             loop_seen_at: None,
-            is_stopping: false,
         };
         Self { state: Mutex::new(state), router: Router::new(), news: Notify::new() }
     }
@@ -72,10 +71,11 @@ impl Shared {
     /// Changes the state, and passes on at once what moves the clients' route.
     pub(super) fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.lock();
-        let summary = |it: &State| (it.own.epoch, it.own.role, it.own.is_serving, it.is_stopping);
+        let summary =
+            |it: &State| (it.own.epoch, it.own.role, it.own.is_serving, it.own.is_stopping);
         let before = summary(&state);
         change(&mut state);
-        state.own.is_serving &= state.owned.is_some() && !state.is_stopping;
+        state.own.is_serving &= state.owned.is_some() && !state.own.is_stopping;
         if summary(&state) != before {
             self.router.hear(&state.own.address, state.own.epoch, state.own.is_serving);
             self.news.notify_one();
@@ -87,7 +87,7 @@ impl Shared {
         let state = self.lock();
         let trouble = |otherwise: &str| Some(state.own.trouble.clone().unwrap_or(otherwise.into()));
         match state.own {
-            _ if state.is_stopping => Some("the node is stopping".into()),
+            _ if state.own.is_stopping => Some("the node is stopping".into()),
             Report { role: Role::Halted, .. } => trouble("the node has halted"),
             Report { is_serving: true, .. } if state.appended_at.elapsed() < STALE => None,
             Report { is_serving: true, .. } => trouble("the node cannot append to the stream"),

@@ -48,8 +48,7 @@ impl Status {
     pub(super) fn new(roster: &Roster, engine: Result<Replication, EngineError>) -> Self {
         let owner = roster.owner();
         let mut warnings = Vec::from_iter(of_engine(&engine));
-        let standbys =
-            roster.nodes().filter(|it| !it.is_silent() && it.report.role == Role::Follower);
+        let standbys = roster.nodes().filter(|it| it.could_take_over());
         match owner {
             None => warnings.push("The cluster has no owner, so no client is served.".into()),
             Some(_) if standbys.count() == 0 => {

@@ -14,6 +14,7 @@ use super::report::{self, Report};
 use super::shared::Shared;
 use crate::cluster::nats::Nats;
 
+const GOODBYE: Duration = Duration::from_millis(200);
 const INSPECTION: Duration = Duration::from_secs(5);
 const INSPECTION_RETRY: Duration = Duration::from_millis(500);
 /// An operator who changes the rules reloads one node after another.
@@ -26,14 +27,28 @@ pub(super) fn spawn(nats: &Arc<Nats>, shared: &Arc<Shared>) {
     runtime.spawn(inspect(Arc::downgrade(nats), Arc::clone(shared)));
 }
 
+/// Sends the last report of a node that stops, so that the others do not miss it.
+pub(super) fn say_goodbye(nats: &Nats, shared: &Shared) {
+    let client = nats.api().client();
+    let last = async {
+        send(client, nats.reports_subject(), shared).await;
+        client.flush().await
+    };
+    _ = nats.runtime().block_on(async { timeout(GOODBYE, last).await });
+}
+
 async fn tell(client: Client, subject: String, shared: Arc<Shared>) {
     loop {
-        // Reports that had queued up during an outage would all be stale.
-        if client.connection_state() == State::Connected && shared.lock().loop_seen_at.is_some() {
-            let report = serde_json::to_vec(&shared.report()).expect("every key is text");
-            _ = client.publish(subject.clone(), report.into()).await;
-        }
+        send(&client, subject.clone(), &shared).await;
         _ = timeout(report::INTERVAL, shared.news.notified()).await;
+    }
+}
+
+async fn send(client: &Client, subject: String, shared: &Shared) {
+    // Reports that had queued up during an outage would all be stale.
+    if client.connection_state() == State::Connected && shared.lock().loop_seen_at.is_some() {
+        let report = serde_json::to_vec(&shared.report()).expect("every key is text");
+        _ = client.publish(subject, report.into()).await;
     }
 }
 
