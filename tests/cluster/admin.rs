@@ -37,7 +37,7 @@ fn a_follower_answers_for_the_owner() {
     let [owner, follower] = engine.pair("");
     let mut reader = Peer::on(dial(mqtt(&owner))).greet("reader").unwrap().subscribed("t", 1);
     assert_eq!(column(&follower.get("/clients"), "id"), ["reader"]);
-    let message = json!({ "topic": "t", "payload": "hello", "qos": 1 });
+    let message = json!({ "topic": "t", "text": "hello", "qos": 1 });
     assert_eq!(follower.call("POST", "/publish", message), (200, json!({ "subscribers": 1 })));
     assert_eq!(reader.take(1)[0].text(), "hello");
     assert!(ctl(&follower, &["clients"]).contains("reader"));
@@ -62,7 +62,7 @@ fn a_tokens_limits_and_its_withdrawal_hold_through_a_follower() {
         ctl(&follower, &["tokens", "add", "plant", "--topic", "plant/#"]).trim().to_owned();
     let full = std::mem::replace(&mut follower.token, limited);
     let publish =
-        |topic| follower.call("POST", "/publish", json!({ "topic": topic, "payload": "x" })).0;
+        |topic| follower.call("POST", "/publish", json!({ "topic": topic, "text": "x" })).0;
     assert_eq!([publish("plant/a"), publish("office/a")], [200, 403]);
     assert_eq!(follower.open("GET", "/clients", "").status, 403);
 
@@ -70,7 +70,7 @@ fn a_tokens_limits_and_its_withdrawal_hold_through_a_follower() {
     assert!((&mut trace).lines().any(|line| line.unwrap().contains("started")));
     follower.token = full;
     ctl(&follower, &["tokens", "revoke", "plant"]);
-    owner.call("POST", "/publish", json!({ "topic": "plant/secret", "payload": "x" }));
+    owner.call("POST", "/publish", json!({ "topic": "plant/secret", "text": "x" }));
     let mut rest = String::new();
     trace.read_to_string(&mut rest).unwrap();
     assert!(!rest.contains("plant/secret"), "{rest}");

@@ -88,6 +88,6 @@ fn a_node_with_no_engine_runs_and_says_that_it_is_unavailable() {
     assert!(node.get("/cluster")["warnings"].to_string().contains("NATS cannot be reached"));
     const SERVER_UNAVAILABLE: u8 = 3;
     assert_eq!(connect(node.culex.addresses()[0], None).1, SERVER_UNAVAILABLE);
-    let message = serde_json::json!({ "topic": "t", "payload": "x" });
+    let message = serde_json::json!({ "topic": "t", "text": "x" });
     assert_eq!(node.call("POST", "/publish", message).0, 503);
 }
