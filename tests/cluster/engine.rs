@@ -29,7 +29,9 @@ fn a_node_logs_in_to_nats_over_tls() {
     write_files(&site, "hunter2\r\n");
     let engine = Engine::bare(
         site,
-        "authorization { user: culex, password: hunter2 }\n\
+        "rights = [\"culex.>\", \"_INBOX.>\", \"$JS.API.STREAM.>\"]\n\
+         authorization { users: [{ user: culex, password: hunter2, \
+         permissions: { publish: $rights, subscribe: $rights } }] }\n\
          tls { cert_file: own.crt, key_file: own.key, ca_file: root.crt, verify: true }",
     );
     let tls = ["--cafile", "root.crt", "--certfile", "own.crt", "--keyfile", "own.key"];

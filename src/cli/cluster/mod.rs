@@ -17,8 +17,8 @@ use crate::store::{Folder, Snapshot};
 use crate::users::{Document, FileError, USERS_IN_BACKUP, UsersFile};
 use crate::{ConfigError, Persistence, StoreError};
 
-/// NATS servers that have just started need some seconds to elect their leaders.
-const ATTEMPTS: u32 = 20;
+/// NATS servers that have just started may need half a minute to learn of each other.
+const ATTEMPTS: u32 = 45;
 const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[derive(clap::Subcommand)]

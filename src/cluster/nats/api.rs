@@ -96,6 +96,11 @@ impl ApiError {
         self.has_code(&[10058])
     }
 
+    /// Whether this is a refusal, for another reason than that the servers lack peers or a leader.
+    pub(super) fn is_final(&self) -> bool {
+        matches!(self, Self::Refused(_)) && !self.has_code(&[10005, 10008])
+    }
+
     /// Servers from 2.11 on give the second code while another append is under way.
     pub(super) fn is_wrong_last_sequence(&self) -> bool {
         self.has_code(&[10071, 10164])

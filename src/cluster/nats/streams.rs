@@ -115,8 +115,10 @@ impl Streams {
                 "metadata": { REPLICAS_KEY: replicas.to_string() },
             });
             match api.manage::<Value>("CREATE", &name, &config).await {
-                Err(error) if !error.is_name_in_use() => return Err(error.into()),
-                _ => {}
+                Ok(_) => {}
+                Err(error) if error.is_name_in_use() => {}
+                Err(error) if error.is_final() => return Err(EngineError::Unfit(error.to_string())),
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(())
