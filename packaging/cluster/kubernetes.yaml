@@ -116,7 +116,8 @@ spec:
             - {name: mqtt, containerPort: 1883}
             - {name: admin, containerPort: 9883}
           readinessProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 2, failureThreshold: 2}
-          livenessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 6, failureThreshold: 12}
+          # This is not /healthz, since a restart would have a halted node accept what NATS has lost.
+          livenessProbe: {tcpSocket: {port: admin}, failureThreshold: 6}
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}
           volumeMounts:
             - {name: config, mountPath: /etc/culex/config}

@@ -44,14 +44,29 @@ pub(super) async fn forward(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let stays = matches!(caller, Caller::Node) || OWN_PATHS.contains(&request.uri().path());
-    let Some(node) = shared.broker.node().filter(|node| !stays && !node.is_serving()) else {
+    let is_shared = !OWN_PATHS.contains(&request.uri().path());
+    let Some(node) = shared.broker.node().filter(|_| is_shared) else {
         return Ok(next.run(request).await);
     };
+    if node.is_serving() || matches!(caller, Caller::Node) {
+        if !request.method().is_safe() {
+            confirm_owner(&shared).await?;
+        }
+        return Ok(next.run(request).await);
+    }
     // The owner knows which requests may take long, and times the others out.
     deadline.lift();
     let (parts, body) = ask_owner(node, authorization.scope(), request).await?.into_parts();
     Ok(Response::from_parts(parts, relay(body, Arc::clone(&shared), authorization)))
+}
+
+/// A deposed owner could report success for an action that finds nothing to change in its outdated
+/// state, and so has nothing to append.
+async fn confirm_owner(shared: &AdminState) -> Result<(), ApiError> {
+    let asked = shared.event_loop.ask(|it| it.broker.operate().confirm()).await?;
+    let stalled =
+        |_| ApiError::unavailable("nothing was done, as the owner cannot append to the stream");
+    shared.event_loop.await_durable(asked).await.map_err(stalled)
 }
 
 async fn ask_owner(

@@ -174,18 +174,22 @@ impl Token {
     }
 }
 
+/// Only its own pod sees a Secret's volume, whose mode the pod cannot change. The kubelet reaches
+/// each file there through a link called `..data`.
+fn is_kubernetes_secret(path: &Path) -> bool {
+    path.with_file_name("..data").is_symlink()
+        && statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
+}
+
 fn load(path: &Path) -> Result<Secret, TokenError> {
     let prepare = || {
         if !path.try_exists()? {
             let folder = path.parent().unwrap_or(path);
             draft(folder)?.persist_noclobber(path).map_err(|failure| failure.error)?;
         }
-        // A Secret in a container is mounted read-only, with a mode that its reader cannot change.
-        let is_mounted =
-            || statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
         match fs::metadata(path)?.permissions().mode() & 0o006 {
             0 => Ok(()),
-            0o004 if is_mounted() => Ok(()),
+            0o004 if is_kubernetes_secret(path) => Ok(()),
             _ => Err(TokenFileError::Exposed),
         }
     };

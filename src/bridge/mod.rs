@@ -102,6 +102,11 @@ impl Relays {
         self.relays.is_empty() && self.wanted.is_none()
     }
 
+    /// Whether the next turn starts or ends bridges.
+    pub(crate) fn has_changed(&self) -> bool {
+        self.wanted.is_some()
+    }
+
     /// A report for each bridge, and then one for each queue whose bridge is not configured.
     pub fn reports(&self, broker: &Broker) -> Vec<Report> {
         let absent =

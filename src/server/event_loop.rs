@@ -196,7 +196,7 @@ impl EventLoop {
         let now = self.streams.now;
         // Bridges go first, so that one that has just connected gets what clients send in this
         // turn.
-        if !self.bridges.is_empty() {
+        if self.runs_bridges() {
             self.bridges.turn(&mut self.broker, &mut self.streams, Instant::now());
             start = Clock::uptime();
         }
@@ -235,6 +235,14 @@ impl EventLoop {
         self.heap_trimmer.after_turn(now, had_events);
         self.timings.turns.record(Clock::uptime() - start);
         Ok(())
+    }
+
+    /// A change of the bridges connects nothing yet, and must come before their sessions' timers.
+    #[inline]
+    fn runs_bridges(&self) -> bool {
+        !self.bridges.is_empty()
+            && (self.bridges.has_changed()
+                || !self.member.as_ref().is_some_and(Member::stalls_bridges))
     }
 
     fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
@@ -279,7 +287,7 @@ impl EventLoop {
         }
         let mut others = self.streams.deadline().min(self.heap_trimmer.deadline());
         others = others.min(self.member.as_ref().map_or(Time::NEVER, Member::deadline));
-        if !self.bridges.is_empty() {
+        if self.runs_bridges() {
             let now = Instant::now();
             others = others.min(match self.bridges.deadline(&self.streams.pipes, now) {
                 None => Time::NEVER,
@@ -396,6 +404,9 @@ impl EventLoop {
                     });
                 }
             }
+        }
+        if let Some(member) = self.member.as_mut().filter(|_| self.recheck.is_due()) {
+            member.follow_listeners(&self.acceptors);
         }
     }
 

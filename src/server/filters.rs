@@ -107,7 +107,7 @@ impl Transport {
             peer,
             username,
             introduced: false,
-            awaits_header: self.is_for_nodes,
+            tunnel: self.is_for_nodes.then_some(TunnelState::AwaitsHeader),
             reported: 0,
             stage: None,
             #[cfg(feature = "tls")]
@@ -127,9 +127,7 @@ pub(super) struct Filters {
     peer: Peer,
     username: Option<CertificateName>,
     introduced: bool,
-    /// Whether this is a tunnel from another node, whose header has not been read.
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
-    pub(super) awaits_header: bool,
+    pub(super) tunnel: Option<TunnelState>,
     /// The size of the buffered input, as last reported to the broker.
     reported: u32,
     /// The stage that the broker was last told of.
@@ -142,6 +140,14 @@ pub(super) struct Filters {
     claim: Option<Claim>,
     /// The user name from the TLS handshake, until the broker is told of it.
     certified_name: Option<Box<str>>,
+}
+
+/// What is known of a connection from another node of the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TunnelState {
+    AwaitsHeader,
+    /// It carries a client that is under the listener with this index.
+    For(u16),
 }
 
 /// How far an unfinished TLS handshake has come.

@@ -14,15 +14,18 @@ use super::acceptors::Acceptors;
 use super::streams::{Arrival, ClientStreams};
 use crate::broker::{Broker, ConnectionHandle, Introduction, LinkId, Links, Peer};
 use crate::cluster::node::Node;
-use crate::cluster::tunnel::{Answer, Detached, ForwardedClient, ListenerName, Purpose};
+use crate::cluster::tunnel::{
+    Answer, Detached, ForwardedClient, ListenerName, Purpose, RulesDigest,
+};
 use crate::transport::tls::Acceptor;
 
 pub(super) struct Gateway {
     node: Node,
     /// One for each listener, in the same order.
     lanes: Vec<Lane>,
-    /// What the other nodes call each listener, but for the one that they connect to.
-    names: Vec<Option<ListenerName>>,
+    /// What the other nodes call each listener. The one that they connect to comes last, and has
+    /// no name.
+    names: Vec<ListenerName>,
 }
 
 /// The clients of one listener that are being forwarded. Each watches the listener's TLS files, and
@@ -42,8 +45,9 @@ impl Gateway {
     /// Brings the forwarded clients under the listeners as a reload or a renewal has left them.
     pub(super) fn follow_listeners(&mut self, acceptors: &Acceptors) {
         let mut old = std::mem::take(&mut self.lanes);
-        self.names.clear();
-        for (index, (listener, rules)) in acceptors.configs().enumerate() {
+        let for_clients = acceptors.configs().filter(|(listener, _)| !listener.is_for_nodes);
+        self.names = ListenerName::of_all(for_clients.map(|(it, rules)| (it.port, rules)));
+        for (index, (listener, _)) in acceptors.configs().enumerate() {
             let stays = |it: &Lane| {
                 listener.binds_as(&it.listener) && listener.admits_clients_of(&it.listener)
             };
@@ -56,9 +60,11 @@ impl Gateway {
                 false
             });
             self.lanes.push(Lane { listener: listener.clone(), files });
-            let name = ListenerName { port: listener.port, rules };
-            self.names.push(Some(name).filter(|_| !listener.is_for_nodes));
         }
+    }
+
+    pub(super) fn rules_digest(&self) -> RulesDigest {
+        ListenerName::digest_of(&self.names)
     }
 
     pub(super) fn turn(
@@ -70,7 +76,7 @@ impl Gateway {
         registry: &Registry,
     ) {
         while let Some(Arrival { token, connection, listener, bytes }) = streams.next_arrival() {
-            let Some(name) = self.names[listener] else {
+            let Some(&name) = self.names.get(listener) else {
                 let purpose = Purpose::decode(&bytes).ok_or(Answer::Unknown);
                 let purpose =
                     purpose.and_then(|it| is_owner.then_some(it).ok_or(Answer::NotServing));
@@ -119,7 +125,7 @@ impl Gateway {
                 broker.redirect(connection, acceptors.listener_id(listener), peer);
                 broker.introduce(connection, Introduction { peer: Some(peer), username });
                 answer(streams, Answer::Accepted);
-                return streams.admit(token);
+                return streams.admit(token, listener);
             }
             Ok(Purpose::Admin(limits)) => match self.node.admin() {
                 Some(serve) => {

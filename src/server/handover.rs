@@ -53,6 +53,11 @@ impl Handover {
         Self { listener, narrowed_to: is_narrower.then(|| new.listen_addrs.clone()) }
     }
 
+    /// The index of the new listener.
+    pub(super) fn listener(&self) -> usize {
+        self.listener
+    }
+
     /// The index of a connection's new listener, if that listener could have accepted the
     /// connection.
     pub(super) fn listener_for(&self, socket: &Socket) -> Option<usize> {

@@ -14,7 +14,7 @@ use socket2::Socket;
 #[cfg(feature = "tls")]
 pub(super) use self::handshake::Step;
 pub(super) use self::output::Staged;
-use super::filters::{Filters, TlsProgress, Transport};
+use super::filters::{Filters, TlsProgress, Transport, TunnelState};
 use super::read_batch::{Received, SLOT, Slot};
 use crate::broker::{Broker, ConnectionHandle, Peer};
 use crate::transport::{FilterScratch, MAX_HELD};
@@ -245,15 +245,13 @@ impl ClientStream {
         &self.socket
     }
 
-    /// Whether this is a tunnel from another node, whose header has not been read.
-    #[cfg(feature = "cluster")]
-    pub(super) fn awaits_header(&self) -> bool {
-        self.filters.as_ref().is_some_and(|filters| filters.awaits_header)
+    /// `None` unless this is a tunnel from another node.
+    pub(super) fn tunnel(&self) -> Option<TunnelState> {
+        self.filters.as_ref()?.tunnel
     }
 
-    #[cfg(feature = "cluster")]
-    pub(super) fn note_header(&mut self) {
-        self.filters.iter_mut().for_each(|filters| filters.awaits_header = false);
+    pub(super) fn set_tunnel(&mut self, state: TunnelState) {
+        self.filters.iter_mut().for_each(|filters| filters.tunnel = Some(state));
     }
 
     #[cfg(feature = "cluster")]

@@ -15,7 +15,7 @@ use socket2::Socket;
 
 #[cfg(feature = "cluster")]
 pub(super) use self::arrivals::{Arrival, Diversion};
-use super::filters::Filters;
+use super::filters::{Filters, TunnelState};
 use super::handover::Handover;
 use super::handshake_queue::HandshakeQueue;
 use super::inquiries::Inquiries;
@@ -194,7 +194,13 @@ impl ClientStreams {
         for stream in self.slab.values_mut() {
             let Some(old) = stream.listener else { continue };
             let handover = handovers[old.get()].as_ref();
-            let new = handover.and_then(|it| it.listener_for(stream.socket()));
+            let mut new = handover.and_then(|it| it.listener_for(stream.socket()));
+            if let Some(TunnelState::For(listener)) = stream.tunnel() {
+                match &handovers[usize::from(listener)] {
+                    Some(it) => stream.set_tunnel(TunnelState::For(it.listener() as u16)),
+                    None => new = None,
+                }
+            }
             stream.listener = new.map(ListenerIndex::new);
             match new {
                 Some(index) => self.counts[index] += 1,

@@ -16,6 +16,9 @@ use super::settings::{FileError, FirstUsers, UsersFile};
 use super::storage::Storage;
 use crate::access::users::{Edit, Users};
 
+/// This many bytes of changes may follow even a small database.
+const LEAST_ROOM: usize = 64 * 1024;
+
 /// One version of the database, or the step to it from the version before.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Document {
@@ -43,8 +46,9 @@ struct Replicated<J> {
     file: UsersFile,
     /// The epoch in which the users were last read, if this node was then the owner.
     epoch: Option<u64>,
-    /// Whether the journal has a whole database, to which changes can be added.
-    has_whole: bool,
+    /// How many more bytes of changes may follow the journal's last whole database, if it has one.
+    /// Each node keeps the changes in memory until the next.
+    room: Option<usize>,
     /// When the users were taken from the file, if the journal does not have them yet.
     adopted: Option<Instant>,
     /// Whether the file has been compared with the cluster's users.
@@ -54,6 +58,13 @@ struct Replicated<J> {
 impl Document {
     pub(crate) fn of(users: &Users) -> Self {
         Self::Whole(format::write_whole(users).into())
+    }
+
+    fn room_after(&self, before: Option<usize>) -> Option<usize> {
+        match self {
+            Self::Whole(text) => Some(text.len().max(LEAST_ROOM)),
+            Self::Changes(text) => before.map(|room| room.saturating_sub(text.len())),
+        }
     }
 
     /// The JSON.
@@ -107,7 +118,7 @@ impl UserService {
             journal,
             file: file.clone(),
             epoch: None,
-            has_whole: false,
+            room: None,
             adopted: None,
             has_compared: false,
         };
@@ -146,11 +157,8 @@ impl<J: UserJournal> Replicated<J> {
     fn append(&mut self, document: Document) -> Result<(), FileError> {
         let epoch = self.epoch.ok_or(FileError::NotOwner)?;
         self.adopted = None;
-        if !self.journal.append(epoch, document) {
-            return Err(FileError::Unconfirmed);
-        }
-        self.has_whole = true;
-        Ok(())
+        self.room = document.room_after(self.room);
+        self.journal.append(epoch, document).then_some(()).ok_or(FileError::Unconfirmed)
     }
 }
 
@@ -162,9 +170,10 @@ impl<J: UserJournal> Storage for Replicated<J> {
     fn read(&mut self) -> Result<Users, FileError> {
         (self.epoch, self.adopted) = (None, None);
         let Some((epoch, documents)) = self.journal.owned() else { return Ok(Users::default()) };
-        self.has_whole = !documents.0.is_empty();
-        let users = if self.has_whole { documents.to_users()? } else { self.first_users()? };
-        if self.has_whole && !std::mem::replace(&mut self.has_compared, true) {
+        self.room = documents.0.iter().fold(None, |room, document| document.room_after(room));
+        let has_whole = self.room.is_some();
+        let users = if has_whole { documents.to_users()? } else { self.first_users()? };
+        if has_whole && !std::mem::replace(&mut self.has_compared, true) {
             self.warn_if_file_has_more(&users);
         }
         self.epoch = Some(epoch);
@@ -174,7 +183,7 @@ impl<J: UserJournal> Storage for Replicated<J> {
     fn save(&mut self, edit: &Edit) -> Result<(), FileError> {
         match edit.changes() {
             changes if changes.is_empty() => Ok(()),
-            _ if !self.has_whole => self.append(Document::of(edit)),
+            _ if self.room.is_none_or(|room| room == 0) => self.append(Document::of(edit)),
             changes => self.append(Document::Changes(format::write_changes(edit, &changes).into())),
         }
     }

@@ -64,3 +64,27 @@ fn new_connections_wait_for_their_rate() {
     assert_eq!(broker.culex.connect(), ACCEPTED);
     assert!(start.elapsed() >= Duration::from_millis(490));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs root and unshare"]
+fn a_token_that_all_can_read_is_taken_only_from_a_kubernetes_secret() {
+    use crate::support::program::{Culex, PROGRAM};
+
+    let site = Site::new(&format!("{LISTENERS}admin_token_file secret/token"));
+    std::fs::create_dir_all(site.path("secret/..1")).unwrap();
+    site.write("secret/token", "a-token-of-twenty-characters");
+    let test_config = |mode: &str| {
+        let script =
+            format!("mount --bind -o {mode} secret secret && exec $0 -c FILE --test-config");
+        let mut command = std::process::Command::new("unshare");
+        Culex::start(
+            command.current_dir(site.path("")).args(["--mount", "sh", "-c", &script, PROGRAM]),
+        )
+    };
+    // A systemd unit with ProtectSystem sees all of /etc like this.
+    assert!(test_config("ro").exits_with(1).contains("any user can open"));
+    std::os::unix::fs::symlink("..1", site.path("secret/..data")).unwrap();
+    assert!(test_config("rw").exits_with(1).contains("any user can open"));
+    test_config("ro").exits_with(0);
+}

@@ -111,3 +111,40 @@ fn only_a_cluster_with_no_users_reads_a_nodes_file() {
     assert!(logs_in(&follower, "first", &password) && !logs_in(&follower, "other", &password));
     follower.culex.await_line("has 1 users that the cluster does not have");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn an_owner_that_cannot_append_reports_no_action_as_done() {
+    let engine = Engine::new();
+    let owner = engine.node("");
+    engine.server.signal(Signal::STOP);
+    let (status, answer) = owner.call("DELETE", "/retained?filter=%23", Value::Null);
+    assert!(status == 503 && answer.to_string().contains("nothing was done"), "{answer}");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_node_that_dies_is_missed_and_one_that_is_stopped_is_not() {
+    let engine = Engine::new();
+    let (owner, [dead, stopped]) = (engine.node(""), engine.pair(""));
+    eventually(|| owner.metric("culex_cluster_nodes") == Some(3.0));
+    stopped.culex.signal(Signal::TERM);
+    dead.culex.signal(Signal::KILL);
+    eventually(|| owner.metric("culex_cluster_nodes") == Some(1.0));
+    eventually(|| engine.status()["warnings"].to_string().matches("fallen silent").count() == 1);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn many_changes_to_users_come_back_whole() {
+    let engine = Engine::new();
+    let [mut owner, follower] = engine.pair(USERS);
+    // Together they outweigh the database several times.
+    let names = Vec::from_iter((0..200).map(|number| format!("{number:0>200}")));
+    let add = |name| owner.call("POST", "/users", json!({ "name": name })).1["password"].take();
+    let passwords = Vec::from_iter(names.iter().map(add));
+    fail_over(&mut owner, Signal::TERM, &follower);
+    for (name, password) in names.iter().zip(passwords).step_by(9) {
+        assert!(logs_in(&follower, name, password.as_str().unwrap()));
+    }
+}

@@ -111,3 +111,15 @@ fn a_server_that_is_too_old_is_refused() {
     let ran = feed(Command::new(PROGRAM).args(["cluster", "create", &url]), "");
     ran.fails(1, "\"old\" has version 2.9.10, and a cluster needs 2.10.27 or later");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_node_halts_at_an_entry_that_no_node_has_written() {
+    let engine = Engine::new();
+    let mut node = engine.node("");
+    engine.request("culex.0.journal", "not an entry");
+    node.culex.await_line("takes no further part");
+    eventually(|| node.request("GET /healthz", &[], "").text().contains("checksum is wrong"));
+    assert!(!is_ready(&node));
+    assert_eq!(node.get("/cluster")["nodes"][0]["role"], "halted");
+}

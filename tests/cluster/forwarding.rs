@@ -137,3 +137,30 @@ fn forwarded_clients_count_toward_their_listener_and_go_with_it() {
     assert_eq!(first.rest(), b"");
     assert!(bystander.ping());
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_reload_of_the_owner_alone_reaches_forwarded_clients_however_busy_it_is() {
+    let engine = Engine::new();
+    let [mut owner, follower] = engine.pair("");
+    let file = std::fs::read_to_string(owner.site.path("FILE")).unwrap();
+    let peer = |node: &AdminBroker, id: &str| Peer::on(dial(mqtt(node))).greet(id).unwrap();
+    let _readers =
+        Vec::from_iter((0..10).map(|n| peer(&owner, &format!("r{n}")).subscribed("t", 0)));
+    let (mut writer, mut forwarded) = (peer(&owner, "writer"), peer(&follower, "forwarded"));
+    let burst = msg("t", "x").encode(culex::Version::V5).repeat(200);
+    for extra in ["listener 0 mqtt.sock", ""].repeat(20) {
+        owner.site.write("FILE", &format!("{file}{extra}"));
+        owner.culex.signal(Signal::HUP);
+        (0..10).for_each(|_| assert!(writer.send(&burst)));
+        owner.culex.await_line("Config reloaded");
+        assert_eq!(connect(mqtt(&follower), None).1, ACCEPTED);
+    }
+    assert!(forwarded.ping());
+
+    owner
+        .site
+        .write("FILE", &file.replacen("allow_anonymous", "mount_point m/\nallow_anonymous", 1));
+    owner.culex.signal(Signal::HUP);
+    assert!(forwarded.farewell().contains("listener"));
+}

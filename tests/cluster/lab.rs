@@ -83,9 +83,13 @@ impl Engine {
 
     /// Makes a request of JetStream's API.
     pub(crate) fn ask(&self, subject: &str, body: &Value) -> Value {
-        let (mut socket, body) = (BufReader::new(dial(self.address)), body.to_string());
+        self.request(&format!("$JS.API.{subject}"), &body.to_string())
+    }
+
+    pub(crate) fn request(&self, subject: &str, body: &str) -> Value {
+        let mut socket = BufReader::new(dial(self.address));
         let request = format!(
-            "CONNECT {{}}\r\nSUB reply 1\r\nPUB $JS.API.{subject} reply {}\r\n{body}\r\n",
+            "CONNECT {{}}\r\nSUB reply 1\r\nPUB {subject} reply {}\r\n{body}\r\n",
             body.len()
         );
         socket.get_mut().write_all(request.as_bytes()).unwrap();

@@ -169,6 +169,11 @@ impl Operator<'_> {
         ))
     }
 
+    /// Changes nothing. Once it is durable, the broker is known to have still spoken for its store.
+    pub fn confirm(&mut self) -> Done<()> {
+        self.done((), true)
+    }
+
     fn done<T>(&mut self, outcome: T, has_written: bool) -> Done<T> {
         let journal = &mut *self.core.cx.journal;
         let ticket = (has_written && journal.is_enabled()).then(|| journal.request_sync());

@@ -1,8 +1,7 @@
 //! Requests to JetStream, and its answers.
 
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::header::HeaderMap;
@@ -18,9 +17,9 @@ use crate::cluster::shard::{EngineError, MAX_MESSAGE, Stored};
 
 /// After an election, the owner's next attempt must come before the followers lose patience.
 const TIMEOUT: Duration = Duration::from_millis(1500);
-/// A server that answers pings may still be cut off from the others. After this many requests in a
-/// row with no answer, another is tried.
-const UNANSWERED: u32 = 4;
+/// A server that answers pings may still be cut off from the others. Once JetStream has been of no
+/// use through it for this long, the next is tried.
+const USELESS: Duration = Duration::from_secs(4);
 /// Earlier servers have let several writers win one compare-and-set.
 const OLDEST_SERVER: (i64, i64, i64) = (2, 10, 27);
 
@@ -29,7 +28,8 @@ pub(crate) struct Api {
     client: Client,
     /// What the connection last had to complain of.
     complaint: Arc<Mutex<Option<String>>>,
-    unanswered: AtomicU32,
+    /// Since when each request on this connection has failed.
+    failing_since: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,6 +101,10 @@ impl ApiError {
         matches!(self, Self::Refused(_)) && !self.has_code(&[10005, 10008])
     }
 
+    fn may_be_isolation(&self) -> bool {
+        matches!(self, Self::TimedOut | Self::NoResponders) || self.has_code(&[10008])
+    }
+
     /// Servers from 2.11 on give the second code while another append is under way.
     pub(super) fn is_wrong_last_sequence(&self) -> bool {
         self.has_code(&[10071, 10164])
@@ -115,7 +119,7 @@ impl From<ApiError> for EngineError {
 
 impl Api {
     pub(super) fn new(client: Client, complaint: Arc<Mutex<Option<String>>>) -> Self {
-        Self { client, complaint, unanswered: AtomicU32::new(0) }
+        Self { client, complaint, failing_since: Mutex::default() }
     }
 
     pub(crate) fn client(&self) -> &Client {
@@ -168,6 +172,25 @@ impl Api {
         headers: Option<HeaderMap>,
         payload: Bytes,
     ) -> Result<T, ApiError> {
+        let outcome = self.request_once(subject, headers, payload).await;
+        let is_time_to_move = {
+            let mut since = self.failing_since.lock().unwrap_or_else(PoisonError::into_inner);
+            let has_failed = outcome.as_ref().is_err_and(ApiError::may_be_isolation);
+            *since = has_failed.then(|| since.unwrap_or_else(Instant::now));
+            since.take_if(|since| since.elapsed() >= USELESS).is_some()
+        };
+        if is_time_to_move {
+            _ = timeout(TIMEOUT, self.client.force_reconnect()).await;
+        }
+        outcome
+    }
+
+    async fn request_once<T: DeserializeOwned>(
+        &self,
+        subject: String,
+        headers: Option<HeaderMap>,
+        payload: Bytes,
+    ) -> Result<T, ApiError> {
         #[derive(Deserialize)]
         struct Failure {
             error: Option<Refusal>,
@@ -181,21 +204,13 @@ impl Api {
                 return Err(ApiError::NoResponders);
             }
             Ok(Err(error)) => return Err(ApiError::Other(error.to_string())),
-            Err(_) => return Err(self.note_timeout().await),
+            Err(_) => return Err(ApiError::TimedOut),
         };
-        self.unanswered.store(0, Ordering::Relaxed);
         let malformed =
             |cause| ApiError::Other(format!("NATS has given an unknown answer: {cause}"));
         match serde_json::from_slice(&answer).map_err(malformed)? {
             Failure { error: Some(refusal) } => Err(ApiError::Refused(refusal)),
             Failure { error: None } => serde_json::from_slice(&answer).map_err(malformed),
         }
-    }
-
-    async fn note_timeout(&self) -> ApiError {
-        if (self.unanswered.fetch_add(1, Ordering::Relaxed) + 1).is_multiple_of(UNANSWERED) {
-            _ = timeout(TIMEOUT, self.client.force_reconnect()).await;
-        }
-        ApiError::TimedOut
     }
 }

@@ -1,11 +1,13 @@
 //! Connecting to NATS, with credentials and TLS.
 
 use std::fs;
+use std::future::{Ready, ready};
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use async_nats::{ConnectErrorKind, ConnectOptions, Event};
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, ReconnectToServer, Server, ServerInfo};
 use futures_util::future::join_all;
 
 use super::api::Api;
@@ -77,6 +79,7 @@ fn options(settings: &EngineSettings) -> Result<ConnectOptions, EngineError> {
         .ping_interval(PING)
         .connection_timeout(CONNECT_TIMEOUT)
         .request_timeout(None)
+        .reconnect_to_server_callback(in_turn())
         .reconnect_delay_callback(|attempt| {
             RECONNECT_DELAY * attempt.saturating_sub(1).min(5) as u32
         });
@@ -102,6 +105,18 @@ fn options(settings: &EngineSettings) -> Result<ConnectOptions, EngineError> {
             options.add_client_certificate(certfile.clone(), keyfile.clone()).require_tls(true);
     }
     Ok(options)
+}
+
+/// Has each reconnect try the next server, where the client would often draw the same one again.
+fn in_turn() -> impl Fn(Vec<Server>, ServerInfo) -> Ready<Option<ReconnectToServer>> {
+    let turn = AtomicUsize::new(std::process::id() as usize);
+    move |mut servers, last| {
+        servers.sort_by_key(Server::to_string);
+        let at = turn.fetch_add(1, Ordering::Relaxed).checked_rem(servers.len());
+        // The first connect must go through all the servers by itself.
+        let at = at.filter(|_| !last.server_id.is_empty());
+        ready(at.map(|at| ReconnectToServer { addr: servers.swap_remove(at).addr, delay: None }))
+    }
 }
 
 fn read(path: &Path) -> Result<String, EngineError> {

@@ -117,7 +117,9 @@ impl Streams {
             match api.manage::<Value>("CREATE", &name, &config).await {
                 Ok(_) => {}
                 Err(error) if error.is_name_in_use() => {}
-                Err(error) if error.is_final() => return Err(EngineError::Unfit(error.to_string())),
+                Err(error) if error.is_final() => {
+                    return Err(EngineError::Unfit(error.to_string()));
+                }
                 Err(error) => return Err(error.into()),
             }
         }

@@ -24,6 +24,8 @@ const IDLE: Duration = Duration::from_secs(1);
 const LOOP_FRESH: Duration = Duration::from_secs(2);
 /// An owner whose loop hangs for this long gives the shard up, which its heartbeats would prevent.
 const LOOP_HANG: Duration = Duration::from_secs(30);
+/// The same while the loop restores a state, which may be large.
+const RESTORE_HANG: Duration = Duration::from_secs(600);
 /// How long a node that stops tries to append its release.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A failure of the engine that passes sooner than this is not logged.
@@ -118,10 +120,10 @@ impl Driver {
         let state = self.shared.lock();
         let silence = state.loop_seen_at.map_or(Duration::MAX, |at| at.elapsed());
         self.shard.allow_claims(silence < LOOP_FRESH && !state.own.is_stopping);
-        if let Some(term) =
-            self.term.as_ref().filter(|_| state.own.is_serving && silence > LOOP_HANG)
-        {
-            self.shard.abandon(term.epoch, io::Error::other("its broker has not run for 30 s"));
+        let limit = if state.own.is_serving { LOOP_HANG } else { RESTORE_HANG };
+        if let Some(term) = self.term.as_ref().filter(|_| silence > limit) {
+            let cause = io::Error::other(format!("its broker has not run for {limit:?}"));
+            self.shard.abandon(term.epoch, cause);
         }
     }
 

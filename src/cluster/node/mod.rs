@@ -116,6 +116,11 @@ impl Node {
         self.0.shared.lock().own.is_serving
     }
 
+    /// Whether this node has appended so recently that it is most likely still the owner.
+    pub(crate) fn is_current(&self) -> bool {
+        self.0.shared.lock().is_current()
+    }
+
     /// Whether new clients should wait, because an owner is expected.
     pub(crate) fn holds_clients(&self) -> bool {
         self.0.shared.router.holds_clients()

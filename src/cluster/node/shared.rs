@@ -34,6 +34,12 @@ pub(super) struct State {
     pub(super) loop_seen_at: Option<Instant>,
 }
 
+impl State {
+    pub(super) fn is_current(&self) -> bool {
+        self.appended_at.elapsed() < STALE
+    }
+}
+
 impl Shared {
     pub(super) fn new(
         address: NodeAddress,
@@ -52,6 +58,7 @@ impl Shared {
             rules: Default::default(),
             unready: None,
             trouble: None,
+            misses: Vec::new(),
         };
         let state = State {
             own,
@@ -89,15 +96,15 @@ impl Shared {
         match state.own {
             _ if state.own.is_stopping => Some("the node is stopping".into()),
             Report { role: Role::Halted, .. } => trouble("the node has halted"),
-            Report { is_serving: true, .. } if state.appended_at.elapsed() < STALE => None,
+            Report { is_serving: true, .. } if state.is_current() => None,
             Report { is_serving: true, .. } => trouble("the node cannot append to the stream"),
             _ => self.router.outage().and_then(|outage| trouble(&outage)),
         }
     }
 
     pub(super) fn report(&self) -> Report {
-        let unready = self.unready();
-        Report { unready, ..self.lock().own.clone() }
+        let (unready, state) = (self.unready(), self.lock());
+        Report { unready, misses: state.roster.silent(), ..state.own.clone() }
     }
 
     pub(super) fn status(&self) -> Status {

@@ -57,6 +57,7 @@ impl Status {
             Some(_) => {}
         }
         warnings.extend(roster.nodes().flat_map(|node| of_node(node, owner)));
+        warnings.extend(roster.missed_by_others().into_iter().map(of_silent));
         let node = |heard: &Heard| {
             let Report { address, version, role, position, unready, .. } = heard.report.clone();
             let role = Some(role).filter(|_| !heard.is_silent());
@@ -88,10 +89,14 @@ fn of_engine(engine: &Result<Replication, EngineError>) -> Option<String> {
     })
 }
 
+fn of_silent(address: &NodeAddress) -> String {
+    format!("The node {address} has fallen silent.")
+}
+
 fn of_node(heard: &Heard, owner: Option<&Report>) -> Vec<String> {
     let Report { address, unready, trouble, .. } = &heard.report;
     if heard.is_silent() {
-        return vec![format!("The node {address} has fallen silent.")];
+        return vec![of_silent(address)];
     }
     let cause = trouble.as_ref().or(unready.as_ref().filter(|_| owner.is_some()));
     let warnings = [

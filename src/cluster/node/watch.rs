@@ -59,9 +59,11 @@ async fn listen(client: Client, subject: String, shared: Arc<Shared>) {
     while let Some(message) = reports.next().await {
         let Some(report) = Report::decode(&message.payload) else { continue };
         let mut state = shared.lock();
-        if report.incarnation != state.own.incarnation {
-            shared.router.hear(&report.address, report.epoch, report.is_serving);
-        }
+        shared.router.limit_to(state.roster.latest_epoch().max(state.own.epoch).max(report.epoch));
+        // This node's own report is older than what it knows by now.
+        let is_own = report.incarnation == state.own.incarnation;
+        let Report { address, epoch, is_serving, .. } = if is_own { &state.own } else { &report };
+        shared.router.hear(address, *epoch, *is_serving);
         let (address, difference) = (report.address.clone(), state.own.difference_from(&report));
         state.roster.add(report);
         if let Some(warning) = difference.filter(|_| state.loop_seen_at.is_some()) {

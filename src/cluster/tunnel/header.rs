@@ -33,8 +33,12 @@ pub(crate) struct ForwardedClient {
 /// What one node calls a listener to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) struct ListenerName {
-    pub(crate) port: u16,
-    pub(crate) rules: RulesDigest,
+    port: u16,
+    /// How many listeners before it have the same port.
+    ordinal: usize,
+    /// Its place among all the listeners.
+    index: usize,
+    rules: RulesDigest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, thiserror::Error)]
@@ -44,7 +48,7 @@ pub(crate) enum Answer {
     Accepted,
     #[error("it is not the owner, or cannot append to the stream")]
     NotServing,
-    #[error("it has no listener with the same port or the same rules")]
+    #[error("it has no listener that corresponds to this one")]
     NoListener,
     #[error("it does not serve such a request")]
     Unknown,
@@ -65,15 +69,30 @@ impl Answer {
 }
 
 impl ListenerName {
+    /// The names of a node's listeners, from the port and the rules of each.
+    pub(crate) fn of_all(listeners: impl Iterator<Item = (u16, RulesDigest)>) -> Vec<Self> {
+        let mut names = Vec::<Self>::new();
+        for (index, (port, rules)) in listeners.enumerate() {
+            let ordinal = names.iter().filter(|it| it.port == port).count();
+            names.push(Self { port, ordinal, index, rules });
+        }
+        names
+    }
+
     /// The place among `own` of the listener whose rules a forwarded client gets. Nodes that share
-    /// a machine cannot share ports, so the same rules will do too.
-    pub(crate) fn find_in(self, own: &[Option<Self>]) -> Option<usize> {
-        let find = |fits: &dyn Fn(Self) -> bool| own.iter().position(|it| it.is_some_and(fits));
-        let only_on_port = || {
-            let count = own.iter().flatten().filter(|it| it.port == self.port).count();
-            find(&|it| it.port == self.port && count == 1)
+    /// a machine cannot share ports, so one in the same place with the same rules will do too.
+    pub(crate) fn find_in(self, own: &[Self]) -> Option<usize> {
+        let mut on_port = own.iter().filter(|it| it.port == self.port).peekable();
+        let found = match on_port.peek() {
+            Some(_) => on_port.nth(self.ordinal),
+            None => own.get(self.index).filter(|it| it.rules == self.rules),
         };
-        find(&|it| it == self).or_else(|| find(&|it| it.rules == self.rules)).or_else(only_on_port)
+        found.map(|it| it.index)
+    }
+
+    /// A digest of all of a node's rules, in which the order of the listeners on one port counts.
+    pub(crate) fn digest_of(all: &[Self]) -> RulesDigest {
+        all.iter().map(|it| it.rules.rotated(it.ordinal)).sum()
     }
 }
 
@@ -85,4 +104,36 @@ pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
 
 pub(super) fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
     serde_json::from_slice(line).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(listeners: &[(u16, u64)]) -> Vec<ListenerName> {
+        let digest = |rules: u64| serde_json::from_value(rules.into()).unwrap();
+        ListenerName::of_all(listeners.iter().map(|&(port, rules)| (port, digest(rules))))
+    }
+
+    fn places(follower: &[(u16, u64)], owner: &[(u16, u64)]) -> Vec<Option<usize>> {
+        names(follower).into_iter().map(|name| name.find_in(&names(owner))).collect()
+    }
+
+    #[test]
+    fn a_client_does_not_slip_to_a_listener_that_still_has_its_old_rules() {
+        let (lax, strict) = (1, 2);
+        let follower = [(1883, lax), (8883, lax)];
+        assert_eq!(places(&follower, &[(1883, strict), (8883, lax)]), [Some(0), Some(1)]);
+        assert_eq!(places(&follower, &[(8883, lax), (1883, strict)]), [Some(1), Some(0)]);
+        assert_eq!(places(&follower, &[(1884, strict), (8884, lax)]), [None, Some(1)]);
+    }
+
+    #[test]
+    fn listeners_on_one_port_go_by_their_order() {
+        assert_eq!(places(&[(1883, 1), (1883, 2)], &[(1883, 3), (1883, 4)]), [Some(0), Some(1)]);
+        assert_eq!(places(&[(1883, 1), (1883, 2)], &[(1883, 2)]), [Some(0), None]);
+        let digest = |listeners| ListenerName::digest_of(&names(listeners));
+        assert_ne!(digest(&[(1883, 1), (1883, 5)]), digest(&[(1883, 5), (1883, 1)]));
+        assert_eq!(digest(&[(1883, 1), (8883, 5)]), digest(&[(8883, 5), (1883, 1)]));
+    }
 }

@@ -61,6 +61,12 @@ impl Key {
     }
 }
 
+impl RulesDigest {
+    pub(super) fn rotated(self, by: usize) -> Self {
+        Self(self.0.rotate_left(by as u32))
+    }
+}
+
 /// The digest of several listeners' rules, in any order.
 impl std::iter::Sum for RulesDigest {
     fn sum<I: Iterator<Item = Self>>(digests: I) -> Self {

@@ -63,6 +63,17 @@ impl Router {
         });
     }
 
+    /// Forgets an epoch that is later than any that a live node has seen. It was that of streams
+    /// which have since been made anew.
+    pub(crate) fn limit_to(&self, latest: u64) {
+        self.change(|route| {
+            if route.epoch > latest {
+                (route.epoch, route.owner) = (latest, None);
+                route.lose("no node is known to be the owner".into());
+            }
+        });
+    }
+
     /// Notes how an attempt to reach the owner of this epoch has gone.
     pub(super) fn note(&self, epoch: u64, outcome: Result<(), String>) {
         self.change(|route| match outcome {

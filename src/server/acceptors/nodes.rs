@@ -12,10 +12,6 @@ impl Acceptors {
         self.listeners.iter().map(|it| (&it.config, it.prepared.digest))
     }
 
-    pub(in crate::server) fn rules_digest(&self) -> RulesDigest {
-        self.configs().map(|(_, digest)| digest).sum()
-    }
-
     /// The id under which the broker takes a listener's new connections.
     pub(in crate::server) fn listener_id(&self, listener: usize) -> ListenerId {
         self.listeners[listener].listener_ids[0]

@@ -17,6 +17,7 @@ use crate::bridge::{Bridge, Bridges};
 use crate::broker::Broker;
 use crate::clock::{Clock, unix_millis};
 use crate::cluster::node::{Claim, Node, Term, TermEvent};
+use crate::server::acceptors::Acceptors;
 use crate::server::gateway::Gateway;
 use crate::server::handshakes::Handshakes;
 use crate::server::heap_trim::HeapTrimmer;
@@ -37,6 +38,8 @@ pub(super) struct Member {
     claims: Receiver<Claim>,
     /// The term while this node is the owner, and when its last append was reported.
     term: Option<(Term, Time)>,
+    /// Whether the term's last append is so recent that no other node can have begun one.
+    is_current: bool,
     last_epoch: u64,
     gateway: Gateway,
     /// The bridges that run while this node is the owner.
@@ -54,6 +57,17 @@ impl Member {
     /// Whether new connections are better left in the kernel's queue for now.
     pub(super) fn holds_clients(&self) -> bool {
         self.is_standby() && self.node.holds_clients()
+    }
+
+    /// The bridges of an owner that may have been deposed would take the remote session from those
+    /// of its successor.
+    pub(super) fn stalls_bridges(&self) -> bool {
+        !self.is_current
+    }
+
+    /// Call this after each reload, and after each renewal of a listener's files.
+    pub(super) fn follow_listeners(&mut self, acceptors: &Acceptors) {
+        self.gateway.follow_listeners(acceptors);
     }
 
     pub(super) fn deadline(&self) -> Time {
@@ -99,6 +113,7 @@ impl EventLoop {
             node,
             claims,
             term: None,
+            is_current: false,
             last_epoch: 0,
             bridges: Vec::new(),
             next_tick: Time::ZERO,
@@ -129,13 +144,11 @@ impl EventLoop {
             }
             _ => {}
         }
-        if self.recheck.is_due() {
-            member.gateway.follow_listeners(&self.acceptors);
-        }
+        member.is_current = member.term.is_some() && member.node.is_current();
         if self.streams.now >= member.next_tick {
             member.next_tick = self.streams.now + TICK;
             let serving = member.term.as_ref().map(|(term, _)| term.epoch());
-            member.node.note_loop(serving, self.acceptors.rules_digest());
+            member.node.note_loop(serving, member.gateway.rules_digest());
         }
         Ok(())
     }

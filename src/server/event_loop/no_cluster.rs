@@ -17,6 +17,14 @@ impl Member {
         match *self {}
     }
 
+    pub(super) fn stalls_bridges(&self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn follow_listeners(&mut self, _: &crate::server::acceptors::Acceptors) {
+        match *self {}
+    }
+
     pub(super) fn deadline(&self) -> Time {
         match *self {}
     }

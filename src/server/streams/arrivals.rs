@@ -8,6 +8,7 @@ use socket2::Socket;
 
 use super::{ClientStreams, key};
 use crate::broker::ConnectionHandle;
+use crate::server::filters::TunnelState;
 use crate::server::inquiries::Inquiries;
 use crate::server::logins::Logins;
 use crate::server::stream::InputState;
@@ -64,7 +65,7 @@ impl ClientStreams {
     #[inline(never)]
     fn intercept(&mut self, diversion: Diversion, token: Token, bytes: &[u8]) -> bool {
         let is_diverted = |it: &&mut super::ClientStream| {
-            matches!(diversion, Diversion::All) || it.awaits_header()
+            matches!(diversion, Diversion::All) || it.tunnel() == Some(TunnelState::AwaitsHeader)
         };
         let Some(stream) = self.get_mut(token).filter(is_diverted) else { return false };
         stream.input = InputState::Diverted;
@@ -84,10 +85,10 @@ impl ClientStreams {
         }
     }
 
-    /// Lets the rest of a tunnel's bytes go to the broker.
-    pub(in crate::server) fn admit(&mut self, token: Token) {
+    /// Lets the rest of a tunnel's bytes go to the broker, as those of a client of this listener.
+    pub(in crate::server) fn admit(&mut self, token: Token, listener: usize) {
         if let Some(stream) = self.get_mut(token) {
-            stream.note_header();
+            stream.set_tunnel(TunnelState::For(listener as u16));
             stream.input = InputState::Wanted;
             self.schedule(token);
         }

@@ -69,6 +69,11 @@ class Process:
     def partition(self):
         ip("link", "set", f"{self.name}-1", "nomaster")
 
+    def isolate(self):
+        """Cuts a NATS server off from the other two, and not from the brokers."""
+        for n in MACHINES:
+            ip("-n", self.namespace, "route", "add", "blackhole", f"10.1.0.1{n}")
+
     def unplug(self):
         """Ends the process as a power cut does, with no word to its peers."""
         for net in self.networks:
@@ -76,6 +81,7 @@ class Process:
         self.kill()
 
     def heal(self):
+        ip("-n", self.namespace, "route", "flush", "type", "blackhole")
         for net in self.networks:
             ip("link", "set", f"{self.name}-{net}", "master", f"net{net}")
         if self.child:

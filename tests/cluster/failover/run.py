@@ -43,6 +43,8 @@ FAULTS = [
     ("replica", "wipe"),
     ("replica", "partition"),
     ("owner and replica", "unplug"),
+    ("leader", "isolate"),
+    ("replica", "isolate"),
     ("owner", "kill"),
 ]
 PATIENCE = 120
