@@ -16,9 +16,6 @@ use super::settings::{FileError, FirstUsers, UsersFile};
 use super::storage::Storage;
 use crate::access::users::{Edit, Users};
 
-/// This many bytes of changes may follow even a small database.
-const LEAST_ROOM: usize = 64 * 1024;
-
 /// One version of the database, or the step to it from the version before.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Document {
@@ -46,9 +43,8 @@ struct Replicated<J> {
     file: UsersFile,
     /// The epoch in which the users were last read, if this node was then the owner.
     epoch: Option<u64>,
-    /// How many more bytes of changes may follow the journal's last whole database, if it has one.
-    /// Each node keeps the changes in memory until the next.
-    room: Option<usize>,
+    /// Whether the journal has a whole database, to which changes can be added.
+    has_whole: bool,
     /// When the users were taken from the file, if the journal does not have them yet.
     adopted: Option<Instant>,
     /// Whether the file has been compared with the cluster's users.
@@ -58,13 +54,6 @@ struct Replicated<J> {
 impl Document {
     pub(crate) fn of(users: &Users) -> Self {
         Self::Whole(format::write_whole(users).into())
-    }
-
-    fn room_after(&self, before: Option<usize>) -> Option<usize> {
-        match self {
-            Self::Whole(text) => Some(text.len().max(LEAST_ROOM)),
-            Self::Changes(text) => before.map(|room| room.saturating_sub(text.len())),
-        }
     }
 
     /// The JSON.
@@ -118,7 +107,7 @@ impl UserService {
             journal,
             file: file.clone(),
             epoch: None,
-            room: None,
+            has_whole: false,
             adopted: None,
             has_compared: false,
         };
@@ -157,8 +146,11 @@ impl<J: UserJournal> Replicated<J> {
     fn append(&mut self, document: Document) -> Result<(), FileError> {
         let epoch = self.epoch.ok_or(FileError::NotOwner)?;
         self.adopted = None;
-        self.room = document.room_after(self.room);
-        self.journal.append(epoch, document).then_some(()).ok_or(FileError::Unconfirmed)
+        if !self.journal.append(epoch, document) {
+            return Err(FileError::Unconfirmed);
+        }
+        self.has_whole = true;
+        Ok(())
     }
 }
 
@@ -170,10 +162,9 @@ impl<J: UserJournal> Storage for Replicated<J> {
     fn read(&mut self) -> Result<Users, FileError> {
         (self.epoch, self.adopted) = (None, None);
         let Some((epoch, documents)) = self.journal.owned() else { return Ok(Users::default()) };
-        self.room = documents.0.iter().fold(None, |room, document| document.room_after(room));
-        let has_whole = self.room.is_some();
-        let users = if has_whole { documents.to_users()? } else { self.first_users()? };
-        if has_whole && !std::mem::replace(&mut self.has_compared, true) {
+        self.has_whole = !documents.0.is_empty();
+        let users = if self.has_whole { documents.to_users()? } else { self.first_users()? };
+        if self.has_whole && !std::mem::replace(&mut self.has_compared, true) {
             self.warn_if_file_has_more(&users);
         }
         self.epoch = Some(epoch);
@@ -183,7 +174,7 @@ impl<J: UserJournal> Storage for Replicated<J> {
     fn save(&mut self, edit: &Edit) -> Result<(), FileError> {
         match edit.changes() {
             changes if changes.is_empty() => Ok(()),
-            _ if self.room.is_none_or(|room| room == 0) => self.append(Document::of(edit)),
+            _ if !self.has_whole => self.append(Document::of(edit)),
             changes => self.append(Document::Changes(format::write_changes(edit, &changes).into())),
         }
     }
