@@ -26,6 +26,8 @@ mod support;
 
 mod bridged;
 mod cast;
+#[cfg(feature = "cluster")]
+mod failover;
 mod misses;
 mod model;
 mod moves;

@@ -38,6 +38,8 @@ struct State {
     failing: Range<usize>,
     halts_at: Option<usize>,
     unreadable: bool,
+    /// How many writes come before the one that is garbled.
+    garbles_after: Option<usize>,
 }
 
 /// The name that goes and the name that comes, in one step.
@@ -82,6 +84,11 @@ impl FakeDisk {
         state.failing = first..first.saturating_add(count);
     }
 
+    /// Changes one byte of the write that is `after` writes away, and reports no error.
+    pub(crate) fn garble(&self, after: usize) {
+        self.state().garbles_after = Some(after);
+    }
+
     pub(crate) fn set_unreadable(&self, unreadable: bool) {
         self.state().unreadable = unreadable;
     }
@@ -100,7 +107,7 @@ impl FakeDisk {
     pub(crate) fn mend(&self) {
         let state = &mut *self.state();
         (state.failing, state.halts_at, state.unreadable) = (0..0, None, false);
-        state.capacity = 1 << 30;
+        (state.capacity, state.garbles_after) = (1 << 30, None);
     }
 
     /// Drops from the cache what failed syncs have left there.
@@ -289,6 +296,10 @@ impl File for FakeFile {
         let Inode { cache, dirty, .. } = &mut state.inodes[self.inode];
         assert_eq!(offset, cache.len(), "the store only appends");
         cache.extend_from_slice(&bytes[..len]);
+        if state.garbles_after == Some(0) && len > 0 {
+            cache[offset + state.dice.below(len)] ^= 0x10;
+        }
+        state.garbles_after = state.garbles_after.and_then(|after| after.checked_sub(1));
         dirty.push(offset..offset + len);
         state.wear.written += len;
         outcome.and(if len < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) })
