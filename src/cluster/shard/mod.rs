@@ -150,7 +150,7 @@ impl Shard {
 
     /// Why the last step failed, or else why the last checkpoint did.
     pub fn trouble(&self) -> Option<&Fault> {
-        self.trouble.as_ref().or(self.owner()?.checkpoint_fault())
+        self.trouble.as_ref().or_else(|| self.owner()?.checkpoint_fault())
     }
 
     /// Says whether the node could run a broker now.
