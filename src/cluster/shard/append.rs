@@ -13,8 +13,8 @@ pub(super) struct Append(Stored);
 pub(super) enum Settled {
     /// The entry is in the stream.
     Landed(Stored),
-    /// The entry never will be. This is the first that the stream has from its position on.
-    Displaced(Stored),
+    /// The stream has gone on without the entry, or so far past it that it may have been trimmed.
+    Displaced,
 }
 
 impl Append {
@@ -33,7 +33,7 @@ impl Append {
             found if found.position == *position && found.bytes == bytes => {
                 Ok(Settled::Landed(found))
             }
-            found => Ok(Settled::Displaced(found)),
+            _ => Ok(Settled::Displaced),
         }
     }
 }

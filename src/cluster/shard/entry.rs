@@ -93,13 +93,6 @@ impl Field<'_> for PieceKind {
     }
 }
 
-impl Checkpoints {
-    /// Both, the latest first.
-    pub(super) fn iter(self) -> impl Iterator<Item = Checkpoint> {
-        [Some(self.latest), self.earlier].into_iter().flatten()
-    }
-}
-
 impl Checkpoint {
     pub(super) fn len(&self) -> u64 {
         self.file_len.saturating_add(self.users_len)

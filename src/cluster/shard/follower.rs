@@ -15,6 +15,9 @@ const POLL: Duration = Duration::from_millis(50);
 /// An owner that has appended nothing for this long is taken to be gone. A wrong guess costs its
 /// clients their connections, and no message.
 const SILENCE: Duration = Duration::from_secs(3);
+/// How many looks in a row must find a gap that no base covers, before the node believes it. Any
+/// one of them may have been answered by a server that lags.
+const GAP_LOOKS: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Follower {
@@ -23,6 +26,7 @@ pub(super) struct Follower {
     /// the count again, since the owner cannot append to a stream that has no leader either.
     quiet_since: Option<Time>,
     claim: Option<Append>,
+    gap_looks: usize,
 }
 
 #[derive(PartialEq, Eq)]
@@ -46,14 +50,22 @@ impl Follower {
     ) -> Result<Found, Fault> {
         let quiet_since = self.quiet_since.take().unwrap_or(now.time);
         if let Some(claim) = &self.claim {
-            let (found, entry) = match claim.attempt(engine)? {
-                Settled::Landed(entry) => (Found::OwnClaim, entry),
-                Settled::Displaced(entry) => (Found::Other, entry),
-            };
+            let settled = claim.attempt(engine)?;
             self.claim = None;
-            return replica.apply(&entry).map(|()| found);
+            return match settled {
+                Settled::Landed(entry) => replica.apply(&entry).map(|()| Found::OwnClaim),
+                Settled::Displaced => Ok(Found::Other),
+            };
         }
-        if let Some(entry) = engine.read(replica.position() + 1)? {
+        let next = match replica.read_next(engine) {
+            Err(Fault::Broken(..)) if self.gap_looks < GAP_LOOKS => {
+                (self.gap_looks, self.due) = (self.gap_looks + 1, now.time + POLL);
+                return Ok(Found::Other);
+            }
+            next => next?,
+        };
+        if let Some(entry) = next {
+            self.gap_looks = 0;
             return replica.apply(&entry).map(|()| Found::Other);
         }
         let is_vacant = replica.last().releases || now.time.since(quiet_since) >= SILENCE;

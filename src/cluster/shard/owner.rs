@@ -159,7 +159,7 @@ impl Owner {
         let &mut (ref append, completed, due) = self.append.insert(under_way);
         match append.attempt(engine)? {
             Settled::Landed(entry) => replica.apply(&entry)?,
-            Settled::Displaced(_) => return Err(Fault::Deposed),
+            Settled::Displaced => return Err(Fault::Deposed),
         }
         self.is_slow = now.time.since(due) > SLOW;
         (self.append, self.appended_at) = (None, now.time);

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::checkpoint::{Chunk, Download};
-use super::engine::{Engine, Stored};
+use super::engine::{Engine, EngineError, Stored};
 use super::entry::{Checkpoint, Entry, Header, Piece, PieceKind};
 use super::fault::Fault;
 use super::job::{Coverage, Work};
@@ -133,18 +133,27 @@ impl Replica {
         Stamp { time, unix_millis }
     }
 
+    /// Reads the next entry, if there is one yet. [`Fault::Broken`] may come of a stale read.
+    pub(super) fn read_next(&self, engine: &dyn Engine) -> Result<Option<Stored>, Fault> {
+        let next = self.position() + 1;
+        let found = match engine.read(next)? {
+            Some(found) if found.position != next => found,
+            found => return Ok(found),
+        };
+        // A read from a trimmed position skips ahead. The entry that it finds was written before
+        // the base that allowed the trim, so only the end of the stream can explain the gap.
+        let last = engine.last()?.filter(|last| last.position >= found.position);
+        let last = last.ok_or(EngineError::Unavailable("a read of the stream is stale".into()))?;
+        let is_covered = Entry::decode(&last)?.header.checkpoints.latest.position >= next;
+        Err(if is_covered { Fault::Trimmed } else { Fault::Broken(next, "it is missing") })
+    }
+
     /// Applies what the engine has given as the next entry.
     pub(super) fn apply(&mut self, stored: &Stored) -> Result<(), Fault> {
         let Entry { header, pieces, checksum } = Entry::decode(stored)?;
         let next = self.position() + 1;
         if header.position != next {
-            // A read from a position that has been trimmed skips ahead.
-            let is_covered = header.checkpoints.iter().any(|it| it.position >= next);
-            return Err(if is_covered {
-                Fault::Trimmed
-            } else {
-                Fault::Broken(next, "it is missing")
-            });
+            return Err(Fault::Broken(next, "it is missing"));
         } else if header.previous != self.checksum {
             return Err(Fault::Broken(next, "the entry before it is not the one that was read"));
         }

@@ -58,7 +58,7 @@ pub fn read_state(
     };
     while replica.position() < end {
         let next = replica.position() + 1;
-        replica.apply(&engine.read(next)?.ok_or(Fault::Broken(next, "it is missing"))?)?;
+        replica.apply(&replica.read_next(engine)?.ok_or(Fault::Broken(next, "it is missing"))?)?;
     }
     let snapshot = replica.log().replay(replica.resume_clock(unix_millis)).run()?;
     Ok((snapshot, replica.users().clone()))
