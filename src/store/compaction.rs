@@ -72,7 +72,6 @@ impl Compaction {
         let (snapshot, segment_set) = (self.replay()?.whole()?, self.segment_set.clone());
         let compacted = self.replace(&snapshot, cancelled)?;
         let base = Base::new(Arc::clone(&segment_set.segments()[0]));
-        snapshot.whole()?;
         Ok((compacted, base))
     }
 

@@ -45,6 +45,8 @@ pub struct Snapshot {
     orphans: Vec<(Key, usize)>,
     /// How many messages of each queue have expired since the store was last written.
     expired: Vec<(Key, u64)>,
+    /// Whether damage that is met later is an error too.
+    must_be_whole: bool,
 }
 
 /// A bitmap of bounded size, which keeps the lowest of the sequence numbers that are inserted.
@@ -81,13 +83,19 @@ impl Snapshot {
         self
     }
 
-    /// The same snapshot, unless any damage has been met in its files.
+    /// The same snapshot, unless any damage has been met in its files. Damage that is met while it
+    /// is restored or copied is then an error too.
     pub fn whole(self) -> io::Result<Self> {
+        let whole = Self { must_be_whole: true, ..self };
+        whole.refuse_damage().map(|()| whole)
+    }
+
+    fn refuse_damage(&self) -> io::Result<()> {
         let met = self.segments.iter().find(|segment| segment.has_met_damage());
         let cause = met.map(|segment| format!("{} is damaged", segment.name.text()));
         match self.damage.first().map(Damage::to_string).or(cause) {
-            Some(cause) => Err(io::Error::other(cause)),
-            None => Ok(self),
+            Some(cause) if self.must_be_whole => Err(io::Error::other(cause)),
+            _ => Ok(()),
         }
     }
 
@@ -99,9 +107,19 @@ impl Snapshot {
         let LogReplay { mut image, damage, torn_bytes, tail } = LogReplay::of(&segments, indexing)?;
         let now = now(tail.last_stamp);
         let expired = image.prune(now.time);
-        let (loss, orphans) = Default::default();
-        let snapshot =
-            Self { damage, torn_bytes, now, segments, tail, image, loss, orphans, expired };
+        let (loss, orphans, must_be_whole) = Default::default();
+        let snapshot = Self {
+            damage,
+            torn_bytes,
+            now,
+            segments,
+            tail,
+            image,
+            loss,
+            orphans,
+            expired,
+            must_be_whole,
+        };
         Ok(Self { loss: snapshot.bound_loss()?, ..snapshot })
     }
 
@@ -251,6 +269,7 @@ impl Snapshot {
             base.end_spool(holder)?;
         }
         self.records().try_for_each(|record| base.push(&record))?;
+        self.refuse_damage()?;
         base.into_segment(self.image.shortfall().written())
     }
 
@@ -277,6 +296,7 @@ impl Snapshot {
             give(&mut restorer, sequence, message);
             Ok(())
         })?;
+        self.refuse_damage()?;
         self.image.holders().for_each(|record| _ = restorer.apply(record));
         self.orphans.iter().for_each(|&(key, bytes)| restorer.discard(key, bytes));
         self.expired.iter().for_each(|&(key, count)| restorer.count_expired(key, count));
