@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use super::disk::{Disk, File};
-use super::frame::LogFrame;
-use super::segment::{Segment, SegmentName};
+use super::frame::{LogFrame, READ_AHEAD};
+use super::segment::{FORMAT, HEADER, Segment, SegmentName};
 use super::stamp::Stamp;
 use crate::journal::record::{Item, Key, Record};
 use crate::journal::{Outline, Places};
@@ -37,6 +37,18 @@ impl Base {
     /// The number that the base's frames start with.
     pub fn marker(&self) -> u32 {
         self.0.name.marker
+    }
+
+    /// Reads the file through, and fails if any byte of it is damaged.
+    pub fn check(&self) -> io::Result<()> {
+        let (mut frames, mut end) = (self.0.frames(READ_AHEAD), HEADER);
+        while let Some((_, frame)) = frames.next()?.filter(|&(offset, _)| offset == end) {
+            end += frame.len();
+        }
+        if end == self.0.size() && self.0.format()? == Some(FORMAT) {
+            return Ok(());
+        }
+        Err(io::Error::other(format!("{} is damaged", self.0.name.text())))
     }
 
     /// The base's file.

@@ -47,6 +47,8 @@ pub(super) fn upload(
             checkpoint.first_chunk = stored;
         }
     }
+    // The checksum is of what the disk gave, which may not be what was written to it.
+    base.check()?;
     checkpoint.checksum = hasher.finalize();
     let mut download = Download::new(checkpoint);
     while retry(cancelled, || download.next(engine))?.is_some() {}
