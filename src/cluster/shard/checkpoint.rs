@@ -38,11 +38,11 @@ pub(super) fn upload(
         base.file().read_at(offset, &mut chunk).map(|()| Bytes::from(chunk))
     });
     let of_users = users.chunks(CHUNK as usize).map(|chunk| Ok(Bytes::copy_from_slice(chunk)));
-    let mut hasher = Hasher::new();
+    let (number, mut hasher) = (checkpoint.number(), Hasher::new());
     for (index, chunk) in (0..).zip(of_file.chain(of_users)) {
         let chunk = chunk?;
         hasher.update(&chunk);
-        let stored = retry(cancelled, || Ok(engine.put_chunk(position, index, chunk.clone())?))?;
+        let stored = retry(cancelled, || Ok(engine.put_chunk(number, index, chunk.clone())?))?;
         if index == 0 {
             checkpoint.first_chunk = stored;
         }
@@ -101,8 +101,8 @@ impl Download {
             let is_intact = self.hasher.clone().finalize() == checksum;
             return if is_intact { Ok(None) } else { Err(Fault::Base(position)) };
         }
-        let chunk = engine.chunk(position, self.index)?.filter(|chunk| !chunk.is_empty());
-        let chunk = chunk.ok_or(Fault::Base(position))?;
+        let chunk = engine.chunk(self.checkpoint.number(), self.index)?;
+        let chunk = chunk.filter(|chunk| !chunk.is_empty()).ok_or(Fault::Base(position))?;
         self.hasher.update(&chunk);
         (self.index, self.offset) = (self.index + 1, offset + chunk.len() as u64);
         Ok(Some(if offset < file_len { Chunk::File(offset, chunk) } else { Chunk::Users(chunk) }))

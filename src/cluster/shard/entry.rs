@@ -94,6 +94,12 @@ impl Field<'_> for PieceKind {
 }
 
 impl Checkpoint {
+    /// The number that the engine has the chunks under. Two attempts to create a stream both have a
+    /// base at position 0, and the one that loses must not overwrite the other's.
+    pub(super) fn number(&self) -> u64 {
+        if self.position == 0 { 1 << 62 | u64::from(self.marker) } else { self.position }
+    }
+
     pub(super) fn len(&self) -> u64 {
         self.file_len.saturating_add(self.users_len)
     }
