@@ -12,7 +12,7 @@ use crate::journal::{DiskState, Progress};
 use crate::store::{Base, Compacted, Disk, Durability, File, Log, Stamp};
 use crate::users::{Document, Documents};
 
-/// An entry counts as this much more than its size, so that heartbeats too are trimmed in time.
+/// An entry counts as this much more than its pieces, so that heartbeats too are trimmed in time.
 const ENTRY_COST: u64 = 1024;
 
 /// The state that the entries up to one position add up to.
@@ -160,6 +160,7 @@ impl Replica {
         if header.epoch != self.last.epoch {
             self.unfinished = Vec::new();
         }
+        let size: usize = pieces.iter().map(|piece| piece.bytes.len()).sum();
         pieces.into_iter().try_for_each(|piece| self.add(piece, &header))?;
         if self.log.commit(header.stamp).room == DiskState::Failing {
             return Err(io::Error::other("it cannot be written").into());
@@ -167,7 +168,7 @@ impl Replica {
         if header.checkpoints.latest != self.last.checkpoints.latest {
             self.growth = 0;
         }
-        self.growth += stored.bytes.len() as u64 + ENTRY_COST;
+        self.growth += size as u64 + ENTRY_COST;
         (self.last, self.checksum) = (header, checksum);
         Ok(())
     }
