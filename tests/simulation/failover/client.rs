@@ -90,7 +90,12 @@ impl Client {
         self.asleep_until = until;
     }
 
-    pub(super) fn connect(&mut self, wire: Rc<RefCell<Wire>>, model: &mut Model, scene: &mut Scene) {
+    pub(super) fn connect(
+        &mut self,
+        wire: Rc<RefCell<Wire>>,
+        model: &mut Model,
+        scene: &mut Scene,
+    ) {
         let (name, epoch) = (self.name, wire.borrow().epoch());
         let mut hello = hello(&format!("client-{name}")).version(self.version);
         self.left.retain(|(wire, _)| !wire.borrow().is_closed());

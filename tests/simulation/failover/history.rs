@@ -99,7 +99,8 @@ impl History {
                 use Purpose::{Plain, Refused, Retain, Unretain};
                 let purposes = [Plain, Plain, Plain, Plain, Retain, Retain, Unretain, Refused];
                 for _ in 0..scene.dice().pick(&[1, 1, 1, 4]) {
-                    let (purpose, padding) = (scene.dice().pick(&purposes), scene.setting().padding());
+                    let (purpose, padding) =
+                        (scene.dice().pick(&purposes), scene.setting().padding());
                     client.publish((qos, purpose, scene.dice().below(padding)), model, scene);
                 }
             }
@@ -210,7 +211,9 @@ impl History {
     fn unsettled(&mut self, clients: usize) -> Option<String> {
         let epoch = Some(self.engine.streams().claims());
         let owner = self.nodes.iter_mut().find(|node| node.served_epoch() == epoch);
-        let Some(owner) = owner.and_then(Node::process) else { return Some("no node serves".into()) };
+        let Some(owner) = owner.and_then(Node::process) else {
+            return Some("no node serves".into());
+        };
         let waiting = self.clients[..clients].iter().position(|it| it.settled_in() != epoch);
         waiting.map(|client| format!("client {client} waits, and {:?}", owner.shard().trouble()))
     }

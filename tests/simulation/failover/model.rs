@@ -147,7 +147,10 @@ impl Model {
         let level = usize::from(sent.qos) - 1;
         let before = interest.retained_before.expect("only a SUBSCRIBE brings one")[level];
         assert_eq!(sent.purpose, Purpose::Retain, "#{number} comes as a retained message");
-        assert!(Some(number) >= before, "client {client} gets #{number}, retained before {before:?}");
+        assert!(
+            Some(number) >= before,
+            "client {client} gets #{number}, retained before {before:?}"
+        );
         interest.retained[level] = Some(number);
     }
 }
@@ -196,8 +199,9 @@ impl Model {
         topics.find(|&(publisher, qos)| {
             let level = usize::from(qos) - 1;
             let Some(last) = self.retained[publisher][level] else { return false };
-            let deletes =
-                |it: &Sent| (it.publisher, it.qos, it.purpose) == (publisher, qos, Purpose::Unretain);
+            let deletes = |it: &Sent| {
+                (it.publisher, it.qos, it.purpose) == (publisher, qos, Purpose::Unretain)
+            };
             self.sessions[client].interests[publisher].retained[level].is_none()
                 && !self.sent[last..].iter().any(deletes)
         })
