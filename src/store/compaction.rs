@@ -12,6 +12,7 @@ use log::error;
 use super::StoreError;
 use super::base::{Base, BaseWriter};
 use super::disk::Disk;
+use super::numbering::Numbering;
 use super::replay::{Damage, Indexing};
 use super::segment::{Segment, SegmentName};
 use super::segment_set::SegmentSet;
@@ -42,12 +43,12 @@ pub struct Compaction {
 
 /// The reading of a store that is open, for a broker that is to take it over. It can run on any
 /// thread.
-pub struct Replay(pub(super) Compaction);
+pub struct Replay(pub(super) Compaction, pub(super) Numbering);
 
 impl Replay {
     /// Reads the state. Damage is an error.
     pub fn run(self) -> Result<Snapshot, StoreError> {
-        Ok(self.0.replay()?.whole()?.for_broker())
+        Ok(self.0.replay()?.whole()?.for_broker().numbered_from(self.1))
     }
 }
 

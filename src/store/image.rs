@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use foldhash::fast::RandomState;
 
 use self::tails::QueueTail;
+use super::numbering::Numbering;
 use super::shortfall::Shortfall;
 use crate::codec::PacketId;
 use crate::journal::record::{Item, Key, Record, SpoolSummary, StoredOptions};
@@ -28,8 +29,7 @@ pub(super) struct Image {
     misses: BTreeMap<Key, EncodedRecord>,
     retained: HashMap<Box<[u8]>, RetainedImage, RandomState>,
     options_table: OptionsTable,
-    pub(super) last_key: u64,
-    pub(super) last_sequence: u64,
+    pub(super) numbering: Numbering,
     shortfall: Shortfall,
     /// When the last frame was written.
     now: Time,
@@ -93,6 +93,7 @@ impl Image {
     #[inline]
     pub(super) fn apply(&mut self, record: &Record<'_>) {
         self.shortfall.add(record);
+        self.numbering.add(record);
         if self.change(record).is_none() {
             self.shortfall.pass_over(record);
         }
@@ -101,17 +102,14 @@ impl Image {
     #[inline]
     fn change(&mut self, record: &Record<'_>) -> Option<()> {
         match *record {
-            Record::Message { sequence, .. } => self.saw_sequence(sequence),
-            Record::Written { .. } | Record::Total { .. } => {}
+            Record::Message { .. } | Record::Written { .. } | Record::Total { .. } => {}
             Record::Retain { sequence, topic, expires, .. } => {
-                self.saw_sequence(sequence);
                 let retained =
                     RetainedImage { sequence, expires, record: EncodedRecord::new(record) };
                 self.retained.insert(topic.as_bytes().into(), retained);
             }
             Record::Unretain { topic } => _ = self.retained.remove(topic.as_bytes()),
             Record::Session { key, .. } => {
-                self.saw_key(key);
                 let session = self.sessions.entry(key).or_default();
                 session.header = Some(EncodedRecord::new(record));
                 (session.verified, session.granted) = (None, None);
@@ -123,10 +121,6 @@ impl Image {
                 self.misses.remove(&key);
             }
             Record::Subscribe { session, subscription, replay } => {
-                subscription.group.into_iter().for_each(|group| self.saw_key(group.key));
-                // Count the replay's sequence number, or later messages could be numbered before
-                // the replay and overtake it.
-                replay.into_iter().for_each(|sequence| self.saw_sequence(sequence));
                 let group = subscription.group.map_or("", |group| group.name);
                 let name = (group.into(), subscription.filter.as_bytes().into());
                 let subscriptions = &mut self.session(session)?.subscriptions;
@@ -161,7 +155,6 @@ impl Image {
             Record::Queue { holder, id, ref item } => self.queue(holder, id, item)?,
             Record::Unqueue { holder, sequence } => self.queues.get_mut(&holder)?.vacate(sequence),
             Record::Spool { holder, ref item } => {
-                self.saw_sequence(item.sequence);
                 self.last_spooled = Some(item.to_owned());
                 self.spool(holder)?;
             }
@@ -170,8 +163,6 @@ impl Image {
                 _ = self.spools.remove(&holder)
             }
             Record::Spooled { holder, summary } => {
-                self.saw_key(holder);
-                self.saw_sequence(summary.last);
                 if self.spools.insert(holder, summary).is_none() {
                     self.shortfall.note_new_spool(summary.len);
                 }
@@ -203,10 +194,6 @@ impl Image {
 
     fn queue(&mut self, holder: Key, id: Option<PacketId>, item: &Item<'_>) -> Option<()> {
         let Item { sequence, head_len, payload_len, expires, since, ref options } = *item;
-        // Count the group's key too: the group may have ended, and a new one must not reuse the
-        // key.
-        options.group.into_iter().chain([holder]).for_each(|key| self.saw_key(key));
-        self.saw_sequence(sequence);
         let options = self.options_table.number(options);
         let slot =
             QueueSlot { sequence, expires, payload_len, since, options, head_len, vacant: false };
@@ -223,7 +210,6 @@ impl Image {
 
     #[inline]
     fn spool(&mut self, holder: Key) -> Option<()> {
-        self.saw_key(holder);
         let item = self.last_spooled.as_ref()?;
         self.spools.entry(holder).or_insert_with(|| SpoolSummary::starting_with(item)).add(item);
         Some(())
@@ -231,14 +217,6 @@ impl Image {
 
     fn session(&mut self, key: Key) -> Option<&mut SessionImage> {
         self.sessions.get_mut(&key)
-    }
-
-    fn saw_key(&mut self, key: Key) {
-        self.last_key = self.last_key.max(key.0.get());
-    }
-
-    fn saw_sequence(&mut self, sequence: u64) {
-        self.last_sequence = self.last_sequence.max(sequence);
     }
 
     /// Drops what has expired, except from spools. Returns how many messages of each queue expired

@@ -12,6 +12,7 @@ use super::base::UNFINISHED;
 use super::compaction::{self, Compacted, Compaction, CompactionSchedule, Replay};
 use super::disk::Disk;
 use super::frame::LogFrame;
+use super::numbering::Numbering;
 use super::replay::{self, UnsyncedFrame};
 use super::segment::{Segment, SegmentName};
 use super::segment_set::SegmentSet;
@@ -62,6 +63,8 @@ pub struct Log {
     needs_mark: bool,
     space: DiskSpace,
     schedule: CompactionSchedule,
+    /// The numbers that other processes have used.
+    numbering: Numbering,
     warning: Throttle,
     buffer: Vec<u8>,
 }
@@ -93,7 +96,23 @@ impl Log {
         durability: Durability,
         unix_millis: u64,
     ) -> Result<(Self, Snapshot), StoreError> {
-        let mut snapshot = Snapshot::read(&*disk, unix_millis)?;
+        let snapshot = Snapshot::read(&*disk, unix_millis)?;
+        Self::after(snapshot, disk, durability)
+    }
+
+    /// Opens a copy of a shared store, whose writers have got as far as `numbering`. Damage is an
+    /// error. No downtime is counted, because the time goes on from the stamps of the next batches.
+    pub fn open_copy(disk: Arc<dyn Disk>, numbering: Numbering) -> Result<Self, StoreError> {
+        let first = Stamp { time: Time::ZERO, unix_millis: 0 };
+        let snapshot = Snapshot::read_as_of(&*disk, |last| last.unwrap_or(first))?.whole()?;
+        Ok(Self { numbering, ..Self::after(snapshot, disk, Durability::Always)?.0 })
+    }
+
+    fn after(
+        mut snapshot: Snapshot,
+        disk: Arc<dyn Disk>,
+        durability: Durability,
+    ) -> Result<(Self, Snapshot), StoreError> {
         _ = disk.remove(UNFINISHED);
         let (now, size) = (snapshot.now, snapshot.size());
         let space = DiskSpace::claim(&*disk, size, now.time)?;
@@ -130,6 +149,7 @@ impl Log {
             needs_mark: false,
             space,
             schedule: CompactionSchedule::default(),
+            numbering: Numbering::default(),
             warning: Throttle::default(),
             buffer: Vec::new(),
             disk,
@@ -190,6 +210,11 @@ impl Log {
         self.segment_set.clone()
     }
 
+    /// The highest numbers that the writers of a [copy](Self::open_copy) have ever used.
+    pub fn numbering(&self) -> Numbering {
+        self.numbering
+    }
+
     /// Takes a batch. Nothing is written until the next [`commit`](Self::commit).
     pub fn append(&mut self, Batch { ticket, records, outline, urgent, freed }: Batch, now: Time) {
         self.schedule.freed += freed;
@@ -204,7 +229,7 @@ impl Log {
     /// Takes a batch that another process has sealed. Returns false if its records make no sense.
     #[must_use]
     pub fn append_records(&mut self, records: Vec<u8>, freed: u64, now: Time) -> bool {
-        let Some(outline) = replay::outline(&records) else { return false };
+        let Some(outline) = replay::outline(&records, &mut self.numbering) else { return false };
         self.append(Batch { ticket: self.durable, records, outline, urgent: true, freed }, now);
         true
     }
@@ -373,7 +398,7 @@ impl Log {
     /// Begins to read the state that has been committed, as of `now`. No records may be appended
     /// until that is done.
     pub fn replay(&self, now: Stamp) -> Replay {
-        Replay(self.sealed(now))
+        Replay(self.sealed(now), self.numbering)
     }
 
     fn sealed(&self, now: Stamp) -> Compaction {

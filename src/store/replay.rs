@@ -6,6 +6,7 @@ use std::{fmt, io};
 use super::StoreError;
 use super::frame::{LogFrame, READ_AHEAD};
 use super::image::Image;
+use super::numbering::Numbering;
 use super::segment::{HEADER, Segment};
 use super::stamp::Stamp;
 use crate::journal::Outline;
@@ -219,9 +220,9 @@ impl LogReplay {
     }
 }
 
-/// The outline of a batch's records, unless some of them make no sense.
-pub(super) fn outline(records: &[u8]) -> Option<Outline> {
-    let (outline, left) = decode(records, |_, _| ());
+/// Adds a batch's records to a numbering. Returns their outline, unless some make no sense.
+pub(super) fn outline(records: &[u8], numbering: &mut Numbering) -> Option<Outline> {
+    let (outline, left) = decode(records, |record, _| numbering.add(record));
     (left == 0).then_some(outline)
 }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::base::BaseWriter;
 use super::disk::Disk;
 use super::image::Image;
+use super::numbering::Numbering;
 use super::replay::{Damage, Indexing, LogReplay, LogTail};
 use super::segment::{Segment, SegmentName};
 use super::stamp::Stamp;
@@ -59,6 +60,14 @@ struct SequenceBitmap {
 impl Snapshot {
     /// Reads the store as a broker that started at `unix_millis` would find it.
     pub fn read(disk: &dyn Disk, unix_millis: u64) -> Result<Self, StoreError> {
+        Self::read_as_of(disk, |last| Stamp::resume(last, unix_millis))
+    }
+
+    /// Reads the store as of a moment that is chosen from the last that it records.
+    pub(super) fn read_as_of(
+        disk: &dyn Disk,
+        now: impl FnOnce(Option<Stamp>) -> Stamp,
+    ) -> Result<Self, StoreError> {
         let open = || {
             let mut names: Vec<_> =
                 disk.list()?.iter().filter_map(|it| SegmentName::parse(it)).collect();
@@ -74,12 +83,17 @@ impl Snapshot {
         };
         let segments =
             (1..ATTEMPTS).map(|_| open()).find(|it| !vanished(it)).unwrap_or_else(open)?;
-        Self::of(segments, Indexing::Needed, |last| Stamp::resume(last, unix_millis))
-            .map(Self::for_broker)
+        Self::of(segments, Indexing::Needed, now).map(Self::for_broker)
     }
 
     pub(super) fn for_broker(mut self) -> Self {
         self.orphans = self.image.take_orphans();
+        self
+    }
+
+    /// Has the broker go on from numbers that are at least these.
+    pub(super) fn numbered_from(mut self, numbering: Numbering) -> Self {
+        self.image.numbering.raise_to(numbering);
         self
     }
 
@@ -186,7 +200,7 @@ impl Snapshot {
 
     /// A sequence number above that of every message.
     pub fn next_sequence(&self) -> u64 {
-        self.image.last_sequence + 1
+        self.image.numbering.last_sequence + 1
     }
 
     /// Calls `found` for each message that the records name, in rising order. Returns how many
@@ -276,7 +290,7 @@ impl Snapshot {
     /// Gives a new broker this state. `progress` is that of the store that the broker will write
     /// to.
     pub fn restore(self, broker: &mut Broker, progress: Progress) -> io::Result<()> {
-        let Image { last_key, last_sequence, .. } = self.image;
+        let Numbering { last_key, last_sequence } = self.image.numbering;
         let written_places = self.image.shortfall().written();
         let resumption = Resumption { last_key, last_sequence, written_places };
         let mut restorer = broker.restore(resumption, self.now.time);

@@ -16,23 +16,17 @@ const CHUNK: u64 = 256 * 1024;
 /// How often one chunk is tried. One late answer should not cost a long upload.
 const ATTEMPTS: usize = 8;
 
-/// Stores the base that covers the entry with this position and checksum, and reads it back.
+/// Stores a base and reads it back. Returns the checkpoint, with what that has added to it.
 pub(super) fn upload(
     engine: &dyn Engine,
-    (position, entry_checksum): (u64, u32),
+    checkpoint: Checkpoint,
     base: &Base,
     users: Option<&Document>,
     cancelled: &AtomicBool,
 ) -> Result<Checkpoint, Fault> {
     let (file_len, users) = (base.file().size()?, users.map_or("", Document::text).as_bytes());
-    let mut checkpoint = Checkpoint {
-        position,
-        entry_checksum,
-        marker: base.marker(),
-        file_len,
-        users_len: users.len() as u64,
-        ..Checkpoint::default()
-    };
+    let mut checkpoint =
+        Checkpoint { marker: base.marker(), file_len, users_len: users.len() as u64, ..checkpoint };
     let of_file = (0..file_len).step_by(CHUNK as usize).map(|offset| {
         let mut chunk = vec![0; CHUNK.min(file_len - offset) as usize];
         base.file().read_at(offset, &mut chunk).map(|()| Bytes::from(chunk))

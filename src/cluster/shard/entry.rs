@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::engine::Stored;
 use super::fault::Fault;
 use crate::journal::wire::{Field, fields};
-use crate::store::{self, Stamp};
+use crate::store::{self, Numbering, Stamp};
 
 /// The format of the entries that this release writes, and the newest that it reads.
 pub const FORMAT: u16 = 1;
@@ -40,6 +40,8 @@ pub(super) struct Checkpoint {
     /// The last entry that the base covers. No two bases have the same.
     pub(super) position: u64,
     pub(super) entry_checksum: u32,
+    /// The highest numbers up to that entry, including those that the base has no use for.
+    pub(super) numbering: Numbering,
     /// The position of the base's first chunk among all chunks.
     pub(super) first_chunk: u64,
     pub(super) marker: u32,
@@ -77,7 +79,10 @@ fields! {
     Header { position, previous, epoch, writer, releases, stamp, checkpoints }
     Stamp { time, unix_millis }
     Checkpoints { latest, earlier }
-    Checkpoint { position, entry_checksum, first_chunk, marker, file_len, users_len, checksum }
+    Checkpoint {
+        position, entry_checksum, numbering, first_chunk, marker, file_len, users_len, checksum
+    }
+    Numbering { last_key, last_sequence }
     Piece<'a> { kind, freed, bytes }
 }
 

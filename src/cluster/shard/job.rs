@@ -29,8 +29,8 @@ pub(super) enum Work {
 /// What a base stands for.
 pub(super) struct Coverage {
     pub(super) epoch: u64,
-    /// The position and the checksum of the last entry.
-    pub(super) entry: (u64, u32),
+    /// All that is known of the checkpoint before its base is written.
+    pub(super) checkpoint: Checkpoint,
     pub(super) users: Documents,
 }
 
@@ -109,6 +109,6 @@ impl Coverage {
         cancelled: &AtomicBool,
     ) -> Result<Checkpoint, Fault> {
         let users = self.users.fold().map_err(io::Error::other)?;
-        checkpoint::upload(engine, self.entry, base, users.as_ref(), cancelled)
+        checkpoint::upload(engine, self.checkpoint, base, users.as_ref(), cancelled)
     }
 }

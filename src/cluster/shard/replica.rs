@@ -9,7 +9,7 @@ use super::entry::{Checkpoint, Entry, Header, Piece, PieceKind};
 use super::fault::Fault;
 use super::job::{Coverage, Work};
 use crate::journal::{DiskState, Progress};
-use crate::store::{Base, Compacted, Disk, Durability, File, Log, Stamp};
+use crate::store::{Base, Compacted, Disk, File, Log, Stamp};
 use crate::users::{Document, Documents};
 
 /// An entry counts as this much more than its pieces, so that heartbeats too are trimmed in time.
@@ -69,10 +69,8 @@ impl Rebuild {
     }
 
     fn open(&self, disk: &Arc<dyn Disk>) -> Result<Replica, Fault> {
-        let Checkpoint { position, entry_checksum, .. } = self.download.checkpoint();
-        let (log, snapshot) =
-            Log::open(Arc::clone(disk), Durability::Always, self.latest.stamp.unix_millis)?;
-        snapshot.whole()?;
+        let Checkpoint { position, entry_checksum, numbering, .. } = self.download.checkpoint();
+        let log = Log::open_copy(Arc::clone(disk), numbering)?;
         let mut users = Documents::default();
         if !self.users.is_empty() {
             let text = str::from_utf8(&self.users).or(Err(Fault::Base(position)))?;
@@ -201,8 +199,12 @@ impl Replica {
     pub(super) fn checkpoint(&mut self) -> Option<Work> {
         let compaction =
             self.unfinished.is_empty().then(|| self.log.compact_now(self.last.stamp))??;
-        let (entry, users) = ((self.position(), self.checksum), self.users.clone());
-        Some(Work::Compact(compaction, Some(Coverage { epoch: self.epoch(), entry, users })))
+        let (position, entry_checksum, numbering) =
+            (self.position(), self.checksum, self.log.numbering());
+        let checkpoint =
+            Checkpoint { position, entry_checksum, numbering, ..Checkpoint::default() };
+        let coverage = Coverage { epoch: self.epoch(), checkpoint, users: self.users.clone() };
+        Some(Work::Compact(compaction, Some(coverage)))
     }
 
     pub(super) fn compacted(&mut self, outcome: Result<Compacted, Fault>) -> Result<(), Fault> {

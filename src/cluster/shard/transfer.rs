@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use super::append::{Append, Settled};
 use super::checkpoint;
 use super::engine::Engine;
-use super::entry::{Checkpoints, Header};
+use super::entry::{Checkpoint, Checkpoints, Header};
 use super::fault::Fault;
 use super::replica::Rebuild;
 use crate::store::{Disk, Durability, Log, Snapshot};
@@ -28,7 +28,7 @@ pub fn create(
     let (stamp, cancelled) = (copy.whole()?.now, AtomicBool::new(false));
     let compaction = log.compact_now(stamp).ok_or(std::io::Error::other("it cannot be written"))?;
     let (_, base) = compaction.run_whole(&cancelled)?;
-    let latest = checkpoint::upload(engine, (0, 0), &base, users, &cancelled)?;
+    let latest = checkpoint::upload(engine, Checkpoint::default(), &base, users, &cancelled)?;
     let checkpoints = Checkpoints { latest, earlier: None };
     let first = Header {
         position: 1,
