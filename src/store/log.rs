@@ -217,7 +217,7 @@ impl Log {
 
     /// Takes a batch. Nothing is written until the next [`commit`](Self::commit).
     pub fn append(&mut self, Batch { ticket, records, outline, urgent, freed }: Batch, now: Time) {
-        self.schedule.freed += freed;
+        self.schedule.freed = self.schedule.freed.saturating_add(freed).min(u64::MAX / 4);
         self.urgent |= urgent;
         match self.pending.back_mut() {
             _ if !records.is_empty() => self.push(PendingFrame { records, outline, ticket }, now),

@@ -11,6 +11,8 @@ use crate::store::{self, Numbering, Stamp};
 pub const FORMAT: u16 = 1;
 /// The most bytes of pieces in one entry.
 pub(super) const MAX_BODY: usize = 512 * 1024;
+/// No node's counters reach this value, and one that went on from far above it would overflow.
+const IMPLAUSIBLE: u64 = 1 << 60;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Header {
@@ -111,6 +113,16 @@ impl Checkpoint {
 }
 
 impl Header {
+    fn is_plausible(&self) -> bool {
+        let Checkpoints { latest, earlier } = self.checkpoints;
+        let fits = |it: Checkpoint| {
+            let Numbering { last_key, last_sequence } = it.numbering;
+            it.position < self.position && it.len().max(last_key).max(last_sequence) < IMPLAUSIBLE
+        };
+        let highest = self.epoch.max(self.stamp.time.as_millis());
+        highest < IMPLAUSIBLE && fits(latest) && earlier.is_none_or(fits)
+    }
+
     /// The entry with this header, and with pieces that are already encoded.
     pub(super) fn encode(&self, body: &[u8]) -> Bytes {
         let mut out = Vec::with_capacity(body.len() + 256);
@@ -140,7 +152,9 @@ impl<'a> Entry<'a> {
         while !rest.is_empty() {
             pieces.push(Piece::take(&mut rest).ok_or_else(malformed)?);
         }
-        if header.position != stored.position {
+        if !header.is_plausible() || pieces.iter().any(|piece| piece.freed >= IMPLAUSIBLE) {
+            return Err(malformed());
+        } else if header.position != stored.position {
             return Err(broken("the entry was written for another position"));
         }
         Ok(Self { header, pieces, checksum: u32::from_le_bytes(*checksum) })
