@@ -1,4 +1,4 @@
-//! A shard's slow work, which runs beside its appends: compactions, checkpoints and trims.
+//! A shard's slow work, which runs beside its appends: compactions, checkpoints, trims and folds.
 
 use std::io;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::engine::Engine;
 use super::entry::Checkpoint;
 use super::fault::Fault;
 use crate::store::{Base, Compacted, Compaction};
-use crate::users::Documents;
+use crate::users::{Document, Documents};
 
 /// Work that can run on any thread.
 pub struct Job {
@@ -24,6 +24,8 @@ pub(super) enum Work {
     Compact(Compaction, Option<Coverage>),
     /// Removes all that this checkpoint has made needless.
     Trim(Checkpoint),
+    /// Makes the users one document.
+    Fold(Documents),
 }
 
 /// What a base stands for.
@@ -39,6 +41,7 @@ pub(super) struct Coverage {
 pub struct Finished {
     pub(super) compacted: Option<Result<Compacted, Fault>>,
     pub(super) upload: Option<Upload>,
+    pub(super) folded: Option<Document>,
 }
 
 pub(super) struct Upload {
@@ -72,7 +75,7 @@ impl JobSlot {
 impl Finished {
     /// The outcome of a job that could not be run to its end.
     pub fn failed(cause: io::Error) -> Self {
-        Self { compacted: Some(Err(cause.into())), upload: None }
+        Self { compacted: Some(Err(cause.into())), ..Self::default() }
     }
 }
 
@@ -88,6 +91,7 @@ impl Job {
                         epoch: it.epoch,
                         outcome: it.upload(engine, &base, &self.cancelled),
                     }),
+                    folded: None,
                 },
             },
             Work::Trim(Checkpoint { position, first_chunk, .. }) => {
@@ -96,6 +100,10 @@ impl Job {
                     warn!("The stream stays untrimmed until the next checkpoint: {cause}.");
                 }
                 Finished::default()
+            }
+            // The next checkpoint reports documents that cannot be folded.
+            Work::Fold(users) => {
+                Finished { folded: users.fold().ok().flatten(), ..Finished::default() }
             }
         }
     }

@@ -18,6 +18,7 @@
 //! 6. A batch that spans entries counts only once its last part has come in the same epoch.
 //! 7. A base is read back before an entry names it, and only what an earlier base covers is trimmed.
 //! 8. A cache with any damage is rebuilt, and never salvaged.
+//! 9. No key or sequence number is used twice, since each node compacts its cache at its own times.
 
 mod append;
 mod cache;
@@ -31,6 +32,7 @@ mod outbox;
 mod owner;
 mod replica;
 mod transfer;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -296,14 +298,15 @@ impl Shard {
         self.state = state;
     }
 
-    /// Begins a compaction, a checkpoint or a trim, if one is due. Run it on any thread, and pass
+    /// Begins a compaction, a checkpoint or other slow work, if any is due.
+    /// Run it on any thread, and pass
     /// its outcome to [`finish`](Self::finish).
     pub fn job(&mut self, now: Stamp) -> Option<Job> {
         let work = match &mut self.state {
             _ if self.jobs.is_busy() => None,
-            State::Following(replica, _) => replica.compaction(),
+            State::Following(replica, _) => replica.work(),
             State::Owning(replica, owner) => {
-                owner.work(replica, now.time).or_else(|| replica.compaction())
+                owner.work(replica, now.time).or_else(|| replica.work())
             }
             _ => None,
         };
@@ -318,6 +321,7 @@ impl Shard {
             State::Owning(replica, owner) => (replica, Some(owner)),
             _ => return,
         };
+        replica.end_fold(outcome.folded);
         if let Some(Err(fault)) = outcome.compacted.map(|it| replica.compacted(it)) {
             self.found = Some(fault);
         } else if let Some((owner, upload)) = owner.zip(outcome.upload) {

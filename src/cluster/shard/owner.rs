@@ -34,7 +34,8 @@ const MAX_OVERGROWTH: u64 = 1024 * 1024 * 1024;
 pub struct Takeover {
     /// The epoch to name in each call about this broker.
     pub epoch: u64,
-    /// Reads the state. The shard must go on with its steps meanwhile, or it would be deposed.
+    /// Reads the state. The shard must go on with its steps meanwhile, or it would be deposed. If
+    /// this or the restoring of its snapshot fails, [abandon](super::Shard::abandon) the epoch.
     pub replay: Replay,
     /// The files from which messages are [read back](SegmentSet::load_whole).
     pub segment_set: SegmentSet,

@@ -8,6 +8,7 @@ use super::engine::{Engine, EngineError, Stored};
 use super::entry::{Checkpoint, Entry, Header, Piece, PieceKind};
 use super::fault::Fault;
 use super::job::{Coverage, Work};
+use super::users::UserCopy;
 use crate::journal::{DiskState, Progress};
 use crate::store::{Base, Compacted, Disk, File, Log, Stamp};
 use crate::users::{Document, Documents};
@@ -18,7 +19,7 @@ const ENTRY_COST: u64 = 1024;
 /// The state that the entries up to one position add up to.
 pub(super) struct Replica {
     log: Log,
-    users: Documents,
+    users: UserCopy,
     /// The header and the checksum of the last entry that was applied. After a rebuild, only the
     /// position and the checksum are that entry's.
     last: Header,
@@ -71,7 +72,7 @@ impl Rebuild {
     fn open(&self, disk: &Arc<dyn Disk>) -> Result<Replica, Fault> {
         let Checkpoint { position, entry_checksum, numbering, .. } = self.download.checkpoint();
         let log = Log::open_copy(Arc::clone(disk), numbering)?;
-        let mut users = Documents::default();
+        let mut users = UserCopy::default();
         if !self.users.is_empty() {
             let text = str::from_utf8(&self.users).or(Err(Fault::Base(position)))?;
             users.push(Document::Whole(text.into()));
@@ -102,7 +103,7 @@ impl Replica {
     }
 
     pub(super) fn users(&self) -> &Documents {
-        &self.users
+        self.users.documents()
     }
 
     pub(super) fn log(&self) -> &Log {
@@ -190,9 +191,10 @@ impl Replica {
         applied.ok_or(Fault::Broken(header.position, "the entry's contents make no sense"))
     }
 
-    /// Begins a compaction of the cache, if one is due.
-    pub(super) fn compaction(&mut self) -> Option<Work> {
-        self.log.compaction(self.last.stamp).map(|compaction| Work::Compact(compaction, None))
+    /// Begins a compaction of the cache or a fold of the users, if one is due.
+    pub(super) fn work(&mut self) -> Option<Work> {
+        let compaction = self.log.compaction(self.last.stamp).map(|it| Work::Compact(it, None));
+        compaction.or_else(|| self.users.begin_fold().map(Work::Fold))
     }
 
     /// Begins a compaction whose base is for the engine, unless a piece is half applied.
@@ -203,8 +205,12 @@ impl Replica {
             (self.position(), self.checksum, self.log.numbering());
         let checkpoint =
             Checkpoint { position, entry_checksum, numbering, ..Checkpoint::default() };
-        let coverage = Coverage { epoch: self.epoch(), checkpoint, users: self.users.clone() };
+        let coverage = Coverage { epoch: self.epoch(), checkpoint, users: self.users().clone() };
         Some(Work::Compact(compaction, Some(coverage)))
+    }
+
+    pub(super) fn end_fold(&mut self, folded: Option<Document>) {
+        self.users.end_fold(folded);
     }
 
     pub(super) fn compacted(&mut self, outcome: Result<Compacted, Fault>) -> Result<(), Fault> {
