@@ -40,7 +40,12 @@ impl Tally {
     }
 
     pub(crate) fn missing(&self) -> Vec<&str> {
-        EXPECTED.into_iter().filter(|what| self.0.get(what).is_none_or(|&it| it == 0)).collect()
+        self.missing_among(&EXPECTED)
+    }
+
+    pub(crate) fn missing_among<'a>(&self, expected: &[&'a str]) -> Vec<&'a str> {
+        let is_missing = |what: &&str| self.0.get(what).is_none_or(|&it| it == 0);
+        expected.iter().copied().filter(is_missing).collect()
     }
 }
 

@@ -49,11 +49,15 @@ impl History {
     /// Returns the tally and the transcript.
     pub(super) fn play(mut self) -> (Tally, Vec<String>) {
         let calm = self.scene.dice().pick(&[25, 50, 100]);
+        // Only with little traffic does a deposed owner have no records that wait.
+        let idleness = self.scene.dice().pick(&[1, 1, 1, 10]);
         while self.scene.now() < FAULTS {
             if self.scene.dice().one_in(calm) {
                 faults::strike(&mut self.nodes, &mut self.scene);
             }
-            self.make_traffic();
+            if self.scene.setting().has_large_writes() || self.scene.dice().one_in(idleness) {
+                self.make_traffic();
+            }
             if self.scene.dice().one_in(400) {
                 audit(&self.engine, self.scene.dice().one_in(2), self.scene.users());
             }
@@ -119,7 +123,7 @@ impl History {
                 let (is_whole, node) = (scene.dice().one_in(4), scene.dice().below(NODES));
                 nodes[node].process().into_iter().for_each(|it| it.add_user(is_whole, 0, scene));
             }
-            130..133 if scene.setting().has_large_writes() => {
+            130..134 if scene.setting().has_large_writes() => {
                 let Some(owner) = faults::owner_among(nodes).map(|at| &mut nodes[at]) else {
                     return;
                 };

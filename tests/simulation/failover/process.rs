@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use culex::store::Stamp;
 
 use super::link::Link;
 use super::scene::Scene;
-use super::service::Service;
+use super::service::{Replayed, Service};
 use super::users::UserWriter;
 use super::wire::Wire;
 use crate::support::FakeDisk;
@@ -30,8 +31,8 @@ pub(super) struct Process {
     job: Option<(JobStage, u64)>,
     /// What the shard's thread has sent, and the broker's has not taken.
     events: VecDeque<Event>,
-    /// A takeover whose replay has not ended, and when it will.
-    takeover: Option<(Box<Takeover>, u64)>,
+    /// The epoch of a takeover that has no broker yet, its stage, and when it gets to the next.
+    takeover: Option<(u64, TakeoverStage, u64)>,
     service: Option<Service>,
     users: Option<UserWriter>,
     stop_by: Option<u64>,
@@ -40,6 +41,11 @@ pub(super) struct Process {
 enum JobStage {
     Begun(Job),
     Done(Finished),
+}
+
+enum TakeoverStage {
+    Claimed(Box<Takeover>),
+    Replayed(Box<Replayed>),
 }
 
 impl Process {
@@ -128,9 +134,7 @@ impl Process {
         if role != before {
             let (at, why) = (self.shard.position(), reason(trouble));
             scene.note(format_args!("node {name} is {role:?} at {at:?}: {why}"));
-            if before == Role::Owner || role == Role::Rebuilding {
-                scene.tally().count(why);
-            }
+            scene.tally().count(why);
         }
         if matches!(trouble, Some(Fault::Engine(_))) {
             self.blocked_until = scene.now() + scene.dice().pick(&[0, 0, 0, 100, 2000]);
@@ -170,14 +174,9 @@ impl Process {
         self.take_events(scene);
         let Some(service) = &mut self.service else { return };
         let epoch = service.epoch();
-        if scene.dice().one_in(2) {
-            match service.load() {
-                Ok(was_served) => scene.tally().add("loads", was_served.into()),
-                Err(cause) => {
-                    scene.tally().count("loads that fail");
-                    self.shard.abandon(epoch, cause);
-                }
-            }
+        if scene.dice().one_in(2) && let Err(cause) = service.load(scene.tally()) {
+            scene.tally().count("loads that fail");
+            self.shard.abandon(epoch, cause);
         }
         let is_deposed = link.streams().claims() > epoch;
         service.turn(local, is_deposed, scene.tally());
@@ -187,34 +186,41 @@ impl Process {
     }
 
     fn take_events(&mut self, scene: &mut Scene) {
-        if let Some((takeover, _)) = self.takeover.take_if(|(_, due)| *due <= scene.now()) {
-            self.start_broker(*takeover, scene);
+        if let Some((epoch, stage, _)) = self.takeover.take_if(|(.., due)| *due <= scene.now())
+            && let Err(cause) = self.take_over(epoch, stage, scene)
+        {
+            scene.tally().count("takeovers that fail");
+            self.shard.abandon(epoch, cause);
         }
         while let Some(event) = self.events.pop_front_if(|_| self.takeover.is_none()) {
             match (event, &mut self.service) {
-                (Event::Claimed(takeover), _) => self.takeover = Some((takeover, scene.soon())),
+                (Event::Claimed(it), _) => {
+                    self.takeover = Some((it.epoch, TakeoverStage::Claimed(it), scene.soon()));
+                }
                 (Event::Appended(progress, _), Some(service)) => service.stored(progress),
                 (Event::Appended(..), None) => {}
                 (Event::Ended, service) => *service = None,
             }
+            // A broker can take a turn between its last progress and the news of its end.
+            if matches!(self.events.front(), Some(Event::Ended)) && scene.dice().one_in(2) {
+                break;
+            }
         }
     }
 
-    fn start_broker(&mut self, takeover: Takeover, scene: &mut Scene) {
-        let epoch = takeover.epoch;
-        if self.stop_by.is_some() {
-            return self.shard.release(epoch);
-        }
-        match Service::start(takeover, scene.setting().broker()) {
-            Ok(service) => {
+    fn take_over(&mut self, epoch: u64, stage: TakeoverStage, scene: &mut Scene) -> io::Result<()> {
+        match stage {
+            _ if self.stop_by.is_some() => self.shard.release(epoch),
+            TakeoverStage::Claimed(takeover) => {
+                let stage = TakeoverStage::Replayed(Box::new(Replayed::of(*takeover)?));
+                self.takeover = Some((epoch, stage, scene.soon()));
+            }
+            TakeoverStage::Replayed(replayed) => {
+                self.service = Some(replayed.restore(scene.setting().broker())?);
                 scene.note(format_args!("node {} serves epoch {epoch}", self.name));
-                self.service = Some(service);
-            }
-            Err(cause) => {
-                scene.tally().count("replays that fail");
-                self.shard.abandon(epoch, cause);
             }
         }
+        Ok(())
     }
 
     fn submit(&mut self, local: Time) {

@@ -11,8 +11,8 @@ use culex::broker::{
     Broker, ConnectionHandle, LinkId, Links, ListenerId, ListenerRules, Question, Reading, Time,
 };
 use culex::cluster::shard::{BrokerClock, Takeover};
-use culex::journal::{Batch, Load, Progress, Request};
-use culex::store::SegmentSet;
+use culex::journal::{Batch, Load, LoadSource, Progress, Request};
+use culex::store::{SegmentSet, Snapshot};
 
 use super::wire::Wire;
 use crate::tally::Tally;
@@ -40,11 +40,24 @@ struct Socket {
     reading: Reading,
 }
 
-impl Service {
-    /// Replays the node's cache, and starts a broker from it.
-    pub(super) fn start(takeover: Takeover, settings: &Settings) -> io::Result<Self> {
+/// A takeover whose cache has been replayed, and that has no broker yet.
+pub(super) struct Replayed {
+    epoch: u64,
+    snapshot: Snapshot,
+    segment_set: SegmentSet,
+    progress: Progress,
+    clock: BrokerClock,
+}
+
+impl Replayed {
+    pub(super) fn of(takeover: Takeover) -> io::Result<Self> {
         let Takeover { epoch, replay, segment_set, progress, clock } = takeover;
         let snapshot = replay.run().map_err(io::Error::other)?;
+        Ok(Self { epoch, snapshot, segment_set, progress, clock })
+    }
+
+    pub(super) fn restore(self, settings: &Settings) -> io::Result<Service> {
+        let Self { epoch, snapshot, segment_set, progress, clock } = self;
         let (mut broker, mut rules) = (Broker::new(settings.clone()), ListenerRules::default());
         (rules.port, rules.policy.allow_anonymous) = (1883, true);
         let listener = broker.add_listener(rules);
@@ -52,9 +65,21 @@ impl Service {
         snapshot.restore(&mut broker, progress)?;
         let (sockets, batches, loads) = Default::default();
         let is_awake = true;
-        Ok(Self { epoch, broker, listener, clock, segment_set, sockets, batches, loads, is_awake })
+        Ok(Service {
+            epoch,
+            broker,
+            listener,
+            clock,
+            segment_set,
+            sockets,
+            batches,
+            loads,
+            is_awake,
+        })
     }
+}
 
+impl Service {
     pub(super) fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -124,12 +149,14 @@ impl Service {
         self.batches.drain(..)
     }
 
-    /// Serves the oldest load. Returns whether there was one.
-    pub(super) fn load(&mut self) -> io::Result<bool> {
-        let Some(load) = self.loads.pop_front() else { return Ok(false) };
+    /// Serves the oldest load, if there is one.
+    pub(super) fn load(&mut self, tally: &mut Tally) -> io::Result<()> {
+        let Some(load) = self.loads.pop_front() else { return Ok(()) };
+        let is_spool = matches!(load.source, LoadSource::Spool(_));
+        tally.count(if is_spool { "loads from a spool" } else { "loads" });
         self.broker.loaded(self.segment_set.load_whole(&load)?);
         self.is_awake = true;
-        Ok(true)
+        Ok(())
     }
 
     pub(super) fn shut_down(&mut self) {

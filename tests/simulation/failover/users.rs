@@ -5,6 +5,9 @@ use std::collections::{BTreeSet, VecDeque};
 use culex::cluster::shard::Shard;
 use culex::users::{Document, Documents};
 
+use super::fixture::{engine_with, entries};
+use super::lone::LoneNode;
+
 /// The numbers of all users so far.
 #[derive(Default)]
 pub(super) struct UserModel {
@@ -70,4 +73,22 @@ fn numbers_in(documents: &Documents) -> BTreeSet<usize> {
     let whole = documents.fold().expect("the documents are valid");
     let strings = whole.as_ref().map_or("", Document::text).split('"');
     strings.filter_map(|it| it.strip_prefix("user-")?.parse().ok()).collect()
+}
+
+#[test]
+fn changes_to_the_users_do_not_pile_up_in_a_node() {
+    let (engine, mut model) = (engine_with(&entries()[..1]), UserModel::default());
+    let (mut owner, mut follower) = (LoneNode::new(1), LoneNode::follower());
+    owner.run(&engine, 1);
+    let mut writer = UserWriter::new(owner.shard(), true, &model);
+    for _ in 0..50 {
+        writer.add(owner.shard(), false, 20_000, &mut model);
+        owner.run(&engine, 1100);
+        follower.run(&engine, 100);
+    }
+    writer.confirm(50, &mut model);
+    for documents in [owner.shard().users(), follower.shard().users()] {
+        model.check(&documents);
+        assert!(format!("{documents:?}").len() < 100_000, "the changes are all kept");
+    }
 }
