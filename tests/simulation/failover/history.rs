@@ -170,7 +170,7 @@ impl History {
     fn check_trimming(&mut self) {
         let then = self.engine.streams().view(0);
         self.await_no(|Self { scene, engine, nodes, .. }| {
-            let base = engine.streams().base_sizes().last().copied().unwrap_or(0);
+            let base = engine.streams().base_sizes().into_iter().max().unwrap_or(0);
             let growth = base.max(scene.setting().checkpoint_after() as usize) / 2;
             let owner = faults::owner_among(nodes).and_then(|at| nodes[at].process());
             if let Some(owner) = owner.filter(|owner| !owner.has_job()) {

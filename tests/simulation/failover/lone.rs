@@ -54,7 +54,9 @@ impl LoneNode {
                 let epoch = service.epoch();
                 service.turn(time, false, &mut Tally::default());
                 service.take_batches().for_each(|batch| self.shard.submit(epoch, batch, time));
-                if let Err(cause) = service.load(&mut Tally::default()) { self.shard.abandon(epoch, cause); }
+                if let Err(cause) = service.load(&mut Tally::default()) {
+                    self.shard.abandon(epoch, cause);
+                }
             }
             self.now += TICK;
         }

@@ -20,7 +20,31 @@
 //! To judge a change to the model or to the dice, plant these faults again. The numbers are those
 //! of the rules in `culex::cluster::shard`.
 //!
-//!TABLE
+//! | Rule | Fault | First seed that catches it |
+//! |---|---|---|
+//! | 1 | Appending after the stream's last entry, applied or not | 0 |
+//! | 2 | Taking a refusal, or any entry at the position, for success | 0 |
+//! | 2 | Going on to other bytes after a timeout | 1 |
+//! | 3 | Applying an entry whose append has timed out | 0 |
+//! | 3 | Reporting such an entry | 15 |
+//! | 4 | Reporting an empty batch without an entry | 1 |
+//! | 5 | Checking neither the position nor the predecessor's checksum | 11 |
+//! | 6 | Keeping parts into the next epoch, or making a base between two parts | 35 |
+//! | 7 | Trimming up to the latest base, or never trimming | 0 |
+//! | 7 | Not reading a base back | 7 |
+//! | 8 | Salvaging in a replay | 8 |
+//! | 8 | Salvaging in a compaction | 15 |
+//! | 8 | Not checking the file that a base was uploaded from | 77 |
+//! | 8 | Going on after the cache could not be written | 198 |
+//! | 8 | Salvaging in a load | 499 |
+//! | 9 | Numbering on from what the cache still has | 1003 |
+//! | | Not holding back a clean session's CONNACK, in `attach.rs` | 0 |
+//! | | Not holding back a SUBACK, an UNSUBACK or a refusal, in `reply.rs` | 1 |
+//! | | Not asking for a batch in `Journal::for_ack` | 1 |
+//!
+//! Three faults need a test of their own. The engine never forks, so only `refusals` misses the
+//! check of the predecessor's checksum alone. Only `damage` is sure to catch salvaging after a
+//! replay that found nothing, in a restore or in a compaction.
 
 mod audit;
 mod client;

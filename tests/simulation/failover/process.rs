@@ -174,7 +174,9 @@ impl Process {
         self.take_events(scene);
         let Some(service) = &mut self.service else { return };
         let epoch = service.epoch();
-        if scene.dice().one_in(2) && let Err(cause) = service.load(scene.tally()) {
+        if scene.dice().one_in(2)
+            && let Err(cause) = service.load(scene.tally())
+        {
             scene.tally().count("loads that fail");
             self.shard.abandon(epoch, cause);
         }
