@@ -10,9 +10,9 @@ use crate::journal::record::{Key, Record};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Numbering {
     /// The highest key of a session, a group or a spool.
-    pub last_key: u64,
+    pub(crate) last_key: u64,
     /// The highest sequence number.
-    pub last_sequence: u64,
+    pub(crate) last_sequence: u64,
 }
 
 impl Numbering {

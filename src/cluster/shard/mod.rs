@@ -18,7 +18,7 @@
 //! 6. A batch that spans entries counts only once its last part has come in the same epoch.
 //! 7. A base is read back before an entry names it, and only what an earlier base covers is trimmed.
 //! 8. A cache with any damage is rebuilt, and never salvaged.
-//! 9. No key or sequence number is used twice, since each node compacts its cache at its own times.
+//! 9. No key or sequence number is used twice, since each cache is compacted at its own times.
 
 mod append;
 mod cache;
@@ -105,7 +105,7 @@ pub struct Shard {
 
 enum State {
     Empty,
-    Rebuilding(Rebuild),
+    Rebuilding(Box<Rebuild>),
     Following(Box<Replica>, Follower),
     Owning(Box<Replica>, Box<Owner>),
     Halted,
@@ -216,7 +216,9 @@ impl Shard {
 
     fn advance(&mut self, engine: &dyn Engine, now: Stamp) -> Result<Option<Event>, Fault> {
         match &mut self.state {
-            State::Empty => self.state = State::Rebuilding(Rebuild::begin(engine, &*self.disk)?),
+            State::Empty => {
+                self.state = State::Rebuilding(Box::new(Rebuild::begin(engine, &*self.disk)?));
+            }
             State::Rebuilding(rebuild) => {
                 if let Some(replica) = rebuild.step(engine, &self.disk)? {
                     self.state = State::Following(Box::new(replica), Follower::default());

@@ -88,7 +88,7 @@ fn format_1_is_read_from_each_of_its_bases() {
     assert_eq!(describe(&state), include_str!("fixtures/format-1.txt"));
 }
 
-/// Nodes are upgraded one at a time, so what this release writes must not change unannounced either.
+/// Nodes are upgraded one at a time, so what a release writes must not change either.
 #[test]
 fn a_claim_is_written_as_in_format_1() {
     let mut entries = entries();

@@ -10,7 +10,7 @@
 //!
 //! | What must hold | Checked in |
 //! |---|---|
-//! | Delivery, order, QoS 2 at most once, retained messages and wills | `model` |
+//! | Delivery, order, no QoS 2 message twice, retained messages and wills | `model` |
 //! | A deposed owner acknowledges nothing that it has read since the claim | `client`, `wire` |
 //! | No user that was confirmed is lost | `users` |
 //! | No node halts | `process` |
@@ -42,9 +42,9 @@
 //! | | Not holding back a SUBACK, an UNSUBACK or a refusal, in `reply.rs` | 1 |
 //! | | Not asking for a batch in `Journal::for_ack` | 1 |
 //!
-//! Three faults need a test of their own. The engine never forks, so only `refusals` misses the
-//! check of the predecessor's checksum alone. Only `damage` is sure to catch salvaging after a
-//! replay that found nothing, in a restore or in a compaction.
+//! Three faults need tests of their own. This engine never forks, so it is `refusals` that catches
+//! leaving out only the predecessor's checksum. `damage` catches a restore or a compaction that
+//! passes over damage to an index.
 
 mod audit;
 mod client;

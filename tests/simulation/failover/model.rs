@@ -1,7 +1,7 @@
 //! What the clients have been promised, and the checks of what they get.
 //!
-//! Messages and wills are numbered in the order in which they are first sent. Each client has topics
-//! of its own, and a subscription covers all those of one client.
+//! Messages and wills are numbered in the order in which they are first sent. Each client has
+//! topics of its own, and a subscription covers all those of one client.
 
 use std::collections::BTreeSet;
 
@@ -157,8 +157,8 @@ impl Model {
 
 /// The end of a history.
 impl Model {
-    /// The clients and the messages that they are owed, delivered or not. The wills in `pending` are
-    /// those of connections that are still up.
+    /// The clients and the messages that they are owed, delivered or not. The wills in `pending`
+    /// are those of connections that are still up.
     fn owed(&self, pending: &[usize]) -> impl Iterator<Item = (usize, usize)> {
         let is_promised = |(number, sent): &(usize, &Sent)| {
             let has_payload = !matches!(sent.purpose, Purpose::Unretain | Purpose::Refused);

@@ -83,8 +83,8 @@ fn an_entry_with_a_wrong_checksum_halts_a_node() {
     assert_eq!(node.status(), halted(why));
 }
 
-/// The node follows the entry or rebuilds from it. If it gets past that, it claims the shard, starts
-/// a broker and makes a checkpoint.
+/// The node follows the entry or rebuilds from it. If it gets past that, it claims the shard,
+/// starts a broker and makes a checkpoint.
 #[test]
 fn every_entry_with_a_right_checksum_is_taken_or_refused_without_a_panic() {
     let (entries, mut roles) = (entries(), Vec::new());
