@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::base::BaseWriter;
 use super::disk::Disk;
 use super::image::Image;
+use super::numbering::Numbering;
 use super::replay::{Damage, Indexing, LogReplay, LogTail};
 use super::segment::{Segment, SegmentName};
 use super::stamp::Stamp;
@@ -45,6 +46,8 @@ pub struct Snapshot {
     orphans: Vec<(Key, usize)>,
     /// How many messages of each queue have expired since the store was last written.
     expired: Vec<(Key, u64)>,
+    /// Whether damage that is met later is an error too.
+    must_be_whole: bool,
 }
 
 /// A bitmap of bounded size, which keeps the lowest of the sequence numbers that are inserted.
@@ -57,6 +60,14 @@ struct SequenceBitmap {
 impl Snapshot {
     /// Reads the store as a broker that started at `unix_millis` would find it.
     pub fn read(disk: &dyn Disk, unix_millis: u64) -> Result<Self, StoreError> {
+        Self::read_as_of(disk, |last| Stamp::resume(last, unix_millis))
+    }
+
+    /// Reads the store as of a moment that is chosen from the last that it records.
+    pub(super) fn read_as_of(
+        disk: &dyn Disk,
+        now: impl FnOnce(Option<Stamp>) -> Stamp,
+    ) -> Result<Self, StoreError> {
         let open = || {
             let mut names: Vec<_> =
                 disk.list()?.iter().filter_map(|it| SegmentName::parse(it)).collect();
@@ -72,8 +83,7 @@ impl Snapshot {
         };
         let segments =
             (1..ATTEMPTS).map(|_| open()).find(|it| !vanished(it)).unwrap_or_else(open)?;
-        Self::of(segments, Indexing::Needed, |last| Stamp::resume(last, unix_millis))
-            .map(Self::for_broker)
+        Self::of(segments, Indexing::Needed, now).map(Self::for_broker)
     }
 
     pub(super) fn for_broker(mut self) -> Self {
@@ -81,13 +91,25 @@ impl Snapshot {
         self
     }
 
-    /// The same snapshot, unless any damage has been met in its files.
+    /// Has the broker go on from numbers that are at least these.
+    pub(super) fn numbered_from(mut self, numbering: Numbering) -> Self {
+        self.image.numbering.raise_to(numbering);
+        self
+    }
+
+    /// The same snapshot, unless any damage has been met in its files. Damage that is met while it
+    /// is restored or copied is then an error too.
     pub fn whole(self) -> io::Result<Self> {
+        let whole = Self { must_be_whole: true, ..self };
+        whole.refuse_damage().map(|()| whole)
+    }
+
+    fn refuse_damage(&self) -> io::Result<()> {
         let met = self.segments.iter().find(|segment| segment.has_met_damage());
         let cause = met.map(|segment| format!("{} is damaged", segment.name.text()));
         match self.damage.first().map(Damage::to_string).or(cause) {
-            Some(cause) => Err(io::Error::other(cause)),
-            None => Ok(self),
+            Some(cause) if self.must_be_whole => Err(io::Error::other(cause)),
+            _ => Ok(()),
         }
     }
 
@@ -99,9 +121,19 @@ impl Snapshot {
         let LogReplay { mut image, damage, torn_bytes, tail } = LogReplay::of(&segments, indexing)?;
         let now = now(tail.last_stamp);
         let expired = image.prune(now.time);
-        let (loss, orphans) = Default::default();
-        let snapshot =
-            Self { damage, torn_bytes, now, segments, tail, image, loss, orphans, expired };
+        let (loss, orphans, must_be_whole) = Default::default();
+        let snapshot = Self {
+            damage,
+            torn_bytes,
+            now,
+            segments,
+            tail,
+            image,
+            loss,
+            orphans,
+            expired,
+            must_be_whole,
+        };
         Ok(Self { loss: snapshot.bound_loss()?, ..snapshot })
     }
 
@@ -173,7 +205,7 @@ impl Snapshot {
 
     /// A sequence number above that of every message.
     pub fn next_sequence(&self) -> u64 {
-        self.image.last_sequence + 1
+        self.image.numbering.last_sequence + 1
     }
 
     /// Calls `found` for each message that the records name, in rising order. Returns how many
@@ -256,13 +288,14 @@ impl Snapshot {
             base.end_spool(holder)?;
         }
         self.records().try_for_each(|record| base.push(&record))?;
+        self.refuse_damage()?;
         base.into_segment(self.image.shortfall().written())
     }
 
     /// Gives a new broker this state. `progress` is that of the store that the broker will write
     /// to.
     pub fn restore(self, broker: &mut Broker, progress: Progress) -> io::Result<()> {
-        let Image { last_key, last_sequence, .. } = self.image;
+        let Numbering { last_key, last_sequence } = self.image.numbering;
         let written_places = self.image.shortfall().written();
         let resumption = Resumption { last_key, last_sequence, written_places };
         let mut restorer = broker.restore(resumption, self.now.time);
@@ -282,6 +315,7 @@ impl Snapshot {
             give(&mut restorer, sequence, message);
             Ok(())
         })?;
+        self.refuse_damage()?;
         self.image.holders().for_each(|record| _ = restorer.apply(record));
         self.orphans.iter().for_each(|&(key, bytes)| restorer.discard(key, bytes));
         self.expired.iter().for_each(|&(key, count)| restorer.count_expired(key, count));

@@ -16,37 +16,33 @@ const CHUNK: u64 = 256 * 1024;
 /// How often one chunk is tried. One late answer should not cost a long upload.
 const ATTEMPTS: usize = 8;
 
-/// Stores the base that covers the entry with this position and checksum, and reads it back.
+/// Stores a base and reads it back. Returns the checkpoint, with what that has added to it.
 pub(super) fn upload(
     engine: &dyn Engine,
-    (position, entry_checksum): (u64, u32),
+    checkpoint: Checkpoint,
     base: &Base,
     users: Option<&Document>,
     cancelled: &AtomicBool,
 ) -> Result<Checkpoint, Fault> {
     let (file_len, users) = (base.file().size()?, users.map_or("", Document::text).as_bytes());
-    let mut checkpoint = Checkpoint {
-        position,
-        entry_checksum,
-        marker: base.marker(),
-        file_len,
-        users_len: users.len() as u64,
-        ..Checkpoint::default()
-    };
+    let mut checkpoint =
+        Checkpoint { marker: base.marker(), file_len, users_len: users.len() as u64, ..checkpoint };
     let of_file = (0..file_len).step_by(CHUNK as usize).map(|offset| {
         let mut chunk = vec![0; CHUNK.min(file_len - offset) as usize];
         base.file().read_at(offset, &mut chunk).map(|()| Bytes::from(chunk))
     });
     let of_users = users.chunks(CHUNK as usize).map(|chunk| Ok(Bytes::copy_from_slice(chunk)));
-    let mut hasher = Hasher::new();
+    let (number, mut hasher) = (checkpoint.number(), Hasher::new());
     for (index, chunk) in (0..).zip(of_file.chain(of_users)) {
         let chunk = chunk?;
         hasher.update(&chunk);
-        let stored = retry(cancelled, || Ok(engine.put_chunk(position, index, chunk.clone())?))?;
+        let stored = retry(cancelled, || Ok(engine.put_chunk(number, index, chunk.clone())?))?;
         if index == 0 {
             checkpoint.first_chunk = stored;
         }
     }
+    // The checksum is of what the disk gave, which may not be what was written to it.
+    base.check()?;
     checkpoint.checksum = hasher.finalize();
     let mut download = Download::new(checkpoint);
     while retry(cancelled, || download.next(engine))?.is_some() {}
@@ -99,8 +95,8 @@ impl Download {
             let is_intact = self.hasher.clone().finalize() == checksum;
             return if is_intact { Ok(None) } else { Err(Fault::Base(position)) };
         }
-        let chunk = engine.chunk(position, self.index)?.filter(|chunk| !chunk.is_empty());
-        let chunk = chunk.ok_or(Fault::Base(position))?;
+        let chunk = engine.chunk(self.checkpoint.number(), self.index)?;
+        let chunk = chunk.filter(|chunk| !chunk.is_empty()).ok_or(Fault::Base(position))?;
         self.hasher.update(&chunk);
         (self.index, self.offset) = (self.index + 1, offset + chunk.len() as u64);
         Ok(Some(if offset < file_len { Chunk::File(offset, chunk) } else { Chunk::Users(chunk) }))

@@ -5,12 +5,14 @@ use bytes::Bytes;
 use super::engine::Stored;
 use super::fault::Fault;
 use crate::journal::wire::{Field, fields};
-use crate::store::{self, Stamp};
+use crate::store::{self, Numbering, Stamp};
 
 /// The format of the entries that this release writes, and the newest that it reads.
 pub const FORMAT: u16 = 1;
 /// The most bytes of pieces in one entry.
 pub(super) const MAX_BODY: usize = 512 * 1024;
+/// No node's counters reach this value, and one that went on from far above it would overflow.
+const IMPLAUSIBLE: u64 = 1 << 60;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Header {
@@ -40,6 +42,8 @@ pub(super) struct Checkpoint {
     /// The last entry that the base covers. No two bases have the same.
     pub(super) position: u64,
     pub(super) entry_checksum: u32,
+    /// The highest numbers up to that entry, including those that the base has no use for.
+    pub(super) numbering: Numbering,
     /// The position of the base's first chunk among all chunks.
     pub(super) first_chunk: u64,
     pub(super) marker: u32,
@@ -77,7 +81,10 @@ fields! {
     Header { position, previous, epoch, writer, releases, stamp, checkpoints }
     Stamp { time, unix_millis }
     Checkpoints { latest, earlier }
-    Checkpoint { position, entry_checksum, first_chunk, marker, file_len, users_len, checksum }
+    Checkpoint {
+        position, entry_checksum, numbering, first_chunk, marker, file_len, users_len, checksum
+    }
+    Numbering { last_key, last_sequence }
     Piece<'a> { kind, freed, bytes }
 }
 
@@ -93,20 +100,29 @@ impl Field<'_> for PieceKind {
     }
 }
 
-impl Checkpoints {
-    /// Both, the latest first.
-    pub(super) fn iter(self) -> impl Iterator<Item = Checkpoint> {
-        [Some(self.latest), self.earlier].into_iter().flatten()
-    }
-}
-
 impl Checkpoint {
+    /// The number that the engine has the chunks under. Two attempts to create a stream both have a
+    /// base at position 0, and the one that loses must not overwrite the other's.
+    pub(super) fn number(&self) -> u64 {
+        if self.position == 0 { 1 << 62 | u64::from(self.marker) } else { self.position }
+    }
+
     pub(super) fn len(&self) -> u64 {
         self.file_len.saturating_add(self.users_len)
     }
 }
 
 impl Header {
+    fn is_plausible(&self) -> bool {
+        let Checkpoints { latest, earlier } = self.checkpoints;
+        let fits = |it: Checkpoint| {
+            let Numbering { last_key, last_sequence } = it.numbering;
+            it.position < self.position && it.len().max(last_key).max(last_sequence) < IMPLAUSIBLE
+        };
+        let highest = self.epoch.max(self.stamp.time.as_millis());
+        highest < IMPLAUSIBLE && fits(latest) && earlier.is_none_or(fits)
+    }
+
     /// The entry with this header, and with pieces that are already encoded.
     pub(super) fn encode(&self, body: &[u8]) -> Bytes {
         let mut out = Vec::with_capacity(body.len() + 256);
@@ -136,7 +152,9 @@ impl<'a> Entry<'a> {
         while !rest.is_empty() {
             pieces.push(Piece::take(&mut rest).ok_or_else(malformed)?);
         }
-        if header.position != stored.position {
+        if !header.is_plausible() || pieces.iter().any(|piece| piece.freed >= IMPLAUSIBLE) {
+            return Err(malformed());
+        } else if header.position != stored.position {
             return Err(broken("the entry was written for another position"));
         }
         Ok(Self { header, pieces, checksum: u32::from_le_bytes(*checksum) })

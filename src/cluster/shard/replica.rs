@@ -4,21 +4,22 @@ use std::io;
 use std::sync::Arc;
 
 use super::checkpoint::{Chunk, Download};
-use super::engine::{Engine, Stored};
+use super::engine::{Engine, EngineError, Stored};
 use super::entry::{Checkpoint, Entry, Header, Piece, PieceKind};
 use super::fault::Fault;
 use super::job::{Coverage, Work};
+use super::users::UserCopy;
 use crate::journal::{DiskState, Progress};
-use crate::store::{Base, Compacted, Disk, Durability, File, Log, Stamp};
+use crate::store::{Base, Compacted, Disk, File, Log, Stamp};
 use crate::users::{Document, Documents};
 
-/// An entry counts as this much more than its size, so that heartbeats too are trimmed in time.
+/// An entry counts as this much more than its pieces, so that heartbeats too are trimmed in time.
 const ENTRY_COST: u64 = 1024;
 
 /// The state that the entries up to one position add up to.
 pub(super) struct Replica {
     log: Log,
-    users: Documents,
+    users: UserCopy,
     /// The header and the checksum of the last entry that was applied. After a rebuild, only the
     /// position and the checksum are that entry's.
     last: Header,
@@ -69,11 +70,9 @@ impl Rebuild {
     }
 
     fn open(&self, disk: &Arc<dyn Disk>) -> Result<Replica, Fault> {
-        let Checkpoint { position, entry_checksum, .. } = self.download.checkpoint();
-        let (log, snapshot) =
-            Log::open(Arc::clone(disk), Durability::Always, self.latest.stamp.unix_millis)?;
-        snapshot.whole()?;
-        let mut users = Documents::default();
+        let Checkpoint { position, entry_checksum, numbering, .. } = self.download.checkpoint();
+        let log = Log::open_copy(Arc::clone(disk), numbering)?;
+        let mut users = UserCopy::default();
         if !self.users.is_empty() {
             let text = str::from_utf8(&self.users).or(Err(Fault::Base(position)))?;
             users.push(Document::Whole(text.into()));
@@ -104,7 +103,7 @@ impl Replica {
     }
 
     pub(super) fn users(&self) -> &Documents {
-        &self.users
+        self.users.documents()
     }
 
     pub(super) fn log(&self) -> &Log {
@@ -133,24 +132,34 @@ impl Replica {
         Stamp { time, unix_millis }
     }
 
+    /// Reads the next entry, if there is one yet. [`Fault::Broken`] may come of a stale read.
+    pub(super) fn read_next(&self, engine: &dyn Engine) -> Result<Option<Stored>, Fault> {
+        let next = self.position() + 1;
+        let found = match engine.read(next)? {
+            Some(found) if found.position != next => found,
+            found => return Ok(found),
+        };
+        // A read from a trimmed position skips ahead. The entry that it finds was written before
+        // the base that allowed the trim, so only the end of the stream can explain the gap.
+        let last = engine.last()?.filter(|last| last.position >= found.position);
+        let last = last.ok_or(EngineError::Unavailable("a read of the stream is stale".into()))?;
+        let is_covered = Entry::decode(&last)?.header.checkpoints.latest.position >= next;
+        Err(if is_covered { Fault::Trimmed } else { Fault::Broken(next, "it is missing") })
+    }
+
     /// Applies what the engine has given as the next entry.
     pub(super) fn apply(&mut self, stored: &Stored) -> Result<(), Fault> {
         let Entry { header, pieces, checksum } = Entry::decode(stored)?;
         let next = self.position() + 1;
         if header.position != next {
-            // A read from a position that has been trimmed skips ahead.
-            let is_covered = header.checkpoints.iter().any(|it| it.position >= next);
-            return Err(if is_covered {
-                Fault::Trimmed
-            } else {
-                Fault::Broken(next, "it is missing")
-            });
+            return Err(Fault::Broken(next, "it is missing"));
         } else if header.previous != self.checksum {
             return Err(Fault::Broken(next, "the entry before it is not the one that was read"));
         }
         if header.epoch != self.last.epoch {
             self.unfinished = Vec::new();
         }
+        let size: usize = pieces.iter().map(|piece| piece.bytes.len()).sum();
         pieces.into_iter().try_for_each(|piece| self.add(piece, &header))?;
         if self.log.commit(header.stamp).room == DiskState::Failing {
             return Err(io::Error::other("it cannot be written").into());
@@ -158,7 +167,7 @@ impl Replica {
         if header.checkpoints.latest != self.last.checkpoints.latest {
             self.growth = 0;
         }
-        self.growth += stored.bytes.len() as u64 + ENTRY_COST;
+        self.growth += size as u64 + ENTRY_COST;
         (self.last, self.checksum) = (header, checksum);
         Ok(())
     }
@@ -182,17 +191,26 @@ impl Replica {
         applied.ok_or(Fault::Broken(header.position, "the entry's contents make no sense"))
     }
 
-    /// Begins a compaction of the cache, if one is due.
-    pub(super) fn compaction(&mut self) -> Option<Work> {
-        self.log.compaction(self.last.stamp).map(|compaction| Work::Compact(compaction, None))
+    /// Begins a compaction of the cache or a fold of the users, if one is due.
+    pub(super) fn work(&mut self) -> Option<Work> {
+        let compaction = self.log.compaction(self.last.stamp).map(|it| Work::Compact(it, None));
+        compaction.or_else(|| self.users.begin_fold().map(Work::Fold))
     }
 
     /// Begins a compaction whose base is for the engine, unless a piece is half applied.
     pub(super) fn checkpoint(&mut self) -> Option<Work> {
         let compaction =
             self.unfinished.is_empty().then(|| self.log.compact_now(self.last.stamp))??;
-        let (entry, users) = ((self.position(), self.checksum), self.users.clone());
-        Some(Work::Compact(compaction, Some(Coverage { epoch: self.epoch(), entry, users })))
+        let (position, entry_checksum, numbering) =
+            (self.position(), self.checksum, self.log.numbering());
+        let checkpoint =
+            Checkpoint { position, entry_checksum, numbering, ..Checkpoint::default() };
+        let coverage = Coverage { epoch: self.epoch(), checkpoint, users: self.users().clone() };
+        Some(Work::Compact(compaction, Some(coverage)))
+    }
+
+    pub(super) fn end_fold(&mut self, folded: Option<Document>) {
+        self.users.end_fold(folded);
     }
 
     pub(super) fn compacted(&mut self, outcome: Result<Compacted, Fault>) -> Result<(), Fault> {
