@@ -115,6 +115,7 @@ impl Remote {
 impl From<BridgeTls> for Tls {
     fn from(tls: BridgeTls) -> Self {
         Self {
+            groups: None,
             cafile: tls.cafile,
             capath: tls.capath,
             use_os_certs: tls.use_os_certs,

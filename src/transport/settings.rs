@@ -57,6 +57,8 @@ pub struct Tls {
     pub psk_file: Option<PathBuf>,
     /// The one key that is accepted, in place of a `psk_file`.
     pub(crate) only_psk: Option<PreSharedKey>,
+    /// The groups for the key exchange, as an OpenSSL list, if the library's will not do.
+    pub(crate) groups: Option<&'static str>,
     /// The TLS 1.2 suites, as an OpenSSL cipher list.
     pub ciphers: Option<String>,
     /// The TLS 1.3 suites, separated by colons.
@@ -97,6 +99,8 @@ pub struct ClientTls {
     pub allow_tls11: bool,
     /// A pre-shared key, to use in place of certificates.
     pub psk: Option<PreSharedKey>,
+    /// See [`Tls::groups`].
+    pub(crate) groups: Option<&'static str>,
     /// Refuses a server that does not staple a good OCSP response to its certificate.
     pub require_ocsp: bool,
     /// The protocol to name by ALPN.

@@ -15,6 +15,8 @@ const SHORTEST: usize = 32;
 const IDENTITY: &str = "culex-node";
 /// This suite keeps past traffic secret even if the secret leaks.
 const SUITE: &str = "ECDHE-PSK-CHACHA20-POLY1305";
+/// Each forwarded client costs a handshake. Some systems prefer P-384, which is many times slower.
+const GROUP: &str = "X25519";
 
 /// The secret that all nodes share.
 #[derive(Clone)]
@@ -45,9 +47,10 @@ impl Key {
             psk_hint: Some(IDENTITY.into()),
             only_psk: psk.clone(),
             ciphers: ciphers.clone(),
+            groups: Some(GROUP),
             ..Tls::default()
         };
-        (server, ClientTls { psk, ciphers, ..ClientTls::default() })
+        (server, ClientTls { psk, ciphers, groups: Some(GROUP), ..ClientTls::default() })
     }
 
     pub(crate) fn digest(&self, parts: impl IntoIterator<Item: AsRef<[u8]>>) -> RulesDigest {

@@ -199,6 +199,7 @@ impl AcceptorInputs<'_> {
         suites::log_unknown(&ciphers)?;
         builder.set_options(SslOptions::CIPHER_SERVER_PREFERENCE);
         ffi::set_dh_auto(&mut builder)?;
+        settings.groups.map(|groups| builder.set_groups_list(groups)).transpose()?;
         if let Some(identity) = &self.identity {
             identity.install(&mut builder)?;
         }

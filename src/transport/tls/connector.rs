@@ -45,6 +45,7 @@ impl Connector {
         let ciphers = ciphers.as_deref().unwrap_or(default);
         // An anonymous suite would leave the server unverified, whatever the security level.
         suites::select(&mut builder, &format!("{ciphers}:!aNULL"), ciphers_tls13.as_deref())?;
+        settings.groups.map(|groups| builder.set_groups_list(groups)).transpose()?;
         builder.set_verify(SslVerifyMode::PEER);
         if let Some((certfile, keyfile)) = identity {
             OwnCertificate::read(certfile, keyfile, &authorities)?.install(&mut builder)?;
