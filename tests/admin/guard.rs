@@ -30,11 +30,12 @@ fn every_operation_needs_the_token_unless_its_description_says_otherwise() {
                 |header| broker.request(&format!("{method} /api/v1{path}"), &[header], "").status;
             let expected = if operation["security"].is_array() { 400 } else { 401 };
             assert_eq!(wrong.map(status), [expected; 4], "{method} {path}");
-            assert!(matches!(broker.open(&method, path, "").status, 200 | 400), "{method} {path}");
+            let let_in = if path == "/cluster" { &[404][..] } else { &[200, 400] };
+            assert!(let_in.contains(&broker.open(&method, path, "").status), "{method} {path}");
         }
     }
     assert_eq!(broker.get("/openapi.json"), *DESCRIPTION);
-    for open in ["GET /", "GET /healthz", "GET /metrics"] {
+    for open in ["GET /", "GET /healthz", "GET /readyz", "GET /metrics"] {
         let answer = broker.request(open, &[], "");
         assert!(
             answer.status == 200

@@ -9,8 +9,7 @@ const NEEDED: [&str; 3] = ["cluster_engine", "cluster_listener", "cluster_secret
 
 impl Draft {
     pub(super) fn finish_cluster(&mut self) -> Option<Cluster> {
-        let lines = self.positions.iter().filter(|(name, _)| name.starts_with("cluster_"));
-        let (_, position) = lines.min_by_key(|(name, _)| **name)?;
+        let position = NEEDED.into_iter().find_map(|name| self.positions.get(name))?;
         for name in NEEDED.into_iter().filter(|name| !self.positions.contains_key(name)) {
             self.remarks.fault(position, format!("a cluster's node needs a `{name}` line too"));
         }
