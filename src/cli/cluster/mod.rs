@@ -19,6 +19,7 @@ use crate::{ConfigError, Persistence, StoreError};
 
 /// NATS servers that have just started may need half a minute to learn of each other.
 const ATTEMPTS: u32 = 45;
+const READS: usize = 4;
 const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[derive(clap::Subcommand)]
@@ -224,6 +225,8 @@ pub(super) fn read_state(settings: &EngineSettings) -> Result<(Snapshot, Option<
     let (nats, scratch) = (Nats::connect(settings, false)?, tempfile::tempdir()?);
     nats.runtime().block_on(nats.inspect())?;
     let disk = Arc::new(Folder::open(scratch.path())?) as _;
-    let (snapshot, users) = shard::read_state(&nats, &disk, unix_millis())?;
+    // A checkpoint can trim what is being read, and a server that lags can hide an entry.
+    let read = || shard::read_state(&nats, &disk, unix_millis());
+    let (snapshot, users) = (1..READS).find_map(|_| read().ok()).map_or_else(read, Ok)?;
     Ok((snapshot, users.fold()?))
 }
