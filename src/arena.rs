@@ -141,6 +141,8 @@ pub(crate) struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);
 impl<T> Id<T> {
     pub(crate) const MIN: Self = Self(NonZeroU32::MIN, PhantomData);
     pub(crate) const MAX: Self = Self(NonZeroU32::MAX, PhantomData);
+    /// Like [`MAX`](Self::MAX), an id that no value ever gets.
+    pub(crate) const BELOW_MAX: Self = Self(NonZeroU32::new(u32::MAX - 1).unwrap(), PhantomData);
 
     #[inline]
     pub(crate) fn at(index: usize) -> Self {

@@ -37,6 +37,8 @@ pub mod journal;
 #[doc(hidden)]
 pub mod load;
 #[doc(hidden)]
+pub mod shards;
+#[doc(hidden)]
 pub mod store;
 #[doc(hidden)]
 pub mod topic;

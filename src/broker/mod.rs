@@ -7,6 +7,7 @@
 //! | `base` | Ids, fuel, budgets, settings, counters, messages on their way, the tracer |
 //! | `auth` | The listeners' rules, identities, permissions and logins |
 //! | `link` | Connections: their unread input, out chains and gates |
+//! | `crossing` | Blocks and frames, which pass between the shards of a cluster |
 //! | `context` | The bundle in which an operation borrows all of the above, and the journal |
 //! | `topics` | Subscriptions, routes and retained messages |
 //! | `sessions` | Sessions, shared groups, backlogs and messages in flight |
@@ -17,6 +18,7 @@
 mod auth;
 mod base;
 mod context;
+mod crossing;
 mod link;
 mod mqtt;
 pub mod ops;
@@ -25,6 +27,8 @@ mod sessions;
 mod topics;
 
 use std::time::Duration;
+
+use bytes::Bytes;
 
 use self::auth::ListenerTable;
 pub use self::auth::{AuthMethod, ListenerId, ListenerRules, LoginSource};
@@ -37,15 +41,16 @@ use self::context::{Context, Resources};
 pub(crate) use self::link::Vacancy;
 pub use self::link::{ConnectionHandle, HandshakeStage, Introduction, LinkId, LinkWrite, Links};
 use self::link::{Connections, Phase};
-pub use self::mqtt::{Command, CommandId, CommandReply, Reading};
+pub use self::mqtt::{Arrival, Command, CommandId, CommandReply, Reading};
 use self::mqtt::{Handler, Scratch};
 pub use self::ops::Restorer;
 use self::ops::{Inspector, Operator, Ops};
 pub(crate) use self::ops::{Part, bridge_name};
 use self::routing::Router;
-pub use self::sessions::BRIDGE_PREFIX;
+pub use crate::shards::BRIDGE_PREFIX;
 use self::sessions::Sessions;
-use self::topics::Topics;
+use self::topics::{Topics, Versions};
+use crate::shards::{ShardCount, ShardId};
 use crate::access::Decision;
 use crate::access::users::{UserUpdate, Users};
 use crate::journal::{DiskState, Journal, Loaded, Progress, Request, Resumption};
@@ -225,22 +230,6 @@ impl Broker {
         self.connections.note_stage(connection.0, stage, peer);
     }
 
-    /// Puts a connection that another node has forwarded under the listener that its client came
-    /// by, before its first bytes.
-    pub fn redirect(&mut self, connection: ConnectionHandle, listener: ListenerId, peer: Peer) {
-        self.connections.redirect(connection.0, listener, peer);
-    }
-
-    /// Forgets a connection before its first bytes, because the caller serves it in another way.
-    /// Returns what was known of its client.
-    pub fn give_up(&mut self, connection: ConnectionHandle) -> Introduction {
-        let known = &self.connections[connection.0];
-        let (peer, name) = (Some(known.peer()), known.credentials().and_then(|it| it.certified()));
-        let introduction = Introduction { peer, username: name.map(Into::into) };
-        self.connections.close(connection.0, self.now);
-        introduction
-    }
-
     /// Notes that a connection's handshake waits for the caller. Until
     /// [`resume_clock`](Self::resume_clock), the time does not count toward `connect_timeout`, and
     /// the connection is not displaced for being slow.
@@ -355,6 +344,10 @@ impl Broker {
         let has_chores = self.chores_due() <= self.now;
         let mut operator = self.operate();
         if has_chores {
+            if operator.core.sessions.peers().is_some() {
+                operator.core.serve_peers(links);
+                operator.send_figures();
+            }
             operator.core.fire_timers();
             operator.core.reap();
             operator.core.reclaim();
@@ -379,7 +372,8 @@ impl Broker {
     fn chores_due(&self) -> Time {
         let Self { connections, topics: Topics { retained, .. }, journal, .. } = self;
         let connections = connections.timer_deadline().min(connections.trim_deadline());
-        let retained = retained.sweep_deadline().min(retained.save_deadline(journal));
+        let versions = retained.versions().map_or(Time::NEVER, Versions::deadline);
+        let retained = retained.sweep_deadline().min(retained.save_deadline(journal)).min(versions);
         let sessions = self.sessions.deadline(journal).min(self.router.held().deadline());
         connections.min(retained).min(sessions).min(self.inspect().deadline())
     }
@@ -416,12 +410,6 @@ impl Broker {
         Restorer::new(self.operate().core, resumption)
     }
 
-    /// Makes this broker a cluster's owner in this epoch, before it is [restored](Self::restore).
-    /// It then acknowledges nothing until the store has confirmed a later batch, even an empty one.
-    pub fn share_store(&mut self, epoch: u64) {
-        self.journal.share(epoch);
-    }
-
     /// What the turn has asked of the store, in order. Call this after each turn.
     #[inline]
     pub fn requests(&mut self) -> impl Iterator<Item = Request> {
@@ -445,6 +433,57 @@ impl Broker {
     /// Takes the answer to a [`Request::Load`].
     pub fn loaded(&mut self, loaded: Loaded) {
         self.handle(|core| core.sessions.finish_load(&mut core.cx, &loaded));
+    }
+}
+
+/// A cluster.
+impl Broker {
+    /// Makes this broker the owner of a shard in this epoch, before it is
+    /// [restored](Self::restore). It then acknowledges nothing until the store has confirmed a later
+    /// batch, even an empty one.
+    pub fn own_shard(&mut self, (shard, count): (ShardId, ShardCount), epoch: u64) {
+        self.journal.share(epoch);
+        if count != ShardCount::ONE {
+            self.sessions.join_shards(shard, count);
+            self.topics.retained.keep_versions(Versions::new(shard, epoch));
+        }
+    }
+
+    /// What the turn has for each other shard. Call this after each turn. A parcel may be lost,
+    /// repeated or delayed on its way.
+    pub fn parcels(&mut self) -> impl Iterator<Item = (ShardId, Vec<u8>)> {
+        self.sessions.take_parcels()
+    }
+
+    /// Takes a parcel from another shard, and returns whether it had this release's format.
+    pub fn take_parcel(&mut self, parcel: &Bytes) -> bool {
+        self.handle(|core| core.sessions.take_parcel(&mut core.cx, parcel)).is_some()
+    }
+
+    /// Makes this a broker that lets nobody in. It screens each connection up to its CONNECT, and
+    /// then lists it among the [`arrivals`](Self::arrivals).
+    pub fn direct_logins(&mut self, count: ShardCount) {
+        self.scratch.directs_to = Some(count);
+    }
+
+    /// The connections whose CONNECT has come. Some may have been closed since.
+    pub fn arrivals(&mut self) -> Vec<Arrival> {
+        std::mem::take(&mut self.scratch.arrivals)
+    }
+
+    /// Forgets a connection that has not logged in, because the caller serves it in another way.
+    /// Returns what was known of its client and all that it has sent, unless it has been closed.
+    pub fn give_up(&mut self, connection: ConnectionHandle) -> Option<(Introduction, Vec<u8>)> {
+        let known = Some(&mut self.connections[connection.0]);
+        let known = known.filter(|it| it.phase() == Phase::Connecting)?;
+        let (peer, name) = (Some(known.peer()), known.credentials().and_then(|it| it.certified()));
+        let introduction = Introduction { peer, username: name.map(Into::into) };
+        let input = known.inbound_mut().take_unread().unwrap_or_default();
+        self.connections.close(connection.0, self.now);
+        // Whoever serves the connection counts it.
+        self.counters.sockets -= 1;
+        self.counters.bytes_received -= input.len() as u64;
+        Some((introduction, input))
     }
 }
 

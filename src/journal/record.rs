@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::wire::{Field, fields};
+use super::wire::{Field, fields, tagged};
+use crate::shards::{ChannelId, ShardId};
 use crate::codec::{PacketId, Properties, QoS};
 use crate::message::MessageRef;
 use crate::time::Time;
@@ -20,41 +21,11 @@ pub(crate) fn size_in_memory(len: u64, head_bytes: u64, payload_bytes: u64) -> u
     (len * ITEM_OVERHEAD as u64 + head_bytes + payload_bytes) as usize
 }
 
-macro_rules! records {
-    ($($(#[$doc:meta])+ $tag:literal $name:ident { $($field:ident: $type:ty),+ })+) => {
-        /// One change. A message is written once, and named afterwards by its sequence number.
-        /// Those numbers rise through the journal.
-        #[derive(Clone, Debug, PartialEq, Eq)]
-        #[allow(missing_docs, reason = "each variant explains its fields")]
-        pub enum Record<'a> {
-            $($(#[$doc])+ $name { $($field: $type),+ },)+
-        }
+tagged! {
+    /// One change. A message is written once, and named afterwards by its sequence number. Those
+    /// numbers rise through the journal.
+    pub enum Record;
 
-        impl<'a> Record<'a> {
-            /// Appends the record to `out`.
-            #[inline(always)]
-            pub fn encode(&self, out: &mut Vec<u8>) {
-                match self {
-                    $(Self::$name { $($field),+ } => {
-                        out.push($tag);
-                        $($field.put(out);)+
-                    })+
-                }
-            }
-
-            /// Takes a record off the front of `from`. `None` if there is no valid one.
-            #[inline]
-            pub fn decode(from: &mut &'a [u8]) -> Option<Self> {
-                match from.split_off_first()? {
-                    $($tag => Some(Self::$name { $($field: Field::take(from)?),+ }),)+
-                    _ => None,
-                }
-            }
-        }
-    };
-}
-
-records! {
     /// A message, which lasts as long as something names it.
     1 Message { sequence: u64, message: StoredMessage<'a> }
     /// A message is its topic's retained message. The source is there for `check_retain_source`.
@@ -103,6 +74,18 @@ records! {
     22 Total { places: u64, written: u64 }
     /// The login of the session's last `Session` record came with these rules, in JSON.
     23 Granted { session: Key, rules: &'a [u8] }
+    /// A channel between this shard and another has come this far.
+    24 Channel { channel: ChannelId, progress: ChannelProgress }
+    /// A shard, which may be this one, has announced a filter. `number` is the routing sequence at
+    /// this shard's own announcement.
+    25 Announce { shard: ShardId, filter: TopicFilter<'a>, group: Option<AnnouncedGroup<'a>>, number: u64 }
+    /// A shard has withdrawn a filter.
+    26 Withdraw { shard: ShardId, filter: TopicFilter<'a>, group: Option<&'a str> }
+    /// The topic's retained message, or its lack of one, has this version.
+    27 Version { topic: TopicName<'a>, version: RetainedVersion }
+    /// This shard will send no retained message with a time up to `marked`, and be sent none with
+    /// a time up to `horizon`. The versions up to `horizon` are forgotten.
+    28 Horizon { marked: u64, horizon: u64 }
 }
 
 /// A message as the format has it.
@@ -293,7 +276,57 @@ pub struct Gap {
     pub last: Time,
 }
 
+/// How far the two directions of a channel have come. A block is known by its sequence number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChannelProgress {
+    /// The last of this shard's blocks that the other has stored.
+    pub freed: u64,
+    /// The last of the other shard's blocks that this one has taken whole.
+    pub taken: u64,
+    /// How many bytes this shard has taken of the block after that.
+    pub offset: u64,
+    /// No retained message that the other shard has yet to send has a time up to this one.
+    pub mark: u64,
+}
+
+/// A shared group, as one shard has announced it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AnnouncedGroup<'a> {
+    /// The group's name.
+    pub name: &'a str,
+    /// The key of the group's queue here, unless the announcement is this shard's own.
+    pub key: Option<Key>,
+    /// That shard's members.
+    pub members: Members,
+}
+
+/// What a shard says of its members of a shared group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Members {
+    /// How many are connected.
+    pub online: u32,
+    /// How many messages of its backlog each other shard may pass on. Zero if no member has room.
+    pub credit: u32,
+    /// Whether any has subscribed above QoS 0.
+    pub is_reliable: bool,
+}
+
+/// Of two retained messages for one topic, every shard keeps the one with the higher version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RetainedVersion {
+    /// A hybrid logical clock, in 1,024ths of a millisecond since 1970.
+    pub time: u64,
+    /// The shard that the message was published on.
+    pub shard: ShardId,
+    /// That shard's epoch, since a deposed owner and its successor may read the same time.
+    pub epoch: u64,
+}
+
 fields! {
+    ChannelProgress { freed, taken, offset, mark }
+    AnnouncedGroup<'a> { name, key, members }
+    Members { online, credit, is_reliable }
+    RetainedVersion { time, shard, epoch }
     StoredMessage<'a> { topic, properties, payload, qos, retain, expires }
     StoredClient<'a> { id, username, port }
     StoredWill<'a> { message, delay, lifetime }

@@ -15,10 +15,16 @@ const SPAN: usize = 512;
 pub struct Ticket(pub(super) u64);
 
 impl Ticket {
+    const EPOCH_SHIFT: u32 = 42;
+
     /// The ticket before the first of a cluster's owner. It is above those of earlier epochs, so
     /// that no ticket of a deposed broker passes for one of its successor's.
     pub(super) fn before_epoch(epoch: u64) -> Self {
-        Self(epoch << 42)
+        Self(epoch << Self::EPOCH_SHIFT)
+    }
+
+    pub(super) fn epoch(self) -> u64 {
+        self.0 >> Self::EPOCH_SHIFT
     }
 }
 

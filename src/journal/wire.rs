@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::num::NonZeroU64;
 
 use crate::codec::{PacketId, Properties, QoS};
+use crate::shards::{ChannelId, ChannelKind, ShardId, ShardSet};
 use crate::text;
 use crate::time::Time;
 use crate::topic::{TopicFilter, TopicName};
@@ -11,6 +12,16 @@ use crate::topic::{TopicFilter, TopicName};
 /// Names a session or a shared group in the journal, for as long as it lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(pub NonZeroU64);
+
+impl Key {
+    /// In a shard's journal, the keys up to this one are those of the channels.
+    pub(crate) const LAST_RESERVED: u64 = ChannelId::COUNT as u64;
+
+    /// The key under which a channel's blocks are queued.
+    pub(crate) fn of_channel(channel: ChannelId) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(channel.index() as u64))
+    }
+}
 
 /// A value that can stand in a record. Reading checks all that the type promises.
 pub(crate) trait Field<'a>: Sized {
@@ -83,6 +94,10 @@ written_as! {
     QoS => u64, |qos| qos as u64, |number| u8::try_from(number).ok()?.try_into().ok();
     PacketId => u16, |id| id.get(), |number| PacketId::new(number);
     Key => u64, |key| key.0.get(), |number| NonZeroU64::new(number).map(Key);
+    ShardId => u16, |shard| shard.index() as u16, |number| ShardId::new(number.into());
+    ShardSet => u64, |set| set.bits(), |bits| Some(ShardSet::from_bits(bits));
+    ChannelId => u16, |channel| channel.index() as u16, |number| ChannelId::at(number.into());
+    ChannelKind => bool, |kind| kind == ChannelKind::Filters, |flag| Some(ChannelKind::ALL[usize::from(flag)]);
     // "Never" is the usual value, so it wraps round to the shortest.
     Time => u64, |time| time.as_millis().wrapping_add(1), |number| Some(Time::from_millis(number.wrapping_sub(1)));
     &'a str => &'a [u8], |text| text.as_bytes(), |bytes| text::check(bytes).filter(|text| text.len() <= 0xFFFF);
@@ -152,3 +167,41 @@ macro_rules! fields {
     )+};
 }
 pub(crate) use fields;
+
+/// Defines an enum whose encoding is a variant's tag in one byte, and then its fields in order.
+macro_rules! tagged {
+    (
+        $(#[$about:meta])+ $vis:vis enum $enum:ident;
+        $($(#[$doc:meta])+ $tag:literal $name:ident { $($field:ident: $type:ty),+ })+
+    ) => {
+        $(#[$about])+
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[allow(missing_docs, reason = "each variant explains its fields")]
+        $vis enum $enum<'a> {
+            $($(#[$doc])+ $name { $($field: $type),+ },)+
+        }
+
+        impl<'a> $enum<'a> {
+            /// Appends the value to `out`.
+            #[inline(always)]
+            $vis fn encode(&self, out: &mut Vec<u8>) {
+                match self {
+                    $(Self::$name { $($field),+ } => {
+                        out.push($tag);
+                        $($field.put(out);)+
+                    })+
+                }
+            }
+
+            /// Takes a value off the front of `from`. `None` if there is no valid one.
+            #[inline]
+            $vis fn decode(from: &mut &'a [u8]) -> Option<Self> {
+                match from.split_off_first()? {
+                    $($tag => Some(Self::$name { $($field: Field::take(from)?),+ }),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+pub(crate) use tagged;

@@ -28,6 +28,8 @@ pub(crate) struct Journal {
     first: Ticket,
     /// The open batch.
     records: Vec<u8>,
+    /// The size of what will be added to the open batch just before it is sealed.
+    deferred: usize,
     outline: Outline,
     /// The item of the open batch's last [`Record::Spool`].
     last_spooled: Option<Item<'static>>,
@@ -89,6 +91,11 @@ impl Journal {
         (self.is_shared, self.first, self.sealed, self.durable) = (true, first, first, first);
     }
 
+    /// The epoch of a cluster's owner, and otherwise 0.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.first.epoch()
+    }
+
     #[inline]
     pub(crate) fn is_shared(&self) -> bool {
         self.is_shared
@@ -103,6 +110,11 @@ impl Journal {
     pub(crate) fn new_key(&mut self) -> Option<Key> {
         self.last_key += u64::from(self.enabled);
         NonZeroU64::new(self.last_key).map(Key)
+    }
+
+    /// Keeps the keys of the channels from sessions and groups.
+    pub(crate) fn reserve_channel_keys(&mut self) {
+        self.last_key = self.last_key.max(Key::LAST_RESERVED);
     }
 
     /// The number that the next message will get.
@@ -193,7 +205,7 @@ impl Journal {
     pub(crate) fn log_receive(&mut self, session: Key, id: PacketId) -> Ticket {
         self.append(&Record::Receive { session, id });
         self.await_records();
-        self.last_receive = self.request_sync();
+        self.note_receive();
         self.last_receive
     }
 
@@ -235,7 +247,19 @@ impl Journal {
     #[inline]
     pub(crate) fn request_sync(&mut self) -> Ticket {
         self.urgent = true;
+        self.open_ticket()
+    }
+
+    /// The ticket that covers all records so far. The open batch must have some.
+    #[inline]
+    pub(crate) fn open_ticket(&self) -> Ticket {
         Ticket(self.sealed.0 + 1)
+    }
+
+    /// Notes that a QoS 2 message from another shard is being routed.
+    #[inline]
+    pub(crate) fn note_receive(&mut self) {
+        self.last_receive = self.request_sync();
     }
 
     /// Has the current publisher's acknowledgement wait for the records so far.
@@ -342,16 +366,21 @@ impl Journal {
 
 /// The exchange with the store.
 impl Journal {
-    /// Marks the end of an operation, where the batch is sealed if it is large.
+    /// Whether the open batch should be sealed at the end of the operation.
     #[inline]
-    pub(crate) fn end_operation(&mut self) {
-        if self.records.len() >= BATCH {
-            self.seal();
-        }
+    pub(crate) fn is_large(&self) -> bool {
+        self.records.len() + self.deferred >= BATCH
+    }
+
+    /// Notes that this much more will be added to the open batch before it is sealed.
+    #[inline]
+    pub(crate) fn defer(&mut self, bytes: usize) {
+        self.deferred += bytes;
     }
 
     /// Closes the open batch. No operation may be half done.
     pub(crate) fn seal(&mut self) {
+        self.deferred = 0;
         let has_news = !self.records.is_empty() || self.urgent || self.garbage >= NOTABLE_GARBAGE;
         if !self.enabled || !has_news {
             return;

@@ -1,5 +1,6 @@
 //! The state that a journal's records add up to, without the messages themselves.
 
+mod peers;
 mod tails;
 
 use std::borrow::Cow;
@@ -7,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use foldhash::fast::RandomState;
 
+use self::peers::PeersImage;
 use self::tails::QueueTail;
 use super::numbering::Numbering;
 use super::shortfall::Shortfall;
@@ -28,6 +30,7 @@ pub(super) struct Image {
     last_spooled: Option<Item<'static>>,
     misses: BTreeMap<Key, EncodedRecord>,
     retained: HashMap<Box<[u8]>, RetainedImage, RandomState>,
+    peers: PeersImage,
     options_table: OptionsTable,
     pub(super) numbering: Numbering,
     shortfall: Shortfall,
@@ -188,6 +191,11 @@ impl Image {
             Record::Receive { session, id } => _ = self.session(session)?.received.insert(id),
             Record::Forget { session, id } => _ = self.session(session)?.received.remove(&id),
             Record::NextId { session, id } => self.session(session)?.next_id = Some(id),
+            Record::Channel { .. }
+            | Record::Announce { .. }
+            | Record::Withdraw { .. }
+            | Record::Version { .. }
+            | Record::Horizon { .. } => self.peers.apply(record),
         }
         Some(())
     }
@@ -231,6 +239,7 @@ impl Image {
             !slots.is_empty()
         });
         self.retained.retain(|_, retained| now <= retained.expires);
+        self.peers.prune();
         expired
     }
 
@@ -247,16 +256,16 @@ impl Image {
         self.spools.iter().map(|(&key, &it)| (key, it)).collect::<BTreeMap<_, _>>().into_iter()
     }
 
-    /// Returns a test for an orphaned key: one that belongs neither to a stored session nor to a
-    /// group that a stored session is in.
+    /// Returns a test for an orphaned key: one that belongs to no stored session, to no channel,
+    /// and to no group that a stored session or another shard is in.
     pub(super) fn orphan_test(&self) -> impl Fn(&Key) -> bool + use<> {
         let group_of = |record: &EncodedRecord| match record.decode() {
             Record::Subscribe { subscription, .. } => subscription.group.map(|group| group.key),
             _ => None,
         };
         let subscriptions = self.sessions.values().flat_map(|it| it.subscriptions.values());
-        let holders: HashSet<_, RandomState> =
-            subscriptions.filter_map(group_of).chain(self.sessions.keys().copied()).collect();
+        let holders = subscriptions.filter_map(group_of).chain(self.sessions.keys().copied());
+        let holders: HashSet<_, RandomState> = holders.chain(self.peers.holders()).collect();
         move |key| !holders.contains(key)
     }
 
@@ -327,7 +336,8 @@ impl Image {
         });
         let spools = self.spools().map(|(holder, summary)| Record::Spooled { holder, summary });
         let misses = self.misses.values().map(EncodedRecord::decode);
-        kept.map(EncodedRecord::decode).chain(exchanges).chain(waiting).chain(spools).chain(misses)
+        let kept = self.peers.records().chain(kept.map(EncodedRecord::decode));
+        kept.chain(exchanges).chain(waiting).chain(spools).chain(misses)
     }
 
     fn record(&self, holder: Key, id: Option<PacketId>, slot: &QueueSlot) -> Record<'_> {

@@ -39,6 +39,10 @@ impl Numbering {
                 self.add_key(holder);
                 self.add_sequence(item.sequence);
             }
+            Record::Channel { progress, .. } => self.add_sequence(progress.freed),
+            Record::Announce { group, .. } => {
+                group.and_then(|group| group.key).into_iter().for_each(|key| self.add_key(key));
+            }
             Record::Spooled { holder, summary } if summary.len > 0 => {
                 self.add_key(holder);
                 self.add_sequence(summary.last);

@@ -22,6 +22,10 @@ use crate::arena::Id;
 pub struct FilterId(Id<()>);
 
 impl FilterId {
+    pub(crate) fn index(self) -> usize {
+        self.0.index()
+    }
+
     pub(crate) const MIN: Self = Self(Id::MIN);
     pub(crate) const MAX: Self = Self(Id::MAX);
 }

@@ -14,7 +14,7 @@ use super::format::{self, Extent};
 use super::service::{Host, UserService};
 use super::settings::{FileError, FirstUsers, UsersFile};
 use super::storage::Storage;
-use crate::access::users::{Edit, Users};
+use crate::access::users::{Edit, UserUpdate, Users};
 
 /// One version of the database, or the step to it from the version before.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +31,8 @@ pub struct Documents(VectorSync<Document>);
 
 /// A cluster's journal, as the thread of the user database needs it.
 pub(crate) trait UserJournal: Send + 'static {
-    /// The epoch and its users, while this node is the owner.
-    fn owned(&self) -> Option<(u64, Documents)>;
+    /// The epoch, while this node is the owner of the journal, and the latest users that it knows.
+    fn current(&self) -> (Option<u64>, Documents);
 
     /// Blocks until a document is durable, or the epoch is over. Returns which it was.
     fn append(&self, epoch: u64, document: Document) -> bool;
@@ -43,6 +43,8 @@ struct Replicated<J> {
     file: UsersFile,
     /// The epoch in which the users were last read, if this node was then the owner.
     epoch: Option<u64>,
+    /// The documents as they were last read.
+    seen: Documents,
     /// Whether the journal has a whole database, to which changes can be added.
     has_whole: bool,
     /// When the users were taken from the file, if the journal does not have them yet.
@@ -80,9 +82,24 @@ impl Documents {
         }
     }
 
+    /// Whether these are the very same documents. That takes no look at their text.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.0.len() == other.0.len() && (self.0.is_empty() || self.continues(other))
+    }
+
+    /// Whether these are the documents of `earlier`, and perhaps more.
+    fn continues(&self, earlier: &Self) -> bool {
+        let starts = self.0.first().zip(earlier.0.first());
+        starts.is_some_and(|(one, other)| std::ptr::eq(one.text(), other.text()))
+            && self.0.len() >= earlier.0.len()
+    }
+
     fn to_users(&self) -> Result<Users, FileError> {
-        let mut edit = Edit::default();
-        for document in &self.0 {
+        self.apply_from(0, Edit::default()).map(|edit| edit.to_users())
+    }
+
+    fn apply_from(&self, first: usize, mut edit: Edit) -> Result<Edit, FileError> {
+        for document in (first..).map_while(|at| self.0.get(at)) {
             let extent = match document {
                 Document::Whole(_) => Extent::Whole,
                 Document::Changes(_) => Extent::Changes,
@@ -91,12 +108,12 @@ impl Documents {
                 .and_then(|parsed| parsed.apply(&mut edit, extent))
                 .map_err(|fault| FileError::Replicated(fault.cause))?;
         }
-        Ok(edit.to_users())
+        Ok(edit)
     }
 }
 
 impl UserService {
-    /// Starts the thread for a node of a cluster. It has users only while the node is the owner.
+    /// Starts the thread for a node of a cluster. It can change the users only while the node owns them.
     pub(crate) fn replicated(
         file: &UsersFile,
         journal: impl UserJournal,
@@ -107,6 +124,7 @@ impl UserService {
             journal,
             file: file.clone(),
             epoch: None,
+            seen: Documents::default(),
             has_whole: false,
             adopted: None,
             has_compared: false,
@@ -156,12 +174,26 @@ impl<J: UserJournal> Replicated<J> {
 
 impl<J: UserJournal> Storage for Replicated<J> {
     fn was_edited(&self) -> bool {
-        self.journal.owned().map(|(epoch, _)| epoch) != self.epoch
+        let (epoch, documents) = self.journal.current();
+        epoch != self.epoch || epoch.is_none() && !documents.is(&self.seen)
+    }
+
+    fn reread(&mut self, users: Users) -> Result<UserUpdate, FileError> {
+        let (epoch, documents) = self.journal.current();
+        if epoch.or(self.epoch).is_some() || !documents.continues(&self.seen) {
+            return self.read().map(UserUpdate::of_all);
+        }
+        let edit = documents.apply_from(self.seen.0.len(), Edit::new(users))?;
+        self.seen = documents;
+        Ok(edit.finish())
     }
 
     fn read(&mut self) -> Result<Users, FileError> {
-        (self.epoch, self.adopted) = (None, None);
-        let Some((epoch, documents)) = self.journal.owned() else { return Ok(Users::default()) };
+        (self.epoch, self.adopted, self.seen) = Default::default();
+        let (epoch, documents) = self.journal.current();
+        let Some(epoch) = epoch else {
+            return documents.to_users().inspect(|_| self.seen = documents);
+        };
         self.has_whole = !documents.0.is_empty();
         let users = if self.has_whole { documents.to_users()? } else { self.first_users()? };
         if self.has_whole && !std::mem::replace(&mut self.has_compared, true) {

@@ -47,6 +47,9 @@ pub(crate) enum ChangeError {
     NotSaved(Arc<FileError>),
     #[error("{}", FileError::Unconfirmed)]
     Unconfirmed,
+    #[cfg(feature = "cluster")]
+    #[error("nothing was changed, as {0}")]
+    NoOwner(String),
 }
 
 /// A handle on the thread.
@@ -69,11 +72,19 @@ struct Shared {
 }
 
 enum Job {
-    Commands(Command, Queued),
+    /// Commands, after who has sent them.
+    Commands(String, Vec<u8>, ReplyTo, Queued),
     #[cfg_attr(not(feature = "admin"), expect(dead_code))]
     Change(Box<dyn FnOnce(&mut Edit) -> Confirm + Send>, Queued),
     Reread(Sender<Result<(), FileError>>),
     Stop,
+}
+
+enum ReplyTo {
+    /// A client of this process, whose broker gets the reply together with the change.
+    Client(CommandId),
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Node(Box<dyn FnOnce(Vec<u8>) + Send>),
 }
 
 type Confirm = Box<dyn FnOnce(Result<(), ChangeError>)>;
@@ -123,9 +134,19 @@ impl UserService {
 
     /// Queues a client's commands without blocking. If they cannot wait, the error is their reply.
     pub(crate) fn submit(&self, command: Command) -> Result<(), CommandReply> {
-        let (id, bytes) = (command.id, command.payload.len());
-        self.send(bytes, |queued| Job::Commands(command, queued))
+        let (id, actor, payload) = (command.id, command.actor(), command.payload);
+        self.send(payload.len(), |queued| Job::Commands(actor, payload, ReplyTo::Client(id), queued))
             .map_err(|error| error.to_reply(id))
+    }
+
+    /// Queues the commands of another node's client. `done` is dropped if they cannot wait.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn submit_relayed(
+        &self,
+        (actor, payload): (String, Vec<u8>),
+        done: Box<dyn FnOnce(Vec<u8>) + Send>,
+    ) {
+        _ = self.send(payload.len(), |queued| Job::Commands(actor, payload, ReplyTo::Node(done), queued));
     }
 
     /// Queues a change that holds about `bytes`, without blocking. It comes about whole if `work`
@@ -187,7 +208,7 @@ struct Batch {
     edit: Edit,
     /// Why the file cannot be read, in which case it must not be overwritten.
     fault: Option<FileError>,
-    responses: Vec<(CommandId, Responses)>,
+    responses: Vec<(ReplyTo, Responses)>,
     confirms: Vec<Confirm>,
     began: Instant,
 }
@@ -207,14 +228,11 @@ impl Worker {
                 self.commit(batch);
             }
             match job {
-                Ok(Job::Commands(command, _queued)) => {
+                Ok(Job::Commands(actor, payload, reply_to, _queued)) => {
                     let batch = batch.get_or_insert_with(|| self.begin());
-                    let user = command.username.as_deref().unwrap_or("(null)");
-                    let actor = format!("{}/{user}", command.client_id);
                     let connections = |names| self.host.connections(names);
-                    let responses =
-                        run_commands(&mut batch.edit, &command.payload, &actor, &connections);
-                    batch.responses.push((command.id, responses));
+                    let responses = run_commands(&mut batch.edit, &payload, &actor, &connections);
+                    batch.responses.push((reply_to, responses));
                 }
                 Ok(Job::Change(work, _queued)) => {
                     let batch = batch.get_or_insert_with(|| self.begin());
@@ -234,7 +252,7 @@ impl Worker {
     fn stop(&mut self, inbox: Receiver<Job>) {
         self.fold();
         let reply = |job| match job {
-            Job::Commands(command, _) => Some(ChangeError::Closed.to_reply(command.id)),
+            Job::Commands(_, _, ReplyTo::Client(id), _) => Some(ChangeError::Closed.to_reply(id)),
             _ => None,
         };
         let replies = inbox.try_iter().filter_map(reply).collect();
@@ -270,17 +288,24 @@ impl Worker {
             }
         };
         let failure = saved.as_ref().err().map(ChangeError::to_string);
-        let reply =
-            |(id, it): (_, Responses)| CommandReply { id, payload: it.finish(failure.as_deref()) };
-        self.publish(update, responses.into_iter().map(reply).collect());
+        let (mut replies, mut relayed) = (Vec::new(), Vec::new());
+        for (reply_to, responses) in responses {
+            let payload = responses.finish(failure.as_deref());
+            match reply_to {
+                ReplyTo::Client(id) => replies.push(CommandReply { id, payload }),
+                ReplyTo::Node(done) => relayed.push((done, payload)),
+            }
+        }
+        self.publish(update, replies);
+        relayed.into_iter().for_each(|(done, payload)| done(payload));
         confirms.into_iter().for_each(|confirm| confirm(saved.clone()));
     }
 
     /// Takes on what another program has written to the file, so that no change overwrites that.
     fn take_edits(&mut self) -> Result<(), FileError> {
         if self.file.was_edited() {
-            let users = self.file.read()?;
-            self.publish(UserUpdate { users, affected: Vec::new(), affects_all: true }, Vec::new());
+            let update = self.file.reread(self.users())?;
+            self.publish(update, Vec::new());
         }
         Ok(())
     }

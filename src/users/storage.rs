@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::settings::FileError;
-use crate::access::users::{Edit, Users};
+use crate::access::users::{Edit, UserUpdate, Users};
 
 /// A file, or a cluster's journal. Each call may block.
 pub(crate) trait Storage: Send {
@@ -12,6 +12,12 @@ pub(crate) trait Storage: Send {
 
     /// Reads the users again.
     fn read(&mut self) -> Result<Users, FileError>;
+
+    /// The update from these users, which were the last to be read or saved, to those that are
+    /// there now.
+    fn reread(&mut self, _: Users) -> Result<UserUpdate, FileError> {
+        self.read().map(UserUpdate::of_all)
+    }
 
     /// Makes an edit's changes durable.
     fn save(&mut self, edit: &Edit) -> Result<(), FileError>;

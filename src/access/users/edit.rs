@@ -40,6 +40,7 @@ pub enum Changed {
 }
 
 /// A new version of the database, for a broker.
+#[derive(Clone)]
 pub struct UserUpdate {
     /// The new version.
     pub users: Users,
@@ -47,6 +48,13 @@ pub struct UserUpdate {
     pub affected: Vec<Affected>,
     /// Whether every session must be.
     pub affects_all: bool,
+}
+
+impl UserUpdate {
+    /// An update to a version that may differ from the last in any way.
+    pub fn of_all(users: Users) -> Self {
+        Self { users, affected: Vec::new(), affects_all: true }
+    }
 }
 
 /// A user whose login or permissions may have changed.

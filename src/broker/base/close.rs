@@ -23,6 +23,10 @@ pub(crate) enum CloseReason {
     NotAuthorized(LoginFailure),
     #[error("not authorised: the session with its client id belongs to another user")]
     OtherUser,
+    #[error(
+        "with use_username_as_clientid, a cluster needs the user name of its login in its CONNECT"
+    )]
+    OtherShard,
     #[error("an administrator closed it")]
     Administrator,
     #[error("not authorised: its certificate gives no user name")]
@@ -175,7 +179,7 @@ impl CloseReason {
             Self::Unexpected(_) | Self::Protocol(_) => ReasonCode::ProtocolError,
             Self::AuthenticationMethod => ReasonCode::BadAuthenticationMethod,
             Self::EmptyClientIdRefused if version.is_v5() => ReasonCode::UnspecifiedError,
-            Self::EmptyClientId | Self::EmptyClientIdRefused | Self::KeepAliveRefused(_) => {
+            Self::EmptyClientId | Self::EmptyClientIdRefused | Self::KeepAliveRefused(_) | Self::OtherShard => {
                 ReasonCode::ClientIdNotValid
             }
             Self::TooLarge(..) | Self::WillTooLarge(_) | Self::TinyPackets(_) => {
@@ -198,6 +202,7 @@ impl CloseReason {
             Self::Decode(DecodeError::ProtocolLevel(_))
                 | Self::NotAuthorized(_)
                 | Self::OtherUser
+                | Self::OtherShard
                 | Self::NoCertifiedName
                 | Self::LoginUnavailable
                 | Self::VersionRefused

@@ -2,12 +2,16 @@
 //! been removed, so whoever keeps one across turns must check it before use.
 
 use crate::arena::Id;
+use crate::shards::ChannelId;
 
 pub(crate) type ConnectionId = Id<ConnectionTag>;
 /// [`SessionId::MAX`] stands for the broker itself, as a publisher.
 pub(crate) type SessionId = Id<SessionTag>;
 pub(crate) type GroupId = Id<GroupTag>;
 pub(crate) type BacklogId = Id<BacklogTag>;
+
+/// Stands for the publisher of a message that has come from another shard.
+pub(crate) const ELSEWHERE: SessionId = SessionId::BELOW_MAX;
 
 pub(crate) enum ConnectionTag {}
 pub(crate) enum SessionTag {}
@@ -19,4 +23,6 @@ pub(crate) enum BacklogTag {}
 pub(crate) enum Recipient {
     Session(SessionId),
     Group(GroupId),
+    /// Another shard. Its backlog holds blocks, and not messages.
+    Channel(ChannelId),
 }

@@ -211,10 +211,6 @@ impl Connection {
         }
     }
 
-    pub(super) fn set_listener(&mut self, listener: ListenerId) {
-        self.listener = listener;
-    }
-
     /// Sets the version in which packets to the client are encoded.
     pub(crate) fn set_version(&mut self, version: Version) {
         self.outbound.version = version;

@@ -82,12 +82,6 @@ impl Connections {
         }
     }
 
-    /// Makes a pending connection that of another listener and client.
-    pub(crate) fn redirect(&mut self, id: ConnectionId, listener: ListenerId, peer: Peer) {
-        self.arena[id].set_listener(listener);
-        self.note_stage(id, HandshakeStage::Connect, peer);
-    }
-
     /// Notes that a pending connection has sent something.
     pub(crate) fn note_spoken(&mut self, id: ConnectionId) {
         self.pending.heard(id);

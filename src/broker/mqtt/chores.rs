@@ -89,6 +89,7 @@ impl Handler<'_> {
         while self.topics.retained.has_unsaved() {
             self.operation(Self::save_retained);
         }
+        self.save_versions();
         while self.sessions.has_unsaved_misses() {
             self.operation(Self::save_misses);
         }
@@ -113,7 +114,10 @@ impl Handler<'_> {
                 break;
             }
         }
-        self.cx.journal.seal();
+        self.seal();
+        if self.sessions.peers().is_some() {
+            self.sessions.fill_parcels(&mut self.cx);
+        }
         self.cx.connections.flush(self.cx.now, links);
     }
 

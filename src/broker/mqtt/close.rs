@@ -2,7 +2,7 @@
 
 use super::events::{self, ClientEvent};
 use super::{Handler, log_lines, reply};
-use crate::broker::base::{CloseReason, ConnectionId, Fuel, SessionId};
+use crate::broker::base::{CloseReason, ConnectionId, Figure, Fuel, SessionId};
 use crate::broker::link::{Connection, Phase, Vacancy};
 
 impl Handler<'_> {
@@ -60,11 +60,12 @@ impl Handler<'_> {
     /// Closes a pending connection if the next one needs its place, or says why that one is
     /// refused.
     pub(in crate::broker) fn make_place(&mut self) -> Result<(), CloseReason> {
+        let elsewhere = self.sessions.elsewhere(Figure::Online);
         let (connections, settings, now) =
             (&mut *self.cx.connections, self.cx.settings, self.cx.now);
         let most_pending = settings.max_pending_connections;
         if let Some(most) =
-            settings.global_max_connections.filter(|&most| connections.live() >= most)
+            settings.global_max_connections.filter(|&most| connections.live() + elsewhere >= most)
         {
             let reason = CloseReason::Busy("global_max_connections", most);
             let Vacancy::Now(handle) = connections.vacancy(None, now, |_| false) else {

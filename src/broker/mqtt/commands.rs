@@ -11,6 +11,7 @@ use crate::broker::link::{ConnectedClient, LinkId};
 use crate::broker::routing::rules;
 use crate::codec::{Ack, AckKind, PacketId, QoS};
 use crate::message::MessageRef;
+use crate::shards::ShardId;
 use crate::topic::TopicName;
 
 const COMMANDS: &[u8] = b"$CONTROL/dynamic-security/v1";
@@ -28,13 +29,29 @@ pub struct Command {
     pub payload: Vec<u8>,
 }
 
+impl Command {
+    /// Who has sent the commands, for the log.
+    pub fn actor(&self) -> String {
+        format!("{}/{}", self.client_id, self.username.as_deref().unwrap_or("(null)"))
+    }
+}
+
 /// The publish that a [`Command`] came in.
 #[derive(Clone, Copy, Debug)]
 pub struct CommandId {
+    /// The broker's shard and epoch, which tell it apart from the others of a cluster's node.
+    broker: (ShardId, u64),
     connection: ConnectionId,
     link: LinkId,
     qos: QoS,
     packet_id: Option<PacketId>,
+}
+
+impl CommandId {
+    /// The shard and the epoch of the broker that the reply is for.
+    pub fn broker(self) -> (ShardId, u64) {
+        self.broker
+    }
 }
 
 /// The outcome of a [`Command`].
@@ -66,8 +83,10 @@ impl Handler<'_> {
             && rules::check_payload(cx.settings, message.payload).is_ok()
             && !is_repeat;
         if is_taken {
+            let shard = self.sessions.peers().map_or(ShardId::FIRST, |peers| peers.own());
             self.scratch.commands.push(Command {
                 id: CommandId {
+                    broker: (shard, cx.journal.epoch()),
                     connection: client.connection,
                     link: connection.link(),
                     qos,
@@ -85,7 +104,7 @@ impl Handler<'_> {
     /// Publishes the response, and acknowledges the commands if their client is still there.
     pub(in crate::broker) fn finish_command(&mut self, reply: CommandReply) {
         let Self { cx, topics, sessions, router, .. } = self;
-        let CommandId { connection, link, qos, packet_id } = reply.id;
+        let CommandId { connection, link, qos, packet_id, .. } = reply.id;
         if let Some(client) = cx.connections.on_link(connection, link).and_then(|it| it.client()) {
             cx.connections.end_wait(connection);
             if let Some(id) = packet_id {

@@ -118,6 +118,12 @@ impl Handler<'_> {
             if let Some(reading) = self.must_stop(id) {
                 return Ok(reading);
             }
+            if let Some(client) = client.filter(|_| frame.kind() == Kind::Subscribe)
+                && self.sessions.peers().is_some()
+                && self.operation(|this| this.awaits_peers(client, stream))
+            {
+                return Ok(Reading::Pause);
+            }
             let (cx, len) = (&mut self.cx, header.packet_len());
             let is_paced = cx.settings.limits_rates() && frame.kind() == Kind::Publish;
             if is_paced && let Err(until) = cx.connections.spend_rate(id, len, cx.settings, cx.now)
@@ -138,6 +144,8 @@ impl Handler<'_> {
                 let mut rest = &stream[..offered];
                 self.operation(|this| this.handle_packet(client, frame, &mut rest))?;
                 *stream = &stream[offered - rest.len()..];
+            } else if let Some(count) = self.scratch.directs_to {
+                return self.direct(id, frame, count).map(|()| Reading::Pause);
             } else if self.operation(|this| this.handle_login(id, frame))? {
                 *stream = &stream[len..];
                 client = self.cx.connections[id].client();

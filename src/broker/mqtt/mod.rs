@@ -3,6 +3,7 @@
 //! Nothing here has state that outlasts a packet. A [`Handler`] borrows the parts that do, and can
 //! change them only through their own transitions.
 
+mod arrivals;
 mod chores;
 mod close;
 mod commands;
@@ -19,8 +20,10 @@ mod reply;
 mod resolve;
 mod runs;
 mod screen;
+mod shards;
 mod subscribe;
 
+pub use self::arrivals::Arrival;
 pub use self::commands::{Command, CommandId, CommandReply};
 pub use self::intake::Reading;
 use self::resolve::PublishSpace;
@@ -30,6 +33,7 @@ use super::context::Context;
 use super::routing::Router;
 use super::sessions::Sessions;
 use super::topics::Topics;
+use crate::shards::ShardCount;
 
 /// The parts of a broker, for the length of one call.
 pub(crate) struct Handler<'a> {
@@ -49,6 +53,10 @@ pub(crate) struct Scratch {
     run: RunBuffers,
     /// The commands of this turn, until the caller takes them.
     pub(super) commands: Vec<Command>,
+    /// Among how many shards logins are directed, if this broker takes none itself.
+    pub(super) directs_to: Option<ShardCount>,
+    /// The connections that have been directed in this turn, until the caller takes them.
+    pub(super) arrivals: Vec<Arrival>,
 }
 
 impl Handler<'_> {
@@ -56,8 +64,18 @@ impl Handler<'_> {
     #[inline(always)]
     pub(super) fn operation<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let outcome = work(self);
-        self.cx.journal.end_operation();
+        if self.cx.journal.is_large() {
+            self.seal();
+        }
         outcome
+    }
+
+    /// Closes the open batch. No operation may be half done.
+    pub(super) fn seal(&mut self) {
+        if self.sessions.peers().is_some() {
+            self.sessions.close_blocks(&mut self.cx);
+        }
+        self.cx.journal.seal();
     }
 
     /// Gives a chore a slice of fuel, and takes one `step` of it after another while it `is_due`

@@ -5,10 +5,40 @@ use super::{Handler, reply};
 use crate::broker::base::CloseReason;
 use crate::broker::link::ConnectedClient;
 use crate::broker::topics::GrantedOptions;
-use crate::codec::{Packet, Properties, Property, ReasonCode, SubAck, Subscribe, Unsubscribe};
+use crate::codec::{Frame, Packet, Properties, Property, ReasonCode, SubAck, Subscribe, Unsubscribe};
 use crate::topic::{Subscription, TopicFilter};
 
 impl Handler<'_> {
+    /// Announces the filters of the SUBSCRIBE that starts `stream`, and returns whether it has to
+    /// wait until the other shards have stored them. If so, the SUBSCRIBE packets that follow it
+    /// share the wait.
+    #[inline(never)]
+    pub(super) fn awaits_peers(&mut self, client: ConnectedClient, mut stream: &[u8]) -> bool {
+        let mut awaited = None;
+        while let Ok(Some(frame)) = Frame::parse(stream)
+            && let Ok(Packet::Subscribe(request)) = Packet::decode(frame, client.version)
+        {
+            for (entry, options) in request.filters() {
+                let number = self.with_entry(client, entry, |this, subscription| {
+                    let Self { cx, topics, sessions, .. } = this;
+                    let listener = &cx.listeners[cx.connections[client.connection].listener()];
+                    let qos = options.qos.min(listener.policy.max_qos);
+                    let access = sessions[client.session].access();
+                    let would_pass = access.is_none_or(|it| it.may_subscribe(subscription, qos))
+                        && sessions.check_subscription(cx, topics, client.session, subscription).is_ok();
+                    would_pass.then(|| sessions.announce(cx, subscription, qos))?
+                });
+                awaited = awaited.max(number.ok().flatten());
+            }
+            stream = &stream[frame.bytes().len()..];
+            if awaited.is_none() || self.cx.fuel.is_spent() {
+                break;
+            }
+        }
+        let wait = |&it: &u64| self.sessions.await_announcement(&mut self.cx, client.connection, it);
+        awaited.inspect(wait).is_some()
+    }
+
     pub(super) fn handle_subscribe(
         &mut self,
         client: ConnectedClient,

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, percent_decode_str, utf8_percent_encode};
 
-use crate::broker::sessions::BRIDGE_PREFIX;
+use crate::shards::BRIDGE_PREFIX;
 
 /// What is escaped in a bridge's name, so that no session of one bridge can be taken for another's.
 const ESCAPED: &AsciiSet = &AsciiSet::EMPTY.add(b'/').add(b'%');

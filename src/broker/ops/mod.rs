@@ -26,7 +26,7 @@ use self::review::Review;
 pub use self::summary::{RetainedSummary, Stats};
 use self::sys::SysTree;
 use self::watch::BacklogWatch;
-use super::base::{Calendar, Counters, Fuel};
+use super::base::{Calendar, Counters, Figures, Fuel};
 pub use super::base::{Excerpt, Subject, Trace, TraceLine};
 use super::context::Resources;
 use super::link::Connections;
@@ -77,6 +77,10 @@ pub struct Page<T, Place> {
 }
 
 impl Inspector<'_> {
+    fn figures(self) -> Figures {
+        Figures::of(&self.counters(), &self.usage())
+    }
+
     fn date(self, time: Time) -> u64 {
         self.calendar.unix_millis(time)
     }
@@ -109,9 +113,17 @@ impl Operator<'_> {
     /// Brings `$SYS` up to date, if that is due.
     pub(super) fn update_sys(&mut self) {
         if self.ops.sys.deadline(self.core.cx.settings) <= self.core.cx.now {
-            let (counters, usage) = (self.inspect().counters(), self.inspect().usage());
+            let (figures, usage) = (self.inspect().figures(), self.inspect().usage());
             self.core.cx.fuel = Fuel::SLICE;
-            self.core.operation(|core| self.ops.sys.update(core, counters, usage));
+            self.core.operation(|core| self.ops.sys.update(core, figures, usage));
+        }
+    }
+
+    /// Tells the other shards this one's figures, if that is due.
+    pub(super) fn send_figures(&mut self) {
+        if self.core.sessions.figures_deadline() <= self.core.cx.now {
+            let figures = self.inspect().figures();
+            self.core.sessions.send_figures(figures, self.core.cx.now);
         }
     }
 }

@@ -19,6 +19,9 @@ pub struct Restorer<'a> {
 impl<'a> Restorer<'a> {
     pub(in crate::broker) fn new(core: Handler<'a>, resumption: Resumption) -> Self {
         core.cx.journal.resume(resumption);
+        if core.sessions.peers().is_some() {
+            core.cx.journal.reserve_channel_keys();
+        }
         Self { core, restoration: Restoration::default() }
     }
 
@@ -56,6 +59,6 @@ impl<'a> Restorer<'a> {
                 core.sessions.start_restored(&mut core.cx, core.topics, id, core.router)
             });
         }
-        core.cx.journal.seal();
+        core.seal();
     }
 }

@@ -198,6 +198,7 @@ impl BacklogWatch {
             }
             // The group's members may have messages of their own, which are in nobody's way.
             Recipient::Group(id) => sessions.drop_group_backlog(cx, topics, id),
+            Recipient::Channel(_) => unreachable!("a channel is never abandoned"),
         }
         WatchStage::Abandoning
     }

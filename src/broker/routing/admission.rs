@@ -3,6 +3,7 @@
 use log::warn;
 
 use super::Router;
+use super::export::channels_to;
 use super::fan_out::{Plan, qos_of, source};
 use super::rules::{self, PublishRefusal};
 use crate::broker::base::{Overflow, Recipient, SessionId};
@@ -46,7 +47,9 @@ impl Router {
         } else {
             let plan = self.plan(cx, topics, sessions, publisher, message);
             let mut targets = self.route.targets().iter().take_while(|_| plan.is_guarded);
-            match targets.find_map(|target| obstacle(cx, sessions, target, message)) {
+            let first = targets.find_map(|target| obstacle(cx, sessions, target, message));
+            let channel = || self.full_channels(cx, sessions, message).next();
+            match first.or_else(|| plan.is_guarded.then(channel)?) {
                 Some(obstacle) => obstacle,
                 None => return Ok(plan),
             }
@@ -75,17 +78,41 @@ impl Router {
 
     /// How much can be queued on the current route before the budget or any backlog is full.
     #[inline]
-    pub(super) fn headroom(&self, cx: &Context<'_>, sessions: &Sessions) -> usize {
+    pub(super) fn headroom(&self, cx: &Context<'_>, sessions: &Sessions, retain: bool) -> usize {
         let (budget, shares) = (cx.budget.headroom() / 2, sessions.shares(cx.resources()));
         if !shares.may_reach(1) {
             return budget - cx.budget.queued().used() / 2;
         }
         let takers = self.route.targets().iter().filter(|it| !shares.would_miss(it.recipient, 0));
-        takers.map(|target| shares.of(target.recipient).left()).fold(budget, usize::min)
+        let takers = takers.map(|target| target.recipient).chain(self.channels(sessions, retain));
+        takers.map(|recipient| shares.of(recipient).left()).fold(budget, usize::min)
     }
 
     /// Every recipient on the current route that a message would have to wait for.
     pub(super) fn obstacles(
+        &self,
+        cx: &mut Context<'_>,
+        sessions: &Sessions,
+        message: &MessageRef<'_>,
+    ) -> Vec<(Recipient, NoRoom)> {
+        let mut all = self.target_obstacles(cx, sessions, message);
+        all.extend(self.full_channels(cx, sessions, message));
+        all
+    }
+
+    fn full_channels(
+        &self,
+        cx: &mut Context<'_>,
+        sessions: &Sessions,
+        message: &MessageRef<'_>,
+    ) -> impl Iterator<Item = (Recipient, NoRoom)> {
+        let (qos, size) = (message.qos, message.size());
+        let channels = self.channels(sessions, message.retain);
+        channels.filter_map(move |it| Some((it, sessions.lacks_room(cx, it, qos, size)?)))
+    }
+
+    /// As [`obstacles`](Self::obstacles), for a message that goes to no other shard.
+    pub(super) fn target_obstacles(
         &self,
         cx: &mut Context<'_>,
         sessions: &Sessions,
@@ -104,6 +131,10 @@ impl Router {
         message: &MessageRef<'_>,
     ) -> bool {
         let all = sessions.recipients();
+        let has_room = |it| sessions.lacks_room(cx, it, message.qos, message.size()).is_none();
+        if channels_to(self.route.shards()).any(has_room) {
+            return true;
+        }
         self.route.targets().iter().any(|target| {
             let (recipient, qos) = (target.recipient, qos_of(cx, sessions, target, message));
             cx.fuel.spend(1);
@@ -116,7 +147,7 @@ impl Router {
     }
 
     #[cold]
-    fn note_turned_away(
+    pub(super) fn note_turned_away(
         &mut self,
         cx: &mut Context<'_>,
         sessions: &Sessions,

@@ -74,7 +74,7 @@ impl Router {
     ) -> ReasonCode {
         let is_missed_by_all = || {
             let (targets, shares) = (self.route.targets(), sessions.shares(cx.resources()));
-            !targets.is_empty() && targets.iter().all(|it| shares.would_miss(it.recipient, size))
+            !targets.is_empty() && self.route.recipients().all(|it| shares.would_miss(it, size))
         };
         // As in Mosquitto, a PUBREC does not say that nobody is subscribed.
         let is_unmatched = qos == QoS::AtLeastOnce && !self.route.is_matched();
@@ -110,7 +110,9 @@ impl Router {
             hand_out(cx, sessions, (route, route.targets()), message, guard);
         });
         if message.retain {
-            self.retain(cx, &mut topics.retained, source(cx, sessions, publisher), message, origin);
+            self.retain(cx, (&mut topics.retained, sessions), publisher, message, origin);
+        } else if !self.route.shards().is_empty() {
+            self.export(cx, sessions, message, origin);
         }
     }
 
@@ -139,15 +141,21 @@ impl Router {
     pub(super) fn retain(
         &mut self,
         cx: &mut Context<'_>,
-        retained: &mut Retained,
-        source: Option<&Identity>,
+        (retained, sessions): (&mut Retained, &mut Sessions),
+        publisher: SessionId,
         message: &mut RoutedMessage<'_>,
         origin: Origin,
     ) {
         cx.fuel.spend(Fuel::UPDATE);
+        let source = source(cx, sessions, publisher);
         // The old value goes even if the new one does not fit, because it is no longer true.
         let is_kept = !message.payload.is_empty()
             && (origin == Origin::Broker || self.can_retain(cx, retained, source, message));
+        // Each shard publishes the figures under `$SYS` by itself.
+        if retained.versions().is_some() && origin != Origin::Broker {
+            let value = (message, source.cloned());
+            return self.retain_everywhere(cx, (retained, sessions), value, is_kept, origin);
+        }
         let write_back = match origin {
             Origin::Qos0Publisher => WriteBack::After(cx.now),
             _ => WriteBack::Now,
@@ -258,6 +266,10 @@ fn trace_routing(
         _ => {}
     }
     match route.targets() {
+        _ if !route.shards().is_empty() => {
+            let shards = Vec::from_iter(route.shards().iter().map(|shard| shard.to_string()));
+            note(TraceEvent::Forwarded, &format!("to shard {}", shards.join(", ")));
+        }
         [] if route.is_matched() => {
             note(TraceEvent::Unrouted, "its only subscriber is its publisher, with No Local");
         }

@@ -94,7 +94,7 @@ impl Router {
     ) {
         if sessions.is_strained(cx.resources())
             && sessions
-                .note_routed(cx.resources(), self.route.targets().iter().map(|it| it.recipient))
+                .note_routed(cx.resources(), self.route.recipients())
             && let Some(topic) = topic().filter(|topic| topic.len() <= LONGEST_TAKEN)
         {
             let last_taken = &mut self.held.review(client.connection).last_taken;

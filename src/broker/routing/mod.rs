@@ -7,18 +7,21 @@
 //! ```
 //!
 //! A run skips admission, because it is only as long as there is certain to be
-//! room for.
+//! room for. What goes to other shards leaves by `export`, and comes in there by `import`.
 
 mod admission;
+mod export;
 mod fan_out;
 mod held;
 mod hold;
+mod import;
 mod publish;
 pub(super) mod rules;
 mod runs;
 mod sampler;
 
 pub(super) use self::admission::Rejection;
+pub(super) use self::import::Import;
 use self::held::HeldPublishers;
 pub(super) use self::runs::RunLimit;
 use self::sampler::Sampler;

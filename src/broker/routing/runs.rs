@@ -107,7 +107,7 @@ impl Router {
         // Under an ACL, each member of a group may have to be asked about each message.
         let members = |target: &Target| match target.recipient {
             Recipient::Group(id) => sessions.groups()[id].len(),
-            Recipient::Session(_) => 0,
+            _ => 0,
         };
         let asked =
             if cx.listeners.are_restricted() { targets.iter().map(members).sum() } else { 0 };
@@ -126,7 +126,7 @@ impl Router {
             let (packets, bytes) = topics.retained.certain_room(source, budget);
             (limit.packets, limit.bytes) = (limit.packets.min(packets), limit.bytes.min(bytes));
         }
-        let half = self.headroom(cx, sessions) / 2;
+        let half = self.headroom(cx, sessions, retain) / 2;
         let overhead =
             SharedMessage::OVERHEAD + targets.len() * ENTRY_SIZE + ids * size_of::<u32>();
         if half / run::MAX_BYTES < overhead {
@@ -170,7 +170,7 @@ impl Router {
     }
 
     #[inline]
-    fn fan_out_run(
+    pub(super) fn fan_out_run(
         &mut self,
         cx: &mut Context<'_>,
         topics: &mut Topics,
@@ -199,7 +199,7 @@ impl Router {
                         DeliveryOptions::new(qos.min(target.qos), retain, ids),
                     )
                 }
-                Recipient::Group(_) => false,
+                _ => false,
             };
             if !is_done {
                 self.stragglers.push(target.clone());
@@ -209,6 +209,16 @@ impl Router {
             with_publisher(cx, sessions, publisher, |cx, sessions| {
                 self.deliver_singly(cx, topics, sessions, publisher, run);
             });
+        }
+        if !retain && !self.route.shards().is_empty() {
+            self.export_run(cx, sessions, run);
+        }
+    }
+
+    #[inline(never)]
+    fn export_run(&self, cx: &mut Context<'_>, sessions: &mut Sessions, run: &Run<'_>) {
+        for message in run.messages() {
+            self.export(cx, sessions, &message.to_message(run.format(), cx.now), Origin::Publisher);
         }
     }
 
@@ -230,13 +240,7 @@ impl Router {
             message.number(cx.journal);
             hand_out(cx, sessions, (&self.route, &self.stragglers), &mut message, guard);
             if message.retain {
-                self.retain(
-                    cx,
-                    &mut topics.retained,
-                    source(cx, sessions, publisher),
-                    &mut message,
-                    origin,
-                );
+                self.retain(cx, (&mut topics.retained, sessions), publisher, &mut message, origin);
             }
         }
         self.stragglers.clear();

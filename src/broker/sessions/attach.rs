@@ -9,13 +9,13 @@ use log::warn;
 use arcstr::ArcStr;
 
 use super::Sessions;
-use super::bridge::BRIDGE_PREFIX;
+use crate::shards::BRIDGE_PREFIX;
 use super::in_flight::Window;
 use super::ownership::other_owner;
 use super::session::{Expiry, WillMessage};
 use crate::access::TopicRules;
 use crate::broker::auth::AuthMethod;
-use crate::broker::base::{CloseReason, ConnectionId, LoginFailure, SessionId, Takeover};
+use crate::broker::base::{CloseReason, ConnectionId, Figure, LoginFailure, SessionId, Takeover};
 use crate::broker::context::Context;
 use crate::codec::{Ack, AckKind};
 use crate::journal::{DiskState, Ticket};
@@ -69,7 +69,18 @@ impl Approval {
 impl Sessions {
     /// A client id that nobody has, and that nobody can guess.
     pub(crate) fn unused_client_id(&mut self, prefix: &str) -> String {
-        self.all.sessions.unused_client_id(prefix)
+        let (sessions, peers) = (&mut self.all.sessions, self.all.peers.as_deref());
+        loop {
+            let id = sessions.unused_client_id(prefix);
+            if peers.is_none_or(|peers| peers.is_home_of(&id)) {
+                return id;
+            }
+        }
+    }
+
+    /// A figure's sum over the other shards, as of a second ago at most.
+    pub(crate) fn elsewhere(&self, figure: Figure) -> usize {
+        self.peers().map_or(0, |peers| peers.figures()[figure] as usize)
     }
 
     /// Checks that a connection may have the session that it asks for. This changes no session.
@@ -87,6 +98,9 @@ impl Sessions {
             || existing.is_some_and(|old| is_for_bridges(sessions[old].identity.listener));
         if names_a_bridge && !is_for_bridges(connection.listener()) {
             return Err(CloseReason::NotAuthorized(LoginFailure::BridgeId));
+        }
+        if self.peers().is_some_and(|peers| !peers.is_home_of(&request.client_id)) {
+            return Err(CloseReason::OtherShard);
         }
         let user = request.username.as_deref().filter(|_| request.verified_by.is_some());
         let guarded = existing.filter(|_| cx.settings.session_takeover == Takeover::Owner);
@@ -108,7 +122,7 @@ impl Sessions {
         let is_resumed = was_persistent && !request.clean_start;
         // A client that takes its own earlier place is let in even at this limit.
         let limit = cx.settings.global_max_clients.filter(|_| existing.is_none());
-        if let Some(limit) = limit.filter(|&limit| sessions.len() >= limit) {
+        if let Some(limit) = limit.filter(|&it| sessions.len() + self.elsewhere(Figure::Sessions) >= it) {
             return Err(CloseReason::Busy("global_max_clients", limit));
         }
         check_budget(cx, request, is_resumed)?;

@@ -14,8 +14,6 @@ use crate::journal::record::Record;
 use crate::message::MessageRef;
 use crate::time::Time;
 
-/// How the ids of bridges' sessions begin. No client may connect with such an id.
-pub const BRIDGE_PREFIX: &str = "$bridge/";
 
 impl Sessions {
     /// Adds an offline session for a bridge, under a client id that has none.

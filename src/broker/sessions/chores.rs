@@ -16,7 +16,8 @@ impl Sessions {
             return Time::ZERO;
         }
         let store = self.loads.deadline().min(self.misses_deadline(journal));
-        self.timer_deadline().min(self.reclaim_deadline()).min(store)
+        let peers = self.peers().map_or(Time::NEVER, |it| Self::peers_deadline(it, journal));
+        self.timer_deadline().min(self.reclaim_deadline()).min(store).min(peers)
     }
 
     #[inline]

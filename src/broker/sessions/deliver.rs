@@ -16,6 +16,7 @@ use crate::codec::QoS;
 use crate::journal::DiskState;
 use crate::journal::record::Key;
 use crate::message::MessageRef;
+use crate::shards::ShardSet;
 
 /// How a member of a group gets one of the group's messages.
 #[inline]
@@ -51,7 +52,16 @@ impl Sessions {
             match recipient {
                 Recipient::Session(id) => self.deliver_to_session(cx, id, message, options),
                 Recipient::Group(id) => self.deliver_to_group(cx, id, message, options),
+                Recipient::Channel(_) => unreachable!("a route has other shards apart from its targets"),
             }
+        }
+    }
+
+    /// Counts a message that has expired on its way from another shard.
+    pub(crate) fn miss_expired(&mut self, cx: &mut Context<'_>, to: Recipient, message: &MessageRef<'_>) {
+        if !self.all.has_ended(to) && self.all.may_read(cx, to, message.topic) {
+            self.all.trace(cx, TraceEvent::Dropped, to, message, DropReason::Expired);
+            self.all.miss(cx, to, DropReason::Expired, 1);
         }
     }
 
@@ -83,8 +93,21 @@ impl Sessions {
         }
     }
 
-    /// Sends a message to the next member of a group that has room, and queues it if none has.
+    #[inline]
     fn deliver_to_group(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: GroupId,
+        message: &mut RoutedMessage<'_>,
+        options: DeliveryOptions<'_>,
+    ) {
+        if self.all.groups[id].remote.is_empty() || !self.spread(cx, id, message, options.qos.into()) {
+            self.deliver_within_shard(cx, id, message, options);
+        }
+    }
+
+    /// Sends a message to the next member of a group that has room, and queues it if none has.
+    pub(super) fn deliver_within_shard(
         &mut self,
         cx: &mut Context<'_>,
         id: GroupId,
@@ -116,8 +139,11 @@ impl Sessions {
         };
         match group.pick(readiness) {
             Some((member, granted)) => self.deliver_to_member(cx, id, (member, &granted), message),
-            None if group.is_blocked() => self.enqueue(cx, Recipient::Group(id), message, options),
-            None => self.divert(cx, id, message),
+            None if group.is_blocked() => {
+                self.all.note_group_backlog(id);
+                self.enqueue(cx, Recipient::Group(id), message, options);
+            }
+            None => self.divert(cx, (id, ShardSet::EMPTY), message),
         }
     }
 
@@ -148,12 +174,13 @@ impl Sessions {
     }
 
     /// Gives a group's message, which the members with room may not read, to a member that may. In
-    /// the group's own backlog the message would stand in their way.
+    /// the group's own backlog the message would stand in their way. No member on the `denied`
+    /// shards may read it either.
     #[cold]
     pub(super) fn divert(
         &mut self,
         cx: &mut Context<'_>,
-        id: GroupId,
+        (id, denied): (GroupId, ShardSet),
         message: &mut RoutedMessage<'_>,
     ) {
         let (all, group) = (&self.all, Recipient::Group(id));
@@ -166,8 +193,11 @@ impl Sessions {
         });
         cx.fuel.spend(all.groups[id].len());
         let Some((member, granted)) = least_loaded else {
-            all.trace(cx, TraceEvent::Dropped, group, message, DropReason::Denied);
-            return self.all.miss(cx, group, DropReason::Denied, 1);
+            if !self.spread_denied(cx, id, message, denied) {
+                self.all.trace(cx, TraceEvent::Dropped, group, message, DropReason::Denied);
+                self.all.miss(cx, group, DropReason::Denied, 1);
+            }
+            return;
         };
         let qos = member_options(cx.settings, id, &granted, message).qos;
         // The operator's caps were checked against the group's backlog, which this message skips.
@@ -176,7 +206,7 @@ impl Sessions {
         }
     }
 
-    fn enqueue(
+    pub(super) fn enqueue(
         &mut self,
         cx: &mut Context<'_>,
         recipient: Recipient,

@@ -19,6 +19,7 @@ use crate::broker::context::Context;
 use crate::broker::topics::Topics;
 use crate::codec::{PacketId, QoS};
 use crate::journal::record::Record;
+use crate::shards::ShardSet;
 use crate::topic::{Step, TopicName};
 
 /// A group with a backlog, ordered so that a heap gives the one with the oldest message first.
@@ -134,7 +135,7 @@ impl Sessions {
     }
 
     /// Takes the first message of a queue, unless it has expired.
-    fn pop_live(&mut self, cx: &mut Context<'_>, backlog: BacklogId, lane: Lane) -> Option<Entry> {
+    pub(super) fn pop_live(&mut self, cx: &mut Context<'_>, backlog: BacklogId, lane: Lane) -> Option<Entry> {
         let entry = self.all.backlogs[backlog].queue_mut(lane).pop_front()?.ok()?;
         if !entry.shared().has_expired(cx.now) {
             return Some(entry);
@@ -173,7 +174,7 @@ impl Sessions {
             }
             Some(group) => {
                 sender.log_dequeue(&message, options, earlier);
-                self.divert(cx, group, &mut message);
+                self.divert(cx, (group, ShardSet::EMPTY), &mut message);
             }
             None => sender.skip(DropReason::Denied, &message, options, earlier),
         }

@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
 use super::losses::Losses;
+use super::remote::RemoteMembers;
 use crate::arena::Arena;
 use crate::broker::base::{BacklogId, GroupId, GroupTag, Recipient, SessionId};
 use crate::broker::topics::{GrantedOptions, Subscriptions};
@@ -22,13 +23,15 @@ pub(crate) struct Group {
     pub(super) backlog: Option<BacklogId>,
     /// How many members are connected.
     pub(super) online: usize,
-    /// The group's key in the journal, once a persistent session has joined.
+    /// The group's key in the journal, once a persistent session or another shard has joined.
     pub(super) key: Option<Key>,
     pub(super) losses: Losses,
     /// The offline sessions that may have some of the group's messages, which an online one could
     /// take.
     pub(super) absent: BTreeSet<SessionId>,
+    pub(super) remote: RemoteMembers,
     filter: FilterId,
+    filter_text: Rc<[u8]>,
     /// The routing sequence when the group was formed. An older message was some other group's.
     formed: u64,
     members: BTreeMap<SessionId, MemberPlace>,
@@ -61,6 +64,16 @@ impl Group {
 
     pub(crate) fn online(&self) -> usize {
         self.online
+    }
+
+    /// The group's name and its filter.
+    pub(super) fn names(&self) -> (Rc<str>, Rc<[u8]>) {
+        (Rc::clone(&self.name), Rc::clone(&self.filter_text))
+    }
+
+    /// Whether any member is connected, here or on another shard.
+    pub(super) fn is_online(&self) -> bool {
+        self.online > 0 || self.remote.iter().any(|(_, members)| members.online > 0)
     }
 
     /// Whether the journal has the group.
@@ -162,7 +175,7 @@ impl Group {
     /// Whether any member would take a message above QoS 0.
     #[inline]
     pub(crate) fn is_reliable(&self) -> bool {
-        self.reliable > 0
+        self.reliable > 0 || self.remote.iter().any(|(_, members)| members.is_reliable)
     }
 
     fn remove(&mut self, member: SessionId) -> bool {
@@ -175,7 +188,7 @@ impl Group {
     }
 }
 
-/// Every group. Each has at least one member.
+/// Every group. Each has at least one member, here or on another shard.
 #[derive(Default)]
 pub(crate) struct Groups {
     arena: Arena<Group, GroupTag>,
@@ -209,7 +222,9 @@ impl Groups {
             key: None,
             losses: Losses::default(),
             absent: BTreeSet::new(),
+            remote: RemoteMembers::default(),
             filter: FilterId::MIN,
+            filter_text: filter.as_bytes().into(),
             formed: sequence,
             members: BTreeMap::new(),
             rotation: Vec::new(),
@@ -238,19 +253,21 @@ impl Groups {
         self.memberships.insert((member, id))
     }
 
-    /// Takes a member out. Returns the group if that was the end of it.
-    pub(super) fn leave(
-        &mut self,
-        id: GroupId,
-        member: SessionId,
-        online: bool,
-        subscriptions: &mut Subscriptions,
-    ) -> Option<Group> {
+    /// Takes a member out. The caller must then [end](Self::end_if_empty) the group.
+    pub(super) fn leave(&mut self, id: GroupId, member: SessionId, online: bool) {
         let group = &mut self.arena[id];
         self.memberships.remove(&(member, id));
         group.absent.remove(&member);
         group.online -= usize::from(group.remove(member) && online);
-        if group.members().next().is_some() {
+    }
+
+    /// Removes a group, and returns it, if it has no member left.
+    pub(super) fn end_if_empty(
+        &mut self,
+        id: GroupId,
+        subscriptions: &mut Subscriptions,
+    ) -> Option<Group> {
+        if self.arena[id].len() > 0 || !self.arena[id].remote.is_empty() {
             return None;
         }
         let group = self.arena.remove(id);
@@ -302,7 +319,7 @@ impl Groups {
         assert_eq!(self.by_name.len(), self.arena.len(), "the index of groups");
         let mut memberships = BTreeSet::new();
         for (id, group) in self.arena.iter() {
-            assert!(!group.members.is_empty(), "{id:?} has no member");
+            assert!(group.len() > 0 || !group.remote.is_empty(), "{id:?} has no member");
             assert_eq!(self.by_name.get(&(group.filter, Rc::clone(&group.name))), Some(&id));
             assert!(subscriptions.of(Recipient::Group(id)).eq([group.filter]), "{id:?}'s filter");
             let reliable = group.members_with_options().filter(|it| it.1.qos > QoS::AtMostOnce);

@@ -26,6 +26,7 @@ impl Sessions {
             let exists = match recipient {
                 Recipient::Session(id) => all.sessions.get(id).is_some(),
                 Recipient::Group(id) => all.groups.get(id).is_some(),
+                Recipient::Channel(id) => all.peers().others().contains(id.shard()),
             };
             assert!(exists, "{recipient:?} has gone, and is still subscribed");
         }
@@ -80,7 +81,9 @@ impl Sessions {
         }
         let sessions = all.sessions.iter().filter(|(_, session)| session.backlog.is_some());
         let groups = all.groups.from(0).filter(|(_, group)| group.backlog.is_some());
-        assert_eq!(sessions.count() + groups.count(), all.backlogs.len(), "a backlog has gone");
+        let peers = all.peers.iter().flat_map(|peers| peers.channel_ids().map(|id| &peers[id]));
+        let channels = peers.filter(|channel| channel.backlog.is_some());
+        assert_eq!(sessions.count() + groups.count() + channels.count(), all.backlogs.len(), "a backlog has gone");
         let counted = budget.queued().waiting().get() + budget.qos0().waiting().get();
         assert_eq!((counted, budget.unacked().used()), (waiting, unacked), "the queued messages");
     }

@@ -1,5 +1,7 @@
 //! The limits that can leave a recipient without room for a QoS 1 or 2 message.
 
+use std::time::Duration;
+
 use crate::broker::base::Overflow;
 
 /// Why a recipient has no room, and what the operator wants done about it.
@@ -63,4 +65,13 @@ pub(super) struct Eviction {
     pub(super) limit: Limit,
     /// How much must go, unless the limit is a cap.
     pub(super) bytes: u32,
+}
+
+/// How long a subscriber with room has waited for the messages that one client or channel holds.
+#[derive(Clone, Copy)]
+pub(crate) struct SubscriberWait {
+    /// The most that the subscriber can have waited since it was last seen to.
+    pub(crate) longest: Duration,
+    /// How long the subscriber has waited with none of those messages released.
+    pub(crate) unbroken: Duration,
 }

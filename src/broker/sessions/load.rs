@@ -202,7 +202,7 @@ impl Loads {
         };
         let in_flight = match recipient {
             Recipient::Session(id) => all.sessions[id].in_flight.copy_bytes(),
-            Recipient::Group(_) => 0,
+            Recipient::Group(_) | Recipient::Channel(_) => 0,
         };
         let held = if is_evicting { 0 } else { in_flight + backlog.unacked_bytes() + block.ahead };
         let room = cx.budget.room_for(true).saturating_sub(self.bytes + held);

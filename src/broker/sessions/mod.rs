@@ -13,12 +13,17 @@
 //! | A backlog is sent | `drain.rs` |
 //! | An acknowledgement arrives | `acks.rs` |
 //! | A bridge moves a message between its sessions | `bridge.rs` |
+//! | Blocks go to other shards, and come from them | `channels.rs` |
+//! | Filters do | `announce.rs` |
+//! | A group's messages do | `spread.rs` |
 //! | A store's contents come back | `restore.rs` |
 
 mod acks;
+mod announce;
 mod attach;
 mod backlog;
 mod bridge;
+mod channels;
 mod chores;
 mod deliver;
 mod drain;
@@ -33,16 +38,19 @@ mod misses;
 mod offline;
 mod overload;
 mod ownership;
+mod peers;
 mod queue;
 mod reaper;
 mod recipients;
 mod reclaim;
+mod remote;
 mod restore;
 mod rights;
 mod room;
 mod sender;
 mod session;
 mod share;
+mod spread;
 mod subscribe;
 mod table;
 
@@ -51,22 +59,22 @@ use std::ops::Index;
 pub(super) use self::attach::SessionRequest;
 pub(super) use self::backlog::Backlog;
 use self::backlog::Backlogs;
-pub use self::bridge::BRIDGE_PREFIX;
 use self::groups::Groups;
 use self::history::History;
 pub(super) use self::history::{Departure, FormerClient};
 pub use self::history::{Incident, Incidents};
 pub(super) use self::in_flight::Window;
-pub(super) use self::limit::{Limit, Medium, NoRoom};
+pub(super) use self::limit::{Limit, Medium, NoRoom, SubscriberWait};
 use self::load::Loads;
 pub(super) use self::offline::WillPublisher;
 use self::overload::Overload;
-pub(super) use self::overload::{SubscriberWait, remedy};
+pub(super) use self::overload::remedy;
+pub(super) use self::peers::Source;
 pub(super) use self::queue::{DeliveryOptions, ENTRY_SIZE};
 use self::reaper::{Reaped, Reaper};
 use self::recipients::Recipients;
 use self::reclaim::Reclaims;
-pub(super) use self::restore::Restoration;
+pub(super) use self::restore::{Restoration, identity};
 pub(super) use self::room::caps_hold;
 pub(super) use self::session::{Expiry, Session, WillMessage};
 pub(super) use self::share::{Share, Shares};

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use log::{info, warn};
 
-use super::limit::{Limit, Medium};
+use super::limit::{Limit, Medium, SubscriberWait};
 use super::recipients::Recipients;
 use super::share::{Share, Shares};
 use crate::broker::base::{DropReason, Recipient, TraceEvent};
@@ -56,15 +56,6 @@ struct Delay {
     seen: Time,
     /// The sequence number at the front of the backlog's queue when it was last seen.
     head: Option<u64>,
-}
-
-/// How long a subscriber with room has waited for one client's held publishes.
-#[derive(Clone, Copy)]
-pub(crate) struct SubscriberWait {
-    /// The most that the subscriber can have waited since it was last seen to.
-    pub(crate) longest: Duration,
-    /// How long the subscriber has waited with none of those publishes released.
-    pub(crate) unbroken: Duration,
 }
 
 impl LargeBacklog {
@@ -199,6 +190,11 @@ impl Overload {
         let large = self.entry(recipient, share, now);
         large.held_at = Some(now);
         let Some(wait) = wait else { return false };
+        // A channel loses nothing. The other shard suspends whatever holds it up.
+        if let Recipient::Channel(id) = recipient {
+            all.peers_mut()[id].note_awaited(now);
+            return false;
+        }
         let total = large.delay.take().map_or(Duration::ZERO, |earlier| {
             let (gap, has_moved) = (now.since(earlier.seen), earlier.head != head);
             match has_moved {
@@ -360,5 +356,6 @@ pub(crate) fn remedy(recipient: Recipient) -> &'static str {
             "To drop a session and its backlog, run `culex ctl drop-session ID`."
         }
         Recipient::Group(_) => "To drop a group's backlog, run `culex ctl drop-group NAME`.",
+        Recipient::Channel(_) => "`culex cluster status` shows whether that shard has an owner.",
     }
 }

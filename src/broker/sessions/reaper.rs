@@ -103,14 +103,24 @@ impl Reaper {
     /// Takes a session out of a group. The group and its backlog go with the last member.
     pub(super) fn leave_group(
         &mut self,
-        Reaped { all, overload, topics }: &mut Reaped<'_>,
+        parts: &mut Reaped<'_>,
         cx: &mut Context<'_>,
         group: GroupId,
         member: SessionId,
     ) {
-        let online = all.sessions[member].connection.is_some();
-        let Some(mut ended) = all.groups.leave(group, member, online, &mut topics.subscriptions)
-        else {
+        let online = parts.all.sessions[member].connection.is_some();
+        parts.all.groups.leave(group, member, online);
+        self.end_group_if_empty(parts, cx, group);
+    }
+
+    /// Ends a group, with its backlog, unless it has a member on some shard.
+    pub(super) fn end_group_if_empty(
+        &mut self,
+        Reaped { all, overload, topics }: &mut Reaped<'_>,
+        cx: &mut Context<'_>,
+        group: GroupId,
+    ) {
+        let Some(mut ended) = all.groups.end_if_empty(group, &mut topics.subscriptions) else {
             return;
         };
         overload.forget(Recipient::Group(group));

@@ -8,9 +8,10 @@ use super::backlog::{Backlog, Backlogs};
 use super::groups::Groups;
 use super::losses::Losses;
 use super::misses::UnsavedMisses;
+use super::peers::Peers;
 use super::table::SessionTable;
 use crate::broker::base::{
-    Actor, BacklogId, Budget, DropReason, Fuel, Recipient, SessionId, TraceEvent,
+    Actor, BacklogId, Budget, DropReason, Fuel, GroupId, Recipient, SessionId, TraceEvent,
 };
 use crate::broker::context::Context;
 use crate::journal::Journal;
@@ -25,6 +26,29 @@ pub(crate) struct Recipients {
     pub(super) groups: Groups,
     pub(super) backlogs: Backlogs,
     pub(super) unsaved_misses: UnsavedMisses,
+    /// `None` unless this is one of several shards.
+    pub(super) peers: Option<Box<Peers>>,
+}
+
+/// The other shards, for a caller that has met a channel or a remote member.
+impl Recipients {
+    #[inline]
+    pub(super) fn peers(&self) -> &Peers {
+        self.peers.as_deref().expect("only a shard has channels")
+    }
+
+    #[inline]
+    pub(super) fn peers_mut(&mut self) -> &mut Peers {
+        peers_mut(&mut self.peers)
+    }
+
+    /// Notes that a group has a backlog, or is about to have one, which other shards may take.
+    #[inline]
+    pub(super) fn note_group_backlog(&mut self, id: GroupId) {
+        if self.groups[id].remote.has_credit() {
+            self.peers_mut().passing.0.insert(id);
+        }
+    }
 }
 
 /// Questions.
@@ -32,7 +56,8 @@ impl Recipients {
     pub(crate) fn is_online(&self, recipient: Recipient) -> bool {
         match recipient {
             Recipient::Session(id) => self.sessions[id].connection.is_some(),
-            Recipient::Group(id) => self.groups[id].online > 0,
+            Recipient::Group(id) => self.groups[id].is_online(),
+            Recipient::Channel(_) => true,
         }
     }
 
@@ -47,11 +72,12 @@ impl Recipients {
         match recipient {
             Recipient::Session(id) => format!("client {}", self.sessions[id].client_id()),
             Recipient::Group(id) => format!("shared group {}", self.groups[id].name()),
+            Recipient::Channel(id) => format!("shard {}", id.shard()),
         }
     }
 
     pub(crate) fn actor(&self, recipient: Recipient) -> Actor<'_> {
-        actor(recipient, &self.sessions, &self.groups)
+        actor(recipient, &self.sessions, &self.groups, &self.peers)
     }
 
     #[inline]
@@ -59,6 +85,7 @@ impl Recipients {
         match recipient {
             Recipient::Session(id) => &self.sessions[id].losses,
             Recipient::Group(id) => &self.groups[id].losses,
+            Recipient::Channel(id) => &self.peers()[id].losses,
         }
     }
 
@@ -67,6 +94,7 @@ impl Recipients {
         match recipient {
             Recipient::Session(id) => self.sessions[id].backlog,
             Recipient::Group(id) => self.groups[id].backlog,
+            Recipient::Channel(id) => self.peers()[id].backlog,
         }
     }
 
@@ -86,6 +114,7 @@ impl Recipients {
         match recipient {
             Recipient::Session(id) => self.sessions[id].queue_key(),
             Recipient::Group(id) => self.groups[id].key,
+            Recipient::Channel(id) => Some(Key::of_channel(id)),
         }
     }
 
@@ -100,6 +129,9 @@ impl Recipients {
         !cx.listeners.are_restricted()
             || match recipient {
                 Recipient::Session(id) => self.sessions[id].may_read(topic),
+                // The other shards judge their own sessions.
+                Recipient::Channel(_) => true,
+                Recipient::Group(id) if !self.groups[id].remote.is_empty() => true,
                 Recipient::Group(id) => self.groups[id].members().any(|member| {
                     cx.fuel.spend(1);
                     self.sessions[member].may_read(topic)
@@ -117,7 +149,7 @@ impl Recipients {
         message: &MessageRef<'_>,
         detail: impl fmt::Display,
     ) {
-        if cx.tracer.is_on() {
+        if cx.tracer.is_on() && !matches!(recipient, Recipient::Channel(_)) {
             cx.tracer.message(
                 event,
                 self.actor(recipient),
@@ -147,6 +179,7 @@ impl Recipients {
         let slot = match recipient {
             Recipient::Session(id) => &mut self.sessions[id].backlog,
             Recipient::Group(id) => &mut self.groups[id].backlog,
+            Recipient::Channel(id) => &mut peers_mut(&mut self.peers)[id].backlog,
         };
         (slot, &mut self.backlogs)
     }
@@ -154,7 +187,7 @@ impl Recipients {
     /// Drops the expired messages of a backlog that are not in its spool, while the fuel lasts.
     pub(super) fn drop_expired(&mut self, cx: &mut Context<'_>, id: BacklogId) {
         let (recipient, before) = (self.backlogs[id].recipient, self.backlogs[id].bytes());
-        let actor = actor(recipient, &self.sessions, &self.groups);
+        let actor = actor(recipient, &self.sessions, &self.groups, &self.peers);
         let trace = |message: Option<&Message>| {
             if cx.tracer.is_on() {
                 let (message, why) = (message.map(Message::parts), DropReason::Expired);
@@ -191,6 +224,8 @@ impl Recipients {
                 cx.fuel.spend(self.groups[id].len());
                 self.groups[id].members().for_each(|member| self.wake(cx, member));
             }
+            // Every channel is served at the end of each turn.
+            Recipient::Channel(_) => {}
         }
     }
 }
@@ -198,7 +233,7 @@ impl Recipients {
 /// Missed messages.
 impl Recipients {
     pub(super) fn losses_mut(&mut self, recipient: Recipient) -> &mut Losses {
-        losses_mut(recipient, &mut self.sessions, &mut self.groups)
+        losses_mut(recipient, &mut self.sessions, &mut self.groups, &mut self.peers)
     }
 
     /// Counts messages that a recipient will not get, in the totals and under its name.
@@ -212,7 +247,7 @@ impl Recipients {
         if count > 0 {
             cx.counters.dropped[why] += count;
             let is_stored = self.queue_key(recipient).is_some();
-            let losses = losses_mut(recipient, &mut self.sessions, &mut self.groups);
+            let losses = losses_mut(recipient, &mut self.sessions, &mut self.groups, &mut self.peers);
             self.unsaved_misses.add((recipient, losses), is_stored, (why, count), cx.now);
         }
     }
@@ -268,6 +303,7 @@ impl Recipients {
         let exists = match recipient {
             Recipient::Session(id) => self.sessions.get(id).is_some(),
             Recipient::Group(id) => self.groups.get(id).is_some(),
+            Recipient::Channel(_) => true,
         };
         if exists {
             self.save_misses(recipient, cx.journal);
@@ -275,10 +311,11 @@ impl Recipients {
     }
 }
 
-fn actor<'a>(recipient: Recipient, sessions: &'a SessionTable, groups: &'a Groups) -> Actor<'a> {
+fn actor<'a>(recipient: Recipient, sessions: &'a SessionTable, groups: &'a Groups, peers: &'a Option<Box<Peers>>) -> Actor<'a> {
     match recipient {
         Recipient::Session(id) => Actor::Client(sessions[id].client_id()),
         Recipient::Group(id) => Actor::Group(groups[id].name()),
+        Recipient::Channel(id) => peers.as_ref().map_or(Actor::Broker, |it| Actor::Client(&it[id.shard()].name)),
     }
 }
 
@@ -286,9 +323,16 @@ fn losses_mut<'a>(
     recipient: Recipient,
     sessions: &'a mut SessionTable,
     groups: &'a mut Groups,
+    peers: &'a mut Option<Box<Peers>>,
 ) -> &'a mut Losses {
     match recipient {
         Recipient::Session(id) => &mut sessions[id].losses,
         Recipient::Group(id) => &mut groups[id].losses,
+        Recipient::Channel(id) => &mut peers_mut(peers)[id].losses,
     }
+}
+
+#[inline]
+fn peers_mut(peers: &mut Option<Box<Peers>>) -> &mut Peers {
+    peers.as_deref_mut().expect("only a shard has channels")
 }

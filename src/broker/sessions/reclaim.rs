@@ -64,10 +64,10 @@ fn take_back(all: &mut Recipients, cx: &mut Context<'_>, id: SessionId) {
         let Some(group) = group.filter(|&it| groups.still_wants(it, entry.sequence())) else {
             return false;
         };
-        if groups[group].online == 0 {
+        if !groups[group].is_online() {
             groups[group].absent.insert(id);
         }
-        groups[group].online > 0
+        groups[group].is_online()
     };
     let sent = backlog.take_unacked(|unacked| unacked.extract(&mut is_wanted));
     let unsent = backlog.reliable.take_returnable(is_wanted);
@@ -105,6 +105,7 @@ pub(super) fn give_back(all: &mut Recipients, cx: &mut Context<'_>, entry: Entry
     }
     let backlog = all.open_backlog(Recipient::Group(group), cx.budget);
     all.backlogs.give_back(backlog, Entry::new(Rc::clone(entry.shared()), unassigned));
+    all.note_group_backlog(group);
     // The group now has a backlog, so every member must be blocked.
     let mut blocked = Vec::new();
     all.groups[group].pick(|member| {

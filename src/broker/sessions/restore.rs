@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arcstr::ArcStr;
 
 use super::Sessions;
-use super::bridge::BRIDGE_PREFIX;
+use crate::shards::BRIDGE_PREFIX;
+use super::announce::add_remote_filter;
+use super::peers::Channel;
 use super::in_flight::Unacked;
 use super::losses::Losses;
 use super::offline::WillPublisher;
@@ -18,10 +20,11 @@ use crate::broker::base::{DropReason, GroupId, Lane, Recipient, RoutedMessage, S
 use crate::broker::context::Context;
 use crate::broker::topics::{GrantedOptions, Topics};
 use crate::codec::{PacketId, QoS};
-use crate::journal::record::{Item, Key, Record, StoredClient, StoredSubscription, StoredWill};
+use crate::journal::record::{AnnouncedGroup, Item, Key, Record, StoredClient, StoredSubscription, StoredWill};
 use crate::message::Message;
 use crate::time::Time;
-use crate::topic::Subscription;
+use crate::topic::{Subscription, TopicFilter};
+use crate::shards::ShardId;
 
 /// What has to be remembered between the records of a store.
 #[derive(Default)]
@@ -111,6 +114,20 @@ impl Restoration {
                 *sessions.all.losses_mut(recipient) = Losses::restored(&misses);
                 sessions.overload.restore(recipient, misses.suspended);
             }
+            Record::Channel { channel, progress } => {
+                sessions.peers().filter(|it| it.others().contains(channel.shard()))?;
+                sessions.all.peers_mut()[channel] = Channel::restored(progress);
+                self.recipients.insert(Key::of_channel(channel), Recipient::Channel(channel));
+            }
+            Record::Announce { shard, filter, group, number } => {
+                self.add_filter(cx, topics, sessions, (shard, number), (filter, group))?;
+            }
+            Record::Version { topic, version } => {
+                topics.retained.versions_mut()?.change(topic, (version, true), cx.now);
+            }
+            Record::Horizon { marked, horizon } => {
+                topics.retained.versions_mut()?.restore_horizon(marked, horizon);
+            }
             _ => return None,
         }
         Some(())
@@ -136,7 +153,7 @@ impl Restoration {
         self.lost.into_iter().for_each(|(recipient, why)| all.miss(cx, recipient, why, 1));
         let ids = self.recipients.into_values().filter_map(|recipient| match recipient {
             Recipient::Session(id) => Some(id),
-            Recipient::Group(_) => None,
+            _ => None,
         });
         let ids: Vec<_> = ids.collect();
         // The store has not managed to sync what the last run left, so a power cut could still
@@ -157,7 +174,7 @@ impl Restoration {
     fn session_id(&self, key: Key) -> Option<SessionId> {
         match self.recipients.get(&key)? {
             Recipient::Session(id) => Some(*id),
-            Recipient::Group(_) => None,
+            _ => None,
         }
     }
 
@@ -168,7 +185,7 @@ impl Restoration {
     fn group_id(&self, key: Option<Key>) -> Option<GroupId> {
         match self.recipients.get(&key?)? {
             Recipient::Group(id) => Some(*id),
-            Recipient::Session(_) => None,
+            _ => None,
         }
     }
 
@@ -227,6 +244,33 @@ impl Restoration {
         }
     }
 
+    fn add_filter(
+        &mut self,
+        cx: &Context<'_>,
+        topics: &mut Topics,
+        sessions: &mut Sessions,
+        (shard, number): (ShardId, u64),
+        (filter, group): (TopicFilter<'_>, Option<AnnouncedGroup<'_>>),
+    ) -> Option<()> {
+        if shard == sessions.peers()?.own() {
+            let subscription = Subscription { group: group.map(|it| it.name), filter };
+            let members = group.map(|it| it.members).unwrap_or_default();
+            sessions.restore_announcement(subscription, number, members);
+            return Some(());
+        }
+        sessions.peers()?.others().contains(shard).then_some(())?;
+        let Some(AnnouncedGroup { name, key, members }) = group else {
+            add_remote_filter(topics, shard, filter);
+            return Some(());
+        };
+        let (key, id) = (key?, sessions.group_named(cx, topics, name, filter));
+        sessions.all.groups[id].restore(key);
+        sessions.all.groups[id].remote.set(shard, members);
+        sessions.all.note_group_backlog(id);
+        self.recipients.entry(key).or_insert(Recipient::Group(id));
+        Some(())
+    }
+
     fn put_in_flight(
         &mut self,
         cx: &mut Context<'_>,
@@ -279,7 +323,8 @@ impl Sessions {
     }
 }
 
-fn identity(client: StoredClient<'_>, listeners: &ListenerTable) -> Identity {
+/// Who a client is under this broker's listeners.
+pub(crate) fn identity(client: StoredClient<'_>, listeners: &ListenerTable) -> Identity {
     // Release 0.1 stored an empty user name as it came.
     let username = client.username.filter(|name| !name.is_empty()).map(ArcStr::from);
     let for_bridges = listeners.for_bridges().filter(|_| client.id.starts_with(BRIDGE_PREFIX));

@@ -1,8 +1,7 @@
 //! Whether one recipient has room for one more QoS 1 or 2 message, and what happens if it has not.
 
 use super::Sessions;
-use super::limit::{Eviction, Limit, Medium, NoRoom};
-use super::overload::SubscriberWait;
+use super::limit::{Eviction, Limit, Medium, NoRoom, SubscriberWait};
 use super::queue::RemovedEntry;
 use super::share::{Share, Shares};
 use crate::broker::base::{
@@ -49,6 +48,9 @@ impl Sessions {
             || self.all.has_ended(recipient)
         {
             return None;
+        } else if let Recipient::Channel(_) = recipient {
+            let limit = self.shares(cx.resources()).shortage(recipient, size)?;
+            return Some(NoRoom { limit, policy: Overflow::Hold });
         } else if let Recipient::Group(id) = recipient
             && cx.listeners.are_restricted()
         {

@@ -120,6 +120,7 @@ impl<'a> Shares<'a> {
             && match recipient {
                 Recipient::Session(id) => !is_bridge(id),
                 Recipient::Group(id) => !all.groups[id].members().any(is_bridge),
+                Recipient::Channel(_) => false,
             }
     }
 

@@ -1,7 +1,5 @@
 //! Adding and removing subscriptions, shared or not.
 
-use std::rc::Rc;
-
 use log::{debug, warn};
 
 use super::Sessions;
@@ -11,7 +9,7 @@ use crate::broker::link::ConnectedClient;
 use crate::broker::topics::{GrantedOptions, Topics};
 use crate::codec::RetainHandling;
 use crate::journal::Journal;
-use crate::journal::record::{Record, StoredGroup, StoredSubscription};
+use crate::journal::record::{Key, Record, StoredGroup, StoredSubscription};
 use crate::topic::{Subscription, TopicFilter};
 
 /// What inserting a subscription did.
@@ -32,7 +30,10 @@ impl Sessions {
         subscription: Subscription<'_>,
         options: (GrantedOptions, RetainHandling),
     ) -> Result<(), CloseReason> {
-        let outcome = self.check_subscription(cx, topics, client.session, subscription);
+        let mut outcome = self.check_subscription(cx, topics, client.session, subscription);
+        if outcome.is_ok() && !self.is_confirmed(subscription, options.0.qos) {
+            outcome = Err(CloseReason::Quota("session_budget", cx.settings.session_budget));
+        }
         match outcome {
             Ok(()) => self.add_subscription(cx, topics, client.session, subscription, options),
             Err(why) if self.subscribe_warning.allows(cx.now) => {
@@ -44,7 +45,8 @@ impl Sessions {
         outcome
     }
 
-    fn check_subscription(
+    /// The limit that prevents a subscription, if any does.
+    pub(crate) fn check_subscription(
         &self,
         cx: &mut Context<'_>,
         Topics { subscriptions, .. }: &Topics,
@@ -120,21 +122,16 @@ impl Sessions {
     pub(super) fn insert_subscription(
         &mut self,
         cx: &Context<'_>,
-        Topics { subscriptions, .. }: &mut Topics,
+        topics: &mut Topics,
         id: SessionId,
         subscription: Subscription<'_>,
         granted: GrantedOptions,
     ) -> Inserted {
-        let (session, groups) = (&mut self.all.sessions[id], &mut self.all.groups);
         let filter = subscription.filter;
-        let group = subscription.group.map(|name| {
-            let existing = groups.find(name, filter, subscriptions);
-            existing.unwrap_or_else(|| {
-                groups.form(name, filter, cx.journal.next_sequence(), subscriptions)
-            })
-        });
+        let group = subscription.group.map(|name| self.group_named(cx, topics, name, filter));
+        let (session, groups) = (&mut self.all.sessions[id], &mut self.all.groups);
         let is_new = match group {
-            None => subscriptions.insert(Recipient::Session(id), filter, granted).1,
+            None => topics.subscriptions.insert(Recipient::Session(id), filter, granted).1,
             Some(group) => groups.join(group, id, session.connection.is_some(), granted),
         };
         session.blocked |= group.is_some();
@@ -173,16 +170,21 @@ impl Sessions {
         replay: Option<u64>,
     ) {
         let Some(session) = self[id].queue_key() else { return };
-        let group = group.map(|id| &mut self.all.groups[id]).and_then(|group| {
-            // A spool that the group has already is kept from now on, under the key that it has.
-            let spool = group.backlog.and_then(|id| self.all.backlogs[id].reliable.spool_key());
-            group.key = group.key.or(spool).or_else(|| journal.new_key());
-            Some(StoredGroup { key: group.key?, name: group.name() })
-        });
+        let key = group.and_then(|id| self.group_key(journal, id));
+        let group = group.zip(key).map(|(id, key)| StoredGroup { key, name: self.all.groups[id].name() });
         let GrantedOptions { qos, no_local, retain_as_published, id } = granted;
         let subscription =
             StoredSubscription { group, filter, qos, no_local, retain_as_published, id };
         journal.append(&Record::Subscribe { session, subscription, replay });
+    }
+
+    /// A group's key in the journal, which it is given if it has none.
+    pub(super) fn group_key(&mut self, journal: &mut Journal, id: GroupId) -> Option<Key> {
+        let group = &mut self.all.groups[id];
+        // A spool that the group has already is kept from now on, under the key that it has.
+        let spool = group.backlog.and_then(|id| self.all.backlogs[id].reliable.spool_key());
+        group.key = group.key.or(spool).or_else(|| journal.new_key());
+        group.key
     }
 
     /// Removes one subscription, and returns whether there was one. The client's further output,
@@ -238,10 +240,14 @@ impl Sessions {
     ) {
         let queued = self.all.queued(Recipient::Group(old));
         let group = &mut self.all.groups[old];
-        let (name, filter) = (Rc::clone(group.name()), topics.subscriptions.text(group.filter()));
-        let filter = TopicFilter::from_checked(filter.as_bytes());
+        let ((name, filter), remote) = (group.names(), std::mem::take(&mut group.remote));
+        let filter = TopicFilter::from_checked(&filter);
         let members: Vec<_> = group.members_with_options().collect();
         let mut losses = std::mem::take(&mut group.losses);
+        if members.is_empty() {
+            let (reaper, mut parts) = self.reaping(topics);
+            reaper.end_group_if_empty(&mut parts, cx, old);
+        }
         for &(member, _) in &members {
             if let Some(session) = self[member].queue_key() {
                 cx.journal.append(&Record::Unsubscribe { session, group: Some(&name), filter });
@@ -258,6 +264,9 @@ impl Sessions {
             session.blocked = true;
             self.log_subscription(cx.journal, member, (Some(new), filter), granted, None);
             self.all.wake(cx, member);
+        }
+        for (shard, members) in remote.iter() {
+            self.set_remote_members(cx, (new, filter), shard, members);
         }
         losses.set_suspended(false);
         if queued > 0 {

@@ -5,10 +5,12 @@ mod retained;
 mod route;
 mod subscriptions;
 mod unsaved;
+mod versions;
 
 pub(super) use self::retained::{Replay, Retained, WriteBack};
 pub(super) use self::route::{Route, Target};
 pub(super) use self::subscriptions::{GrantedOptions, Subscriptions};
+pub(super) use self::versions::{Effect, PassStep, Versions};
 
 /// The two trees. No rule ties one to the other.
 #[derive(Default)]

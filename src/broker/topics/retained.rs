@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use super::subscriptions::GrantedOptions;
 use super::unsaved::UnsavedTopics;
+use super::versions::{Effect, Versions};
+use crate::journal::record::{Record, RetainedVersion};
 use crate::broker::auth::{Identity, ListenerTable};
 use crate::broker::base::{Charge, Fuel, Meter, RoutedMessage, SharedMessage};
 use crate::journal::{DiskState, Journal};
@@ -24,6 +26,8 @@ pub(crate) struct Retained {
     expires: Time,
     sweep: ExpirySweep,
     unsaved: UnsavedTopics,
+    /// Only a shard that has peers has these.
+    versions: Option<Box<Versions>>,
 }
 
 struct RetainedValue {
@@ -104,10 +108,10 @@ impl Retained {
         let size = message.size() + source_size(source);
         let fits = |separators: usize| self.bytes() + size + NODE * (separators + 1) <= budget;
         // The topic's length spares counting its levels, unless the budget is nearly used.
-        message.payload.is_empty()
+        message.payload.is_empty() && self.versions.is_none()
             || fits(message.topic.as_bytes().len())
             || fits(message.topic.depth())
-            || self.tree.get(message.topic).is_some_and(|old| old.size() >= size)
+            || self.tree.get(message.topic).is_some_and(|old| old.size() >= size || message.payload.is_empty())
     }
 
     /// So many messages from this source, of so many bytes in all, are certain to stay within
@@ -144,6 +148,47 @@ impl Retained {
         }
         self.unsaved.remove(topic);
         write(topic, value, journal, listeners);
+    }
+
+    /// As [`set`](Self::set), for a change that has a version and only this effect.
+    pub(crate) fn set_version(
+        &mut self,
+        (topic, version): (TopicName<'_>, RetainedVersion),
+        value: Option<(&mut RoutedMessage<'_>, Option<&Identity>)>,
+        Effect { shows, saves }: Effect,
+        journal: &mut Journal,
+        listeners: &ListenerTable,
+    ) {
+        let old = match &value {
+            Some((message, _)) if !shows => message.size(),
+            Some((message, source)) => self.insert(message.to_message(), topic, *source),
+            None if !shows => 0,
+            None => self.remove(topic),
+        };
+        if saves {
+            journal.note_garbage(old);
+            write(topic, value, journal, listeners);
+            journal.append(&Record::Version { topic, version });
+        }
+    }
+
+    /// A topic's retained message, with its source.
+    pub(crate) fn value(&self, topic: TopicName<'_>) -> Option<(Message, Option<Identity>)> {
+        self.tree.get(topic).map(|it| (it.message.clone(), it.source.as_deref().cloned()))
+    }
+
+    pub(crate) fn keep_versions(&mut self, versions: Versions) {
+        self.versions = Some(Box::new(versions));
+    }
+
+    #[inline]
+    pub(crate) fn versions(&self) -> Option<&Versions> {
+        self.versions.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn versions_mut(&mut self) -> Option<&mut Versions> {
+        self.versions.as_deref_mut()
     }
 
     /// Takes on a message that the store has.
@@ -301,7 +346,7 @@ impl Retained {
 
     /// About how much memory the messages and their tree take.
     pub(crate) fn bytes(&self) -> usize {
-        self.message_bytes + self.tree.footprint()
+        self.message_bytes + self.tree.footprint() + self.versions().map_or(0, Versions::bytes)
     }
 }
 
@@ -326,6 +371,7 @@ impl Default for Retained {
             expires: Time::NEVER,
             sweep,
             unsaved: UnsavedTopics::default(),
+            versions: None,
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::subscriptions::{Subscriber, Subscriptions};
-use crate::broker::base::{Fuel, Recipient, SessionId};
+use super::subscriptions::{GrantedOptions, Subscriber, Subscriptions};
+use crate::broker::base::{ELSEWHERE, Fuel, Recipient, SessionId};
 use crate::codec::QoS;
+use crate::shards::{ChannelId, ShardSet};
 use crate::topic::{FilterId, TopicName};
 
 /// The recipients of one topic. It is filled again and again, and keeps its memory.
@@ -16,6 +17,8 @@ pub(crate) struct Route {
     /// Whether a session is a target once for each of its subscriptions that match.
     duplicates: bool,
     has_groups: bool,
+    /// The other shards that have announced a filter that matches.
+    shards: ShardSet,
     subscription_ids: Vec<u32>,
 
     /// The publisher, and the revision of the subscriptions.
@@ -59,12 +62,17 @@ impl Route {
         publisher: SessionId,
         fuel: &mut Fuel,
     ) {
-        self.restart((publisher, subscriptions.revision()));
+        self.restart(Some((publisher, subscriptions.revision())));
         for &filter in subscriptions.matches() {
             self.filters.push(filter);
             for subscriber in subscriptions.subscribers(filter) {
-                if !(subscriber.no_local && subscriber.recipient == Recipient::Session(publisher)) {
-                    self.add(subscriber);
+                match subscriber.recipient {
+                    Recipient::Session(id) if subscriber.no_local && id == publisher => {}
+                    Recipient::Session(_) => self.add(subscriber),
+                    // The publisher's own shard has seen to the groups and to the other shards.
+                    _ if publisher == ELSEWHERE => {}
+                    Recipient::Group(_) => self.add(subscriber),
+                    Recipient::Channel(to) => self.shards = self.shards.with(to.shard()),
                 }
             }
         }
@@ -77,6 +85,30 @@ impl Route {
     #[inline]
     pub(crate) fn targets(&self) -> &[Target] {
         &self.targets
+    }
+
+    #[inline]
+    pub(crate) fn shards(&self) -> ShardSet {
+        self.shards
+    }
+
+    /// The targets, and the channels to the other shards.
+    #[inline]
+    pub(crate) fn recipients(&self) -> impl Iterator<Item = Recipient> {
+        let channels = self.shards.iter().map(ChannelId::for_messages).map(Recipient::Channel);
+        self.targets.iter().map(|target| target.recipient).chain(channels)
+    }
+
+    /// A number that routes share if the same filters match.
+    pub(crate) fn signature(&self) -> usize {
+        self.filters.iter().fold(0, |sum, filter| sum.wrapping_mul(31).wrapping_add(filter.index()))
+    }
+
+    /// Makes one group the only target.
+    pub(crate) fn lead_to(&mut self, group: Recipient) {
+        self.restart(None);
+        let GrantedOptions { qos, retain_as_published, .. } = GrantedOptions::GROUP;
+        self.targets.push(Target { recipient: group, qos, retain_as_published, ids: 0..0 });
     }
 
     pub(crate) fn allow_duplicates(&mut self, duplicates: bool) {
@@ -117,11 +149,11 @@ impl Route {
         self.filters.len() > 1 && self.targets.len() > 1
     }
 
-    fn restart(&mut self, made_for: (SessionId, u64)) {
+    fn restart(&mut self, made_for: Option<(SessionId, u64)>) {
         self.targets.clear();
         self.subscription_ids.clear();
         self.filters.clear();
-        (self.has_groups, self.made_for) = (false, Some(made_for));
+        (self.has_groups, self.shards, self.made_for) = (false, ShardSet::EMPTY, made_for);
     }
 
     #[inline]

@@ -41,6 +41,8 @@ pub(crate) struct Subscriptions {
     tree: FilterTree<SmallVec<[Subscriber; 1]>>,
     /// Where each subscriber is in its filter's list, so that leaving it needs no search.
     positions: BTreeMap<(Recipient, FilterId), u32>,
+    /// How many of the subscribers are other shards.
+    remote: usize,
     /// Counts changes, so that a [`Route`](super::Route) knows when it is out of date.
     revision: u64,
 }
@@ -74,6 +76,7 @@ impl Subscriptions {
             Entry::Vacant(position) => {
                 position.insert(list.len() as u32);
                 list.push(subscriber);
+                self.remote += usize::from(matches!(recipient, Recipient::Channel(_)));
                 (filter, true)
             }
         }
@@ -83,6 +86,7 @@ impl Subscriptions {
     pub(crate) fn remove(&mut self, recipient: Recipient, filter: FilterId) -> bool {
         let Some(position) = self.positions.remove(&(recipient, filter)) else { return false };
         self.revision += 1;
+        self.remote -= usize::from(matches!(recipient, Recipient::Channel(_)));
         let list = &mut self.tree[filter];
         list.swap_remove(position as usize);
         if let Some(moved) = list.get(position as usize) {
@@ -117,9 +121,15 @@ impl Subscriptions {
         self.tree.text(filter)
     }
 
-    /// The number of subscriptions, counting a group as one.
+    /// The number of subscriptions, counting a group as one and another shard's as none.
     pub(crate) fn len(&self) -> usize {
-        self.positions.len()
+        self.positions.len() - self.remote
+    }
+
+    /// Whether any session is subscribed to just this filter, outside a group.
+    pub(crate) fn has_session(&self, filter: TopicFilter<'_>) -> bool {
+        let is_session = |it: &Subscriber| matches!(it.recipient, Recipient::Session(_));
+        self.find(filter).is_some_and(|filter| self.tree[filter].iter().any(is_session))
     }
 
     /// The size of the tree of filters.

@@ -24,7 +24,7 @@ const USELESS: Duration = Duration::from_secs(4);
 const OLDEST_SERVER: (i64, i64, i64) = (2, 10, 27);
 
 /// A connection to one server at a time.
-pub(crate) struct Api {
+pub(super) struct Api {
     client: Client,
     /// What the connection last had to complain of.
     complaint: Arc<Mutex<Option<String>>>,
@@ -122,7 +122,7 @@ impl Api {
         Self { client, complaint, failing_since: Mutex::default() }
     }
 
-    pub(crate) fn client(&self) -> &Client {
+    pub(super) fn client(&self) -> &Client {
         &self.client
     }
 

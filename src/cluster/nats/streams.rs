@@ -1,36 +1,53 @@
 //! A shard's two streams: their names, and the settings under which they lose nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::api::Api;
+use super::api::{Api, ApiError};
 use crate::cluster::settings::ClusterName;
 use crate::cluster::shard::EngineError;
+use crate::shards::{ShardCount, ShardId};
 
 /// The fewest replicas that outlive a machine.
 pub(crate) const SAFE_REPLICAS: usize = 3;
 /// The key in a stream's metadata for how many replicas it was made with.
 const REPLICAS_KEY: &str = "culex.replicas";
+/// The key for how many shards its cluster has.
+const SHARDS_KEY: &str = "culex.shards";
 /// The settings that would discard or refuse entries if they were above zero.
 const LIMITS: [&str; 5] =
     ["max_age", "max_bytes", "max_msgs", "max_msgs_per_subject", "max_msg_size"];
 
-pub(super) struct Streams(ClusterName);
+pub(super) struct Streams(ClusterName, ShardId);
 
-/// How a shard's streams are replicated.
+/// How the streams of some shards are replicated.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Replication {
-    /// The server that leads the journal's stream.
-    pub(crate) leader: Option<String>,
+    /// The server that leads each shard's journal.
+    #[serde(skip)]
+    pub(crate) leaders: Vec<Option<String>>,
+    /// The fewest that any stream has.
     pub(crate) replicas: usize,
-    /// The servers whose copy of either stream is offline or behind.
-    pub(crate) lagging: Vec<String>,
-    /// The position of the journal's last entry.
-    pub(crate) position: u64,
+    /// The servers whose copy of any stream is offline or behind.
+    pub(crate) lagging: BTreeSet<String>,
     pub(crate) journal_bytes: u64,
     pub(crate) bases_bytes: u64,
+}
+
+impl Replication {
+    /// Adds the shards that follow these.
+    pub(super) fn join(mut self, next: Self) -> Self {
+        self.leaders.extend(next.leaders);
+        self.lagging.extend(next.lagging);
+        Self {
+            replicas: self.replicas.min(next.replicas),
+            journal_bytes: self.journal_bytes + next.journal_bytes,
+            bases_bytes: self.bases_bytes + next.bases_bytes,
+            ..self
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -53,7 +70,6 @@ struct Config {
 #[derive(Deserialize)]
 struct State {
     bytes: u64,
-    last_seq: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -75,33 +91,29 @@ struct Peer {
 }
 
 impl Streams {
-    pub(super) fn of(name: &ClusterName) -> Self {
-        Self(name.clone())
+    pub(super) fn of(name: &ClusterName, shard: ShardId) -> Self {
+        Self(name.clone(), shard)
     }
 
     pub(super) fn journal(&self) -> String {
-        format!("{}-0-journal", self.0)
+        format!("{}-{}-journal", self.0, self.1)
     }
 
     pub(super) fn bases(&self) -> String {
-        format!("{}-0-bases", self.0)
+        format!("{}-{}-bases", self.0, self.1)
     }
 
     pub(super) fn entry_subject(&self) -> String {
-        format!("{}.0.journal", self.0)
+        format!("{}.{}.journal", self.0, self.1)
     }
 
     pub(super) fn chunk_subject(&self, base: u64, index: u64) -> String {
-        format!("{}.0.base.{base}.{index}", self.0)
-    }
-
-    pub(super) fn reports_subject(&self) -> String {
-        format!("{}.nodes", self.0)
+        format!("{}.{}.base.{base}.{index}", self.0, self.1)
     }
 
     /// A stream that exists is left as it is, for an inspection to judge.
-    pub(super) async fn create(&self, api: &Api, replicas: usize) -> Result<(), EngineError> {
-        let chunks = format!("{}.0.base.>", self.0);
+    pub(super) async fn create(&self, api: &Api, replicas: usize, shards: ShardCount) -> Result<(), EngineError> {
+        let chunks = format!("{}.{}.base.>", self.0, self.1);
         for (name, subject) in [(self.bases(), chunks), (self.journal(), self.entry_subject())] {
             let config = json!({
                 "name": name,
@@ -112,7 +124,7 @@ impl Streams {
                 "discard": "new",
                 "deny_delete": true,
                 "num_replicas": replicas,
-                "metadata": { REPLICAS_KEY: replicas.to_string() },
+                "metadata": { REPLICAS_KEY: replicas.to_string(), SHARDS_KEY: shards.get().to_string() },
             });
             match api.manage::<Value>("CREATE", &name, &config).await {
                 Ok(_) => {}
@@ -126,17 +138,32 @@ impl Streams {
         Ok(())
     }
 
-    pub(super) async fn inspect(&self, api: &Api) -> Result<Replication, EngineError> {
+    /// How many shards the cluster was made with. `None` if there is no such stream.
+    pub(super) async fn shard_count(&self, api: &Api) -> Result<Option<ShardCount>, EngineError> {
+        match api.manage::<Info>("INFO", &self.journal(), &json!({})).await {
+            Err(error) if error.is_no_stream() => Ok(None),
+            outcome => outcome?.config.shard_count().map(Some).ok_or_else(|| {
+                EngineError::Unfit(format!("the stream {} has lost its metadata", self.journal()))
+            }),
+        }
+    }
+
+    pub(super) fn missing(&self) -> EngineError {
+        missing(&self.journal())
+    }
+
+    pub(super) async fn inspect(&self, api: &Api, shards: ShardCount) -> Result<Replication, EngineError> {
         let (journal, bases) = (info(api, self.journal()).await?, info(api, self.bases()).await?);
+        if journal.config.shard_count() != Some(shards) {
+            let (stream, count) = (self.journal(), shards.get());
+            return Err(EngineError::Unfit(format!("the stream {stream} was not made for {count} shards")));
+        }
         let peers = journal.cluster.replicas.iter().chain(&bases.cluster.replicas);
-        let mut lagging = Vec::from_iter(peers.filter(|it| it.lags()).map(|it| it.name.clone()));
-        lagging.sort();
-        lagging.dedup();
+        let lagging = peers.filter(|it| it.lags()).map(|it| it.name.clone()).collect();
         Ok(Replication {
-            leader: journal.cluster.leader,
+            leaders: vec![journal.cluster.leader],
             replicas: journal.config.num_replicas.min(bases.config.num_replicas),
             lagging,
-            position: journal.state.last_seq,
             journal_bytes: journal.state.bytes,
             bases_bytes: bases.state.bytes,
         })
@@ -144,21 +171,25 @@ impl Streams {
 }
 
 async fn info(api: &Api, stream: String) -> Result<Info, EngineError> {
-    let info: Info = api.manage("INFO", &stream, &json!({})).await.map_err(|error| {
-        if !error.is_no_stream() {
-            return error.into();
-        }
-        EngineError::Unavailable(format!(
-            "NATS has no stream {stream}; a new cluster needs `culex cluster create`"
-        ))
-    })?;
+    let explain = |error: ApiError| if error.is_no_stream() { missing(&stream) } else { error.into() };
+    let info: Info = api.manage("INFO", &stream, &json!({})).await.map_err(explain)?;
     match info.config.objection() {
         Some(objection) => Err(EngineError::Unfit(format!("the stream {stream} {objection}"))),
         None => Ok(info),
     }
 }
 
+fn missing(stream: &str) -> EngineError {
+    EngineError::Unavailable(format!(
+        "NATS has no stream {stream}; a new cluster needs `culex cluster create`"
+    ))
+}
+
 impl Config {
+    fn shard_count(&self) -> Option<ShardCount> {
+        ShardCount::new(self.metadata.get(SHARDS_KEY)?.parse().ok()?)
+    }
+
     fn objection(&self) -> Option<String> {
         let has = |key: &str, value: &str| self.rest.get(key).is_some_and(|it| it == value);
         let is_set = |key: &&str| self.rest.get(*key).and_then(Value::as_i64) > Some(0);

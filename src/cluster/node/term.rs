@@ -1,25 +1,35 @@
-//! One epoch of this node as the owner, as the broker's loop has it.
+//! One epoch of this node as a shard's owner, as the broker's loop has it.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
+use super::host::Host;
+use super::placement::Duty;
 use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::cluster::shard::{Finished, Takeover};
 use crate::journal::{Batch, Load, Loaded, Progress, Request};
+use crate::shards::{ShardCount, ShardId};
 use crate::store::Snapshot;
 use crate::users::Document;
 
-/// What the shard's thread is asked to do. Each names the epoch that it is for.
+/// What a shard's thread is asked to do. A number is the epoch that the order is for.
 pub(super) enum Order {
     Commit(u64, Batch),
-    /// The sender is told once the document is durable, and is dropped if that is in doubt.
-    SaveUsers(u64, Document, Sender<()>),
+    /// The sender is told the position at which the document is durable, and is dropped if that is
+    /// in doubt.
+    SaveUsers(u64, Document, Sender<u64>),
+    /// The broker's loop runs.
+    Alive(u64),
+    Release(u64),
     Abandon(u64, io::Error),
     Finished(Finished),
+    Duty(Duty),
+    /// The owner is known to have appended more.
+    Look,
     Stop,
 }
 
@@ -28,17 +38,27 @@ pub(crate) enum TermEvent {
     /// An append has ended, after this long.
     Progress(Progress, Duration),
     Loaded(Loaded),
+    /// The broker is to shut down, and then [release](Term::release) the shard.
+    HandOver,
     /// The broker must be discarded.
     Ended,
 }
 
-/// The broker's store, for one epoch.
+type Wake = Arc<OnceLock<Box<dyn Fn() + Send + Sync>>>;
+
+/// The broker's store, for one epoch. Dropping this releases the shard.
 pub(crate) struct Term {
+    shard: (ShardId, ShardCount),
     epoch: u64,
     orders: Sender<Order>,
     loads: Sender<Load>,
     events: Receiver<TermEvent>,
+    wake: Wake,
 }
+
+/// Tells a term's loop of events.
+#[derive(Clone)]
+pub(super) struct TermEvents(Sender<TermEvent>, Wake);
 
 /// The state that a new owner has read, and that has no broker yet.
 pub(crate) struct Claim {
@@ -48,18 +68,9 @@ pub(crate) struct Claim {
     clock: Clock,
 }
 
-/// What the node's threads need of the server.
-#[derive(Clone)]
-pub(crate) struct Hooks {
-    /// Wakes the loop.
-    pub(crate) wake: Arc<dyn Fn() + Send + Sync>,
-    /// Has the user database read the cluster's, and blocks until it has.
-    pub(crate) read_users: Arc<dyn Fn() -> io::Result<()> + Send + Sync>,
-}
-
 impl Claim {
-    pub(crate) fn epoch(&self) -> u64 {
-        self.term.epoch
+    pub(crate) fn term(&self) -> &Term {
+        &self.term
     }
 
     /// The clock that the broker must run on.
@@ -67,10 +78,15 @@ impl Claim {
         self.clock
     }
 
-    /// Restores the state into a new broker that has its listeners. After an error the broker must
-    /// be discarded.
-    pub(crate) fn restore(self, broker: &mut Broker) -> Option<Term> {
-        broker.share_store(self.term.epoch);
+    /// Restores the state into a new broker that has its listeners, and whose loop `wake` wakes.
+    /// After an error the broker must be discarded.
+    pub(crate) fn restore(
+        self,
+        broker: &mut Broker,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Option<Term> {
+        self.term.wake.get_or_init(|| Box::new(wake));
+        broker.own_shard(self.term.shard, self.term.epoch);
         match self.snapshot.restore(broker, self.progress) {
             Ok(()) => Some(self.term),
             Err(cause) => {
@@ -82,6 +98,10 @@ impl Claim {
 }
 
 impl Term {
+    pub(crate) fn shard(&self) -> ShardId {
+        self.shard.0
+    }
+
     pub(crate) fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -98,30 +118,55 @@ impl Term {
         self.events.try_recv().ok()
     }
 
-    pub(crate) fn abandon(self, cause: io::Error) {
+    /// Shows that the broker's loop runs. The shard is served from the first call on.
+    pub(crate) fn note_alive(&self) {
+        _ = self.orders.send(Order::Alive(self.epoch));
+    }
+
+    /// Has what has been submitted appended, and then hands the shard over.
+    pub(crate) fn release(&self) {
+        _ = self.orders.send(Order::Release(self.epoch));
+    }
+
+    pub(crate) fn abandon(&self, cause: io::Error) {
         _ = self.orders.send(Order::Abandon(self.epoch, cause));
     }
 }
 
+impl Drop for Term {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+impl TermEvents {
+    pub(super) fn send(&self, event: TermEvent) {
+        _ = self.0.send(event);
+        self.1.get().into_iter().for_each(|wake| wake());
+    }
+}
+
 /// Starts the thread that reads a new owner's state, sends it as a claim, and then reads messages
-/// back until the term is dropped. Returns where the term's events go.
+/// back until the term is dropped.
 pub(super) fn begin(
-    Takeover { epoch, replay, segment_set, progress, .. }: Takeover,
-    clock: Clock,
+    shard: (ShardId, ShardCount),
+    (Takeover { epoch, replay, segment_set, progress, .. }, clock): (Takeover, Clock),
     (orders, claims): (Sender<Order>, Sender<Claim>),
-    hooks: Hooks,
-) -> io::Result<Sender<TermEvent>> {
+    host: Arc<dyn Host>,
+) -> io::Result<TermEvents> {
     let ((loads, asked), (sender, events)) = (mpsc::channel(), mpsc::channel());
-    let (term, loaded) = (Term { epoch, orders: orders.clone(), loads, events }, sender.clone());
+    let sender = TermEvents(sender, Wake::default());
+    let (wake, loaded, to_shard) = (Arc::clone(&sender.1), sender.clone(), orders.clone());
     let read = move || {
         let snapshot = replay.run().map_err(io::Error::other)?;
-        (hooks.read_users)()?;
+        if shard.0 == ShardId::FIRST {
+            host.read_users()?;
+        }
+        let term = Term { shard, epoch, orders: to_shard, loads, events, wake };
         _ = claims.send(Claim { term, snapshot, progress, clock });
-        (hooks.wake)();
+        host.wake();
         asked.iter().try_for_each(|load| {
-            _ = loaded.send(TermEvent::Loaded(segment_set.load_whole(&load)?));
-            (hooks.wake)();
-            Ok(())
+            segment_set.load_whole(&load).map(|it| loaded.send(TermEvent::Loaded(it)))
         })
     };
     thread::Builder::new().name("culex-read".into()).spawn(move || {

@@ -6,43 +6,45 @@
 use std::io;
 use std::sync::Arc;
 
+use crate::shards::ShardId;
 use crate::store::{Disk, File};
 
-const PREFIX: &str = "cluster-cache.";
-
-pub(super) struct CacheDisk(Arc<dyn Disk>);
+pub(super) struct CacheDisk {
+    disk: Arc<dyn Disk>,
+    prefix: String,
+}
 
 struct CacheFile(Arc<dyn File>);
 
 impl CacheDisk {
-    pub(super) fn new(disk: Arc<dyn Disk>) -> Self {
-        Self(disk)
+    pub(super) fn new(disk: Arc<dyn Disk>, shard: ShardId) -> Self {
+        Self { disk, prefix: format!("cluster-cache-{shard}.") }
     }
-}
 
-fn path(name: &str) -> String {
-    format!("{PREFIX}{name}")
+    fn path(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
 }
 
 impl Disk for CacheDisk {
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.0.list()?.iter().filter_map(|it| it.strip_prefix(PREFIX)).map(Into::into).collect())
+        Ok(self.disk.list()?.iter().filter_map(|it| it.strip_prefix(&self.prefix)).map(Into::into).collect())
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        self.0.open(&path(name))
+        self.disk.open(&self.path(name))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(CacheFile(self.0.create(&path(name))?)))
+        Ok(Arc::new(CacheFile(self.disk.create(&self.path(name))?)))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.0.rename(&path(from), &path(to))
+        self.disk.rename(&self.path(from), &self.path(to))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.0.remove(&path(name))
+        self.disk.remove(&self.path(name))
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -50,7 +52,7 @@ impl Disk for CacheDisk {
     }
 
     fn free_space(&self) -> io::Result<u64> {
-        self.0.free_space()
+        self.disk.free_space()
     }
 }
 

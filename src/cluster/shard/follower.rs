@@ -27,6 +27,16 @@ pub(super) struct Follower {
     quiet_since: Option<Time>,
     claim: Option<Append>,
     gap_looks: usize,
+    /// Whether a read has found the end of the stream.
+    has_caught_up: bool,
+}
+
+/// What a node needs in order to claim a shard.
+#[derive(Clone, Copy)]
+pub(super) struct Claimant {
+    pub(super) incarnation: u64,
+    /// How long the node leaves a vacant shard to others.
+    pub(super) delay: Duration,
 }
 
 #[derive(PartialEq, Eq)]
@@ -40,12 +50,20 @@ impl Follower {
         self.due
     }
 
-    /// Reads one entry, or attempts a claim. Without an `incarnation`, no claim is begun.
+    pub(super) fn has_caught_up(&self) -> bool {
+        self.has_caught_up
+    }
+
+    pub(super) fn look_now(&mut self) {
+        self.due = Time::ZERO;
+    }
+
+    /// Reads one entry, or attempts a claim. Without a `claimant`, no claim is begun.
     pub(super) fn step(
         &mut self,
         engine: &dyn Engine,
         replica: &mut Replica,
-        incarnation: Option<u64>,
+        claimant: Option<Claimant>,
         now: Stamp,
     ) -> Result<Found, Fault> {
         let quiet_since = self.quiet_since.take().unwrap_or(now.time);
@@ -68,10 +86,11 @@ impl Follower {
             self.gap_looks = 0;
             return replica.apply(&entry).map(|()| Found::Other);
         }
-        let is_vacant = replica.last().releases || now.time.since(quiet_since) >= SILENCE;
-        match incarnation.filter(|_| is_vacant) {
+        self.has_caught_up = true;
+        let silence = if replica.last().releases { Duration::ZERO } else { SILENCE };
+        match claimant.filter(|it| now.time.since(quiet_since) >= silence + it.delay) {
             // The claim lands only if this node has every entry, and then no earlier owner's can.
-            Some(writer) => {
+            Some(Claimant { incarnation: writer, .. }) => {
                 let next = replica.next_header(writer, replica.resume_clock(now.unix_millis));
                 self.claim = Some(Append::new(&Header { epoch: next.epoch + 1, ..next }, &[]));
             }

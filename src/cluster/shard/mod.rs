@@ -1,9 +1,9 @@
 //! One node's part in one shard, with no socket, thread or clock.
 //!
 //! ```text
-//! rebuilding → following → claiming → owning
-//!      ↑           │ ↑__________________│
-//!      └───────────┘ the cache has failed, or the stream is trimmed past it
+//! idle ⇄ rebuilding → following → claiming → owning
+//!             ↑           │ ↑__________________│
+//!             └───────────┘ the cache has failed, or the stream is trimmed past it
 //! ```
 //!
 //! The caller gives it an [`Engine`], a [`Disk`] and the time, so the simulation runs the real
@@ -42,7 +42,7 @@ use log::{error, info, warn};
 pub use self::engine::{Engine, EngineError, MAX_MESSAGE, Stored};
 pub use self::entry::FORMAT;
 pub use self::fault::Fault;
-use self::follower::{Follower, Found};
+use self::follower::{Claimant, Follower, Found};
 use self::job::JobSlot;
 pub use self::job::{Finished, Job};
 pub use self::owner::{BrokerClock, Takeover};
@@ -50,6 +50,7 @@ use self::owner::{Owner, Tenure};
 use self::replica::{Rebuild, Replica};
 pub use self::transfer::{create, read_state};
 use crate::journal::{Batch, Progress};
+use crate::shards::ShardId;
 use crate::store::{Disk, Stamp};
 use crate::time::{Throttle, Time};
 use crate::users::{Document, Documents};
@@ -62,6 +63,8 @@ const CACHE_RETRY: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
+    /// The node has no copy, and needs none.
+    Idle,
     /// The node is fetching a base.
     Rebuilding,
     /// The node copies the stream, and claims the shard if its owner falls silent.
@@ -88,13 +91,15 @@ pub enum Event {
 /// Call [`step`](Self::step) at each [`deadline`](Self::deadline), and after it ask for a
 /// [`job`](Self::job). All times are on one clock of the caller's.
 pub struct Shard {
+    id: ShardId,
     disk: Arc<dyn Disk>,
     /// Tells this process's claims from those of any other.
     incarnation: u64,
     checkpoint_after: u64,
     state: State,
     jobs: JobSlot,
-    may_claim: bool,
+    is_wanted: bool,
+    claim_delay: Option<Duration>,
     not_before: Time,
     /// Why the last step failed, if it did.
     trouble: Option<Fault>,
@@ -104,6 +109,7 @@ pub struct Shard {
 }
 
 enum State {
+    Idle,
     Empty,
     Rebuilding(Box<Rebuild>),
     Following(Box<Replica>, Follower),
@@ -115,14 +121,16 @@ impl Shard {
     /// A node with nothing yet, whose cache is among the files of `disk`. No other process may have
     /// the same `incarnation`. A checkpoint is made when the stream has grown by
     /// `checkpoint_after` bytes, or by the size of the last base if that is more.
-    pub fn new(disk: Arc<dyn Disk>, incarnation: u64, checkpoint_after: u64) -> Self {
+    pub fn new(id: ShardId, disk: Arc<dyn Disk>, incarnation: u64, checkpoint_after: u64) -> Self {
         Self {
-            disk: Arc::new(cache::CacheDisk::new(disk)),
+            id,
+            disk: Arc::new(cache::CacheDisk::new(disk, id)),
             incarnation,
             checkpoint_after,
             state: State::Empty,
             jobs: JobSlot::default(),
-            may_claim: true,
+            is_wanted: true,
+            claim_delay: Some(Duration::ZERO),
             not_before: Time::ZERO,
             trouble: None,
             found: None,
@@ -133,6 +141,8 @@ impl Shard {
     /// What the node is now.
     pub fn role(&self) -> Role {
         match self.state {
+            State::Idle => Role::Idle,
+            State::Empty if !self.is_wanted => Role::Idle,
             State::Empty | State::Rebuilding(_) => Role::Rebuilding,
             State::Following(..) => Role::Follower,
             State::Owning(..) => Role::Owner,
@@ -155,9 +165,35 @@ impl Shard {
         self.trouble.as_ref().or_else(|| self.owner()?.checkpoint_fault())
     }
 
-    /// Says whether the node could run a broker now.
-    pub fn allow_claims(&mut self, may_claim: bool) {
-        self.may_claim = may_claim;
+    /// Whether the cache has had all of the stream at some moment since it was rebuilt.
+    pub fn has_caught_up(&self) -> bool {
+        match &self.state {
+            State::Following(_, follower) => follower.has_caught_up(),
+            state => matches!(state, State::Owning(..)),
+        }
+    }
+
+    /// Says how long the node is to leave a vacant shard to others, or that it could not run a
+    /// broker now.
+    pub fn claim_after(&mut self, delay: Option<Duration>) {
+        self.claim_delay = delay;
+    }
+
+    /// Says whether the node is to keep a copy. An owner keeps its own regardless.
+    pub fn set_wanted(&mut self, is_wanted: bool) {
+        self.is_wanted = is_wanted;
+        match self.state {
+            State::Idle if is_wanted => self.state = State::Empty,
+            State::Rebuilding(_) | State::Following(..) if !is_wanted => self.discard(State::Empty),
+            _ => {}
+        }
+    }
+
+    /// Has a follower read the stream without waiting for its next look.
+    pub fn look_now(&mut self) {
+        if let State::Following(_, follower) = &mut self.state {
+            follower.look_now();
+        }
     }
 
     /// Takes a batch from the broker of this epoch. It is dropped if the epoch is over.
@@ -194,7 +230,7 @@ impl Shard {
             State::Empty | State::Rebuilding(_) => Time::ZERO,
             State::Following(_, follower) => follower.deadline(),
             State::Owning(_, owner) => owner.deadline(),
-            State::Halted => Time::NEVER,
+            State::Idle | State::Halted => Time::NEVER,
         };
         due.max(self.not_before)
     }
@@ -216,6 +252,10 @@ impl Shard {
 
     fn advance(&mut self, engine: &dyn Engine, now: Stamp) -> Result<Option<Event>, Fault> {
         match &mut self.state {
+            State::Empty if !self.is_wanted => {
+                self.disk.list()?.iter().try_for_each(|name| self.disk.remove(name))?;
+                self.state = State::Idle;
+            }
             State::Empty => {
                 self.state = State::Rebuilding(Box::new(Rebuild::begin(engine, &*self.disk)?));
             }
@@ -225,8 +265,9 @@ impl Shard {
                 }
             }
             State::Following(replica, follower) => {
-                let incarnation = self.may_claim.then_some(self.incarnation);
-                if follower.step(engine, replica, incarnation, now)? == Found::OwnClaim {
+                let incarnation = self.incarnation;
+                let claimant = self.claim_delay.map(|delay| Claimant { incarnation, delay });
+                if follower.step(engine, replica, claimant, now)? == Found::OwnClaim {
                     return Ok(self.take_over(now));
                 }
             }
@@ -234,54 +275,54 @@ impl Shard {
                 return Ok(match owner.step(engine, replica, now)? {
                     Tenure::Appended(progress, users) => Some(Event::Appended(progress, users)),
                     Tenure::Released(progress, users) => {
-                        info!("This node has released the shard.");
+                        info!("This node has released shard {}.", self.id);
                         self.found = Some(Fault::Released);
                         Some(Event::Appended(progress, users))
                     }
                 });
             }
-            State::Halted => {}
+            State::Idle | State::Halted => {}
         }
         Ok(None)
     }
 
     fn take_over(&mut self, now: Stamp) -> Option<Event> {
         let replica = self.take_replica()?;
-        info!("This node is the shard's owner, in epoch {}.", replica.epoch());
+        info!("This node is the owner of shard {}, in epoch {}.", self.id, replica.epoch());
         let (owner, takeover) = Owner::new(&replica, self.incarnation, self.checkpoint_after, now);
         self.state = State::Owning(replica, Box::new(owner));
         Some(Event::Claimed(Box::new(takeover)))
     }
 
     fn fail(&mut self, fault: Fault, now: Time) -> Option<Event> {
-        let was_owner = self.role() == Role::Owner;
+        let (was_owner, id) = (self.role() == Role::Owner, self.id);
         match &fault {
             Fault::Engine(_) | Fault::Unsettled => {
                 self.not_before = now + ENGINE_RETRY;
                 if self.owner().is_some_and(|owner| owner.has_given_up(now)) {
-                    warn!("This node gives the shard up, as it cannot append: {fault}.");
+                    warn!("This node gives shard {id} up, as it cannot append: {fault}.");
                     self.follow();
                 }
             }
             Fault::Released => self.follow(),
             Fault::Deposed => {
-                warn!("This node closes its connections, as {fault}.");
+                warn!("This node closes the connections of shard {id}, as {fault}.");
                 self.follow();
             }
             Fault::Trimmed => {
-                info!("This node rebuilds its cache, as {fault}.");
+                info!("This node rebuilds its cache of shard {id}, as {fault}.");
                 self.discard(State::Empty);
             }
             Fault::Cache(_) | Fault::Base(_) => {
                 if was_owner || self.warning.allows(now) {
-                    error!("This node rebuilds its cache, as {fault}.");
+                    error!("This node rebuilds its cache of shard {id}, as {fault}.");
                 }
                 self.not_before = now + CACHE_RETRY;
                 self.discard(State::Empty);
             }
             Fault::Empty => self.not_before = now + CACHE_RETRY,
             Fault::Broken(..) | Fault::NewerFormat { .. } => {
-                error!("This node takes no further part in the cluster, as {fault}.");
+                error!("This node takes no further part in shard {id}, as {fault}.");
                 self.discard(State::Halted);
             }
         }

@@ -8,16 +8,31 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::key::RulesDigest;
+use crate::shards::ShardId;
 
 /// What a tunnel is for.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Purpose {
-    Client(ForwardedClient),
-    /// HTTP requests, from a caller whose token has these limits.
-    Admin(serde_json::Value),
-    /// Only the answer is wanted.
-    Probe,
+    Client(ShardId, ForwardedClient),
+    /// HTTP requests, from a caller whose token has these limits. They are about one shard alone, if
+    /// that is given, and otherwise for the owner of the first.
+    Admin(Option<ShardId>, serde_json::Value),
+    /// Only the answer is wanted, which says whether this shard would take a client.
+    Probe(ShardId),
+    /// Parcels for the node's shards.
+    Parcels,
+    /// One request with its answer.
+    Call(Call),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Call {
+    /// Commands to the user database, for the owner of the first shard.
+    Commands,
+    /// Where some users are connected from.
+    Addresses,
 }
 
 /// What the node that a client has come to knows of it.
@@ -55,6 +70,16 @@ pub(crate) enum Answer {
 }
 
 impl Purpose {
+    /// The shard that the other node must serve, if any.
+    pub(crate) fn shard(&self) -> Option<ShardId> {
+        match *self {
+            Self::Client(shard, _) | Self::Probe(shard) => Some(shard),
+            Self::Admin(shard, _) => Some(shard.unwrap_or(ShardId::FIRST)),
+            Self::Call(Call::Commands) => Some(ShardId::FIRST),
+            Self::Parcels | Self::Call(Call::Addresses) => None,
+        }
+    }
+
     /// The line is sent in one TLS record, and nothing follows it before the answer. So it is read
     /// whole.
     pub(crate) fn decode(line: &[u8]) -> Option<Self> {

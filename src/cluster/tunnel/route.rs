@@ -1,13 +1,16 @@
-//! Where a node sends its clients, as far as it knows.
+//! Where a node sends the clients of each shard, as far as it knows.
 //!
 //! This is a hint. A wrong one costs a client a connection, and never a message.
 
+use std::ops::Index;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::cluster::settings::NodeAddress;
+use crate::shards::{ShardCount, ShardId};
 
 /// For this long after the owner is lost, clients are kept waiting for the next. A refusal would
 /// send them into a back-off that outlasts the failover.
@@ -22,9 +25,30 @@ pub(super) struct Route {
     pub(super) outage: Option<(Instant, String)>,
 }
 
-/// Keeps the route, and tells the tunnels of each change.
-#[derive(Clone)]
+/// Keeps one shard's route, and tells the tunnels of each change.
 pub(crate) struct Router(watch::Sender<Route>);
+
+/// A router for every shard that a cluster can have.
+#[derive(Clone)]
+pub(crate) struct Routers(Arc<[Router; ShardCount::MAX]>);
+
+impl Routers {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(std::array::from_fn(|_| Router::new())))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ShardId, &Router)> {
+        (0..).map_while(ShardId::new).zip(&*self.0)
+    }
+}
+
+impl Index<ShardId> for Routers {
+    type Output = Router;
+
+    fn index(&self, shard: ShardId) -> &Router {
+        &self.0[shard.index()]
+    }
+}
 
 impl Route {
     /// Until when clients wait for an owner, if there is none.
@@ -39,7 +63,7 @@ impl Route {
 }
 
 impl Router {
-    pub(crate) fn new() -> Self {
+    fn new() -> Self {
         let outage = Some((Instant::now(), "no node is known to be the owner".into()));
         Self(watch::Sender::new(Route { epoch: 0, owner: None, outage }))
     }
@@ -93,6 +117,10 @@ impl Router {
 
     pub(super) fn watch(&self) -> watch::Receiver<Route> {
         self.0.subscribe()
+    }
+
+    pub(super) fn route(&self) -> watch::Ref<'_, Route> {
+        self.0.borrow()
     }
 
     /// Why a client could not be forwarded now, if it could not.

@@ -74,6 +74,8 @@ pub enum TraceEvent {
     Refused,
     /// The client's publish has no recipient.
     Unrouted,
+    /// The client's publish goes on to other shards of a cluster.
+    Forwarded,
     /// A message was published that no client has just sent.
     Published,
     /// The client's connection has ended.
