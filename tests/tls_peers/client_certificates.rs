@@ -160,7 +160,6 @@ fn revocation_lists() {
         ("a future list", OUT,
          "sign client /CN=ann ca
           crl ca '' '-crl_lastupdate 20980101000000Z -crl_nextupdate 20990101000000Z'"),
-        ("a delta list alone", OUT, "sign client /CN=ann ca; crl ca 2.5.29.27=critical,DER:02:01:01"),
         ("a list for CAs only", OUT,
          r"sign client /CN=ann ca; crl ca 'issuingDistributionPoint=critical,@p\n[p]\nonlyCA=TRUE'"),
         ("the list of its partition", IN,
@@ -183,6 +182,20 @@ fn a_delta_list_beside_its_base_revokes() {
     for (revoked, expected) in [("server", IN), ("client", OUT)] {
         let ([_, culex], log) = verdicts(&format!("{base}; revoke ca {revoked}; {delta}"));
         assert_eq!(culex, [expected; 4], "{log}");
+    }
+}
+
+/// What Mosquitto does here depends on the version of the system's OpenSSL.
+#[test]
+#[ignore = "needs openssl and Mosquitto"]
+fn a_delta_list_does_not_stand_for_its_base() {
+    let delta = "NUMBER=03 crl ca 2.5.29.27=critical,DER:02:01:02";
+    let older_base = "revoke ca client
+        crl ca freshestCRL=URI:http://ca.example/delta '-crl_lastupdate 20200101000000Z'
+        : >ca.index";
+    for base in ["true", older_base] {
+        let ([_, culex], log) = verdicts(&format!("sign client /CN=ann ca; {base}; {delta}"));
+        assert_eq!(culex, [OUT; 4], "{base}: {log}");
     }
 }
 

@@ -1,5 +1,7 @@
 //! A server's keys, and what clients put in their hello, at both brokers.
 
+use std::io::{self, Write};
+
 use crate::lab::{CERTIFICATE, Lab, check_all};
 
 const RSA: &str = "rsa server 2048; sign server /CN=localhost ca";
@@ -49,12 +51,25 @@ fn suites_groups_and_versions() {
         ("", "", "-tls1_3 -groups X448:P-256"),
         ("", "ciphers_tls1.3 TLS_AES_128_CCM_SHA256", "-ciphersuites TLS_AES_128_CCM_SHA256"),
         ("", "ciphers ECDHE-ECDSA-AES128-CCM8:@SECLEVEL=0", "-tls1_2 -cipher AESCCM8"),
-        (RSA, "", "-tls1_2 -cipher DHE-RSA-AES128-GCM-SHA256"),
         (RSA, "ciphers HIGH", "-tls1_2 -cipher AES128-SHA"),
         (RSA, "ciphers AES256-SHA256", "-tls1_2"),
         (RSA, "ciphers AES256-SHA256", "-tls1_3"),
         (RSA, "tls_version tlsv1.1\nciphers DEFAULT@SECLEVEL=0", "-tls1_1 -cipher DEFAULT@SECLEVEL=0"),
     ]);
+}
+
+/// Some systems take DHE out of their OpenSSL. There the client falls back on its next suite.
+#[test]
+#[ignore = "needs openssl and Mosquitto"]
+fn a_client_that_prefers_dhe_gets_in() {
+    const SUITE: &str = "DHE-RSA-AES128-GCM-SHA256";
+    let has_dhe = Lab::new("").run(&format!("openssl ciphers {SUITE}")).status.success();
+    let fallback = if has_dhe { "" } else { ":ECDHE-RSA-AES128-GCM-SHA256" };
+    if !has_dhe {
+        // The test harness would hide what `eprintln!` writes.
+        writeln!(io::stderr(), "This system's OpenSSL has no DHE, so DHE is not tested.").unwrap();
+    }
+    both_serve(&[(RSA, "", &format!("-tls1_2 -cipher {SUITE}{fallback}"))]);
 }
 
 #[test]

@@ -98,11 +98,14 @@ mod tests {
     #[test]
     fn every_item_of_the_default_lists_selects_a_suite() {
         let mut trial = SslContext::builder(SslMethod::tls()).unwrap();
+        // Some systems take DHE out of their OpenSSL.
+        let has_dhe = trial.set_cipher_list("kDHE").is_ok();
         for item in [WITH_CERTIFICATE, WITH_PSK, connector::WITH_PSK]
             .iter()
             .flat_map(|list| list.split(':'))
         {
-            assert!(trial.set_cipher_list(item.trim_start_matches('!')).is_ok(), "{item}");
+            let selects = trial.set_cipher_list(item.trim_start_matches('!')).is_ok();
+            assert_eq!(selects, has_dhe || !item.starts_with("DHE+"), "{item}");
         }
     }
 }

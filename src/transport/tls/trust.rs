@@ -113,7 +113,9 @@ impl Authorities {
         parameters.set_auth_level(level as c_int);
         let mut store = self.store()?;
         if !self.revocation_lists.is_empty() {
-            parameters.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::USE_DELTAS)?;
+            // Without extended support, OpenSSL 3.0.19 takes a delta list for a complete one.
+            let deltas = X509VerifyFlags::USE_DELTAS | X509VerifyFlags::EXTENDED_CRL_SUPPORT;
+            parameters.set_flags(X509VerifyFlags::CRL_CHECK | deltas)?;
         }
         for list in &self.revocation_lists {
             ffi::add_revocation_list(&mut store, list)?;
