@@ -100,7 +100,10 @@ fn relay(mut answer: Incoming, shared: Arc<AdminState>, authorization: Authoriza
         while let Some(frame) = answer.frame().await.filter(|_| authorization.is_valid(&shared)) {
             match frame {
                 Ok(frame) => sender.send(frame).await.ok()?,
-                Err(cause) => return Some(sender.abort(cause)),
+                Err(cause) => {
+                    sender.abort(cause);
+                    break;
+                }
             }
         }
         Some(())

@@ -147,7 +147,11 @@ impl Driver {
                 term.savers.drain(..documents).for_each(|saver| _ = saver.send(()));
                 _ = term.events.send(TermEvent::Progress(progress, took));
             }
-            (Event::Ended, term) => _ = term.take().map(|it| it.events.send(TermEvent::Ended)),
+            (Event::Ended, term) => {
+                if let Some(term) = term.take() {
+                    _ = term.events.send(TermEvent::Ended);
+                }
+            }
             (Event::Appended(..), None) => {}
         }
         (self.hooks.wake)();

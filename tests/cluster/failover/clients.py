@@ -60,7 +60,9 @@ class Client(threading.Thread):
                 self.paho.connect(address, keepalive=KEEP_ALIVE, **self.how)
             except OSError:
                 continue
-            while self.is_wanted_online and self.paho.loop(0.01) == mqtt.MQTT_ERR_SUCCESS:
+            while (
+                self.is_wanted_online and self.paho.loop(0.01) == mqtt.MQTT_ERR_SUCCESS
+            ):
                 if self.is_online:
                     self.work()
 
@@ -78,7 +80,11 @@ class Publisher(Client):
             self.faults.append(f"{self.name} was refused: {reason}")
 
     def work(self):
-        if not self.is_done and len(self.waiting) < WINDOW and time.monotonic() >= self.due:
+        if (
+            not self.is_done
+            and len(self.waiting) < WINDOW
+            and time.monotonic() >= self.due
+        ):
             payload = f"{self.sent} ".ljust(random.choice([20, 200, 2000]), ".")
             self.waiting.add(self.paho.publish(f"n/{self.name}", payload, self.qos).mid)
             self.sent, self.due = self.sent + 1, time.monotonic() + self.interval
@@ -104,7 +110,9 @@ class Subscriber(Client):
             return
         number, expected = int(message.payload.split()[0]), self.next[name]
         if number > expected:
-            self.faults.append(f"{self.name} has {number} from {name} before {expected}")
+            self.faults.append(
+                f"{self.name} has {number} from {name} before {expected}"
+            )
         elif number < expected and message.qos == 2:
             self.faults.append(f"{self.name} has {number} from {name} twice, at QoS 2")
         self.repeats[name] += number < expected
@@ -152,7 +160,9 @@ def retained(n, wanted):
 
     def prepare(paho):
         paho.on_connect = lambda *_: paho.subscribe("state/#", 1)
-        paho.on_message = lambda _client, _data, it: found.update({it.topic: it.payload.decode()})
+        paho.on_message = lambda _client, _data, it: found.update(
+            {it.topic: it.payload.decode()}
+        )
 
     hang_up(visit(n, 30, prepare, lambda _: len(found) >= wanted))
     return found

@@ -37,9 +37,27 @@ class Process:
         ip("-n", self.namespace, "link", "set", "lo", "up")
         for net in networks:
             outer, inner = f"{name}-{net}", f"eth{net}"
-            ip("link", "add", outer, "type", "veth", "peer", inner, "netns", self.namespace)
+            ip(
+                "link",
+                "add",
+                outer,
+                "type",
+                "veth",
+                "peer",
+                inner,
+                "netns",
+                self.namespace,
+            )
             ip("link", "set", outer, "master", f"net{net}", "up")
-            ip("-n", self.namespace, "address", "add", f"10.{net}.0.{host}/24", "dev", inner)
+            ip(
+                "-n",
+                self.namespace,
+                "address",
+                "add",
+                f"10.{net}.0.{host}/24",
+                "dev",
+                inner,
+            )
             ip("-n", self.namespace, "link", "set", inner, "up")
         self.networks = networks
 
@@ -146,7 +164,9 @@ class Lab:
     def start(self):
         for server in self.servers.values():
             server.start()
-        subprocess.run([self.culex, "cluster", "create", ENGINE, "--shards", "1"], check=True)
+        subprocess.run(
+            [self.culex, "cluster", "create", ENGINE, "--shards", "1"], check=True
+        )
         for broker in self.brokers.values():
             broker.start()
 
@@ -157,12 +177,18 @@ class Lab:
     def status(self):
         command = [self.culex, "cluster", "status", ENGINE, "--json"]
         output = subprocess.run(command, capture_output=True, text=True, check=False)
-        return json.loads(output.stdout) if output.stdout else {"warnings": [output.stderr]}
+        return (
+            json.loads(output.stdout)
+            if output.stdout
+            else {"warnings": [output.stderr]}
+        )
 
     def server_is_well(self, n):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(f"http://10.1.0.1{n}:8222/jsz?streams=true", timeout=2) as answer:
+            with opener.open(
+                f"http://10.1.0.1{n}:8222/jsz?streams=true", timeout=2
+            ) as answer:
                 streams = json.load(answer)["streams"]
             with opener.open(f"http://10.1.0.1{n}:8222/healthz", timeout=2):
                 return streams == 2
@@ -174,11 +200,17 @@ class Lab:
         end = time.monotonic() + patience
         while True:
             for process in self.processes():
-                assert process.child.poll() is None, f"{process.name} has ended by itself"
+                assert process.child.poll() is None, (
+                    f"{process.name} has ended by itself"
+                )
             status = self.status()
             nodes = status.get("nodes", [])
             assert all(node["role"] != "halted" for node in nodes), status
-            able = [it for it in nodes if it["ready"] and it["role"] in ("owner", "follower")]
+            able = [
+                it
+                for it in nodes
+                if it["ready"] and it["role"] in ("owner", "follower")
+            ]
             is_well = len(able) == len(MACHINES) and not status["warnings"]
             if is_well and all(map(self.server_is_well, MACHINES)):
                 return status

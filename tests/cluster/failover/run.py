@@ -57,7 +57,9 @@ class Trial:
         self.lab, self.dice = lab, dice
         self.subscribers = [clients.Subscriber(f"s{n}", n == 1) for n in range(3)]
         kinds = [(is_v5, qos) for is_v5 in (False, True) for qos in (1, 2)]
-        self.publishers = [clients.Publisher(f"p{n}", *it, 40) for n, it in enumerate(kinds)]
+        self.publishers = [
+            clients.Publisher(f"p{n}", *it, 40) for n, it in enumerate(kinds)
+        ]
         self.wills, self.state = set(), {}
         self.recoveries, self.in_checkpoints = defaultdict(list), 0
 
@@ -103,7 +105,9 @@ class Trial:
         doomed = clients.visit(self.dice.choice(MACHINES), PATIENCE, add_will)
         assert doomed, "a healthy cluster has refused a client"
         self.wills.add(str(number))
-        in_checkpoint = (number + number // len(FAULTS)) % 2 == 0 and await_checkpoint(owner)
+        in_checkpoint = (number + number // len(FAULTS)) % 2 == 0 and await_checkpoint(
+            owner
+        )
         self.in_checkpoints += in_checkpoint
 
         began = time.monotonic()
@@ -131,7 +135,9 @@ class Trial:
             victim.heal()
 
     def check_faults(self):
-        faults = [fault for it in self.subscribers + self.publishers for fault in it.faults]
+        faults = [
+            fault for it in self.subscribers + self.publishers for fault in it.faults
+        ]
         assert not faults, faults[:10]
 
     def debts(self):
@@ -161,7 +167,9 @@ class Trial:
     def report(self, count, status):
         for fault, times in sorted(self.recoveries.items()):
             median, worst = statistics.median(times), max(times)
-            print(f"{fault:32} {len(times):3} times, median {median:5.2f} s, worst {worst:5.2f} s")
+            print(
+                f"{fault:32} {len(times):3} times, median {median:5.2f} s, worst {worst:5.2f} s"
+            )
         sent = sum(it.sent for it in self.publishers)
         repeats = sum(it.repeats.total() for it in self.subscribers)
         print(
