@@ -47,14 +47,14 @@ pub use self::ops::Restorer;
 use self::ops::{Inspector, Operator, Ops};
 pub(crate) use self::ops::{Part, bridge_name};
 use self::routing::Router;
-pub use crate::shards::BRIDGE_PREFIX;
 use self::sessions::Sessions;
 use self::topics::{Topics, Versions};
-use crate::shards::{ShardCount, ShardId};
 use crate::access::Decision;
 use crate::access::users::{UserUpdate, Users};
 use crate::journal::{DiskState, Journal, Loaded, Progress, Request, Resumption};
 pub use crate::message::{Message, MessageRef};
+pub use crate::shards::BRIDGE_PREFIX;
+use crate::shards::{ShardCount, ShardId};
 pub use crate::time::Time;
 use crate::topic::TopicName;
 

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use super::wire::{Field, fields, tagged};
-use crate::shards::{ChannelId, ShardId};
 use crate::codec::{PacketId, Properties, QoS};
 use crate::message::MessageRef;
+use crate::shards::{ChannelId, ShardId};
 use crate::time::Time;
 use crate::topic::{TopicFilter, TopicName};
 

@@ -135,8 +135,10 @@ impl UserService {
     /// Queues a client's commands without blocking. If they cannot wait, the error is their reply.
     pub(crate) fn submit(&self, command: Command) -> Result<(), CommandReply> {
         let (id, actor, payload) = (command.id, command.actor(), command.payload);
-        self.send(payload.len(), |queued| Job::Commands(actor, payload, ReplyTo::Client(id), queued))
-            .map_err(|error| error.to_reply(id))
+        self.send(payload.len(), |queued| {
+            Job::Commands(actor, payload, ReplyTo::Client(id), queued)
+        })
+        .map_err(|error| error.to_reply(id))
     }
 
     /// Queues the commands of another node's client. `done` is dropped if they cannot wait.
@@ -146,7 +148,9 @@ impl UserService {
         (actor, payload): (String, Vec<u8>),
         done: Box<dyn FnOnce(Vec<u8>) + Send>,
     ) {
-        _ = self.send(payload.len(), |queued| Job::Commands(actor, payload, ReplyTo::Node(done), queued));
+        _ = self.send(payload.len(), |queued| {
+            Job::Commands(actor, payload, ReplyTo::Node(done), queued)
+        });
     }
 
     /// Queues a change that holds about `bytes`, without blocking. It comes about whole if `work`

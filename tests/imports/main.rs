@@ -20,7 +20,10 @@ use self::rules::Layers;
 
 const BROKER_LAYERS: Layers = Layers {
     folder: "broker",
-    order: &["base", "auth", "link", "crossing", "context", "topics", "sessions", "routing", "mqtt", "ops"],
+    order: &[
+        "base", "auth", "link", "crossing", "context", "topics", "sessions", "routing", "mqtt",
+        "ops",
+    ],
 };
 
 /// A report of each import that runs back. `read` gives the text of a file such as `src/lib.rs`.

@@ -179,9 +179,10 @@ impl CloseReason {
             Self::Unexpected(_) | Self::Protocol(_) => ReasonCode::ProtocolError,
             Self::AuthenticationMethod => ReasonCode::BadAuthenticationMethod,
             Self::EmptyClientIdRefused if version.is_v5() => ReasonCode::UnspecifiedError,
-            Self::EmptyClientId | Self::EmptyClientIdRefused | Self::KeepAliveRefused(_) | Self::OtherShard => {
-                ReasonCode::ClientIdNotValid
-            }
+            Self::EmptyClientId
+            | Self::EmptyClientIdRefused
+            | Self::KeepAliveRefused(_)
+            | Self::OtherShard => ReasonCode::ClientIdNotValid,
             Self::TooLarge(..) | Self::WillTooLarge(_) | Self::TinyPackets(_) => {
                 ReasonCode::PacketTooLarge
             }

@@ -101,7 +101,8 @@ impl Inbox {
     /// Moves past this much of the first block.
     pub(crate) fn advance(&mut self, bytes: usize) {
         self.offset += bytes;
-        if let Some((sequence, _)) = self.blocks.pop_front_if(|it| self.offset >= it.1.bytes.len()) {
+        if let Some((sequence, _)) = self.blocks.pop_front_if(|it| self.offset >= it.1.bytes.len())
+        {
             (self.taken, self.offset) = (sequence, 0);
         }
     }
@@ -115,7 +116,11 @@ impl Inbox {
 
     /// The status that the sender is owed, if any.
     #[inline]
-    pub(crate) fn status(&mut self, kind: ChannelKind, journal: &Journal) -> Option<Frame<'static>> {
+    pub(crate) fn status(
+        &mut self,
+        kind: ChannelKind,
+        journal: &Journal,
+    ) -> Option<Frame<'static>> {
         while let Some((_, taken)) = self.unstored.pop_front_if(|it| journal.is_durable(it.0)) {
             (self.stored, self.owed) = (taken, self.owed.or(Some(false)));
         }

@@ -41,7 +41,8 @@ impl Handler<'_> {
 
     /// Stores this shard's QoS 0 changes to retained messages, however long that takes.
     pub(super) fn save_versions(&mut self) {
-        let is_in_pass = |this: &Self| this.topics.retained.versions().is_some_and(|it| it.is_in_pass());
+        let is_in_pass =
+            |this: &Self| this.topics.retained.versions().is_some_and(|it| it.is_in_pass());
         // The first round only ends a pass that is under way.
         for _ in 0..2 {
             self.operation(|this| this.review_version(true));
@@ -57,7 +58,8 @@ impl Handler<'_> {
         while !self.cx.fuel.is_spent()
             && let Some((source, unread)) = self.sessions.next_source(&mut self.cx)
         {
-            let (mut rest, floor) = (unread.bytes(), self.cx.fuel.steps().saturating_sub(SOURCE_TURN));
+            let (mut rest, floor) =
+                (unread.bytes(), self.cx.fuel.steps().saturating_sub(SOURCE_TURN));
             loop {
                 let taken = self.operation(|Self { cx, topics, sessions, router, scratch }| {
                     let mut import = Import { cx, topics, sessions, source, unread: &unread };

@@ -5,7 +5,9 @@ use super::{Handler, reply};
 use crate::broker::base::CloseReason;
 use crate::broker::link::ConnectedClient;
 use crate::broker::topics::GrantedOptions;
-use crate::codec::{Frame, Packet, Properties, Property, ReasonCode, SubAck, Subscribe, Unsubscribe};
+use crate::codec::{
+    Frame, Packet, Properties, Property, ReasonCode, SubAck, Subscribe, Unsubscribe,
+};
 use crate::topic::{Subscription, TopicFilter};
 
 impl Handler<'_> {
@@ -25,7 +27,9 @@ impl Handler<'_> {
                     let qos = options.qos.min(listener.policy.max_qos);
                     let access = sessions[client.session].access();
                     let would_pass = access.is_none_or(|it| it.may_subscribe(subscription, qos))
-                        && sessions.check_subscription(cx, topics, client.session, subscription).is_ok();
+                        && sessions
+                            .check_subscription(cx, topics, client.session, subscription)
+                            .is_ok();
                     would_pass.then(|| sessions.announce(cx, subscription, qos))?
                 });
                 awaited = awaited.max(number.ok().flatten());
@@ -35,7 +39,8 @@ impl Handler<'_> {
                 break;
             }
         }
-        let wait = |&it: &u64| self.sessions.await_announcement(&mut self.cx, client.connection, it);
+        let wait =
+            |&it: &u64| self.sessions.await_announcement(&mut self.cx, client.connection, it);
         awaited.inspect(wait).is_some()
     }
 

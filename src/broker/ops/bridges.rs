@@ -11,9 +11,9 @@ use crate::broker::auth::is_public;
 use crate::broker::base::{CloseReason, DropReason, Drops, Recipient, SessionId};
 use crate::broker::routing::rules::{self, PublishRefusal};
 use crate::broker::sessions::Session;
-use crate::shards::BRIDGE_PREFIX;
 use crate::codec::{AckKind, PacketId, Publish};
 use crate::message::MessageRef;
+use crate::shards::BRIDGE_PREFIX;
 use crate::time::Time;
 use crate::topic::TopicName;
 

@@ -72,9 +72,15 @@ impl SysTree {
         put(&["clients/total"], &sums[Figure::Sessions]);
         put(&["clients/maximum"], &self.most_sessions);
         put(&["clients/connected", "clients/active"], &sums[Figure::Online]);
-        put(&["clients/disconnected", "clients/inactive"], &sums[Figure::Sessions].saturating_sub(sums[Figure::Online]));
+        put(
+            &["clients/disconnected", "clients/inactive"],
+            &sums[Figure::Sessions].saturating_sub(sums[Figure::Online]),
+        );
         put(&["clients/expired"], &sums[Figure::ExpiredSessions]);
-        put(&["messages/stored", "store/messages/count"], &(sums[Figure::QueuedMessages] + usage.retained as u64));
+        put(
+            &["messages/stored", "store/messages/count"],
+            &(sums[Figure::QueuedMessages] + usage.retained as u64),
+        );
         put(&["store/messages/bytes"], &stored_bytes);
         put(&["subscriptions/count"], &sums[Figure::Subscriptions]);
         put(&["shared_subscriptions/count"], &sums[Figure::SharedSubscriptions]);

@@ -38,7 +38,8 @@ impl Router {
         // The broker's own messages wait for nobody, and nothing else bounds them.
         if origin == Origin::Broker {
             let shares = sessions.shares(cx.resources());
-            let has_room = |&it: &_| !shares.of(Recipient::Channel(ChannelId::for_messages(it))).is_full();
+            let has_room =
+                |&it: &_| !shares.of(Recipient::Channel(ChannelId::for_messages(it))).is_full();
             to = to.iter().filter(has_room).collect();
         }
         if !to.is_empty() {
@@ -50,7 +51,8 @@ impl Router {
     #[inline]
     fn sample(&self, cx: &Context<'_>, sessions: &mut Sessions, lane: Lane, topic: TopicName<'_>) {
         if lane == Lane::Reliable {
-            sessions.sample_topic(cx.journal, self.route.shards(), || (self.route.signature(), topic));
+            sessions
+                .sample_topic(cx.journal, self.route.shards(), || (self.route.signature(), topic));
         }
     }
 

@@ -93,8 +93,7 @@ impl Router {
         topic: impl FnOnce() -> Option<&'a [u8]>,
     ) {
         if sessions.is_strained(cx.resources())
-            && sessions
-                .note_routed(cx.resources(), self.route.recipients())
+            && sessions.note_routed(cx.resources(), self.route.recipients())
             && let Some(topic) = topic().filter(|topic| topic.len() <= LONGEST_TAKEN)
         {
             let last_taken = &mut self.held.review(client.connection).last_taken;

@@ -8,9 +8,7 @@ use log::error;
 use super::Router;
 use super::fan_out::{hand_out, qos_of};
 use crate::broker::base::run::{self, Run, RunBuffers, RunFormat, RunMessage};
-use crate::broker::base::{
-    DropReason, ELSEWHERE, Fuel, Origin, Recipient, RoutedMessage,
-};
+use crate::broker::base::{DropReason, ELSEWHERE, Fuel, Origin, Recipient, RoutedMessage};
 use crate::broker::context::Context;
 use crate::broker::crossing::{Crossing, Unread};
 use crate::broker::sessions::{DeliveryOptions, Sessions, Source, identity};
@@ -60,12 +58,18 @@ impl Router {
 
     /// Routes the plain messages at the start of `rest` that have the same recipients, as one run.
     #[inline]
-    fn import_run(&mut self, it: &mut Import<'_, '_>, rest: &[u8], buffers: &mut RunBuffers) -> usize {
+    fn import_run(
+        &mut self,
+        it: &mut Import<'_, '_>,
+        rest: &[u8],
+        buffers: &mut RunBuffers,
+    ) -> usize {
         let Import { cx, topics, sessions, unread, .. } = it;
         let (input, now) = (&rest[..rest.len().min(run::MAX_BYTES)], cx.now);
         let decode = |mut from| match Crossing::decode(&mut from)? {
             Crossing::Message { message } if !message.retain => {
-                Some((unread.localise(message), input.len() - from.len())).filter(|it| now <= it.0.expires)
+                Some((unread.localise(message), input.len() - from.len()))
+                    .filter(|it| now <= it.0.expires)
             }
             _ => None,
         };
@@ -202,11 +206,11 @@ impl Router {
         live: Option<MessageRef<'_>>,
     ) -> bool {
         let Import { cx, sessions, .. } = it;
-        let live = live.filter(|it| {
-            cx.now <= it.expires && sessions.may_lack_room(cx.resources(), it.size())
-        });
+        let live = live
+            .filter(|it| cx.now <= it.expires && sessions.may_lack_room(cx.resources(), it.size()));
         let full = live.map_or_else(Vec::new, |it| self.target_obstacles(cx, sessions, &it));
-        let lacks_disk = matches!(crossing, Crossing::Retained { .. }) && !cx.journal.takes_messages();
+        let lacks_disk =
+            matches!(crossing, Crossing::Retained { .. }) && !cx.journal.takes_messages();
         if full.is_empty() && !lacks_disk {
             return false;
         }

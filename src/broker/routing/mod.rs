@@ -21,8 +21,8 @@ mod runs;
 mod sampler;
 
 pub(super) use self::admission::Rejection;
-pub(super) use self::import::Import;
 use self::held::HeldPublishers;
+pub(super) use self::import::Import;
 pub(super) use self::runs::RunLimit;
 use self::sampler::Sampler;
 pub use self::sampler::{Sample, Samples};

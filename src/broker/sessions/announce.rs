@@ -62,11 +62,18 @@ impl Sessions {
         let Some(peers) = self.all.peers.as_deref_mut() else { return true };
         let is_reliable = subscription.group.is_some() && qos > QoS::AtMostOnce;
         let known = peers.announced.get_mut(subscription).copied();
-        known.is_some_and(|it| it.number <= peers.confirmed() && it.members.is_reliable >= is_reliable)
+        known.is_some_and(|it| {
+            it.number <= peers.confirmed() && it.members.is_reliable >= is_reliable
+        })
     }
 
     /// Has a connection's input wait until the announcement with this number is confirmed.
-    pub(crate) fn await_announcement(&mut self, cx: &mut Context<'_>, id: ConnectionId, number: u64) {
+    pub(crate) fn await_announcement(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: ConnectionId,
+        number: u64,
+    ) {
         self.all.peers_mut().announced.wait((id, cx.connections[id].link()), number);
         cx.connections.begin_wait(id);
     }
@@ -97,7 +104,9 @@ impl Sessions {
         cx.fuel.spend(Fuel::UPDATE);
         let peers = self.all.peers_mut();
         let next = peers.announced.sweep_next(cx.now);
-        let Some((key, old)) = next.filter(|(_, it)| it.number <= peers.confirmed()) else { return };
+        let Some((key, old)) = next.filter(|(_, it)| it.number <= peers.confirmed()) else {
+            return;
+        };
         let is_crowded = peers.announced.bytes() > cx.settings.session_budget;
         let (subscription @ Subscription { group: name, filter }, groups) =
             (key.subscription(), &self.all.groups);
@@ -113,7 +122,8 @@ impl Sessions {
             let online = group.map_or(0, |group| group.online() as u32);
             new.had_room = online > 0 && group.is_some_and(|group| !group.is_blocked());
             let credit = match online > 0 && (new.had_room || old.had_room) {
-                true => (old.members.credit << u8::from(old.owes_credit)).clamp(LEAST_CREDIT, MOST_CREDIT),
+                true => (old.members.credit << u8::from(old.owes_credit))
+                    .clamp(LEAST_CREDIT, MOST_CREDIT),
                 false => 0,
             };
             (new.members, new.owes_credit) = (Members { online, credit, ..old.members }, false);
@@ -169,7 +179,9 @@ impl Sessions {
             Crossing::Withdraw { filter, group } => {
                 cx.journal.append(&Record::Withdraw { shard, filter, group });
                 let subscriptions = &mut topics.subscriptions;
-                if let Some(id) = group.and_then(|it| self.all.groups.find(it, filter, subscriptions)) {
+                if let Some(id) =
+                    group.and_then(|it| self.all.groups.find(it, filter, subscriptions))
+                {
                     self.all.groups[id].remote.remove(shard);
                     let (reaper, mut parts) = self.reaping(topics);
                     reaper.end_group_if_empty(&mut parts, cx, id);

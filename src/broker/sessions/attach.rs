@@ -9,7 +9,6 @@ use log::warn;
 use arcstr::ArcStr;
 
 use super::Sessions;
-use crate::shards::BRIDGE_PREFIX;
 use super::in_flight::Window;
 use super::ownership::other_owner;
 use super::session::{Expiry, WillMessage};
@@ -19,6 +18,7 @@ use crate::broker::base::{CloseReason, ConnectionId, Figure, LoginFailure, Sessi
 use crate::broker::context::Context;
 use crate::codec::{Ack, AckKind};
 use crate::journal::{DiskState, Ticket};
+use crate::shards::BRIDGE_PREFIX;
 use crate::time::Time;
 
 /// The longest that a CONNACK waits for the disk when only a will has to be stored.
@@ -122,7 +122,9 @@ impl Sessions {
         let is_resumed = was_persistent && !request.clean_start;
         // A client that takes its own earlier place is let in even at this limit.
         let limit = cx.settings.global_max_clients.filter(|_| existing.is_none());
-        if let Some(limit) = limit.filter(|&it| sessions.len() + self.elsewhere(Figure::Sessions) >= it) {
+        if let Some(limit) =
+            limit.filter(|&it| sessions.len() + self.elsewhere(Figure::Sessions) >= it)
+        {
             return Err(CloseReason::Busy("global_max_clients", limit));
         }
         check_budget(cx, request, is_resumed)?;

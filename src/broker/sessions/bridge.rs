@@ -14,7 +14,6 @@ use crate::journal::record::Record;
 use crate::message::MessageRef;
 use crate::time::Time;
 
-
 impl Sessions {
     /// Adds an offline session for a bridge, under a client id that has none.
     pub(crate) fn create_for_bridge(&mut self, cx: &mut Context<'_>, client_id: &str) -> SessionId {

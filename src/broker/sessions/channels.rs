@@ -93,7 +93,8 @@ impl Sessions {
             }
         }
         let is_backed_up = |&shard: &ShardId| self.is_backed_up(shard);
-        self.all.peers_mut().backed_up = self.all.peers().others().iter().filter(is_backed_up).collect();
+        self.all.peers_mut().backed_up =
+            self.all.peers().others().iter().filter(is_backed_up).collect();
     }
 
     fn is_backed_up(&self, shard: ShardId) -> bool {
@@ -205,7 +206,8 @@ impl Sessions {
                     }
                 }
                 Frame::Lossy { epoch, before, count, now, bytes } => {
-                    let (numbers, limit) = ((epoch, before, count), lossy_limit / peers.others().len());
+                    let (numbers, limit) =
+                        ((epoch, before, count), lossy_limit / peers.others().len());
                     let lost = peers[from].lossy_in.receive(numbers, unread(bytes, now), limit);
                     let dropped = &mut cx.counters.dropped[DropReason::Qos0];
                     *dropped = dropped.saturating_add(lost);

@@ -52,13 +52,20 @@ impl Sessions {
             match recipient {
                 Recipient::Session(id) => self.deliver_to_session(cx, id, message, options),
                 Recipient::Group(id) => self.deliver_to_group(cx, id, message, options),
-                Recipient::Channel(_) => unreachable!("a route has other shards apart from its targets"),
+                Recipient::Channel(_) => {
+                    unreachable!("a route has other shards apart from its targets")
+                }
             }
         }
     }
 
     /// Counts a message that has expired on its way from another shard.
-    pub(crate) fn miss_expired(&mut self, cx: &mut Context<'_>, to: Recipient, message: &MessageRef<'_>) {
+    pub(crate) fn miss_expired(
+        &mut self,
+        cx: &mut Context<'_>,
+        to: Recipient,
+        message: &MessageRef<'_>,
+    ) {
         if !self.all.has_ended(to) && self.all.may_read(cx, to, message.topic) {
             self.all.trace(cx, TraceEvent::Dropped, to, message, DropReason::Expired);
             self.all.miss(cx, to, DropReason::Expired, 1);
@@ -101,7 +108,9 @@ impl Sessions {
         message: &mut RoutedMessage<'_>,
         options: DeliveryOptions<'_>,
     ) {
-        if self.all.groups[id].remote.is_empty() || !self.spread(cx, id, message, options.qos.into()) {
+        if self.all.groups[id].remote.is_empty()
+            || !self.spread(cx, id, message, options.qos.into())
+        {
             self.deliver_within_shard(cx, id, message, options);
         }
     }

@@ -135,7 +135,12 @@ impl Sessions {
     }
 
     /// Takes the first message of a queue, unless it has expired.
-    pub(super) fn pop_live(&mut self, cx: &mut Context<'_>, backlog: BacklogId, lane: Lane) -> Option<Entry> {
+    pub(super) fn pop_live(
+        &mut self,
+        cx: &mut Context<'_>,
+        backlog: BacklogId,
+        lane: Lane,
+    ) -> Option<Entry> {
         let entry = self.all.backlogs[backlog].queue_mut(lane).pop_front()?.ok()?;
         if !entry.shared().has_expired(cx.now) {
             return Some(entry);

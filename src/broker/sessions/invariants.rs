@@ -83,7 +83,11 @@ impl Sessions {
         let groups = all.groups.from(0).filter(|(_, group)| group.backlog.is_some());
         let peers = all.peers.iter().flat_map(|peers| peers.channel_ids().map(|id| &peers[id]));
         let channels = peers.filter(|channel| channel.backlog.is_some());
-        assert_eq!(sessions.count() + groups.count() + channels.count(), all.backlogs.len(), "a backlog has gone");
+        assert_eq!(
+            sessions.count() + groups.count() + channels.count(),
+            all.backlogs.len(),
+            "a backlog has gone"
+        );
         let counted = budget.queued().waiting().get() + budget.qos0().waiting().get();
         assert_eq!((counted, budget.unacked().used()), (waiting, unacked), "the queued messages");
     }

@@ -247,7 +247,8 @@ impl Recipients {
         if count > 0 {
             cx.counters.dropped[why] += count;
             let is_stored = self.queue_key(recipient).is_some();
-            let losses = losses_mut(recipient, &mut self.sessions, &mut self.groups, &mut self.peers);
+            let losses =
+                losses_mut(recipient, &mut self.sessions, &mut self.groups, &mut self.peers);
             self.unsaved_misses.add((recipient, losses), is_stored, (why, count), cx.now);
         }
     }
@@ -311,11 +312,18 @@ impl Recipients {
     }
 }
 
-fn actor<'a>(recipient: Recipient, sessions: &'a SessionTable, groups: &'a Groups, peers: &'a Option<Box<Peers>>) -> Actor<'a> {
+fn actor<'a>(
+    recipient: Recipient,
+    sessions: &'a SessionTable,
+    groups: &'a Groups,
+    peers: &'a Option<Box<Peers>>,
+) -> Actor<'a> {
     match recipient {
         Recipient::Session(id) => Actor::Client(sessions[id].client_id()),
         Recipient::Group(id) => Actor::Group(groups[id].name()),
-        Recipient::Channel(id) => peers.as_ref().map_or(Actor::Broker, |it| Actor::Client(&it[id.shard()].name)),
+        Recipient::Channel(id) => {
+            peers.as_ref().map_or(Actor::Broker, |it| Actor::Client(&it[id.shard()].name))
+        }
     }
 }
 

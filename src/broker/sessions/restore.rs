@@ -6,12 +6,11 @@ use std::sync::Arc;
 use arcstr::ArcStr;
 
 use super::Sessions;
-use crate::shards::BRIDGE_PREFIX;
 use super::announce::add_remote_filter;
-use super::peers::Channel;
 use super::in_flight::Unacked;
 use super::losses::Losses;
 use super::offline::WillPublisher;
+use super::peers::Channel;
 use super::queue::{DeliveryOptions, Entry};
 use super::session::{Expiry, Session, WillMessage};
 use crate::access::TopicRules;
@@ -20,11 +19,14 @@ use crate::broker::base::{DropReason, GroupId, Lane, Recipient, RoutedMessage, S
 use crate::broker::context::Context;
 use crate::broker::topics::{GrantedOptions, Topics};
 use crate::codec::{PacketId, QoS};
-use crate::journal::record::{AnnouncedGroup, Item, Key, Record, StoredClient, StoredSubscription, StoredWill};
+use crate::journal::record::{
+    AnnouncedGroup, Item, Key, Record, StoredClient, StoredSubscription, StoredWill,
+};
 use crate::message::Message;
+use crate::shards::BRIDGE_PREFIX;
+use crate::shards::ShardId;
 use crate::time::Time;
 use crate::topic::{Subscription, TopicFilter};
-use crate::shards::ShardId;
 
 /// What has to be remembered between the records of a store.
 #[derive(Default)]

@@ -10,9 +10,7 @@ use std::time::Duration;
 use super::Sessions;
 use super::backlog::BacklogPart;
 use super::queue::DeliveryOptions;
-use crate::broker::base::{
-    Fuel, GroupId, Lane, Origin, Recipient, RoutedMessage, TraceEvent,
-};
+use crate::broker::base::{Fuel, GroupId, Lane, Origin, Recipient, RoutedMessage, TraceEvent};
 use crate::broker::context::Context;
 use crate::broker::crossing::Crossing;
 use crate::broker::topics::Topics;

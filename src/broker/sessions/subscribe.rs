@@ -171,7 +171,8 @@ impl Sessions {
     ) {
         let Some(session) = self[id].queue_key() else { return };
         let key = group.and_then(|id| self.group_key(journal, id));
-        let group = group.zip(key).map(|(id, key)| StoredGroup { key, name: self.all.groups[id].name() });
+        let group =
+            group.zip(key).map(|(id, key)| StoredGroup { key, name: self.all.groups[id].name() });
         let GrantedOptions { qos, no_local, retain_as_published, id } = granted;
         let subscription =
             StoredSubscription { group, filter, qos, no_local, retain_as_published, id };

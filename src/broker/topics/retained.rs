@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::subscriptions::GrantedOptions;
 use super::unsaved::UnsavedTopics;
 use super::versions::{Effect, Versions};
-use crate::journal::record::{Record, RetainedVersion};
 use crate::broker::auth::{Identity, ListenerTable};
 use crate::broker::base::{Charge, Fuel, Meter, RoutedMessage, SharedMessage};
+use crate::journal::record::{Record, RetainedVersion};
 use crate::journal::{DiskState, Journal};
 use crate::message::{Message, MessageRef};
 use crate::time::Time;
@@ -111,7 +111,10 @@ impl Retained {
         message.payload.is_empty() && self.versions.is_none()
             || fits(message.topic.as_bytes().len())
             || fits(message.topic.depth())
-            || self.tree.get(message.topic).is_some_and(|old| old.size() >= size || message.payload.is_empty())
+            || self
+                .tree
+                .get(message.topic)
+                .is_some_and(|old| old.size() >= size || message.payload.is_empty())
     }
 
     /// So many messages from this source, of so many bytes in all, are certain to stay within

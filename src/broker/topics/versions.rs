@@ -155,7 +155,12 @@ impl Versions {
     }
 
     /// Looks at the next topic of the pass. Unless the channels have `room`, none is saved.
-    pub(crate) fn step(&mut self, room: bool, journal: &mut Journal, now: Time) -> Option<PassStep> {
+    pub(crate) fn step(
+        &mut self,
+        room: bool,
+        journal: &mut Journal,
+        now: Time,
+    ) -> Option<PassStep> {
         let pass = self.pass.as_mut()?;
         let mut later = self.recent.range_mut::<[u8], _>((Excluded(&*pass.cursor), Unbounded));
         let Some((topic, recent)) = later.next() else {

@@ -32,7 +32,11 @@ impl ShardEngine {
 
     /// Makes the streams that are missing. A node never does, since a stream that has vanished
     /// would come back empty.
-    pub(crate) async fn create(&self, replicas: usize, shards: ShardCount) -> Result<(), EngineError> {
+    pub(crate) async fn create(
+        &self,
+        replicas: usize,
+        shards: ShardCount,
+    ) -> Result<(), EngineError> {
         self.api.check_server()?;
         self.streams.create(&self.api, replicas, shards).await
     }

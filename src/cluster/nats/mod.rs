@@ -65,7 +65,11 @@ impl Nats {
 
     /// A new engine for a shard, whose streams need not exist.
     pub(crate) fn engine(&self, shard: ShardId) -> ShardEngine {
-        ShardEngine::new(Arc::clone(&self.api), Streams::of(&self.name, shard), self.runtime.clone())
+        ShardEngine::new(
+            Arc::clone(&self.api),
+            Streams::of(&self.name, shard),
+            self.runtime.clone(),
+        )
     }
 
     /// The engines that [`inspect`](Self::inspect) judges, once it has found the cluster.

@@ -112,7 +112,12 @@ impl Streams {
     }
 
     /// A stream that exists is left as it is, for an inspection to judge.
-    pub(super) async fn create(&self, api: &Api, replicas: usize, shards: ShardCount) -> Result<(), EngineError> {
+    pub(super) async fn create(
+        &self,
+        api: &Api,
+        replicas: usize,
+        shards: ShardCount,
+    ) -> Result<(), EngineError> {
         let chunks = format!("{}.{}.base.>", self.0, self.1);
         for (name, subject) in [(self.bases(), chunks), (self.journal(), self.entry_subject())] {
             let config = json!({
@@ -152,11 +157,17 @@ impl Streams {
         missing(&self.journal())
     }
 
-    pub(super) async fn inspect(&self, api: &Api, shards: ShardCount) -> Result<Replication, EngineError> {
+    pub(super) async fn inspect(
+        &self,
+        api: &Api,
+        shards: ShardCount,
+    ) -> Result<Replication, EngineError> {
         let (journal, bases) = (info(api, self.journal()).await?, info(api, self.bases()).await?);
         if journal.config.shard_count() != Some(shards) {
             let (stream, count) = (self.journal(), shards.get());
-            return Err(EngineError::Unfit(format!("the stream {stream} was not made for {count} shards")));
+            return Err(EngineError::Unfit(format!(
+                "the stream {stream} was not made for {count} shards"
+            )));
         }
         let peers = journal.cluster.replicas.iter().chain(&bases.cluster.replicas);
         let lagging = peers.filter(|it| it.lags()).map(|it| it.name.clone()).collect();
@@ -171,7 +182,8 @@ impl Streams {
 }
 
 async fn info(api: &Api, stream: String) -> Result<Info, EngineError> {
-    let explain = |error: ApiError| if error.is_no_stream() { missing(&stream) } else { error.into() };
+    let explain =
+        |error: ApiError| if error.is_no_stream() { missing(&stream) } else { error.into() };
     let info: Info = api.manage("INFO", &stream, &json!({})).await.map_err(explain)?;
     match info.config.objection() {
         Some(objection) => Err(EngineError::Unfit(format!("the stream {stream} {objection}"))),

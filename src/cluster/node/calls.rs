@@ -28,7 +28,8 @@ pub(super) async fn run_commands(
     payload: Vec<u8>,
 ) -> Result<Vec<u8>, ChangeError> {
     let tunnel = forwarder.open(ShardId::FIRST, &Purpose::Call(Call::Commands)).await;
-    let (mut tunnel, request) = (tunnel.map_err(ChangeError::NoOwner)?, [actor.as_bytes(), &payload]);
+    let (mut tunnel, request) =
+        (tunnel.map_err(ChangeError::NoOwner)?, [actor.as_bytes(), &payload]);
     let reply = tokio::select! {
         reply = timeout(COMMANDS_TIMEOUT, ask(&mut tunnel, &request)) => reply.ok(),
         () = forwarder.next_epoch(ShardId::FIRST) => None,
@@ -44,7 +45,8 @@ pub(super) async fn add_addresses(
     usernames: &[ArcStr],
     found: &mut [Vec<IpAddr>],
 ) {
-    let request = serde_json::json!(Vec::from_iter(usernames.iter().map(ArcStr::as_str))).to_string();
+    let request =
+        serde_json::json!(Vec::from_iter(usernames.iter().map(ArcStr::as_str))).to_string();
     let look_up = async |node| {
         let mut tunnel = forwarder.open_to(node, &Purpose::Call(Call::Addresses)).await?;
         let answer = timeout(LOOK_UP_TIMEOUT, ask(&mut tunnel, &[request.as_bytes()])).await??;
@@ -78,8 +80,11 @@ pub(super) async fn answer(mut tunnel: Tunnel, call: Call, host: Arc<dyn Host>) 
                 reply.await.map_err(io::Error::other)?
             }
             Call::Addresses => {
-                let names = serde_json::from_slice::<Vec<String>>(&first)?.into_iter().map(ArcStr::from);
-                serde_json::to_vec(&tokio::task::spawn_blocking(move || host.addresses(names.collect())).await?)?
+                let names =
+                    serde_json::from_slice::<Vec<String>>(&first)?.into_iter().map(ArcStr::from);
+                serde_json::to_vec(
+                    &tokio::task::spawn_blocking(move || host.addresses(names.collect())).await?,
+                )?
             }
         };
         send(&mut tunnel, &[&answer]).await

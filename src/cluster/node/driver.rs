@@ -80,7 +80,8 @@ impl Driver {
         node: Surroundings,
         to_self: Sender<Order>,
     ) -> Self {
-        let (clock, (duty, term, stop_by, outage)) = (Clock::starting_at(Time::ZERO), Default::default());
+        let (clock, (duty, term, stop_by, outage)) =
+            (Clock::starting_at(Time::ZERO), Default::default());
         Self { id, count, shard, engine, node, clock, to_self, duty, term, stop_by, outage }
     }
 
@@ -166,7 +167,8 @@ impl Driver {
 
     /// This comes before the step's event is acted on, so that whoever is told finds the new state.
     fn publish(&self, event: Option<&Event>, start: Instant) {
-        let (shared, role, (epoch, position)) = (&self.node.shared, self.shard.role(), self.shard.position());
+        let (shared, role, (epoch, position)) =
+            (&self.node.shared, self.shard.role(), self.shard.position());
         if matches!(event, Some(Event::Claimed(_) | Event::Appended(..))) {
             shared.lock().appended_at[self.id.index()] = start;
         }
@@ -223,11 +225,19 @@ impl Driver {
             return self.shard.release(epoch);
         }
         let clock = Clock::starting_at(takeover.clock.at(now));
-        let (channels, host) = ((self.to_self.clone(), self.node.claims.clone()), Arc::clone(&self.node.host));
+        let (channels, host) =
+            ((self.to_self.clone(), self.node.claims.clone()), Arc::clone(&self.node.host));
         match term::begin((self.id, self.count), (takeover, clock), channels, host) {
             Ok(events) => {
                 let (savers, has_run, is_handing_over) = Default::default();
-                self.term = Some(OpenTerm { epoch, events, savers, seen_at: now, has_run, is_handing_over });
+                self.term = Some(OpenTerm {
+                    epoch,
+                    events,
+                    savers,
+                    seen_at: now,
+                    has_run,
+                    is_handing_over,
+                });
             }
             Err(cause) => self.shard.abandon(epoch, cause),
         }

@@ -26,7 +26,8 @@ struct DriversState {
 impl Drivers {
     /// The shards' caches go on `disk`.
     pub(super) fn new(node: Surroundings, disk: Arc<dyn Disk>, checkpoint_after: u64) -> Self {
-        let (unstarted, (orders, threads, has_failed)) = (Some((node, disk, checkpoint_after)), Default::default());
+        let (unstarted, (orders, threads, has_failed)) =
+            (Some((node, disk, checkpoint_after)), Default::default());
         Self(Mutex::new(DriversState { unstarted, orders, threads, has_failed }))
     }
 
@@ -47,7 +48,8 @@ impl Drivers {
         let started = count.all().iter().zip(engines).try_for_each(|(id, engine)| {
             let (orders, inbox) = mpsc::channel();
             let shard = Shard::new(id, Arc::clone(&disk), incarnation, checkpoint_after);
-            let driver = Driver::new((id, count), (shard, Arc::clone(engine)), node.clone(), orders.clone());
+            let driver =
+                Driver::new((id, count), (shard, Arc::clone(engine)), node.clone(), orders.clone());
             let thread = thread::Builder::new().name(format!("culex-stream-{id}"));
             state.threads.push(thread.spawn(move || driver.run(&inbox))?);
             state.orders.push(orders);

@@ -74,7 +74,8 @@ impl Node {
         let shared = Arc::new(Shared::new(settings.address.clone(), incarnation, engine));
         let forwarder = Forwarder::start(key, shared.routers.clone())?;
         let (claimed, claims) = mpsc::channel();
-        let node = Surroundings { shared: Arc::clone(&shared), host: Arc::clone(&host), claims: claimed };
+        let node =
+            Surroundings { shared: Arc::clone(&shared), host: Arc::clone(&host), claims: claimed };
         let drivers = Arc::new(Drivers::new(node, disk, settings.checkpoint_after));
         users::follow(Arc::clone(&shared), Arc::clone(&host))?;
         drivers.start(&nats);
@@ -174,13 +175,17 @@ impl Node {
     /// Takes the parcels that another node sends by this tunnel.
     pub(crate) fn receive_parcels(&self, tunnel: Detached) {
         let exchange = Arc::clone(self.forwarder().exchange());
-        self.forwarder().runtime().spawn(async move { exchange.receive(tunnel.into_tunnel()?).await });
+        self.forwarder()
+            .runtime()
+            .spawn(async move { exchange.receive(tunnel.into_tunnel()?).await });
     }
 
     /// Answers the call that another node makes by this tunnel.
     pub(crate) fn answer(&self, tunnel: Detached, call: Call) {
         let host = Arc::clone(&self.0.host);
-        self.forwarder().runtime().spawn(async move { calls::answer(tunnel.into_tunnel()?, call, host).await });
+        self.forwarder()
+            .runtime()
+            .spawn(async move { calls::answer(tunnel.into_tunnel()?, call, host).await });
     }
 
     pub(crate) fn journal(&self) -> NodeJournal {
@@ -192,7 +197,12 @@ impl Node {
         let (node, id, actor) = (self.clone(), command.id, command.actor());
         self.forwarder().runtime().spawn(async move {
             let reply = calls::run_commands(node.forwarder(), actor, command.payload).await;
-            done(reply.map_or_else(|error| error.to_reply(id), |payload| CommandReply { id, payload }));
+            done(
+                reply.map_or_else(
+                    |error| error.to_reply(id),
+                    |payload| CommandReply { id, payload },
+                ),
+            );
         });
     }
 
@@ -200,7 +210,8 @@ impl Node {
     /// This blocks.
     pub(crate) fn add_addresses(&self, usernames: &[ArcStr], found: &mut [Vec<IpAddr>]) {
         let (own, nodes) = (self.address(), self.status().nodes.into_iter());
-        let nodes = nodes.filter(|it| it.address != own && !it.owns.is_empty()).map(|it| it.address);
+        let nodes =
+            nodes.filter(|it| it.address != own && !it.owns.is_empty()).map(|it| it.address);
         let (nodes, forwarder) = (Vec::from_iter(nodes), self.forwarder());
         forwarder.runtime().block_on(calls::add_addresses(forwarder, &nodes, usernames, found));
     }

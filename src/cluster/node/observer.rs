@@ -28,7 +28,8 @@ pub(crate) struct Observer<'a> {
 
 impl<'a> Observer<'a> {
     /// How long it takes to hear every node.
-    pub(crate) const HEARING: Duration = report::INTERVAL.saturating_add(Duration::from_millis(500));
+    pub(crate) const HEARING: Duration =
+        report::INTERVAL.saturating_add(Duration::from_millis(500));
 
     pub(crate) async fn new(nats: &'a Nats) -> Result<Self, EngineError> {
         let reports = nats.client().subscribe(nats.reports_subject()).await.map_err(unavailable)?;
@@ -46,9 +47,17 @@ impl<'a> Observer<'a> {
     }
 
     /// The request may be lost, so repeat it until the node's status shows it.
-    pub(crate) async fn ask_to_drain(&self, node: &NodeAddress, drains: bool) -> Result<(), EngineError> {
+    pub(crate) async fn ask_to_drain(
+        &self,
+        node: &NodeAddress,
+        drains: bool,
+    ) -> Result<(), EngineError> {
         let request = serde_json::json!(DrainRequest { node: node.clone(), drains }).to_string();
-        self.nats.client().publish(self.nats.drain_subject(), request.into()).await.map_err(unavailable)
+        self.nats
+            .client()
+            .publish(self.nats.drain_subject(), request.into())
+            .await
+            .map_err(unavailable)
     }
 }
 

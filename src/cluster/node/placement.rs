@@ -77,11 +77,13 @@ impl Placement {
         let is_served = |(shard, plan): (ShardId, &Plan)| {
             plan.owner.is_some_and(|at| nodes[at].shard(shard).is_serving)
         };
-        let mut may_move = now >= self.members.1 + STEADY && shards.clone().zip(&plans).all(is_served);
+        let mut may_move =
+            now >= self.members.1 + STEADY && shards.clone().zip(&plans).all(is_served);
         let duty = |shard: ShardId| {
             let (plan, known) = (plans[shard.index()], known[shard.index()]);
             let is_ready = |at: usize| nodes[at].shard(shard).could_take_over();
-            let has_copy = |at: &usize| !matches!(nodes[*at].shard(shard).role, Role::Idle | Role::Halted);
+            let has_copy =
+                |at: &usize| !matches!(nodes[*at].shard(shard).role, Role::Idle | Role::Halted);
             let standby = known.standby.filter(|at| takers.contains(at));
             let vacant_since = self.shards[shard.index()].1;
             // With no standby, the shards of a node that has gone are dealt out among the others.
@@ -96,7 +98,10 @@ impl Placement {
             let is_due = is_owner && plan.moves && plan.standby.is_some_and(is_ready);
             let named = if nodes[own].is_stopping { known.standby } else { plan.standby };
             Duty {
-                keeps_copy: shard == ShardId::FIRST || standby == Some(own) || is_needed || is_owner,
+                keeps_copy: shard == ShardId::FIRST
+                    || standby == Some(own)
+                    || is_needed
+                    || is_owner,
                 claims_after: match nodes[own] {
                     Report { is_stopping: true, .. } => None,
                     Report { is_draining: true, .. } => Some(LAST_CLAIM),
@@ -105,7 +110,9 @@ impl Placement {
                 },
                 standby: named.filter(|_| is_owner).map(|at| nodes[at].address.clone()),
                 // A node hands over one shard at a time, unless it drains.
-                hands_over: is_due && plan.standby == known.standby && (nodes[own].is_draining || std::mem::take(&mut may_move)),
+                hands_over: is_due
+                    && plan.standby == known.standby
+                    && (nodes[own].is_draining || std::mem::take(&mut may_move)),
             }
         };
         shards.map(duty).collect()
@@ -119,7 +126,8 @@ impl Placement {
             if let Some(owner) = owner {
                 standby.clone_from(&owner.shard(shard).standby);
             }
-            *vacant_since = owner.is_none().then(|| vacant_since.filter(|_| has_heard).unwrap_or(now));
+            *vacant_since =
+                owner.is_none().then(|| vacant_since.filter(|_| has_heard).unwrap_or(now));
             let owner = owner.and_then(|it| place(&it.address));
             Plan { owner, standby: standby.as_ref().and_then(place), moves: false }
         };
@@ -156,7 +164,8 @@ fn plan_standbys(plans: &mut [Plan], takers: &[usize]) {
     for (turn, &owner) in takers.iter().enumerate() {
         let others = takers.iter().cycle().skip(turn + 1).take(takers.len() - 1);
         let mut loads = Vec::from_iter(others.map(|&at| (at, 0)));
-        let mut own = Vec::from_iter(plans.iter_mut().filter(|it| it.owner == Some(owner) && !it.moves));
+        let mut own =
+            Vec::from_iter(plans.iter_mut().filter(|it| it.owner == Some(owner) && !it.moves));
         let most = own.len().div_ceil(loads.len().max(1));
         own.retain(|plan| {
             let kept = loads.iter_mut().find(|it| Some(it.0) == plan.standby && it.1 < most);

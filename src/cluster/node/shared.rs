@@ -125,7 +125,9 @@ impl Shared {
         match state.own {
             Report { is_stopping: true, .. } => Some("the node is stopping".into()),
             Report { is_draining: true, .. } => Some("the node is being drained".into()),
-            _ => state.failure().or_else(|| outages.collect::<Option<Vec<_>>>()?.into_iter().next()),
+            _ => {
+                state.failure().or_else(|| outages.collect::<Option<Vec<_>>>()?.into_iter().next())
+            }
         }
     }
 

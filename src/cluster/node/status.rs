@@ -56,7 +56,8 @@ pub(crate) enum NodeState {
 impl Status {
     pub(super) fn new(roster: &Roster, engine: Result<Replication, EngineError>) -> Self {
         let leaders = engine.as_ref().map_or(&[][..], |it| &it.leaders);
-        let count = roster.nodes().map(|it| it.report.shards.len()).fold(leaders.len().max(1), usize::max);
+        let count =
+            roster.nodes().map(|it| it.report.shards.len()).fold(leaders.len().max(1), usize::max);
         let shard = |id| ShardStatus::new(id, roster, leaders.get(id.index()).cloned().flatten());
         let shards = Vec::from_iter((0..count).map_while(ShardId::new).map(shard));
         let mut warnings = Vec::from_iter(of_engine(&engine));
@@ -66,7 +67,9 @@ impl Status {
             (!ids.is_empty()).then(|| format!("shard{plural} {}", ids.join(", ")))
         };
         let vacant = named(|it| it.owner.is_none());
-        warnings.extend(vacant.map(|it| format!("There is no owner for {it}, whose clients are not served.")));
+        warnings.extend(
+            vacant.map(|it| format!("There is no owner for {it}, whose clients are not served.")),
+        );
         let exposed = named(|it| it.owner.is_some() && it.standby.is_none());
         warnings.extend(exposed.map(|it| format!("No other node is ready to take over {it}.")));
         let reference = (0..count).map_while(ShardId::new).find_map(|shard| roster.owner(shard));
@@ -79,9 +82,11 @@ impl Status {
 
 impl ShardStatus {
     fn new(shard: ShardId, roster: &Roster, leader: Option<String>) -> Self {
-        let (owner, copies) = (roster.owner(shard), roster.nodes().map(|it| it.report.shard(shard)));
+        let (owner, copies) =
+            (roster.owner(shard), roster.nodes().map(|it| it.report.shard(shard)));
         let named = owner.and_then(|it| it.shard(shard).standby.as_ref());
-        let ready = roster.live().filter(|it| it.takes_shards() && it.shard(shard).could_take_over());
+        let ready =
+            roster.live().filter(|it| it.takes_shards() && it.shard(shard).could_take_over());
         Self {
             shard,
             owner: owner.map(|it| it.address.clone()),
@@ -104,7 +109,8 @@ impl NodeStatus {
             _ => NodeState::Running,
         };
         let owned = shards.iter().filter(|it| it.owner.as_ref() == Some(address));
-        let followed = report.each_shard().filter(|(_, it)| it.could_take_over() && !heard.is_silent());
+        let followed =
+            report.each_shard().filter(|(_, it)| it.could_take_over() && !heard.is_silent());
         Self {
             address: address.clone(),
             version: version.clone(),
@@ -124,9 +130,14 @@ fn of_engine(engine: &Result<Replication, EngineError>) -> Option<String> {
             "The streams have {replicas} of the {SAFE_REPLICAS} replicas that it takes to outlive \
              a NATS server."
         ),
-        Ok(Replication { leaders, .. }) if leaders.contains(&None) => "A stream has no leader.".into(),
+        Ok(Replication { leaders, .. }) if leaders.contains(&None) => {
+            "A stream has no leader.".into()
+        }
         Ok(Replication { lagging, .. }) if !lagging.is_empty() => {
-            format!("The streams' copies on {} are offline or behind.", Vec::from_iter(lagging.clone()).join(", "))
+            format!(
+                "The streams' copies on {} are offline or behind.",
+                Vec::from_iter(lagging.clone()).join(", ")
+            )
         }
         Ok(_) => return None,
     })

@@ -55,7 +55,8 @@ pub(super) fn follow(shared: Arc<Shared>, host: Arc<dyn Host>) -> io::Result<()>
     let follow = move || {
         let mut tried = None;
         loop {
-            let latest = |state: &State| state.front_seen_at.and(state.users.as_ref()).map(|it| it.position);
+            let latest =
+                |state: &State| state.front_seen_at.and(state.users.as_ref()).map(|it| it.position);
             let is_idle = |state: &mut State| latest(state) == tried && !state.own.is_stopping;
             let waited = shared.users_changed.wait_timeout_while(shared.lock(), REREAD, is_idle);
             let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);

@@ -106,7 +106,10 @@ async fn obey(client: Client, subject: String, shared: Arc<Shared>) {
             && node == own.address
             && drains != std::mem::replace(&mut own.is_draining, drains)
         {
-            info!("An operator has this node {}.", if drains { "give its shards away" } else { "take shards again" });
+            info!(
+                "An operator has this node {}.",
+                if drains { "give its shards away" } else { "take shards again" }
+            );
             shared.news.notify_one();
         }
     }
@@ -122,7 +125,8 @@ async fn place((shared, drivers): (Arc<Shared>, Arc<Drivers>)) {
             let own = nodes.partition_point(|it| it.address < state.own.address);
             nodes.insert(own, &state.own);
             let can_hear = state.roster.has_echo_of(&state.own);
-            let placement = state.count().map(|it| placement.get_or_insert_with(|| Placement::new(it)));
+            let placement =
+                state.count().map(|it| placement.get_or_insert_with(|| Placement::new(it)));
             placement.map_or_else(Vec::new, |it| it.decide((&nodes, own), can_hear, clock.now()))
         };
         for (shard, duty) in (0..).map_while(ShardId::new).zip(&duties) {

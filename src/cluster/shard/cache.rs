@@ -28,7 +28,13 @@ impl CacheDisk {
 
 impl Disk for CacheDisk {
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.disk.list()?.iter().filter_map(|it| it.strip_prefix(&self.prefix)).map(Into::into).collect())
+        Ok(self
+            .disk
+            .list()?
+            .iter()
+            .filter_map(|it| it.strip_prefix(&self.prefix))
+            .map(Into::into)
+            .collect())
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {

@@ -58,7 +58,11 @@ impl Dialler {
     }
 
     /// Waits through a failover. Returns the tunnel, and the epoch of its owner.
-    pub(super) async fn open(&self, shard: ShardId, purpose: &Purpose) -> Result<(Tunnel, u64), String> {
+    pub(super) async fn open(
+        &self,
+        shard: ShardId,
+        purpose: &Purpose,
+    ) -> Result<(Tunnel, u64), String> {
         let router = &self.routers[shard];
         let mut routes = router.watch();
         loop {
@@ -90,7 +94,11 @@ impl Dialler {
     }
 
     /// Opens a tunnel to one node, with one attempt.
-    pub(super) async fn open_to(&self, node: &NodeAddress, purpose: &Purpose) -> io::Result<Tunnel> {
+    pub(super) async fn open_to(
+        &self,
+        node: &NodeAddress,
+        purpose: &Purpose,
+    ) -> io::Result<Tunnel> {
         match self.dial(node, purpose).await? {
             (tunnel, Answer::Accepted) => Ok(tunnel),
             (_, refusal) => Err(io::Error::other(refusal)),
@@ -135,7 +143,9 @@ impl Dialler {
                 match &outcome {
                     _ if *failures < UNEXPLAINED => {}
                     Ok(()) => info!("Clients reach the owner, {owner}, again."),
-                    Err(cause) => self.warn(format_args!("Clients cannot be forwarded, as {cause}.")),
+                    Err(cause) => {
+                        self.warn(format_args!("Clients cannot be forwarded, as {cause}."))
+                    }
                 }
                 *failures = if outcome.is_ok() { 0 } else { *failures + 1 };
             }

@@ -74,7 +74,9 @@ impl Exchange {
     /// Gives the parcel back unless the shard runs here in this epoch or a later one.
     fn deliver(&self, (to, epoch): (ShardId, u64), parcel: Vec<u8>) -> Result<(), Vec<u8>> {
         let mut slot = lock(&self.mailboxes[to.index()]);
-        let Some(mailbox) = slot.as_mut().filter(|it| it.epoch >= epoch) else { return Err(parcel) };
+        let Some(mailbox) = slot.as_mut().filter(|it| it.epoch >= epoch) else {
+            return Err(parcel);
+        };
         if mailbox.parcels.is_empty() {
             (mailbox.wake)();
         }
@@ -95,7 +97,8 @@ impl Exchange {
             self.runtime.spawn(Arc::clone(self).serve(node.clone(), Arc::clone(&ready)));
             outgoing.insert(node.clone(), (Vec::new(), ready));
         }
-        if let Some((waiting, ready)) = outgoing.get_mut(node).filter(|it| it.0.len() < MAX_WAITING) {
+        if let Some((waiting, ready)) = outgoing.get_mut(node).filter(|it| it.0.len() < MAX_WAITING)
+        {
             waiting.push(to.index() as u8);
             put_message(waiting, &parcel);
             ready.notify_one();

@@ -52,7 +52,8 @@ pub(crate) struct Forwarder {
 
 impl Forwarder {
     pub(crate) fn start(key: &Key, routers: Routers) -> io::Result<Self> {
-        let (dialler, thread) = (Arc::new(Dialler::new(key, routers)?), SideRuntime::new("culex-forward"));
+        let (dialler, thread) =
+            (Arc::new(Dialler::new(key, routers)?), SideRuntime::new("culex-forward"));
         let runtime = thread.handle()?;
         runtime.spawn(Arc::clone(&dialler).probe());
         let exchange = Arc::new(Exchange::new(Arc::clone(&dialler), runtime.clone()));
@@ -78,9 +79,17 @@ impl Forwarder {
         let (Detached { socket, stack, input }, dialler) = (detached, Arc::clone(&self.dialler));
         self.runtime.spawn(async move {
             if socket.local_addr()?.is_unix() {
-                serve(&dialler, UnixStream::from_std(socket.into())?, (stack, input), who, listener).await;
+                serve(
+                    &dialler,
+                    UnixStream::from_std(socket.into())?,
+                    (stack, input),
+                    who,
+                    listener,
+                )
+                .await;
             } else {
-                serve(&dialler, TcpStream::from_std(socket.into())?, (stack, input), who, listener).await;
+                serve(&dialler, TcpStream::from_std(socket.into())?, (stack, input), who, listener)
+                    .await;
             }
             io::Result::Ok(())
         });
@@ -93,7 +102,11 @@ impl Forwarder {
     }
 
     /// Opens a tunnel to one node, with one attempt.
-    pub(crate) async fn open_to(&self, node: &NodeAddress, purpose: &Purpose) -> io::Result<Tunnel> {
+    pub(crate) async fn open_to(
+        &self,
+        node: &NodeAddress,
+        purpose: &Purpose,
+    ) -> io::Result<Tunnel> {
         self.dialler.open_to(node, purpose).await
     }
 
@@ -105,44 +118,43 @@ impl Forwarder {
     }
 }
 
-    async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
-        dialler: &Dialler,
-        socket: S,
-        (stack, input): (Stack, Vec<u8>),
-        (shard, who): (Option<ShardId>, ForwardedClient),
-        mut listener: ListenerWatch,
-    ) {
-        let files = listener.clone();
-        let mut client =
-            FilteredStream::resume(socket, stack, input, move || files.borrow().clone());
-        // The state of a dial would otherwise stay part of the task for as long as the client does.
-        let open = async {
-            let shard = shard.ok_or("the cluster's streams have not been found")?;
-            let (tunnel, epoch) = dialler.open(shard, &Purpose::Client(shard, who)).await?;
-            Ok::<_, String>((tunnel, epoch, dialler.routers()[shard].watch()))
-        };
-        let (mut tunnel, epoch, mut routes) = match Box::pin(open).await {
-            Ok(opened) => opened,
-            Err(cause) => {
-                dialler.warn(format_args!("Clients are being refused, as {cause}."));
-                _ = timeout(DIAL_TIMEOUT, refuse(&mut client)).await;
-                return Box::pin(close(client)).await;
-            }
-        };
-        let has_moved = tokio::select! {
-            () = relay(&mut client, &mut tunnel) => false,
-            () = async { while listener.changed().await.is_ok() {} } => false,
-            _ = routes.wait_for(|route| route.epoch > epoch) => true,
-        };
-        drop((listener, routes));
-        // An owner that has been deposed may never answer a close.
-        let tunnel = async move {
-            if !has_moved {
-                close(tunnel).await;
-            }
-        };
-        Box::pin(async { tokio::join!(close(client), tunnel) }).await;
-    }
+async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
+    dialler: &Dialler,
+    socket: S,
+    (stack, input): (Stack, Vec<u8>),
+    (shard, who): (Option<ShardId>, ForwardedClient),
+    mut listener: ListenerWatch,
+) {
+    let files = listener.clone();
+    let mut client = FilteredStream::resume(socket, stack, input, move || files.borrow().clone());
+    // The state of a dial would otherwise stay part of the task for as long as the client does.
+    let open = async {
+        let shard = shard.ok_or("the cluster's streams have not been found")?;
+        let (tunnel, epoch) = dialler.open(shard, &Purpose::Client(shard, who)).await?;
+        Ok::<_, String>((tunnel, epoch, dialler.routers()[shard].watch()))
+    };
+    let (mut tunnel, epoch, mut routes) = match Box::pin(open).await {
+        Ok(opened) => opened,
+        Err(cause) => {
+            dialler.warn(format_args!("Clients are being refused, as {cause}."));
+            _ = timeout(DIAL_TIMEOUT, refuse(&mut client)).await;
+            return Box::pin(close(client)).await;
+        }
+    };
+    let has_moved = tokio::select! {
+        () = relay(&mut client, &mut tunnel) => false,
+        () = async { while listener.changed().await.is_ok() {} } => false,
+        _ = routes.wait_for(|route| route.epoch > epoch) => true,
+    };
+    drop((listener, routes));
+    // An owner that has been deposed may never answer a close.
+    let tunnel = async move {
+        if !has_moved {
+            close(tunnel).await;
+        }
+    };
+    Box::pin(async { tokio::join!(close(client), tunnel) }).await;
+}
 
 /// Answers a CONNECT with "server unavailable", if it has come whole.
 async fn refuse(client: &mut (impl AsyncBufReadExt + AsyncWrite + Unpin)) -> io::Result<()> {

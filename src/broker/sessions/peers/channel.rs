@@ -10,8 +10,8 @@ use std::time::Duration;
 use super::window::Window;
 use crate::broker::base::BacklogId;
 use crate::broker::crossing::{Frame, Inbox, Unread};
-use crate::broker::sessions::losses::Losses;
 use crate::broker::sessions::limit::SubscriberWait;
+use crate::broker::sessions::losses::Losses;
 use crate::journal::record::ChannelProgress;
 use crate::journal::wire::Field;
 use crate::shards::ChannelKind;
@@ -76,7 +76,12 @@ impl Channel {
 
     pub(in crate::broker::sessions) fn progress(&self) -> ChannelProgress {
         let (taken, offset) = self.inbox.position();
-        ChannelProgress { freed: self.window.freed(), taken, offset: offset as u64, mark: self.mark }
+        ChannelProgress {
+            freed: self.window.freed(),
+            taken,
+            offset: offset as u64,
+            mark: self.mark,
+        }
     }
 }
 

@@ -146,7 +146,9 @@ impl Peers {
 
     fn due(&self, source: Source, journal: &Journal) -> Time {
         match source {
-            Source::Lossy(shard) => self[shard].lossy_in.first().map_or(Time::NEVER, |_| Time::ZERO),
+            Source::Lossy(shard) => {
+                self[shard].lossy_in.first().map_or(Time::NEVER, |_| Time::ZERO)
+            }
             Source::Channel(id) if id.kind() == ChannelKind::Messages && journal.is_congested() => {
                 Time::NEVER
             }

@@ -22,7 +22,8 @@ impl Cluster {
     }
 
     fn add(&mut self) {
-        let address = format!("node:{}", 1000 + self.now.as_millis() / 100 + self.nodes.len() as u64);
+        let address =
+            format!("node:{}", 1000 + self.now.as_millis() / 100 + self.nodes.len() as u64);
         let mut report = Report::new(address.try_into().unwrap(), 0);
         report.shards = vec![ShardReport::IDLE; self.count.get()];
         self.nodes.push((report, Placement::new(self.count)));
