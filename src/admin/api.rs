@@ -1,48 +1,28 @@
-//! Clients, groups, retained messages, publishing, bridges and reload. `openapi.json` describes
-//! each.
-
-use std::sync::Arc;
+//! Retained messages, publishing, bridges and reload. `openapi.json` describes each.
+//!
+//! In a cluster, a request about messages has been passed to the owner of the first shard.
 
 use axum::extract::Query;
 use axum::{Extension, Json};
 use base64ct::{Base64, Encoding};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::State;
 use super::error::{ApiError, Params, Posted, Reply};
 use super::guard::Authorization;
+use super::paging::{PageLimit, Room};
 use super::scope::FilterParam;
-use crate::broker::ops::{
-    ClientDetail, ClientQuery, ClientSummary, GroupDetail, Page, Presence, RetainedSummary,
-};
+use super::shards::{Missing, Question, Shards, Visit};
+use crate::bridge::Report;
+use crate::broker::ops::{Page, RetainedSummary};
 use crate::codec::QoS;
+use crate::server::LoopView;
 use crate::topic::TopicName;
 
-/// A page ends early once it holds about this much text.
-const PAGE_BYTES: usize = 4 << 20;
 /// How much of a payload is given when one topic is asked for, and when a filter is.
 const WHOLE_PAYLOAD: usize = 1 << 20;
 const LISTED_PAYLOAD: usize = 4096;
-
-/// How many items a page may have.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "usize")]
-pub(super) struct PageLimit(pub(super) usize);
-
-impl Default for PageLimit {
-    fn default() -> Self {
-        Self(100)
-    }
-}
-
-impl TryFrom<usize> for PageLimit {
-    type Error = &'static str;
-
-    fn try_from(limit: usize) -> Result<Self, Self::Error> {
-        (1..=1000).contains(&limit).then_some(Self(limit)).ok_or("it must be from 1 to 1000")
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,150 +39,6 @@ pub(super) async fn blocking<T: Send + 'static>(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ClientListParams {
-    #[serde(default)]
-    search: String,
-    state: Option<Presence>,
-    after: Option<String>,
-    #[serde(default)]
-    limit: PageLimit,
-}
-
-pub(super) async fn clients(
-    shared: State,
-    params: Params<ClientListParams>,
-) -> Reply<Page<ClientSummary, String>> {
-    let Query(ClientListParams { search, state, after, limit: PageLimit(limit) }) = params?;
-    let query = Arc::new(ClientQuery { search, state });
-    let slice = async |after: Option<String>, room| {
-        let query = Arc::clone(&query);
-        shared
-            .event_loop
-            .ask(move |it| it.broker.inspect().clients(&query, after.as_deref(), room))
-            .await
-    };
-    let size = |it: &ClientSummary| it.id.len() + it.username.as_ref().map_or(0, String::len);
-    let mut page = Page { items: Vec::new(), next: after };
-    while !add(slice(page.next.take(), limit - page.items.len()).await?, &mut page, limit, size) {}
-    Ok(Json(page))
-}
-
-/// Adds a slice to a page, and returns whether that is now complete.
-fn add<T, P>(
-    slice: Page<T, P>,
-    page: &mut Page<T, P>,
-    limit: usize,
-    size: fn(&T) -> usize,
-) -> bool {
-    page.items.extend(slice.items);
-    page.next = slice.next;
-    page.next.is_none()
-        || page.items.len() >= limit
-        || page.items.iter().map(size).sum::<usize>() >= PAGE_BYTES
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ClientDetailParams {
-    id: String,
-    #[serde(default)]
-    after: usize,
-}
-
-pub(super) async fn client(
-    shared: State,
-    params: Params<ClientDetailParams>,
-) -> Reply<ClientDetail> {
-    let Query(ClientDetailParams { id, after }) = params?;
-    let detail = shared.event_loop.ask(move |it| it.broker.inspect().client(&id, after)).await?;
-    detail.map(Json).ok_or_else(|| ApiError::not_found("no client with that id is known"))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ClientIdParam {
-    id: String,
-}
-
-pub(super) async fn disconnect(shared: State, params: Params<ClientIdParam>) -> Reply<Value> {
-    let Query(ClientIdParam { id }) = params?;
-    shared.event_loop.ask(move |it| it.broker.operate().disconnect(&id)).await??;
-    Ok(Json(json!({})))
-}
-
-pub(super) async fn drop_session(shared: State, params: Params<ClientIdParam>) -> Reply<Value> {
-    let Query(ClientIdParam { id }) = params?;
-    let done = shared.event_loop.ask(move |it| it.broker.operate().drop_session(&id)).await??;
-    Ok(Json(json!({ "dropped": shared.event_loop.await_durable(done).await? })))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct GroupListParams {
-    name: Option<String>,
-    after: Option<usize>,
-    #[serde(default)]
-    limit: PageLimit,
-}
-
-pub(super) async fn groups(
-    shared: State,
-    params: Params<GroupListParams>,
-) -> Reply<Page<GroupDetail, usize>> {
-    find_groups(&shared, params?.0).await.map(Json)
-}
-
-async fn find_groups(
-    shared: &State,
-    GroupListParams { name, after, limit: PageLimit(limit) }: GroupListParams,
-) -> Result<Page<GroupDetail, usize>, ApiError> {
-    let slice = async |start: Option<usize>, room| {
-        let (name, start) = (name.clone(), start.unwrap_or(0));
-        shared
-            .event_loop
-            .ask(move |it| it.broker.inspect().groups(name.as_deref(), start, room))
-            .await
-    };
-    let (mut page, size) = (Page { items: Vec::new(), next: after }, GroupDetail::text_len);
-    while !add(slice(page.next, limit - page.items.len()).await?, &mut page, limit, size) {}
-    Ok(page)
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct GroupParams {
-    name: String,
-    filter: Option<FilterParam>,
-}
-
-/// Drops a group's backlog. The log gives only a group's name, which is enough unless several
-/// filters share it.
-pub(super) async fn drop_group(shared: State, params: Params<GroupParams>) -> Reply<Value> {
-    let Query(GroupParams { name, filter }) = params?;
-    let filter = match filter {
-        Some(filter) => filter,
-        None => {
-            let query =
-                GroupListParams { name: Some(name.clone()), after: None, limit: PageLimit(2) };
-            match &find_groups(&shared, query).await?.items[..] {
-                [] => return Err(ApiError::not_found("there is no such group")),
-                [only] => FilterParam::try_from(only.filter.clone())?,
-                _ => {
-                    let why = "several groups have that name, so give the filter too; `culex ctl groups` lists them";
-                    return Err(ApiError::invalid(why));
-                }
-            }
-        }
-    };
-    let done = shared
-        .event_loop
-        .ask(move |it| it.broker.operate().drop_group_backlog(&name, filter.get()))
-        .await??;
-    Ok(Json(json!({ "dropped": shared.event_loop.await_durable(done).await? })))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(super) struct RetainedListParams {
     filter: Option<FilterParam>,
     after: Option<usize>,
@@ -215,7 +51,7 @@ pub(super) async fn retained(
     Extension(caller): Extension<Authorization>,
     params: Params<RetainedListParams>,
 ) -> Reply<Page<RetainedSummary, usize>> {
-    let Query(RetainedListParams { filter, after, limit: PageLimit(limit) }) = params?;
+    let Query(RetainedListParams { filter, after, limit }) = params?;
     let filter = filter.or_else(|| caller.scope().filter().cloned());
     let filter = filter.unwrap_or_else(FilterParam::everything);
     caller.scope().check_filter(&filter)?;
@@ -223,13 +59,14 @@ pub(super) async fn retained(
     let slice = async |start: Option<usize>, room| {
         let (filter, start) = (filter.clone(), start.unwrap_or(0));
         shared
-            .event_loop
+            .shards
+            .first()
             .ask(move |it| it.broker.inspect().retained(filter.get(), start, room, bytes))
             .await
     };
     let size = |it: &RetainedSummary| it.topic.len() + it.payload.bytes.len();
-    let mut page = Page { items: Vec::new(), next: after };
-    while !add(slice(page.next, limit - page.items.len()).await?, &mut page, limit, size) {}
+    let (mut page, room) = (Page { items: Vec::new(), next: after }, Room::whole(limit));
+    while !room.add(slice(page.next, room.left(&page)).await?, &mut page, size) {}
     Ok(Json(page))
 }
 
@@ -250,10 +87,11 @@ pub(super) async fn delete_retained(
     while let Some(start) = next {
         let filter = filter.clone();
         let done = shared
-            .event_loop
+            .shards
+            .first()
             .ask(move |it| it.broker.operate().delete_retained(filter.get(), start))
             .await??;
-        let (deleted, after) = shared.event_loop.await_durable(done).await?;
+        let (deleted, after) = shared.shards.first().await_durable(done).await?;
         (total, next) = (total + deleted, after);
     }
     log::info!("An administrator has deleted {total} retained messages under {}.", filter.get());
@@ -289,7 +127,9 @@ pub(super) async fn publish(
     };
     let qos = QoS::try_from(qos).map_err(|_| ApiError::invalid("`qos` must be 0, 1 or 2"))?;
     caller.scope().check_topic(TopicName::new(topic.as_bytes())?)?;
-    let publish = move |it: crate::server::LoopView<'_>| {
+    // A subscriber may leave as soon as it has the message, so the count comes first.
+    let (elsewhere, missing) = count_elsewhere(&shared.shards, &topic).await?;
+    let publish = move |it: LoopView<'_>| {
         it.broker.operate().publish(
             TopicName::from_checked(topic.as_bytes()),
             &payload,
@@ -297,20 +137,72 @@ pub(super) async fn publish(
             retain,
         )
     };
-    let done = shared.event_loop.ask(publish).await??;
-    Ok(Json(json!({ "subscribers": shared.event_loop.await_durable(done).await? })))
+    let done = shared.shards.first().ask(publish).await??;
+    let here = shared.shards.first().await_durable(done).await?;
+    let mut answer = json!({ "subscribers": here + elsewhere });
+    missing.shown_to(caller.scope().filter().is_some()).note_in(&mut answer);
+    Ok(Json(answer))
+}
+
+/// How many sessions are subscribed to a topic on the shards other than the first. The groups are
+/// left out, since the first shard has them all.
+async fn count_elsewhere(shards: &Shards, topic: &str) -> Result<(usize, Missing), ApiError> {
+    if shards.count()?.get() == 1 {
+        return Ok(Default::default());
+    }
+    let (question, topic) = (CountSessions { topic: topic.into() }, topic.to_owned());
+    let route = move |it: LoopView<'_>| {
+        it.broker.operate().audience(TopicName::from_checked(topic.as_bytes()))
+    };
+    let (_, whom) = shards.first().ask(route).await?;
+    let (counts, missing) = shards.ask_each(whom, question).await.split();
+    Ok((counts.into_iter().sum(), missing))
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) struct CountSessions {
+    topic: String,
+}
+
+impl Question for CountSessions {
+    const NAME: &str = "count_sessions";
+    type Answer = usize;
+
+    async fn answer(self, visit: &Visit) -> Result<usize, ApiError> {
+        let count = move |it: LoopView<'_>| {
+            Ok(it.broker.operate().audience(TopicName::new(self.topic.as_bytes())?).0)
+        };
+        visit.event_loop().ask(count).await?
+    }
 }
 
 pub(super) async fn bridges(shared: State) -> Reply<Value> {
-    let items = shared.event_loop.ask(|it| it.bridges.reports(it.broker)).await?;
-    Ok(Json(json!({ "items": items })))
+    let (parts, missing) = shared.shards.ask_all(ListBridges).await.at_least_one()?;
+    let mut answer = json!({ "items": parts.concat() });
+    missing.note_in(&mut answer);
+    Ok(Json(answer))
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) struct ListBridges;
+
+impl Question for ListBridges {
+    const NAME: &str = "list_bridges";
+    type Answer = Vec<Report>;
+
+    async fn answer(self, visit: &Visit) -> Result<Self::Answer, ApiError> {
+        visit.event_loop().ask(|it| it.bridges.reports(it.broker)).await
+    }
 }
 
 pub(super) async fn reload(shared: State) -> Reply<Value> {
     let embedded = || ApiError::conflict("only the program that embeds this broker can reload it");
     let reload = shared.reload.clone().ok_or_else(embedded)?;
     let needs_restart = blocking(move || reload()).await?.map_err(ApiError::conflict)?;
-    // The new rules hold from the moment that the loop has answered.
-    shared.event_loop.ask_any(|_| ()).await?;
+    // The new rules hold from the moment that each loop has answered.
+    shared.shards.front().ask(|_| ()).await?;
+    for event_loop in shared.shards.local() {
+        event_loop.ask_if_running(|_| ()).await?;
+    }
     Ok(Json(json!({ "needs_restart": needs_restart })))
 }

@@ -40,7 +40,7 @@ pub(super) async fn list(shared: &AdminState) -> Result<Vec<ExpiryReport>, ApiEr
         let all = it.listeners.certificates();
         all.flat_map(|(addr, it)| dated(format!("listener {addr}"), it.expiries())).collect()
     };
-    let mut all: Vec<_> = shared.event_loop.ask_any(of_listeners).await?;
+    let mut all: Vec<_> = shared.shards.front().ask(of_listeners).await?;
     let context = shared.context();
     for port in &context.ports {
         let expiries = port.certificates.iter().flat_map(|it| it.expiries()).collect();

@@ -1,6 +1,7 @@
-//! The API of a cluster's node. A request about clients, messages or users goes to the owner.
+//! The API of a cluster's node. A request about messages or users goes to the owner of the first
+//! shard. The node that is asked answers any other, from what the shards tell it.
 //!
-//! The node that a request comes to checks its token, and tells the owner only that token's limits.
+//! The node that a request comes to checks its token, and passes on only that token's limits.
 
 use std::sync::Arc;
 
@@ -10,27 +11,25 @@ use axum::http::header;
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Json, Router};
-use http_body_util::BodyExt;
-use http_body_util::channel::Channel;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 
 use super::error::{ApiError, Reply};
 use super::guard::{Authorization, Deadline};
 use super::listener::{self, Caller};
 use super::scope::Scope;
-use super::{API_ROOT, AdminState, State};
+use super::shards::{self, Asked, Shards, Visit};
+use super::{API_ROOT, State, api, clients, figures, groups, topics, trace, users};
 use crate::cluster::node::{AdminHook, Node, Status};
-use crate::cluster::tunnel::{Detached, Purpose};
-use crate::transport::FilteredStream;
+use crate::cluster::tunnel::Purpose;
+use crate::shards::ShardId;
 
-/// The paths that each node answers for itself.
-const OWN_PATHS: [&str; 6] =
-    ["/cluster", "/codes", "/openapi.json", "/reload", "/token", "/tokens"];
+/// The first levels of the paths that the first shard's owner answers. That shard has the users and
+/// every retained message, and messages that enter by one shard keep their order.
+const FIRST_SHARD_PATHS: [&str; 6] = ["publish", "retained", "topic", "topics", "user", "users"];
 
 pub(super) async fn status(shared: State) -> Reply<Status> {
     let node = shared.broker.node().ok_or(ApiError::not_found("this broker is in no cluster"))?;
@@ -44,29 +43,19 @@ pub(super) async fn forward(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let is_shared = !OWN_PATHS.contains(&request.uri().path());
-    let Some(node) = shared.broker.node().filter(|_| is_shared) else {
+    let level = request.uri().path().split('/').nth(1).unwrap_or_default();
+    let Some(node) = shared.broker.node().filter(|_| FIRST_SHARD_PATHS.contains(&level)) else {
         return Ok(next.run(request).await);
     };
-    if node.is_serving() || matches!(caller, Caller::Node) {
+    if node.serving().contains(ShardId::FIRST) || matches!(caller, Caller::Node) {
         if !request.method().is_safe() {
-            confirm_owner(&shared).await?;
+            shared.shards.first().confirm_owner().await?;
         }
         return Ok(next.run(request).await);
     }
     // The owner knows which requests may take long, and times the others out.
     deadline.lift();
-    let (parts, body) = ask_owner(node, authorization.scope(), request).await?.into_parts();
-    Ok(Response::from_parts(parts, relay(body, Arc::clone(&shared), authorization)))
-}
-
-/// A deposed owner could report success for an action that finds nothing to change in its outdated
-/// state, and so has nothing to append.
-async fn confirm_owner(shared: &AdminState) -> Result<(), ApiError> {
-    let asked = shared.event_loop.ask(|it| it.broker.operate().confirm()).await?;
-    let stalled =
-        |_| ApiError::unavailable("nothing was done, as the owner cannot append to the stream");
-    shared.event_loop.await_durable(asked).await.map_err(stalled)
+    Ok(ask_owner(node, authorization.scope(), request).await?.map(Body::new))
 }
 
 async fn ask_owner(
@@ -77,12 +66,13 @@ async fn ask_owner(
     let target = request.uri().path_and_query().map_or("/", |it| it.as_str());
     *request.uri_mut() = format!("{API_ROOT}{target}").parse().map_err(ApiError::invalid)?;
     request.headers_mut().remove(header::AUTHORIZATION);
-    let tunnel = node.forwarder().open(&Purpose::Admin(json!(scope))).await;
-    let tunnel =
-        tunnel.map_err(|cause| ApiError::unavailable(format!("nothing was done, as {cause}")))?;
+    let tunnel = node.forwarder().open(ShardId::FIRST, &Purpose::Admin(None, json!(scope))).await;
+    let tunnel = tunnel.map_err(|cause| {
+        ApiError::unavailable(format!("nothing was done, as shard 0 is not served: {cause}"))
+    })?;
     let (mut sender, connection) =
         http1::handshake(TokioIo::new(tunnel)).await.map_err(ApiError::unavailable)?;
-    let deposed = node.forwarder().next_epoch();
+    let deposed = node.forwarder().next_epoch(ShardId::FIRST);
     tokio::spawn(async {
         tokio::select! {
             _ = connection => {}
@@ -93,33 +83,43 @@ async fn ask_owner(
     sender.send_request(request).await.map_err(lost)
 }
 
-/// Passes an answer on for as long as its token is valid, since a trace has no end.
-fn relay(mut answer: Incoming, shared: Arc<AdminState>, authorization: Authorization) -> Body {
-    let (mut sender, body) = Channel::new(1);
-    tokio::spawn(async move {
-        while let Some(frame) = answer.frame().await.filter(|_| authorization.is_valid(&shared)) {
-            match frame {
-                Ok(frame) => sender.send(frame).await.ok()?,
-                Err(cause) => {
-                    sender.abort(cause);
-                    break;
-                }
-            }
+/// Serves the tunnels that other nodes open for their callers.
+pub(super) fn hook(runtime: Handle, router: Router, shards: Shards) -> AdminHook {
+    Arc::new(move |tunnel, shard, limits| {
+        if let Some(visit) = shard.map(|shard| shards.visit(shard)) {
+            runtime.spawn(async { shards::serve(tunnel.into_tunnel()?, visit, answer).await });
+        } else if let Ok(scope) = serde_json::from_value::<Scope>(limits) {
+            let router = router.clone().layer(Extension(scope));
+            runtime.spawn(async {
+                listener::answer(tunnel.into_tunnel()?, router, Caller::Node, || true).await
+            });
         }
-        Some(())
-    });
-    Body::new(body)
+    })
 }
 
-/// Serves the tunnels that other nodes open for their callers.
-pub(super) fn hook(runtime: Handle, router: Router) -> AdminHook {
-    Arc::new(move |Detached { socket, stack, input }, limits| {
-        let Ok(scope) = serde_json::from_value::<Scope>(limits) else { return };
-        let router = router.clone().layer(Extension(scope));
-        runtime.spawn(async move {
-            let socket = TcpStream::from_std(socket.into())?;
-            let tunnel = FilteredStream::resume(socket, stack, input, || None);
-            listener::answer(tunnel, router, Caller::Node, || true).await
-        });
-    })
+/// Answers any question that a shard can be asked.
+async fn answer(asked: &Asked, visit: &Visit) -> Option<Vec<u8>> {
+    macro_rules! any_of {
+        ($($question:ty),+ $(,)?) => {$(
+            if let Some(answer) = asked.answer_as::<$question>(visit).await {
+                return Some(answer);
+            }
+        )+};
+    }
+    any_of!(
+        api::CountSessions,
+        api::ListBridges,
+        clients::Disconnect,
+        clients::DropSession,
+        clients::ListClients,
+        clients::ShowClient,
+        figures::Summarize,
+        groups::DropBacklog,
+        groups::ListGroups,
+        groups::ShowGroups,
+        topics::CollectSamples,
+        trace::CollectLines,
+        users::FindConnections,
+    );
+    None
 }

@@ -1,5 +1,6 @@
-//! Asking the loop, one question at a time.
+//! Asking one loop, one question at a time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, oneshot};
@@ -8,37 +9,46 @@ use tokio::time::{sleep, timeout};
 use super::error::ApiError;
 use crate::broker::ops::Done;
 use crate::server::{Handle, LoopTask, LoopView};
+use crate::shards::ShardId;
 
 /// How long the loop, or the disk, may take to answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(2);
 
+#[derive(Clone)]
 pub(super) struct LoopClient {
     /// The lock is held until the answer, so that a turn of the loop has at most one question.
-    broker: Mutex<Handle>,
+    broker: Arc<Mutex<Handle>>,
+    shard: Option<ShardId>,
 }
 
 impl LoopClient {
-    pub(super) fn new(broker: Handle) -> Self {
-        Self { broker: Mutex::new(broker) }
+    /// A client of a shard's loop on this node or, with `None`, of the loop that has the listeners.
+    pub(super) fn new(broker: Handle, shard: Option<ShardId>) -> Self {
+        Self { broker: Arc::new(Mutex::new(broker)), shard }
     }
 
-    /// Has the loop run `step`, which must be bounded, on the broker that has the sessions.
+    /// The loop's shard, if the loop is one of a cluster's shards.
+    pub(super) fn shard(&self) -> Option<ShardId> {
+        self.shard
+    }
+
+    /// Has the loop run `step`, which must be bounded.
     pub(super) async fn ask<T: Send + 'static>(
         &self,
         step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
-        let as_owner = |view: LoopView<'_>| (!view.is_standby).then(|| step(view));
-        let deposed =
-            || ApiError::unavailable("this node has just ceased to be the cluster's owner");
-        self.ask_any(as_owner).await?.ok_or_else(deposed)
+        self.ask_if_running(step).await?.ok_or_else(|| match self.shard {
+            Some(shard) => ApiError::unavailable(format!("shard {shard} has just lost its owner")),
+            None => self.silence(),
+        })
     }
 
-    /// As [`ask`](Self::ask), for a step that the empty broker of a cluster's standby can do too.
-    pub(super) async fn ask_any<T: Send + 'static>(
+    /// As [`ask`](Self::ask), but `None` if the loop has ended, as a shard's does when it moves.
+    pub(super) async fn ask_if_running<T: Send + 'static>(
         &self,
         step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
-    ) -> Result<T, ApiError> {
+    ) -> Result<Option<T>, ApiError> {
         let (answer, answered) = oneshot::channel();
         let mut task: LoopTask = Box::new(move |view| {
             // A request that was told it had failed must not take effect later.
@@ -48,22 +58,22 @@ impl LoopClient {
         });
         let exchange = async {
             let broker = self.broker.lock().await;
-            while let Err(returned) = broker.submit(task) {
+            while let Err(returned) = self.submit(&broker, task) {
                 task = returned;
                 sleep(RETRY).await;
             }
             answered.await.ok()
         };
-        let answer = timeout(TIMEOUT, exchange).await.ok().flatten();
-        answer.ok_or_else(|| ApiError::unavailable("the broker's loop does not answer"))
+        timeout(TIMEOUT, exchange).await.map_err(|_| self.silence())
     }
 
-    /// As [`ask`](Self::ask), for a step that nobody waits for and that must not be skipped.
+    /// As [`ask`](Self::ask), for a step that nobody waits for and that must not be skipped while
+    /// the loop runs.
     pub(super) async fn ask_until_done(
         &self,
         step: impl Fn(LoopView<'_>) + Clone + Send + 'static,
     ) {
-        while self.ask_any(step.clone()).await.is_err() {
+        while self.ask_if_running(step.clone()).await.is_err() {
             sleep(TIMEOUT).await;
         }
     }
@@ -81,5 +91,33 @@ impl LoopClient {
         };
         let late = |_| ApiError::unavailable("it was done, but the store has not yet confirmed it");
         timeout(TIMEOUT, stored).await.map_err(late)?
+    }
+
+    /// Succeeds if this node still owns the loop's shard, and comes before any change. A deposed
+    /// owner could report success for an action that finds nothing to change in its outdated state,
+    /// and so has nothing to append.
+    pub(super) async fn confirm_owner(&self) -> Result<(), ApiError> {
+        if self.shard.is_none() {
+            return Ok(());
+        }
+        let asked = self.ask(|it| it.broker.operate().confirm()).await?;
+        let stalled =
+            |_| ApiError::unavailable("nothing was done, as the owner cannot append to the stream");
+        self.await_durable(asked).await.map_err(stalled)
+    }
+
+    fn submit(&self, broker: &Handle, task: LoopTask) -> Result<(), LoopTask> {
+        #[cfg(feature = "cluster")]
+        if let Some(shard) = self.shard {
+            return broker.submit_to(shard, task);
+        }
+        broker.submit(task)
+    }
+
+    fn silence(&self) -> ApiError {
+        ApiError::unavailable(match self.shard {
+            Some(shard) => format!("the loop of shard {shard} does not answer"),
+            None => "the broker's loop does not answer".into(),
+        })
     }
 }

@@ -1,28 +1,35 @@
 //! The HTTP API, the metrics and the page, on a thread of their own.
 //!
 //! ```text
-//! service → listener → guard, scope → api, status, topics, trace, users → loop_client → the loop
+//! service → listener → guard, scope → the operations → shards → loop_client → a loop
 //! ```
 //!
-//! Nothing here shares data with the loop: `loop_client` has the loop run one bounded step at a
-//! time.
+//! Nothing here shares data with a loop: `loop_client` has the loop run one bounded step at a
+//! time. In a cluster, `shards` takes a question to whichever node has the loop.
 
 mod api;
 mod backlogs;
 mod certificates;
+mod clients;
 #[cfg(feature = "cluster")]
 mod cluster;
 pub(crate) mod control;
 mod embedded;
 mod error;
+mod figures;
+mod groups;
 mod guard;
+mod health;
 mod limited;
 mod listener;
 mod loop_client;
 mod metrics;
 mod page;
+mod paging;
+mod samples;
 mod scope;
 mod service;
+mod shards;
 mod status;
 mod token;
 mod tokens;
@@ -43,7 +50,7 @@ use axum::routing::{delete, get, post};
 pub use self::embedded::Admin;
 use self::error::ApiError;
 pub(crate) use self::listener::AdminPort;
-use self::loop_client::LoopClient;
+use self::shards::Shards;
 pub(crate) use self::service::Service;
 pub(crate) use self::token::{Secret, Token, TokenError};
 pub(crate) use self::users::MAX_IMPORT;
@@ -93,7 +100,7 @@ struct AdminState {
     context: Mutex<Arc<AdminContext>>,
     /// For what needs no visit to the loop.
     broker: Handle,
-    event_loop: LoopClient,
+    shards: Shards,
     /// `None` for an embedded broker, which has no file to read again.
     reload: Option<Reload>,
     /// One import runs at a time, since each takes a core and holds its whole list.
@@ -112,7 +119,7 @@ impl AdminState {
     fn new(broker: Handle, reload: Option<Reload>) -> Self {
         Self {
             context: Mutex::default(),
-            event_loop: LoopClient::new(broker.clone()),
+            shards: Shards::new(&broker),
             broker,
             reload,
             importing: Arc::default(),
@@ -137,11 +144,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 fn router(shared: Arc<AdminState>) -> Router {
     let with_token = Router::new()
         .route("/status", get(status::status))
-        .route("/clients", get(api::clients))
-        .route("/client", get(api::client).delete(api::drop_session))
-        .route("/client/disconnect", post(api::disconnect))
-        .route("/groups", get(api::groups))
-        .route("/group", delete(api::drop_group))
+        .route("/clients", get(clients::list))
+        .route("/client", get(clients::one).delete(clients::drop_session))
+        .route("/client/disconnect", post(clients::disconnect))
+        .route("/groups", get(groups::list))
+        .route("/group", delete(groups::drop_backlog))
         .route("/retained", get(api::retained).delete(api::delete_retained))
         .route("/publish", post(api::publish))
         .route("/bridges", get(api::bridges))
@@ -167,8 +174,8 @@ fn router(shared: Arc<AdminState>) -> Router {
         .fallback(get(page::file))
         .layer(from_fn_with_state(Arc::clone(&shared), guard::check_origin))
         // These three control nothing and show no message, and scrapers use any host name.
-        .route("/healthz", get(status::health))
-        .route("/readyz", get(status::readiness))
+        .route("/healthz", get(health::health))
+        .route("/readyz", get(health::readiness))
         .route("/metrics", get(metrics::metrics))
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(from_fn(guard::frame))

@@ -1,19 +1,24 @@
 //! The live topic tree: filled for as long as somebody asks for it, and then let go.
+//!
+//! In a cluster the owner of the first shard keeps it, from the samples of every shard.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::extract::Query;
 use axum::{Extension, Json};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::api::PageLimit;
 use super::error::{ApiError, Params, Reply};
 use super::guard::Authorization;
+use super::paging::PageLimit;
+use super::samples::ShardSamples;
 use super::scope::FilterParam;
+use super::shards::{Question, Rounds, Visit};
 use super::tree::{TopicHistory, TopicListing, TopicTree};
 use super::{AdminState, State};
 use crate::broker::ops::Sample;
+use crate::shards::ShardId;
 use crate::topic::{TopicFilter, TopicName};
 
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -91,17 +96,18 @@ fn read<T>(shared: &Arc<AdminState>, look: impl FnOnce(&mut TopicTree) -> T) -> 
 /// The one task that fills the tree, and drops it when nobody asks any more.
 async fn keep(shared: Arc<AdminState>) {
     _ = fill(&shared).await;
-    shared.event_loop.ask_until_done(|it| it.broker.operate().stop_sampling()).await;
     shared.topics.lock().take();
 }
 
 async fn fill(shared: &AdminState) -> Result<(), ApiError> {
-    let mut collected = collect(shared).await?;
+    let mut rounds = Rounds::new(&shared.shards, shared.shards.count()?.all(), CollectSamples);
+    let mut collected = collect(shared, &mut rounds).await?;
     for filter in ["#", "$SYS/#"].map(|text| TopicFilter::from_checked(text.as_bytes())) {
         let mut next = Some(0);
         while let Some(start) = next {
             let page = shared
-                .event_loop
+                .shards
+.first()
                 .ask(move |it| {
                     it.broker.inspect().retained(filter, start, 1000, Sample::PAYLOAD_BYTES)
                 })
@@ -109,20 +115,51 @@ async fn fill(shared: &AdminState) -> Result<(), ApiError> {
             let has_room = shared.topics.change(|tree| tree.seed(page.items));
             next = page.next.filter(|_| has_room == Some(true));
             if collected.elapsed() >= INTERVAL {
-                collected = collect(shared).await?;
+                collected = collect(shared, &mut rounds).await?;
             }
         }
     }
     shared.topics.change(TopicTree::finish_seeding);
     while shared.topics.lock().as_ref().is_some_and(|(_, asked_at)| asked_at.elapsed() < LINGER) {
         tokio::time::sleep(INTERVAL).await;
-        collect(shared).await?;
+        collect(shared, &mut rounds).await?;
     }
     Ok(())
 }
 
-async fn collect(shared: &AdminState) -> Result<Instant, ApiError> {
-    let samples = shared.event_loop.ask(|it| it.broker.operate().samples()).await?;
-    shared.topics.change(|tree| tree.add(samples));
+/// This fails once the first shard has left, since its next owner keeps the tree from then on.
+async fn collect(
+    shared: &AdminState,
+    rounds: &mut Rounds<CollectSamples>,
+) -> Result<Instant, ApiError> {
+    shared.shards.first().ask(|_| ()).await?;
+    for (shard, answer) in rounds.next().await {
+        shared.topics.change(|tree| match answer {
+            Ok(samples) => tree.add(shard, samples),
+            Err(error) => tree.miss(shard, error),
+        });
+    }
     Ok(Instant::now())
+}
+
+/// Starts the sampling, or collects the samples. The sampling ends with the visit.
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) struct CollectSamples;
+
+impl Question for CollectSamples {
+    const NAME: &str = "collect_samples";
+    type Answer = ShardSamples;
+
+    async fn answer(self, visit: &Visit) -> Result<ShardSamples, ApiError> {
+        visit.end_with(|it, _| it.broker.operate().stop_sampling());
+        let mut samples = visit.event_loop().ask(|it| it.broker.operate().samples()).await?;
+        // Each shard publishes the cluster's figures by itself, and the tree is to count them once.
+        if visit.event_loop().shard().is_some_and(|shard| shard != ShardId::FIRST) {
+            let is_figure = |it: &Sample| it.retain && it.publisher.is_none();
+            samples.topics.retain(|topic, (_, values)| {
+                !topic.starts_with(b"$SYS/") || !values.iter().all(is_figure)
+            });
+        }
+        Ok(samples.into())
+    }
 }

@@ -6,7 +6,11 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::broker::ops::{RetainedSummary, Sample, Samples};
+use super::error::ApiError;
+use super::samples::ShardSamples;
+use super::shards::Missing;
+use crate::broker::ops::{RetainedSummary, Sample};
+use crate::shards::ShardId;
 use crate::topic::{TopicFilter, TopicName};
 
 /// The most memory, which is some 250,000 topics with small values.
@@ -48,6 +52,8 @@ pub(super) struct TopicTree {
     is_loading: bool,
     is_full: bool,
     sampled_at: Option<Instant>,
+    /// The shards whose samples do not come at present.
+    missing: Missing,
 }
 
 #[derive(Default)]
@@ -65,6 +71,8 @@ pub(super) struct TopicListing {
     loading: bool,
     sampled: bool,
     full: bool,
+    #[serde(skip_serializing_if = "Missing::is_empty")]
+    missing: Missing,
 }
 
 /// A topic, and the sums over all that lies under it.
@@ -82,6 +90,8 @@ pub(super) struct TopicHistory {
     topic: String,
     messages: u64,
     values: VecDeque<Sample>,
+    #[serde(skip_serializing_if = "Missing::is_empty")]
+    missing: Missing,
 }
 
 impl TopicTree {
@@ -95,6 +105,7 @@ impl TopicTree {
             is_loading: true,
             is_full: false,
             sampled_at: None,
+missing: Missing::default(),
         }
     }
 
@@ -120,11 +131,17 @@ impl TopicTree {
         self.is_loading = false;
     }
 
-    pub(super) fn add(&mut self, Samples { topics, is_partial }: Samples) {
-        self.sampled_at = is_partial.then(Instant::now).or(self.sampled_at);
-        for (name, (count, values)) in topics {
-            self.update(key(&String::from_utf8_lossy(&name)), count, values);
+    pub(super) fn add(&mut self, shard: ShardId, samples: ShardSamples) {
+        self.missing.remove(shard);
+        self.sampled_at = samples.is_partial().then(Instant::now).or(self.sampled_at);
+        for (name, count, values) in samples.into_topics() {
+            self.update(key(&name), count, values);
         }
+    }
+
+    /// Notes that a shard has given no samples.
+    pub(super) fn miss(&mut self, shard: ShardId, error: ApiError) {
+        self.missing.add(shard, error);
     }
 
     fn update(&mut self, key: TopicKey, count: u64, values: impl IntoIterator<Item = Sample>) {
@@ -144,9 +161,20 @@ impl TopicTree {
                 value.payload = value.payload.cut(PREVIEW);
             }
             let is_long = !may_grow || topic.values.len() >= VALUES_PER_TOPIC;
+            let is_long = is_long && !topic.values.is_empty();
+            // Another shard may have reported a later value first.
+            let is_later = |it: &&Sample| it.at > value.at && it.publisher != value.publisher;
+            let at = topic.values.len() - topic.values.iter().rev().take_while(is_later).count();
             self.bytes += size(&value);
-            self.bytes -= topic.values.pop_front_if(|_| is_long).as_ref().map_or(0, size);
-            topic.values.push_back(value);
+            let oldest = match at {
+                0 if is_long => Some(value),
+                _ => {
+                    let oldest = topic.values.pop_front_if(|_| is_long);
+                    topic.values.insert(at - usize::from(is_long), value);
+                    oldest
+                }
+            };
+            self.bytes -= oldest.as_ref().map_or(0, size);
         }
     }
 
@@ -161,7 +189,8 @@ impl TopicTree {
             old.values.shrink_to_fit();
         }
         let TopicValues { messages, values } = self.topics.get(&self.focus)?;
-        Some(TopicHistory { topic: name.into(), messages: *messages, values: values.clone() })
+        let (values, missing) = (values.clone(), self.missing.clone());
+Some(TopicHistory { topic: name.into(), messages: *messages, values, missing })
     }
 
     /// The levels under `parent`, or at the top, that come after the topic `after`.
@@ -227,6 +256,7 @@ impl TopicTree {
             loading: self.is_loading,
             sampled: self.sampled_at.is_some_and(|at| at.elapsed() < SAMPLED_FOR),
             full: self.is_full,
+            missing: self.missing.clone().shown_to(within.is_some()),
         }
     }
 }
@@ -234,7 +264,7 @@ impl TopicTree {
 impl TopicHistory {
     pub(super) fn without_publishers(mut self) -> Self {
         self.values.iter_mut().for_each(|value| value.publisher = None);
-        self
+        Self { missing: self.missing.shown_to(true), ..self }
     }
 }
 

@@ -13,7 +13,7 @@ const QUIET: Duration = Duration::from_secs(60);
 pub(super) const LONGEST: usize = 512;
 
 /// How one bridge is doing.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Report {
     /// The name in the bridge's `connection` line.
     pub name: String,

@@ -7,17 +7,13 @@ use axum::extract::Query;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Database;
+use super::{Database, connections};
 use crate::access::users::{Description, Ranking, RoleRule, User, Users};
 use crate::admin::State;
-use crate::admin::api::{NameParam, PageLimit, blocking};
-use crate::admin::error::{ApiError, Params, Reply};
-use crate::broker::Peer;
+use crate::admin::api::{NameParam, blocking};
+use crate::admin::error::{Params, Reply};
+use crate::admin::paging::PageLimit;
 use crate::users::{Confinement, UserError, rule_kind_name};
-
-/// How many users one visit to the loop looks up, and how many sessions of each.
-const USERS_PER_VISIT: usize = 50;
-const SESSIONS_PER_USER: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,13 +35,12 @@ pub(super) async fn users(
     let (Query(query), users) = (params?, database.users());
     let total = users.users().len();
     let (found, next) = blocking(move || search(&users, &query)).await?;
-    let mut items = Vec::new();
-    for chunk in found.chunks(USERS_PER_VISIT) {
-        let peers = connections(&shared, chunk.iter().map(|(name, _)| name.clone()).collect());
-        let described = chunk.iter().zip(peers.await?);
-        items.extend(described.map(|((name, user), peers)| describe(name, user, &peers)));
-    }
-    Ok(Json(json!({ "items": items, "next": next, "total": total })))
+    let names = found.iter().map(|(name, _)| name.to_string()).collect();
+    let (peers, missing) = connections::find(&shared.shards, names).await?;
+    let items = found.iter().zip(peers).map(|((name, user), peers)| describe(name, user, &peers));
+    let mut answer = json!({ "items": Value::from_iter(items), "next": next, "total": total });
+    missing.note_in(&mut answer);
+    Ok(Json(answer))
 }
 
 fn search(users: &Users, query: &UserListParams) -> (Vec<(ArcStr, User)>, Option<String>) {
@@ -68,18 +63,13 @@ pub(super) async fn user(
 ) -> Reply<Value> {
     let (Query(NameParam { name }), users) = (params?, database.users());
     let user = users.user(&name).ok_or(UserError::Absent)?;
-    let peers = connections(&shared, vec![name.as_str().into()]).await?.concat();
-    Ok(Json(describe(&name, user, &peers)))
+    let (peers, missing) = connections::find(&shared.shards, vec![name.clone()]).await?;
+    let mut answer = describe(&name, user, &peers.concat());
+    missing.note_in(&mut answer);
+    Ok(Json(answer))
 }
 
-async fn connections(shared: &State, names: Vec<ArcStr>) -> Result<Vec<Vec<Peer>>, ApiError> {
-    let look_up = move |it: crate::server::LoopView<'_>| {
-        names.iter().map(|name| it.broker.inspect().addresses_of(name, SESSIONS_PER_USER)).collect()
-    };
-    shared.event_loop.ask(look_up).await
-}
-
-fn describe(name: &str, user: &User, peers: &[Peer]) -> Value {
+fn describe(name: &str, user: &User, peers: &[String]) -> Value {
     let until = user.old_password.as_ref().map(|old| old.until.saturating_mul(1000));
     json!({
         "name": name,

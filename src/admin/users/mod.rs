@@ -1,6 +1,7 @@
 //! The user database in the API. What a change means is decided in [`crate::users`].
 
 mod changes;
+mod connections;
 mod example;
 mod listing;
 
@@ -12,6 +13,8 @@ use axum::http::request::Parts;
 use axum::routing::{get, post};
 use tokio::sync::oneshot;
 
+#[cfg(feature = "cluster")]
+pub(super) use self::connections::FindConnections;
 use super::AdminState;
 use super::error::ApiError;
 use super::guard::Deadline;

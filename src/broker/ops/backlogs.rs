@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Inspector;
 use crate::broker::base::{DropReason, Recipient};
 use crate::broker::sessions::{Backlog, Medium};
+use crate::shards::ShardId;
 
 /// What waits for one session or shared group.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 #[allow(missing_docs, reason = "the API's description has each field")]
 pub struct BacklogSummary {
     pub name: String,
@@ -22,10 +23,12 @@ pub struct BacklogSummary {
     pub share: ShareSummary,
     pub suspended: bool,
     pub missed: Option<Missed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to_shard: Option<ShardId>,
 }
 
 /// How one backlog stands toward the room that it may take.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct ShareSummary {
     /// Whether that room is on disk, or in `queue_budget`.
     pub on_disk: bool,
@@ -41,16 +44,37 @@ pub struct ShareSummary {
 }
 
 /// The messages that one session or group was subscribed to, and will not get.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Missed {
     /// How many messages were missed.
     pub messages: u64,
     /// The count for each [reason](DropReason::name) that has one.
+    #[serde(deserialize_with = "known_reasons")]
     pub reasons: BTreeMap<&'static str, u64>,
     /// When the first was missed.
     pub first: u64,
     /// When the last was missed.
     pub last: u64,
+}
+
+impl Missed {
+    /// Adds what the same group has missed on another shard.
+    pub(super) fn add(mut self, other: Self) -> Self {
+        for (why, count) in other.reasons {
+            *self.reasons.entry(why).or_default() += count;
+        }
+        let (first, last) = (self.first.min(other.first), self.last.max(other.last));
+        Self { messages: self.messages + other.messages, first, last, ..self }
+    }
+}
+
+/// A node of a later release may know more reasons, which then count only in the total.
+fn known_reasons<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<&'static str, u64>, D::Error> {
+    let counts = BTreeMap::<String, u64>::deserialize(deserializer)?;
+    let names = DropReason::ALL.into_iter().map(DropReason::name);
+    Ok(names.filter_map(|name| Some((name, *counts.get(name)?))).collect())
 }
 
 /// A look at some of the backlogs.
@@ -108,6 +132,7 @@ impl Inspector<'_> {
             share: self.share_summary(recipient),
             suspended: recipients.losses(recipient).is_suspended(),
             missed: self.missed(recipient),
+            to_shard: if let Recipient::Channel(id) = recipient { Some(id.shard()) } else { None },
         }
     }
 

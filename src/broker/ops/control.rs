@@ -11,6 +11,7 @@ use crate::broker::routing::{Rejection, Samples};
 use crate::codec::QoS;
 use crate::journal::Ticket;
 use crate::message::MessageRef;
+use crate::shards::ShardSet;
 use crate::topic::{TopicFilter, TopicName};
 
 /// How many retained messages one call deletes at most.
@@ -123,6 +124,12 @@ impl Operator<'_> {
         let mark = self.core.cx.journal.mark();
         let outcome = self.route(message)?;
         Ok(Done { outcome, ticket: self.core.cx.journal.ticket_since(mark) })
+    }
+
+    /// How many of this broker's sessions are subscribed to a topic other than by a group, and
+    /// which other shards of its cluster have a filter that matches.
+    pub fn audience(&mut self, topic: TopicName<'_>) -> (usize, ShardSet) {
+        self.core.router.audience(&mut self.core.cx, self.core.topics, topic)
     }
 
     /// Deletes some of the retained messages that match, from the place `start` on, as empty

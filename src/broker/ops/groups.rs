@@ -1,16 +1,17 @@
 //! Shared groups as an operator sees them.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::backlogs::{Missed, ShareSummary};
 use super::{Inspector, Page};
 use crate::broker::base::{Fuel, GroupId, Recipient};
+use crate::topic::TopicFilter;
 
 /// How many of a group's members are named.
 const NAMED: usize = 20;
 
 /// One shared group, which is a name with a filter.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 #[allow(missing_docs, reason = "the API's description has each field")]
 pub struct GroupDetail {
     pub name: String,
@@ -48,6 +49,12 @@ impl Inspector<'_> {
         page
     }
 
+    /// The group with this name and this filter.
+    pub fn group(self, name: &str, filter: TopicFilter<'_>) -> Option<GroupDetail> {
+        let id = self.sessions.groups().find(name, filter, &self.topics.subscriptions)?;
+        Some(self.group_detail(id))
+    }
+
     fn group_detail(self, id: GroupId) -> GroupDetail {
         let (group, recipient) = (&self.sessions.groups()[id], Recipient::Group(id));
         let ids = group.members().take(NAMED).map(|it| self.sessions[it].client_id().to_string());
@@ -66,6 +73,22 @@ impl Inspector<'_> {
 }
 
 impl GroupDetail {
+    /// Adds what another shard has of the group. Each part of its queue has a share of its own, and
+    /// the fullest is shown.
+    pub fn include(&mut self, other: Self) {
+        self.members += other.members;
+        self.online += other.online;
+        self.member_ids.extend(other.member_ids);
+        self.member_ids.truncate(NAMED);
+        self.queued += other.queued;
+        self.suspended |= other.suspended;
+        self.missed = self.missed.take().into_iter().chain(other.missed).reduce(Missed::add);
+        let fullness = |it: ShareSummary| it.used as f64 / it.limit.max(1) as f64;
+        if fullness(other.share) > fullness(self.share) {
+            self.share = other.share;
+        }
+    }
+
     /// The length of all the text in it that clients have chosen.
     pub fn text_len(&self) -> usize {
         self.name.len() + self.filter.len() + self.member_ids.iter().map(String::len).sum::<usize>()

@@ -68,7 +68,7 @@ pub struct Operator<'a> {
 }
 
 /// A part of a listing. It can be empty and still not be the last.
-#[derive(Debug, serde::Serialize)]
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub struct Page<T, Place> {
     /// What was found.
     pub items: Vec<T>,

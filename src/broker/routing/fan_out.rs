@@ -12,6 +12,7 @@ use crate::broker::sessions::{DeliveryOptions, Sessions};
 use crate::broker::topics::{Retained, Route, Target, Topics, WriteBack};
 use crate::codec::{QoS, ReasonCode};
 use crate::message::MessageRef;
+use crate::shards::ShardSet;
 use crate::topic::TopicName;
 
 /// Stands for the current route, once that is a message's. Making one leaves no trace.
@@ -61,6 +62,18 @@ impl Router {
     ) -> bool {
         self.find_route(cx, topics, SessionId::MAX, topic);
         self.route.is_matched()
+    }
+
+    /// How many sessions a message would reach here, and the other shards that it would go to.
+    pub(crate) fn audience(
+        &mut self,
+        cx: &mut Context<'_>,
+        topics: &mut Topics,
+        topic: TopicName<'_>,
+    ) -> (usize, ShardSet) {
+        self.find_route(cx, topics, SessionId::MAX, topic);
+        let sessions = self.route.recipients().filter(|it| matches!(it, Recipient::Session(_)));
+        (sessions.count(), self.route.shards())
     }
 
     /// The reason code for a message of this size on the current route, before it is delivered.
