@@ -26,6 +26,7 @@ use super::scope::Scope;
 use super::{API_ROOT, AdminState, State};
 use crate::cluster::node::{AdminHook, Node, Status};
 use crate::cluster::tunnel::{Detached, Purpose};
+use crate::shards::ShardId;
 use crate::transport::FilteredStream;
 
 /// The paths that each node answers for itself.
@@ -48,7 +49,7 @@ pub(super) async fn forward(
     let Some(node) = shared.broker.node().filter(|_| is_shared) else {
         return Ok(next.run(request).await);
     };
-    if node.is_serving() || matches!(caller, Caller::Node) {
+    if node.serving().contains(ShardId::FIRST) || matches!(caller, Caller::Node) {
         if !request.method().is_safe() {
             confirm_owner(&shared).await?;
         }
@@ -77,12 +78,12 @@ async fn ask_owner(
     let target = request.uri().path_and_query().map_or("/", |it| it.as_str());
     *request.uri_mut() = format!("{API_ROOT}{target}").parse().map_err(ApiError::invalid)?;
     request.headers_mut().remove(header::AUTHORIZATION);
-    let tunnel = node.forwarder().open(&Purpose::Admin(json!(scope))).await;
+    let tunnel = node.forwarder().open(ShardId::FIRST, &Purpose::Admin(None, json!(scope))).await;
     let tunnel =
         tunnel.map_err(|cause| ApiError::unavailable(format!("nothing was done, as {cause}")))?;
     let (mut sender, connection) =
         http1::handshake(TokioIo::new(tunnel)).await.map_err(ApiError::unavailable)?;
-    let deposed = node.forwarder().next_epoch();
+    let deposed = node.forwarder().next_epoch(ShardId::FIRST);
     tokio::spawn(async {
         tokio::select! {
             _ = connection => {}
@@ -113,7 +114,7 @@ fn relay(mut answer: Incoming, shared: Arc<AdminState>, authorization: Authoriza
 
 /// Serves the tunnels that other nodes open for their callers.
 pub(super) fn hook(runtime: Handle, router: Router) -> AdminHook {
-    Arc::new(move |Detached { socket, stack, input }, limits| {
+    Arc::new(move |Detached { socket, stack, input }, _, limits| {
         let Ok(scope) = serde_json::from_value::<Scope>(limits) else { return };
         let router = router.clone().layer(Extension(scope));
         runtime.spawn(async move {

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::error::ApiError;
 use crate::broker::ops::Done;
 use crate::server::{Handle, LoopTask, LoopView};
+use crate::shards::ShardId;
 
 /// How long the loop, or the disk, may take to answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,15 +29,20 @@ impl LoopClient {
         &self,
         step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
-        let as_owner = |view: LoopView<'_>| (!view.is_standby).then(|| step(view));
-        let deposed =
-            || ApiError::unavailable("this node has just ceased to be the cluster's owner");
-        self.ask_any(as_owner).await?.ok_or_else(deposed)
+        self.ask_on(Some(ShardId::FIRST), step).await
     }
 
     /// As [`ask`](Self::ask), for a step that the empty broker of a cluster's standby can do too.
     pub(super) async fn ask_any<T: Send + 'static>(
         &self,
+        step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        self.ask_on(None, step).await
+    }
+
+    async fn ask_on<T: Send + 'static>(
+        &self,
+        shard: Option<ShardId>,
         step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
         let (answer, answered) = oneshot::channel();
@@ -48,7 +54,10 @@ impl LoopClient {
         });
         let exchange = async {
             let broker = self.broker.lock().await;
-            while let Err(returned) = broker.submit(task) {
+            while let Err(returned) = match shard {
+                Some(shard) => broker.submit_to(shard, task),
+                None => broker.submit(task),
+            } {
                 task = returned;
                 sleep(RETRY).await;
             }

@@ -49,7 +49,8 @@ pub(crate) struct Acceptors {
     records: Vec<ListenerRecord>,
     /// Why each listener that has no socket yet could not be bound.
     failures: Vec<String>,
-    renewed: Renewed,
+    /// `None` in a shard's loop, which leaves the sockets and the TLS files to the front loop.
+    renewed: Option<Renewed>,
 }
 
 struct SocketAcceptor {
@@ -111,7 +112,7 @@ impl Acceptors {
         listeners: Vec<(Binding, PreparedListener)>,
         registry: &Registry,
         broker: &mut Broker,
-        renewed: Renewed,
+        renewed: Option<Renewed>,
     ) -> io::Result<Self> {
         let records = listeners.iter().map(|(binding, _)| ListenerRecord::of(binding)).collect();
         let mut all = Self {
@@ -177,8 +178,8 @@ impl Acceptors {
         for (listener, (binding, record)) in bindings.into_iter().zip(&mut self.records).enumerate()
         {
             record.listen_addrs = ListenerRecord::of(&binding).listen_addrs;
-            self.sockets
-                .extend(binding.sockets.into_iter().map(|it| SocketAcceptor::new(it, listener)));
+            let sockets = binding.sockets.into_iter().filter(|_| self.renewed.is_some());
+            self.sockets.extend(sockets.map(|it| SocketAcceptor::new(it, listener)));
         }
         if let Err(cause) = self.register(registry) {
             error!("Cannot accept connections until the next reload: {cause}.");
@@ -207,14 +208,14 @@ impl Acceptors {
             if listener_ids.is_empty() {
                 listener_ids.push(broker.add_listener(listener_rules.clone()));
             }
-            transport.watch_files(self.renewed.clone());
+            self.renewed.iter().for_each(|renewed| transport.watch_files(renewed.clone()));
             self.listeners.push(ListenerState::new(
                 binding.listener,
                 listener_ids.clone(),
                 prepared,
             ));
-            self.sockets
-                .extend(binding.sockets.into_iter().map(|it| SocketAcceptor::new(it, listener)));
+            let sockets = binding.sockets.into_iter().filter(|_| self.renewed.is_some());
+            self.sockets.extend(sockets.map(|it| SocketAcceptor::new(it, listener)));
         }
         rules
     }
@@ -261,7 +262,7 @@ impl Acceptors {
     }
 
     /// Accepts on each socket that is due, unless a reload is about to change the rules, or a
-    /// cluster to get its next owner.
+    /// node to find its cluster.
     #[inline]
     pub(super) fn accept(
         &mut self,
@@ -269,13 +270,13 @@ impl Acceptors {
         streams: &mut ClientStreams,
         broker: &mut Broker,
         reloading: bool,
-        awaits_owner: bool,
+        awaits_cluster: bool,
     ) {
         let now = streams.now;
         self.reloading_since = reloading.then(|| self.reloading_since.unwrap_or(now));
         let waits = self.reloading_since.is_some_and(|since| now < since + RELOAD_WAIT);
         for acceptor in self.sockets.iter_mut().filter(|acceptor| acceptor.due <= now) {
-            if waits || awaits_owner {
+            if waits || awaits_cluster {
                 acceptor.due = now + PAUSE;
                 continue;
             }

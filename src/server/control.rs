@@ -8,6 +8,7 @@ use super::handle::{Handle, LoopView};
 use crate::broker::Peer;
 use crate::broker::ops::{ActionError, ClientQuery, ClientSummary, Done, Presence};
 use crate::codec::QoS;
+use crate::shards::ShardId;
 use crate::topic::TopicName;
 
 /// The most clients that one visit to the loop lists.
@@ -41,8 +42,8 @@ pub enum ControlError {
     /// The broker has stopped, and did nothing.
     #[error("the broker has stopped")]
     Stopped,
-    /// Another node of the broker's cluster has the sessions, and nothing was done.
-    #[error("this node is not the cluster's owner")]
+    /// Another node of the broker's cluster owns a shard that the call needs, and nothing was done.
+    #[error("this node does not own that shard of the cluster")]
     NotOwner,
     /// No client with that id is connected.
     #[error("that client is not connected")]
@@ -78,9 +79,17 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn clients(&self) -> Result<Vec<ClientInfo>, ControlError> {
+        let shards = self.shards().0.all().iter();
+        let mut clients =
+            shards.map(|it| self.clients_of(it)).collect::<Result<Vec<_>, _>>()?.concat();
+        clients.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(clients)
+    }
+
+    fn clients_of(&self, shard: ShardId) -> Result<Vec<ClientInfo>, ControlError> {
         let (mut clients, mut after) = (Vec::new(), None::<String>);
         loop {
-            let page = self.ask(move |it| {
+            let page = self.ask(shard, move |it| {
                 it.broker.inspect().clients(&ClientQuery::default(), after.as_deref(), PAGE)
             })?;
             let present = page.items.into_iter().filter(|it| it.state != Presence::Gone);
@@ -95,12 +104,14 @@ impl Handle {
     /// Closes a client's connection, and publishes its will. Its session follows its own expiry,
     /// and nothing keeps it from connecting again.
     pub fn disconnect(&self, client_id: &str) -> Result<(), ControlError> {
-        let client_id = client_id.to_owned();
-        self.ask(move |it| it.broker.operate().disconnect(&client_id))?.map_err(ControlError::of)
+        let (shard, client_id) = (self.shards().0.shard_of(client_id), client_id.to_owned());
+        self.ask(shard, move |it| it.broker.operate().disconnect(&client_id))?
+            .map_err(ControlError::of)
     }
 
     /// Publishes a message whatever the ACL, and returns how many sessions and shared groups are
     /// subscribed to it. With a store, this returns once a crash can no longer take it back.
+    /// In a cluster it reaches every shard, and the count is that of one.
     ///
     /// ```
     /// let broker = culex::Server::start(culex::Config::local(0))?;
@@ -117,13 +128,14 @@ impl Handle {
     ) -> Result<usize, ControlError> {
         TopicName::new(topic.as_bytes()).map_err(|why| ControlError::Invalid(why.to_string()))?;
         let (topic, payload) = (topic.to_owned(), payload.into());
-        let done = self.ask(move |it| {
+        let (_, shard) = self.shards();
+        let done = self.ask(shard, move |it| {
             let topic = TopicName::from_checked(topic.as_bytes());
             it.broker.operate().publish(topic, &payload, qos, retain)
         })?;
         let (Done { outcome, ticket }, began) = (done.map_err(ControlError::of)?, Instant::now());
         loop {
-            match self.ask(move |it| it.broker.inspect().is_durable(ticket)) {
+            match self.ask(shard, move |it| it.broker.inspect().is_durable(ticket)) {
                 Ok(true) => return Ok(outcome),
                 Ok(false) if began.elapsed() < STORE_TIMEOUT => thread::sleep(STORE_POLL),
                 Ok(false) | Err(_) => return Err(ControlError::Unconfirmed),
@@ -133,10 +145,15 @@ impl Handle {
 
     fn ask<T: Send + 'static>(
         &self,
+        shard: ShardId,
         step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
     ) -> Result<T, ControlError> {
-        let as_owner = |view: LoopView<'_>| (!view.is_standby).then(|| step(view));
-        self.visit(as_owner).ok_or(ControlError::Stopped)?.ok_or(ControlError::NotOwner)
+        self.visit(shard, step).ok_or_else(|| {
+            match self.is_stopped() || self.bindings().is_empty() {
+                true => ControlError::Stopped,
+                false => ControlError::NotOwner,
+            }
+        })
     }
 }
 

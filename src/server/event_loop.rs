@@ -27,6 +27,7 @@ use super::loop_users::LoopUsers;
 use super::prepare::PreparedListener;
 use super::read_batch::ReadBatch;
 use super::recheck::Recheck;
+use super::socket_io::SocketIo;
 use super::storage::Recovered;
 use super::stream::{InputState, ReadBuffers};
 use super::streams::ClientStreams;
@@ -39,6 +40,7 @@ use crate::clock::{Clock, unix_millis};
 use crate::store::{self, Store};
 use crate::time::Time;
 use crate::topic::TopicName;
+use crate::users::UserService;
 
 pub(super) const WAKER: Token = Token(usize::MAX - 1);
 
@@ -54,6 +56,15 @@ const FINAL_FLUSH: Duration = Duration::from_millis(200);
 
 /// How long bridges have to finish the messages that are under way.
 const WIND_DOWN: Duration = Duration::from_secs(2);
+
+/// Where a loop stands in its process.
+pub(super) enum Place {
+    /// It accepts connections, and keeps them waiting while this flag says that a reload is coming.
+    First(Arc<AtomicBool>),
+    /// It runs one of a cluster's shards.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Shard { of: usize },
+}
 
 pub(super) struct EventLoop {
     poll: Poll,
@@ -73,9 +84,8 @@ pub(super) struct EventLoop {
     /// Whether events were taken late in the last turn, after the store and the bridges had theirs.
     had_late_events: bool,
     store: Option<Store>,
-    /// What a cluster's node has in place of a store.
+    /// What the loops of a cluster's node have in place of a store.
     member: Option<Member>,
-    is_stopping: bool,
     heap_trimmer: HeapTrimmer,
     timings: Timings,
     reload_coming: Arc<AtomicBool>,
@@ -85,19 +95,22 @@ impl EventLoop {
     pub(super) fn new(
         poll: Poll,
         listeners: Vec<(Binding, PreparedListener)>,
-        settings: Settings,
-        commands: Receiver<LoopCommand>,
-        handle: &Handle,
-        waker: Arc<Waker>,
+        (settings, service): (Settings, Option<UserService>),
+        (commands, waker): (Receiver<LoopCommand>, Arc<Waker>),
+        place: Place,
     ) -> io::Result<Self> {
-        let workers = Workers::new();
+        let recheck = Recheck::new(Arc::clone(&waker));
+        let (workers, io, renewed, reload_coming) = match place {
+            Place::First(flag) => {
+                (Workers::new(), SocketIo::new(), Some(recheck.renewed().clone()), flag)
+            }
+            Place::Shard { of } => (Workers::share(of), SocketIo::another(), None, Arc::default()),
+        };
         let logins = Logins::new(workers.clone(), Arc::clone(&waker));
         let streams =
-            ClientStreams::new(listeners.len(), logins, Inquiries::new(Arc::clone(&waker)));
+            ClientStreams::new(listeners.len(), logins, Inquiries::new(Arc::clone(&waker)), io);
         let (mut broker, mut users) = (Broker::new(settings), LoopUsers::default());
-        users.replace(handle.users(), &mut broker);
-        let recheck = Recheck::new(Arc::clone(&waker));
-        let renewed = recheck.renewed().clone();
+        users.replace(service, &mut broker);
         let acceptors = Acceptors::new(listeners, poll.registry(), &mut broker, renewed)?;
         Ok(Self {
             #[cfg(feature = "tls")]
@@ -117,10 +130,9 @@ impl EventLoop {
             had_late_events: false,
             store: None,
             member: None,
-            is_stopping: false,
             heap_trimmer: HeapTrimmer::IDLE,
             timings: Timings::default(),
-            reload_coming: Arc::clone(handle.reload_coming()),
+            reload_coming,
         })
     }
 
@@ -136,28 +148,36 @@ impl EventLoop {
     /// Sets the bridges. They start in the next turn, before timers could expire one of their
     /// sessions.
     pub(super) fn set_bridges(&mut self, bridges: Vec<Bridge>) {
-        self.bridges.configure(match &mut self.member {
-            Some(member) => member.bridges_to_run(bridges),
-            None => bridges,
-        });
+        self.bridges.configure(bridges);
     }
 
     pub(super) fn run(mut self, handle: &Handle) -> io::Result<()> {
         let mut events = Events::with_capacity(EVENTS);
-        while !handle.is_stopped() {
-            self.turn(&mut events, Time::NEVER)?;
+        self.turn_until(&mut events, |_| handle.is_stopped())?;
+        self.shut_down(&mut events)
+    }
+
+    fn turn_until(
+        &mut self,
+        events: &mut Events,
+        is_done: impl Fn(&Self) -> bool,
+    ) -> io::Result<()> {
+        while !is_done(self) {
+            self.turn(events, Time::NEVER)?;
         }
-        self.is_stopping = true;
-        self.member.iter().for_each(Member::wind_down);
+        Ok(())
+    }
+
+    fn shut_down(&mut self, events: &mut Events) -> io::Result<()> {
         self.acceptors.close();
         self.bridges.wind_down();
         let end = self.streams.now + WIND_DOWN;
         while !self.bridges.is_settled() && self.streams.now < end {
-            self.turn(&mut events, end)?;
+            self.turn(events, end)?;
         }
         let end = self.streams.now + FINAL_FLUSH;
         while self.broker.inspect().awaits_bridge() && self.streams.now < end {
-            self.turn(&mut events, end)?;
+            self.turn(events, end)?;
         }
         self.bridges.stop(&mut self.broker, &mut self.streams);
         self.broker.shut_down(&mut self.streams);
@@ -165,9 +185,8 @@ impl EventLoop {
         self.member.iter().for_each(Member::release);
         let end = self.streams.now + FINAL_FLUSH;
         while !self.streams.is_empty() && self.streams.now < end {
-            self.turn(&mut events, end)?;
+            self.turn(events, end)?;
         }
-        self.member.iter().for_each(Member::join);
         self.store.as_mut().map_or(Ok(()), Store::close)
     }
 
@@ -192,8 +211,6 @@ impl EventLoop {
         if self.member.is_some() {
             self.follow_cluster()?;
         }
-        // A new broker has a clock of its own.
-        let now = self.streams.now;
         // Bridges go first, so that one that has just connected gets what clients send in this
         // turn.
         if self.runs_bridges() {
@@ -210,8 +227,6 @@ impl EventLoop {
             handshakes.turn(acceptors, streams, buffers, broker);
         }
 
-        self.direct_arrivals();
-
         if self.recheck.is_due() {
             self.recheck.step(&self.acceptors, &mut self.streams, &mut self.broker);
         }
@@ -221,9 +236,15 @@ impl EventLoop {
         }
 
         self.broker.finish_turn(&mut self.streams);
-        self.users.after_turn(&mut self.broker);
+        self.users.after_turn(&mut self.broker, |command| match &self.member {
+            Some(member) => member.relay(command),
+            None => Some(command),
+        });
         self.submit();
         self.streams.expire(now);
+        if self.member.is_some() {
+            self.settle_connections();
+        }
         // Accept after the flush, which frees the slots of the clients that have just left.
         self.acceptors.accept(
             self.poll.registry(),
@@ -361,7 +382,6 @@ impl EventLoop {
 
     fn handle_wake(&mut self) {
         self.bridges.handle_wake();
-        self.recheck.handle_wake();
         let answers = [self.streams.logins.take_answers(), self.streams.inquiries.take_answers()];
         for (link, decision) in answers.into_iter().flatten() {
             let Some(stream) = self.streams.get_mut(Token(link.0)) else { continue };
@@ -374,39 +394,42 @@ impl EventLoop {
         }
         // Each command comes with a wake-up of its own, so commands past the limit do not wait
         // long.
-        for command in self.commands.try_iter().take(4096).collect::<Vec<_>>() {
-            match command {
-                LoopCommand::Reload { settings, listeners, bridges, users } => {
-                    self.users.replace(users, &mut self.broker);
-                    self.set_bridges(bridges);
-                    let Self { acceptors, poll, streams, broker, .. } = self;
-                    acceptors.reload(listeners, *settings, poll.registry(), streams, broker);
-                    self.recheck.restart();
-                }
-                LoopCommand::UpdateUsers(update, replies, done) => {
-                    self.users.update((*update, replies), done, &mut self.broker);
-                }
-                LoopCommand::Rebind(all) => self.acceptors.rebind(all, self.poll.registry()),
-                LoopCommand::Announce { topic, payload } => {
-                    if let Ok(topic) = TopicName::new(topic.as_bytes()) {
-                        self.broker.announce(topic, &payload);
-                    }
-                }
-                LoopCommand::Run(task) => {
-                    task(LoopView {
-                        broker: &mut self.broker,
-                        bridges: &self.bridges,
-                        listeners: &self.acceptors,
-                        store: self.store.as_ref(),
-                        timings: &self.timings,
-                        failed_handshakes: self.streams.failed_handshakes,
-                        is_standby: self.member.as_ref().is_some_and(Member::is_standby),
-                    });
+        let commands = Vec::from_iter(self.commands.try_iter().take(4096));
+        let renewal = self.recheck.renewed().take().then_some(LoopCommand::Recheck);
+        for command in commands.into_iter().chain(renewal) {
+            self.obey_as_member(command).into_iter().for_each(|command| self.obey(command));
+        }
+    }
+
+    fn obey(&mut self, command: LoopCommand) {
+        match command {
+            LoopCommand::Reload { settings, listeners, bridges, users } => {
+                self.users.replace(users, &mut self.broker);
+                self.set_bridges(bridges);
+                let Self { acceptors, poll, streams, broker, .. } = self;
+                acceptors.reload(listeners, *settings, poll.registry(), streams, broker);
+                self.recheck.restart();
+            }
+            LoopCommand::UpdateUsers(update, replies, done) => {
+                self.users.update((*update, replies), done, &mut self.broker);
+            }
+            LoopCommand::Rebind(all) => self.acceptors.rebind(all, self.poll.registry()),
+            LoopCommand::Recheck => self.recheck.restart(),
+            LoopCommand::Announce { topic, payload } => {
+                if let Ok(topic) = TopicName::new(topic.as_bytes()) {
+                    self.broker.announce(topic, &payload);
                 }
             }
-        }
-        if let Some(member) = self.member.as_mut().filter(|_| self.recheck.is_due()) {
-            member.follow_listeners(&self.acceptors);
+            LoopCommand::Run(task) | LoopCommand::RunOn(_, task) => task(LoopView {
+                broker: &mut self.broker,
+                bridges: &self.bridges,
+                listeners: &self.acceptors,
+                store: self.store.as_ref(),
+                timings: &self.timings,
+                failed_handshakes: self.streams.failed_handshakes,
+            }),
+            #[cfg(feature = "cluster")]
+            LoopCommand::TakeIn(_) | LoopCommand::Reply(_) => {}
         }
     }
 

@@ -28,6 +28,7 @@ use crate::transport::websocket;
 use crate::transport::{FilterScratch, InputEnd, Stack};
 
 /// Makes the filters for a listener's connections.
+#[derive(Clone)]
 pub(super) struct Transport {
     proxy: Option<Proxy>,
     #[cfg(feature = "tls")]
@@ -221,6 +222,12 @@ impl Filters {
     pub(super) fn take_holding(&mut self) -> Option<usize> {
         let bytes = self.stack.held();
         (std::mem::replace(&mut self.reported, bytes as u32) != bytes as u32).then_some(bytes)
+    }
+
+    /// Call this when the connection passes to another broker.
+    #[cfg(feature = "cluster")]
+    pub(super) fn forget_holding(&mut self) {
+        self.reported = 0;
     }
 
     /// How far the handshakes have come and who the client is, unless the broker knows already.

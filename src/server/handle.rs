@@ -27,6 +27,7 @@ use super::{Config, Listener, StartError};
 use crate::access::users::UserUpdate;
 use crate::bridge::{Bridge, Bridges};
 use crate::broker::{Broker, CommandReply, Settings};
+use crate::shards::{ShardCount, ShardId};
 use crate::store::Store;
 use crate::users::{FileError, UserService, UsersFile};
 
@@ -64,7 +65,7 @@ pub(super) enum LoopCommand {
         bridges: Vec<Bridge>,
         users: Option<UserService>,
     },
-    /// The sender is told once the update is in effect.
+    /// The sender and its clones are dropped once the update is in effect.
     UpdateUsers(Box<UserUpdate>, Vec<CommandReply>, Sender<()>),
     /// The same listeners as before, with the sockets that they have now.
     Rebind(Vec<Binding>),
@@ -72,7 +73,17 @@ pub(super) enum LoopCommand {
         topic: String,
         payload: Vec<u8>,
     },
+    /// TLS files have been renewed.
+    Recheck,
     Run(LoopTask),
+    /// A task for a shard's loop, which is dropped if the node has none. A single broker's loop
+    /// stands for every shard.
+    RunOn(#[cfg_attr(not(feature = "cluster"), expect(dead_code))] ShardId, LoopTask),
+    #[cfg(feature = "cluster")]
+    TakeIn(Box<super::shard_loops::Passed>),
+    /// The reply to commands that another node has carried out.
+    #[cfg(feature = "cluster")]
+    Reply(CommandReply),
 }
 
 /// A bounded task that the loop runs for another thread.
@@ -88,8 +99,6 @@ pub(crate) struct LoopView<'a> {
     pub(crate) timings: &'a Timings,
     /// The TLS handshakes of MQTT clients that were begun and not completed.
     pub(crate) failed_handshakes: u64,
-    /// Whether the broker is empty, because another node of its cluster is the owner.
-    pub(crate) is_standby: bool,
 }
 
 impl Handle {
@@ -241,7 +250,22 @@ impl Handle {
     }
 
     fn user_host(&self) -> LoopHost {
-        LoopHost { commands: self.0.commands.clone(), waker: Arc::clone(&self.0.waker) }
+        LoopHost {
+            commands: self.0.commands.clone(),
+            waker: Arc::clone(&self.0.waker),
+            #[cfg(feature = "cluster")]
+            node: self.node().cloned(),
+        }
+    }
+
+    /// How many shards there are, and one that runs here if any does.
+    pub(super) fn shards(&self) -> (ShardCount, ShardId) {
+        #[cfg(feature = "cluster")]
+        if let Some(node) = self.node() {
+            let count = node.shard_count().unwrap_or(ShardCount::ONE);
+            return (count, node.serving().iter().next().unwrap_or(ShardId::FIRST));
+        }
+        (ShardCount::ONE, ShardId::FIRST)
     }
 
     /// Starts the thread that binds late addresses, unless none is expected or the thread is
@@ -320,24 +344,35 @@ impl Handle {
 
     /// Queues a task for the loop, or gives the task back if too many commands are waiting.
     pub(crate) fn submit(&self, task: LoopTask) -> Result<(), LoopTask> {
-        let outcome = self.0.commands.try_send(LoopCommand::Run(task));
+        self.try_send(LoopCommand::Run(task))
+    }
+
+    /// As [`submit`](Self::submit), for the loop of a shard. The task is dropped if this is a
+    /// cluster's node that does not serve the shard.
+    #[cfg(feature = "admin")]
+    pub(crate) fn submit_to(&self, shard: ShardId, task: LoopTask) -> Result<(), LoopTask> {
+        self.try_send(LoopCommand::RunOn(shard, task))
+    }
+
+    fn try_send(&self, command: LoopCommand) -> Result<(), LoopTask> {
+        let outcome = self.0.commands.try_send(command);
         self.wake();
         match outcome {
-            Err(TrySendError::Full(LoopCommand::Run(task))) => Err(task),
+            Err(TrySendError::Full(LoopCommand::Run(task) | LoopCommand::RunOn(_, task))) => {
+                Err(task)
+            }
             _ => Ok(()),
         }
     }
 
-    /// Has the loop run a bounded step, and waits for its outcome. `None` if the loop has ended.
+    /// Has a shard's loop run a bounded step, and waits for its outcome. `None` if there is no such
+    /// loop.
     pub(super) fn visit<T: Send + 'static>(
         &self,
+        shard: ShardId,
         step: impl FnOnce(LoopView<'_>) -> T + Send + 'static,
     ) -> Option<T> {
-        let (answer, answered) = mpsc::sync_channel(1);
-        let task: LoopTask = Box::new(move |view| _ = answer.send(step(view)));
-        self.0.commands.send(LoopCommand::Run(task)).ok()?;
-        self.wake();
-        answered.recv().ok()
+        self.user_host().visit(shard, step)
     }
 
     /// A flag for a signal handler. While it is set, new connections wait for a moment, so that a

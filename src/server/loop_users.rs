@@ -3,13 +3,13 @@
 use std::sync::mpsc::Sender;
 
 use crate::access::users::UserUpdate;
-use crate::broker::{Broker, CommandReply};
+use crate::broker::{Broker, Command, CommandReply};
 use crate::users::{ChangeError, UserService};
 
 #[derive(Default)]
 pub(super) struct LoopUsers {
     service: Option<UserService>,
-    /// Those who wait until an update is in effect.
+    /// Each is dropped once its update is in effect.
     waiting: Vec<Sender<()>>,
 }
 
@@ -20,10 +20,9 @@ impl LoopUsers {
         self.service = service;
     }
 
-    /// Gives a new broker the database.
     #[cfg(feature = "cluster")]
-    pub(super) fn restate(&self, broker: &mut Broker) {
-        broker.set_users(self.service.as_ref().map(UserService::users));
+    pub(super) fn service(&self) -> Option<&UserService> {
+        self.service.as_ref()
     }
 
     pub(super) fn update(
@@ -36,11 +35,17 @@ impl LoopUsers {
         self.waiting.push(done);
     }
 
-    /// Hands on the turn's commands, and tells of the updates that are now in effect.
+    /// Hands on those of the turn's commands that `relay` gives back, and tells of the updates that
+    /// are now in effect.
     #[inline]
-    pub(super) fn after_turn(&mut self, broker: &mut Broker) {
+    pub(super) fn after_turn(
+        &mut self,
+        broker: &mut Broker,
+        relay: impl FnMut(Command) -> Option<Command>,
+    ) {
         let refused: Vec<_> = broker
             .commands()
+            .filter_map(relay)
             .filter_map(|command| match &self.service {
                 Some(service) => service.submit(command).err(),
                 None => Some(ChangeError::Closed.to_reply(command.id)),
@@ -48,7 +53,7 @@ impl LoopUsers {
             .collect();
         refused.into_iter().for_each(|reply| broker.reply(reply));
         if !self.waiting.is_empty() && broker.inspect().is_reviewed() {
-            self.waiting.drain(..).for_each(|done| _ = done.send(()));
+            self.waiting.clear();
         }
     }
 }

@@ -7,6 +7,8 @@
 //!                  ⇅
 //!                broker
 //! ```
+//!
+//! A cluster's node runs one such loop in front, and one more for each shard that it owns.
 
 mod acceptors;
 mod backends;
@@ -51,6 +53,8 @@ mod resolve;
 #[cfg(target_os = "linux")]
 mod ring;
 mod settings;
+#[cfg(feature = "cluster")]
+mod shard_loops;
 mod socket_io;
 mod storage;
 mod stream;
@@ -74,7 +78,7 @@ use self::backends::Backends;
 pub(crate) use self::binding::Binding;
 pub use self::control::{ClientInfo, ControlError};
 pub use self::error::StartError;
-use self::event_loop::EventLoop;
+use self::event_loop::{EventLoop, Place};
 pub use self::handle::Handle;
 use self::handle::LoopCommand;
 use self::membership::Membership;
@@ -241,11 +245,16 @@ impl Server {
         self.open_store().map_err(io::Error::other)?;
         let Self { poll, listeners, settings, commands, handle, waker, recovered, bridges, .. } =
             self;
+        let (channel, place) =
+            ((commands, Arc::clone(&waker)), Place::First(Arc::clone(handle.reload_coming())));
         let mut event_loop =
-            EventLoop::new(poll, listeners, settings, commands, &handle, Arc::clone(&waker))?;
+            EventLoop::new(poll, listeners, (settings, handle.users()), channel, place)?;
+        let close = |outcome| handle.set_users(None).map_err(io::Error::other).and(outcome);
         #[cfg(feature = "cluster")]
-        if let Some((node, claims)) = handle.node().zip(self.claims) {
-            event_loop.join_cluster(node.clone(), claims, Arc::clone(&waker));
+        if let Some(node) = handle.node().cloned().zip(self.claims) {
+            handle.await_addresses()?;
+            ready()?;
+            return close(event_loop.run_front(node, bridges, &handle));
         }
         event_loop.set_bridges(bridges);
         if let Some(recovered) = recovered {
@@ -254,8 +263,7 @@ impl Server {
 
         handle.await_addresses()?;
         ready()?;
-        let outcome = event_loop.run(&handle);
-        handle.set_users(None).map_err(io::Error::other).and(outcome)
+        close(event_loop.run(&handle))
     }
 }
 

@@ -20,6 +20,7 @@ use crate::users::UsersFile;
 const SLOW_RETURN: Duration = Duration::from_secs(60);
 
 /// All that a listener needs in order to serve, apart from its sockets.
+#[derive(Clone)]
 pub(super) struct PreparedListener {
     pub(super) rules: ListenerRules,
     pub(super) transport: Transport,

@@ -32,13 +32,6 @@ impl Recheck {
         &self.renewed
     }
 
-    /// Starts a pass if the loop was woken for a renewal.
-    pub(super) fn handle_wake(&mut self) {
-        if self.renewed.take() {
-            self.restart();
-        }
-    }
-
     pub(super) fn restart(&mut self) {
         self.next = Some(0);
     }

@@ -71,6 +71,13 @@ impl Certificates {
     }
 }
 
+/// A clone has the renewals for as long as the original watches for them.
+impl Clone for Certificates {
+    fn clone(&self) -> Self {
+        Self { source: Arc::clone(&self.source), watching: None }
+    }
+}
+
 impl CertificateSource {
     fn loaded(&self) -> MutexGuard<'_, Arc<Acceptor>> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)

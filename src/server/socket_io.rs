@@ -35,6 +35,14 @@ impl SocketIo {
         }
     }
 
+    /// As [`new`](Self::new), for a process whose log has been told.
+    pub(super) fn another() -> Self {
+        Self {
+            #[cfg(target_os = "linux")]
+            ring: Ring::new().ok(),
+        }
+    }
+
     /// Carries out up to [`BATCH`] transfers, and returns their outcomes in the same order.
     #[inline]
     #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]

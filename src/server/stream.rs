@@ -74,7 +74,7 @@ pub(super) enum InputState {
     /// The listener has closed or would now refuse this client, so the connection is about to
     /// close.
     Expelled,
-    /// The first bytes wait for a cluster's node to say where they go.
+    /// A tunnel's header waits for the node to act on it.
     #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     Diverted,
 }
@@ -255,8 +255,9 @@ impl ClientStream {
     }
 
     #[cfg(feature = "cluster")]
-    pub(super) fn into_parts(self) -> (Socket, crate::transport::Stack) {
-        (self.socket, self.filters.map(|filters| filters.stack).unwrap_or_default())
+    pub(super) fn into_parts(mut self) -> (Socket, Option<Box<Filters>>) {
+        self.filters.iter_mut().for_each(|filters| filters.forget_holding());
+        (self.socket, self.filters)
     }
 
     /// Notes an event, or a write error, that says there is something to read.

@@ -3,6 +3,8 @@
 #[cfg(feature = "cluster")]
 mod arrivals;
 mod batches;
+#[cfg(feature = "cluster")]
+mod counts;
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -14,7 +16,7 @@ use mio::{Interest, Registry, Token};
 use socket2::Socket;
 
 #[cfg(feature = "cluster")]
-pub(super) use self::arrivals::{Arrival, Diversion};
+pub(super) use self::{arrivals::NewTunnel, counts::Counts};
 use super::filters::{Filters, TunnelState};
 use super::handover::Handover;
 use super::handshake_queue::HandshakeQueue;
@@ -73,7 +75,12 @@ pub(super) struct ClientStreams {
 }
 
 impl ClientStreams {
-    pub(super) fn new(listeners: usize, logins: Logins, inquiries: Inquiries) -> Self {
+    pub(super) fn new(
+        listeners: usize,
+        logins: Logins,
+        inquiries: Inquiries,
+        io: SocketIo,
+    ) -> Self {
         Self {
             slab: Arena::default(),
             generation: 0,
@@ -86,7 +93,7 @@ impl ClientStreams {
             failed_handshakes: 0,
             scratch: FilterScratch::default(),
             staged: Vec::new(),
-            io: SocketIo::new(),
+            io,
             now: Time::ZERO,
             pipes: Pipes::default(),
             #[cfg(feature = "cluster")]
@@ -183,7 +190,7 @@ impl ClientStreams {
     pub(super) fn count(&self, listener: usize) -> usize {
         let count = self.counts[listener];
         #[cfg(feature = "cluster")]
-        let count = count + self.arrivals.forwarded(listener);
+        let count = count + self.arrivals.elsewhere.of(listener);
         count
     }
 
@@ -232,7 +239,7 @@ impl ClientStreams {
     pub(super) fn descriptors(&self) -> usize {
         let count = self.slab.len();
         #[cfg(feature = "cluster")]
-        let count = count + self.arrivals.descriptors();
+        let count = count + self.arrivals.elsewhere.descriptors();
         count
     }
 

@@ -59,8 +59,13 @@ struct Lane {
 impl Workers {
     /// Workers for the cores that the loop leaves free.
     pub(super) fn new() -> Self {
+        Self::share(1)
+    }
+
+    /// One of this many loops' share of those workers.
+    pub(super) fn share(loops: usize) -> Self {
         let spare_cores = thread::available_parallelism().map_or(1, |cores| cores.get() - 1);
-        Self::with_limit(spare_cores.clamp(1, MAX_PER_KIND))
+        Self::with_limit(spare_cores.clamp(1, MAX_PER_KIND).div_ceil(loops))
     }
 
     /// Workers that do at most this many jobs of a kind at once.

@@ -111,7 +111,8 @@ fn a_node_with_another_secret_forwards_nobody_and_says_why() {
 fn the_listener_for_nodes_takes_no_plain_mqtt() {
     let engine = Engine::new();
     let owner = engine.node("");
-    let mut socket = dial(owner.get("/cluster")["owner"].as_str().unwrap().parse().unwrap());
+    let mut socket =
+        dial(owner.get("/cluster")["shards"][0]["owner"].as_str().unwrap().parse().unwrap());
     socket.say(CONNECT);
     let mut answer = Vec::new();
     _ = socket.read_to_end(&mut answer);

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::process::Command;
 
+use culex::shards::ShardCount;
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -13,6 +14,7 @@ use crate::support::socket::{dial, free_address};
 use crate::support::wait::eventually;
 
 pub(crate) const SECRET: &str = "0123456789abcdef0123456789abcdef";
+pub(crate) const SHARDS: usize = 6;
 const NATS_SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/interop/nats-server");
 
 pub(crate) struct Engine {
@@ -22,10 +24,19 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// A server with a cluster in it.
+    /// A server with a cluster of one shard in it.
     pub(crate) fn new() -> Self {
         let engine = Self::bare(Site::new(""), "");
         engine.create(&[]).ok();
+        engine
+    }
+
+    /// A server with a cluster of [`SHARDS`] shards in it.
+    pub(crate) fn sharded() -> Self {
+        let (engine, shards) = (Self::bare(Site::new(""), ""), SHARDS.to_string());
+        engine
+            .run(&["cluster", "create", &engine.url(), "--shards", &shards, "--replicas", "1"])
+            .ok();
         engine
     }
 
@@ -81,6 +92,13 @@ impl Engine {
         [self.node(lines), self.node(lines)]
     }
 
+    /// Three nodes with the same lines, once they have shared the shards out.
+    pub(crate) fn trio(&self, lines: &str) -> [AdminBroker; 3] {
+        let nodes = [(); 3].map(|()| AdminBroker::on(self.site(lines)));
+        await_balance(&nodes.each_ref());
+        nodes
+    }
+
     /// Makes a request of JetStream's API.
     pub(crate) fn ask(&self, subject: &str, body: &Value) -> Value {
         self.request(&format!("$JS.API.{subject}"), &body.to_string())
@@ -130,6 +148,38 @@ pub(crate) fn fail_over(owner: &mut AdminBroker, signal: Signal, follower: &Admi
 #[track_caller]
 pub(crate) fn await_owner(node: &AdminBroker) {
     eventually(|| node.metric("culex_cluster_owner") == Some(1.0));
+}
+
+/// Waits until these nodes own equally many shards, and each knows that every shard has a standby.
+#[track_caller]
+pub(crate) fn await_balance(nodes: &[&AdminBroker]) {
+    let is_even = |node: &&AdminBroker| {
+        let status = node.get("/cluster");
+        let owned = status["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["owns"].as_array().unwrap().len());
+        let has_standby = |shard: &Value| nodes.len() == 1 || shard["standby"].is_string();
+        owned.filter(|&count| count == SHARDS / nodes.len()).count() == nodes.len()
+            && status["shards"].as_array().unwrap().iter().all(has_standby)
+    };
+    eventually(|| nodes.iter().all(is_even));
+}
+
+/// A client id that begins with `prefix`, and whose session is in this one of [`SHARDS`] shards.
+pub(crate) fn id_in(shard: usize, prefix: &str) -> String {
+    let count = ShardCount::new(SHARDS).unwrap();
+    (0..).map(|n| format!("{prefix}-{n}")).find(|id| count.shard_of(id).index() == shard).unwrap()
+}
+
+/// The shards that a node owns, in its own view.
+pub(crate) fn shards_of(node: &AdminBroker) -> Vec<usize> {
+    let file = std::fs::read_to_string(node.site.path("FILE")).unwrap();
+    let address = file.lines().find_map(|line| line.strip_prefix("cluster_listener ")).unwrap();
+    let status = node.get("/cluster");
+    let own = status["nodes"].as_array().unwrap().iter().find(|it| it["address"] == address);
+    serde_json::from_value(own.unwrap()["owns"].clone()).unwrap()
 }
 
 pub(crate) fn mqtt(node: &AdminBroker) -> SocketAddr {

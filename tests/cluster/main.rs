@@ -12,4 +12,5 @@ mod forwarding;
 mod handover;
 mod lab;
 mod settings;
+mod shards;
 mod state;

@@ -1,13 +1,13 @@
 //! The metrics of a cluster's node.
 
 use super::Exposition;
-use crate::cluster::node::{Node, NodeStatus, Status};
+use crate::cluster::node::{Node, NodeState, NodeStatus, Status};
 
 impl Exposition {
     pub(super) fn cluster(&mut self, node: &Node) {
-        let (Status { owner, epoch, nodes, engine, warnings }, own) =
-            (node.status(), node.address());
-        let live = || nodes.iter().filter(|it| it.role.is_some());
+        let (Status { shards, nodes, engine, warnings }, own) = (node.status(), node.address());
+        let (owner, epoch) = (shards[0].owner.clone(), shards[0].epoch);
+        let live = || nodes.iter().filter(|it| it.state != NodeState::Silent);
         for (name, help, value) in [
             ("owner", "Whether this node is the owner.", u64::from(owner.as_ref() == Some(&own))),
             ("has_owner", "Whether any node is known to be.", owner.is_some().into()),

@@ -154,6 +154,23 @@ impl Settings {
         }
     }
 
+    /// The settings for one of this many brokers that share a machine's budgets. Each share has
+    /// room for two of the largest packets, if the whole has.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn shared_by(&self, brokers: usize) -> Self {
+        let least = self.max_packet_size.saturating_mul(2);
+        let share = |budget: usize| (budget / brokers).max(budget.min(least));
+        Self {
+            session_budget: share(self.session_budget),
+            queue_budget: share(self.queue_budget),
+            input_budget: share(self.input_budget),
+            output_budget: share(self.output_budget),
+            qos0_budget: share(self.qos0_budget),
+            retained_budget: share(self.retained_budget),
+            ..self.clone()
+        }
+    }
+
     #[inline]
     pub(crate) fn limits_rates(&self) -> bool {
         self.max_message_rate.is_some() || self.max_byte_rate.is_some()

@@ -13,6 +13,7 @@ use crate::cluster::nats::{self, Nats, SAFE_REPLICAS};
 use crate::cluster::shard::{self, EngineError, Fault};
 use crate::cluster::{ClusterName, EngineSettings, EngineUrls};
 use crate::config::{PersistenceMode, Setup};
+use crate::shards::{ShardCount, ShardId};
 use crate::store::{Folder, Snapshot};
 use crate::users::{Document, FileError, USERS_IN_BACKUP, UsersFile};
 use crate::{ConfigError, Persistence, StoreError};
@@ -36,7 +37,7 @@ pub(super) struct CreateArgs {
     engine: EngineFlags,
 
     /// How many shards. This release has only one
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=1))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
     shards: u8,
 
     /// How many NATS servers keep a copy. Fewer than 3 outlive no server, and are for trying it out
@@ -160,8 +161,19 @@ impl CreateArgs {
         let users = self.first_users(configured_users)?;
         let nats = self.create_streams(&settings)?;
         let (mut out, name) = (io::stdout(), settings.name);
-        if shard::create(&nats, (&state, users.as_ref()), Arc::new(Folder::open(scratch.path())?))?
-        {
+        for id in ShardCount::new(self.shards.into()).unwrap().all().iter().skip(1) {
+            let scratch = tempfile::tempdir()?;
+            shard::create(
+                &nats.engine(id),
+                (&state, None),
+                Arc::new(Folder::open(scratch.path())?),
+            )?;
+        }
+        if shard::create(
+            &nats.engine(ShardId::FIRST),
+            (&state, users.as_ref()),
+            Arc::new(Folder::open(scratch.path())?),
+        )? {
             writeln!(out, "The cluster `{name}` has been created. Start its nodes.")?;
         } else if self.if_missing {
             writeln!(out, "The cluster `{name}` exists already.")?;
@@ -185,7 +197,10 @@ impl CreateArgs {
         let nats = Nats::connect(settings, true)?;
         let attempt = async || {
             nats::check_servers(settings).await?;
-            nats.create_streams(self.replicas.into()).await?;
+            let count = ShardCount::new(self.shards.into()).unwrap();
+            for id in count.all().iter() {
+                nats.engine(id).create(self.replicas.into(), count).await?;
+            }
             nats.inspect().await
         };
         for tried in 1.. {
@@ -226,7 +241,7 @@ pub(super) fn read_state(settings: &EngineSettings) -> Result<(Snapshot, Option<
     nats.runtime().block_on(nats.inspect())?;
     let disk = Arc::new(Folder::open(scratch.path())?) as _;
     // A checkpoint can trim what is being read, and a server that lags can hide an entry.
-    let read = || shard::read_state(&nats, &disk, unix_millis());
+    let read = || shard::read_state(&nats.engine(ShardId::FIRST), &disk, unix_millis());
     let (snapshot, users) = (1..READS).find_map(|_| read().ok()).map_or_else(read, Ok)?;
     Ok((snapshot, users.fold()?))
 }

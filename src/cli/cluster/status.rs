@@ -8,7 +8,7 @@ use super::{EngineFlags, Error};
 use crate::cli::ctl::print::ApiPrinter;
 use crate::cli::ctl::show::{Table, bytes, field, list, text};
 use crate::cluster::nats::Nats;
-use crate::cluster::node::Status;
+use crate::cluster::node::Observer;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -35,7 +35,9 @@ impl Args {
     /// Fails if the cluster serves no client.
     pub(super) fn run(&self) -> Result<ExitCode, Error> {
         let nats = Nats::connect(&self.engine.settings()?.0, false)?;
-        let status = nats.runtime().block_on(Status::gather(&nats))?;
+        let status = nats.runtime().block_on(async {
+            Ok::<_, Error>(Observer::new(&nats).await?.status(Observer::HEARING).await)
+        })?;
         let (mut printer, it) = (ApiPrinter::new(self.json), json!(status));
         printer.object(&it, summary)?;
         if !self.json {
@@ -44,7 +46,8 @@ impl Args {
             let warning = |it: &Value| format!("Warning: {}", text(it));
             printer.object(&it["warnings"], |all| list(all).iter().map(warning).collect())?;
         }
-        let serves = status.owner.is_some() && status.nodes.iter().any(|node| node.ready);
+        let serves = status.shards.iter().all(|it| it.owner.is_some())
+            && status.nodes.iter().any(|node| node.ready);
         Ok(if serves { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

@@ -63,6 +63,8 @@ pub(crate) enum Answer {
     Accepted,
     #[error("it is not the owner, or cannot append to the stream")]
     NotServing,
+    #[error("too many clients wait for it")]
+    Busy,
     #[error("it has no listener that corresponds to this one")]
     NoListener,
     #[error("it does not serve such a request")]

@@ -1,10 +1,13 @@
 //! The listeners as a cluster's node needs them.
 
-use super::Acceptors;
-use crate::broker::{Broker, ListenerId, Pace};
+use std::sync::Arc;
+
+use super::{Acceptors, ListenerState};
+use crate::broker::ListenerId;
 use crate::cluster::tunnel::RulesDigest;
 use crate::server::Listener;
-use crate::time::{Throttle, Time};
+use crate::server::binding::Binding;
+use crate::server::prepare::PreparedListener;
 
 impl Acceptors {
     /// Each listener's settings, with the digest of its rules.
@@ -17,16 +20,15 @@ impl Acceptors {
         self.listeners[listener].listener_ids[0]
     }
 
-    /// Gives the listeners to a new broker, whose clock is another.
-    pub(in crate::server) fn start_over(&mut self, broker: &mut Broker) {
-        self.records.truncate(self.listeners.len());
-        for (state, record) in self.listeners.iter_mut().zip(&mut self.records) {
-            record.listener_ids = vec![broker.add_listener(state.prepared.rules.clone())];
-            (state.listener_ids, state.pace) = (record.listener_ids.clone(), Pace::default());
-        }
-        self.reloading_since = None;
-        for acceptor in &mut self.sockets {
-            (acceptor.due, acceptor.warning) = (Time::ZERO, Throttle::default());
-        }
+    /// The listeners, for a shard's loop.
+    pub(in crate::server) fn copy(&self) -> Vec<(Binding, PreparedListener)> {
+        let copy = |(index, state): (usize, &ListenerState)| {
+            let own = self.sockets.iter().filter(|it| it.listener == index);
+            let (listener, sockets) = (state.config.clone(), own.map(|it| Arc::clone(&it.socket)));
+            let binding =
+                Binding { listener, sockets: sockets.collect(), late: Default::default() };
+            (binding, state.prepared.clone())
+        };
+        self.listeners.iter().enumerate().map(copy).collect()
     }
 }

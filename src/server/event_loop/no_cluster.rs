@@ -3,16 +3,13 @@
 use std::io;
 
 use super::EventLoop;
-use crate::bridge::Bridge;
+use crate::broker::{Broker, Command};
+use crate::server::handle::LoopCommand;
 use crate::time::Time;
 
 pub(super) enum Member {}
 
 impl Member {
-    pub(super) fn is_standby(&self) -> bool {
-        match *self {}
-    }
-
     pub(super) fn holds_clients(&self) -> bool {
         match *self {}
     }
@@ -21,31 +18,19 @@ impl Member {
         match *self {}
     }
 
-    pub(super) fn follow_listeners(&mut self, _: &crate::server::acceptors::Acceptors) {
-        match *self {}
-    }
-
     pub(super) fn deadline(&self) -> Time {
         match *self {}
     }
 
-    pub(super) fn submit(&self, _: &mut crate::broker::Broker) {
+    pub(super) fn submit(&self, _: &mut Broker) {
         match *self {}
     }
 
-    pub(super) fn bridges_to_run(&mut self, _: Vec<Bridge>) -> Vec<Bridge> {
-        match *self {}
-    }
-
-    pub(super) fn wind_down(&self) {
+    pub(super) fn relay(&self, _: Command) -> Option<Command> {
         match *self {}
     }
 
     pub(super) fn release(&self) {
-        match *self {}
-    }
-
-    pub(super) fn join(&self) {
         match *self {}
     }
 }
@@ -55,5 +40,9 @@ impl EventLoop {
         Ok(())
     }
 
-    pub(super) fn direct_arrivals(&mut self) {}
+    pub(super) fn settle_connections(&mut self) {}
+
+    pub(super) fn obey_as_member(&mut self, command: LoopCommand) -> Option<LoopCommand> {
+        Some(command)
+    }
 }

@@ -1,11 +1,14 @@
 //! Starting a cluster's node beside a server.
 
 use std::io;
-use std::sync::Arc;
+use std::net::IpAddr;
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Weak};
 
-use super::Handle;
-use crate::cluster::node::{Claim, Hooks, Node};
+use arcstr::ArcStr;
+
+use super::{Handle, HandleState};
+use crate::cluster::node::{Claim, Host, Node};
 use crate::server::StartError;
 use crate::store::Disk;
 
@@ -26,17 +29,41 @@ impl Handle {
         disk: Arc<dyn Disk>,
     ) -> Result<Option<Receiver<Claim>>, StartError> {
         let Some(membership) = &self.0.membership else { return Ok(None) };
-        let (waker, state) = (Arc::clone(&self.0.waker), Arc::downgrade(&self.0));
-        let hooks = Hooks {
-            wake: Arc::new(move || _ = waker.wake()),
-            read_users: Arc::new(move || {
-                let users = state.upgrade().and_then(|state| Self(state).users());
-                users.map_or(Ok(()), |users| users.reread().map_err(io::Error::other))
-            }),
-        };
-        let (node, claims) = Node::start(membership.parts(), disk, hooks)
+        let host = Arc::new(NodeHost(Arc::downgrade(&self.0)));
+        let (node, claims) = Node::start(membership.parts(), disk, host)
             .map_err(|cause| StartError::Cluster(cause.into()))?;
         self.0.node.get_or_init(|| node);
         Ok(Some(claims))
+    }
+}
+
+/// The server, for the threads of the node that it owns.
+struct NodeHost(Weak<HandleState>);
+
+impl NodeHost {
+    fn handle(&self) -> Option<Handle> {
+        self.0.upgrade().map(Handle)
+    }
+}
+
+impl Host for NodeHost {
+    fn wake(&self) {
+        self.handle().iter().for_each(Handle::wake);
+    }
+
+    fn read_users(&self) -> io::Result<()> {
+        let users = self.handle().and_then(|handle| handle.users());
+        users.map_or(Ok(()), |users| users.reread().map_err(io::Error::other))
+    }
+
+    fn run_commands(&self, actor: String, payload: Vec<u8>, done: Box<dyn FnOnce(Vec<u8>) + Send>) {
+        if let Some(users) = self.handle().and_then(|handle| handle.users()) {
+            users.submit_relayed((actor, payload), done);
+        }
+    }
+
+    fn addresses(&self, usernames: Vec<ArcStr>) -> Vec<Vec<IpAddr>> {
+        let look_up = |it: Handle| Some(it.user_host().addresses(it.node()?.serving(), &usernames));
+        self.handle().and_then(look_up).unwrap_or_default()
     }
 }

@@ -1,0 +1,1 @@
+//! Clients of a cluster with several shards.
