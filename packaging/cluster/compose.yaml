@@ -34,7 +34,7 @@ services:
   create:
     image: culex
     build: {context: ../.., dockerfile: packaging/Containerfile}
-    command: [cluster, create, *engine, --shards, "1", --if-missing]
+    command: [cluster, create, *engine, --shards, "6", --if-missing]
     depends_on: [nats-1, nats-2, nats-3]
     healthcheck: {disable: true}
 

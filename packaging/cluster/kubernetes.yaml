@@ -158,7 +158,7 @@ spec:
             - cluster
             - create
             - nats://nats-0.nats,nats://nats-1.nats,nats://nats-2.nats
-            - --shards=1
+            - --shards=6
             - --if-missing
             - --username=culex
             - --password-file=/etc/culex/secrets/nats-password

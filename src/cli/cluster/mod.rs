@@ -164,13 +164,13 @@ impl CreateArgs {
         for id in ShardCount::new(self.shards.into()).unwrap().all().iter().skip(1) {
             let scratch = tempfile::tempdir()?;
             shard::create(
-                &nats.engine(id),
+                &*nats.shards().unwrap().1[id.index()],
                 (&state, None),
                 Arc::new(Folder::open(scratch.path())?),
             )?;
         }
         if shard::create(
-            &nats.engine(ShardId::FIRST),
+            &*nats.shards().unwrap().1[ShardId::FIRST.index()],
             (&state, users.as_ref()),
             Arc::new(Folder::open(scratch.path())?),
         )? {
@@ -241,7 +241,9 @@ pub(super) fn read_state(settings: &EngineSettings) -> Result<(Snapshot, Option<
     nats.runtime().block_on(nats.inspect())?;
     let disk = Arc::new(Folder::open(scratch.path())?) as _;
     // A checkpoint can trim what is being read, and a server that lags can hide an entry.
-    let read = || shard::read_state(&nats.engine(ShardId::FIRST), &disk, unix_millis());
+    let read = || {
+        shard::read_state(&*nats.shards().unwrap().1[ShardId::FIRST.index()], &disk, unix_millis())
+    };
     let (snapshot, users) = (1..READS).find_map(|_| read().ok()).map_or_else(read, Ok)?;
     Ok((snapshot, users.fold()?))
 }
