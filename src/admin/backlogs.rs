@@ -1,10 +1,12 @@
-//! Summarising the backlogs, one page for each question to the loop.
+//! Summarising the backlogs, one page for each question to a loop.
 
 use std::cmp::Reverse;
 
-use super::AdminState;
+use serde::{Deserialize, Serialize};
+
 use super::error::ApiError;
-use crate::broker::ops::BacklogPage;
+use super::shards::{OnShard, Visit};
+use crate::broker::ops::{BacklogPage, BacklogSummary};
 
 /// How many of the longest backlogs are named.
 const LONGEST: usize = 5;
@@ -12,23 +14,62 @@ const LONGEST: usize = 5;
 /// metrics' series.
 const STRAINED: usize = 20;
 
-/// A summary of every backlog.
-pub(super) async fn summarize(shared: &AdminState) -> Result<BacklogPage, ApiError> {
-    let (mut all, mut page) = (BacklogPage::default(), 0);
-    while let Some(part) = shared
-        .event_loop
-        .ask_any(move |it| it.broker.inspect().backlog_page(page, STRAINED))
-        .await?
-    {
-        all.longest.extend(part.longest);
-        all.longest.sort_by_key(|backlog| Reverse(backlog.messages));
-        all.longest.truncate(LONGEST);
-        all.strained.extend(part.strained);
-        all.strained.sort_by_key(|backlog| Reverse((backlog.suspended, backlog.bytes)));
-        all.strained.truncate(STRAINED);
-        all.large += part.large;
-        all.waiting_since = all.waiting_since.into_iter().chain(part.waiting_since).min();
-        page += 1;
+pub(super) type Backlog = OnShard<BacklogSummary>;
+
+/// A summary of every backlog of some shards.
+#[derive(Default, Deserialize, Serialize)]
+pub(super) struct Backlogs {
+    longest: Vec<Backlog>,
+    strained: Vec<Backlog>,
+    large: usize,
+    waiting_since: Option<u64>,
+}
+
+impl Backlogs {
+    pub(super) async fn of(visit: &Visit) -> Result<Self, ApiError> {
+        let (mut all, mut page) = (Self::default(), 0);
+        while let Some(BacklogPage { longest, strained, large, waiting_since }) = visit
+            .event_loop()
+            .ask(move |it| it.broker.inspect().backlog_page(page, STRAINED))
+            .await?
+        {
+            let [longest, strained] = [longest, strained]
+                .map(|list| list.into_iter().map(|it| visit.label(it)).collect());
+            all.include(Self { longest, strained, large, waiting_since });
+            page += 1;
+        }
+        Ok(all)
     }
-    Ok(all)
+
+    pub(super) fn include(&mut self, other: Self) {
+        self.longest.extend(other.longest);
+        self.longest.sort_by_key(|it| Reverse(it.report().messages));
+        self.longest.truncate(LONGEST);
+        self.strained.extend(other.strained);
+        self.strained.sort_by_key(|it| Reverse((it.report().suspended, it.report().bytes)));
+        self.strained.truncate(STRAINED);
+        self.large += other.large;
+        self.waiting_since = self.waiting_since.into_iter().chain(other.waiting_since).min();
+    }
+
+    /// The backlogs with the most messages.
+    pub(super) fn longest(&self) -> &[Backlog] {
+        &self.longest
+    }
+
+    /// The backlogs that are suspended or past half of their share, the suspended and the largest
+    /// first.
+    pub(super) fn strained(&self) -> &[Backlog] {
+        &self.strained
+    }
+
+    /// How many are past half of their share.
+    pub(super) fn large(&self) -> usize {
+        self.large
+    }
+
+    /// When the oldest message in any of them began to wait.
+    pub(super) fn waiting_since(&self) -> Option<u64> {
+        self.waiting_since
+    }
 }

@@ -98,7 +98,8 @@ pub(super) struct ClientDetailParams {
 pub(super) async fn one(shared: State, params: Params<ClientDetailParams>) -> Reply<Value> {
     let Query(ClientDetailParams { id, after }) = params?;
     let detail = shared.shards.ask_about(&id, ShowClient { id: id.clone(), after }).await?;
-    let mut detail = detail.ok_or_else(|| ApiError::not_found("no client with that id is known"))?;
+    let mut detail =
+        detail.ok_or_else(|| ApiError::not_found("no client with that id is known"))?;
     if let Some(filters) = detail["filters"]["items"].as_array_mut()
         && shared.shards.is_cluster()
     {

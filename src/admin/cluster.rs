@@ -22,7 +22,7 @@ use super::guard::{Authorization, Deadline};
 use super::listener::{self, Caller};
 use super::scope::Scope;
 use super::shards::{self, Asked, Shards, Visit};
-use super::{API_ROOT, State, api, clients, figures, groups, topics, trace, users};
+use super::{API_ROOT, State, api, clients, groups, status, topics, trace, users};
 use crate::cluster::node::{AdminHook, Node, Status};
 use crate::cluster::tunnel::Purpose;
 use crate::shards::ShardId;
@@ -113,10 +113,10 @@ async fn answer(asked: &Asked, visit: &Visit) -> Option<Vec<u8>> {
         clients::DropSession,
         clients::ListClients,
         clients::ShowClient,
-        figures::Summarize,
         groups::DropBacklog,
         groups::ListGroups,
         groups::ShowGroups,
+        status::Summarize,
         topics::CollectSamples,
         trace::CollectLines,
         users::FindConnections,

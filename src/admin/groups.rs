@@ -73,7 +73,10 @@ async fn find(
     let keys = items.iter().map(|it| GroupKey::new(&it.name, &it.filter));
     let keys = keys.collect::<Result<_, _>>()?;
     let (parts, missing) = look_up(shards, count.all().without(leader), keys).await;
-    items.iter_mut().zip(parts).for_each(|(group, rest)| rest.into_iter().for_each(|it| group.include(it)));
+    items
+        .iter_mut()
+        .zip(parts)
+        .for_each(|(group, rest)| rest.into_iter().for_each(|it| group.include(it)));
     // A shard keeps a group for a while after its last member anywhere has left.
     if count.get() > 1 && missing.is_empty() {
         items.retain(|it| it.members > 0 || it.queued > 0);

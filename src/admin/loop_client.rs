@@ -107,11 +107,10 @@ impl LoopClient {
     }
 
     fn submit(&self, broker: &Handle, task: LoopTask) -> Result<(), LoopTask> {
-        #[cfg(feature = "cluster")]
-        if let Some(shard) = self.shard {
-            return broker.submit_to(shard, task);
+        match self.shard {
+            Some(shard) => broker.submit_to(shard, task),
+            None => broker.submit(task),
         }
-        broker.submit(task)
     }
 
     fn silence(&self) -> ApiError {

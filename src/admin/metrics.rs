@@ -1,6 +1,9 @@
 //! `/metrics`, in Prometheus's text format.
 //!
 //! The only labels that come from clients are the names of a bounded number of backlogs.
+//!
+//! On a cluster's node each shard has series of its own. A sum of counters would fall when a shard
+//! leaves, which Prometheus would take for a restart.
 
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -12,12 +15,13 @@ use std::sync::atomic::Ordering;
 use axum::http::header;
 use axum::response::IntoResponse;
 
+use super::backlogs::Backlogs;
 use super::certificates::{self, ExpiryReport};
 use super::error::ApiError;
-use super::status::{failure, readiness, store_state};
-use super::{State, backlogs};
+use super::shards::Visit;
+use super::{State, health};
 use crate::bridge::Report;
-use crate::broker::ops::{BacklogPage, BacklogSummary, Stats};
+use crate::broker::ops::{BacklogSummary, Stats};
 use crate::broker::{DropReason, Packets};
 use crate::codec::{Kind, QoS};
 use crate::journal::DiskState;
@@ -28,62 +32,105 @@ const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const MAX_NAME: usize = 128;
 
 pub(super) async fn metrics(shared: State) -> Result<impl IntoResponse, ApiError> {
-    let summary = backlogs::summarize(&shared).await?;
     let certificates = certificates::list(&shared).await?;
-    let look = |it: LoopView<'_>| {
-        let reports = (it.broker.inspect().stats(), *it.timings, it.bridges.reports(it.broker));
-        (reports, failure(&it), (it.failed_handshakes, it.bridges.failed_handshakes()))
-    };
-    let (reports, failure, failed_handshakes) = shared.event_loop.ask_any(look).await?;
-    let (failure, is_ready) = (
-        failure.or_else(|| shared.broker.node_failure()),
-        readiness(shared.clone()).await.0.is_success(),
-    );
-    let (stats, Timings { turns, commits }, bridges) = reports;
+    let is_healthy = matches!(health::failure(&shared).await, Ok(None));
+    let is_ready = health::readiness(shared.clone()).await.0.is_success();
+    let look =
+        |it: LoopView<'_>| (it.broker.inspect().stats(), it.timings.turns, it.failed_handshakes);
+    let (front, front_turns, failed_handshakes) = shared.shards.front().ask(look).await?;
     let (mut out, now) = (Exposition::default(), crate::clock::unix_millis());
     out.family("build_info", "The version of culex.").with("version", env!("CARGO_PKG_VERSION"), 1);
     out.family("start_time_seconds", "When the broker started.").value(shared.started_at / 1000);
-    out.family("healthy", "Whether /healthz succeeds.").value(u8::from(failure.is_none()));
+    out.family("healthy", "Whether /healthz succeeds.").value(u8::from(is_healthy));
     out.family("ready", "Whether /readyz succeeds.").value(u8::from(is_ready));
     out.family("restart_needed", "Whether a reload has left a change for a restart.")
         .value(u8::from(!shared.context().needs_restart.is_empty()));
-    out.traffic(&stats);
-    out.usage(&stats);
-    out.backlogs(&summary, now);
-    out.histogram("loop_turn_seconds", "How long a turn of the loop takes.", &turns);
-    out.histogram("store_commit_seconds", "How long a group takes to write and sync.", &commits);
-    out.bridges(&bridges);
-    out.family("tls_handshake_failures_total", "TLS handshakes that were begun and not completed.");
-    out.with("listener", "mqtt", failed_handshakes.0);
-    out.with("listener", "bridge", failed_handshakes.1);
+    for event_loop in shared.shards.local() {
+        out.shard = event_loop.shard().map(|shard| shard.to_string());
+        // A shard that has just left has no series, and one that is stuck shows in `healthy`.
+        match out.of_loop(&Visit::new(event_loop.clone()), now).await {
+            Err(error) if out.shard.is_none() => return Err(error),
+            _ => {}
+        }
+    }
+    if shared.shards.is_cluster() {
+        out.shard = Some("front".into());
+        out.front(&front, &front_turns);
+    }
+    out.shard = None;
+    out.handshake_failures().with("listener", "mqtt", failed_handshakes);
     out.with("listener", "admin", shared.failed_handshakes.load(Ordering::Relaxed));
     out.certificates(&certificates, now);
     #[cfg(feature = "cluster")]
     shared.broker.node().into_iter().for_each(|node| out.cluster(node));
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.text))
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], out.text()))
 }
 
 #[derive(Default)]
 struct Exposition {
-    text: String,
-    /// The family that samples are being added to.
-    name: String,
+    /// Each family's name with its text. The samples of a family must stay together.
+    families: Vec<(String, String)>,
+    /// The place of the family that samples are being added to.
+    current: usize,
+    /// The `shard` label of the samples that are being added.
+    shard: Option<String>,
 }
 
 impl Exposition {
-    fn traffic(&mut self, Stats { counters, .. }: &Stats) {
+    async fn of_loop(&mut self, visit: &Visit, now: u64) -> Result<(), ApiError> {
+        let backlogs = Backlogs::of(visit).await?;
+        let look = |it: LoopView<'_>| {
+            let bridges = (it.bridges.reports(it.broker), it.bridges.failed_handshakes());
+            (it.broker.inspect().stats(), *it.timings, bridges)
+        };
+        let (stats, Timings { turns, commits }, (bridges, failed_handshakes)) =
+            visit.event_loop().ask(look).await?;
+        self.traffic(&stats);
+        self.usage(&stats);
+        self.backlogs(&backlogs, now);
+        self.turns(&turns);
+        self.histogram(
+            "store_commit_seconds",
+            "How long a group takes to write and sync.",
+            &commits,
+        );
+        self.bridges(&bridges);
+        self.handshake_failures().with("listener", "bridge", failed_handshakes);
+        Ok(())
+    }
+
+    /// A node's front loop counts the connections that it has not passed on.
+    fn front(&mut self, Stats { counters, usage, .. }: &Stats, turns: &Histogram) {
+        // One that is still open may yet be passed on, and a counter must not fall.
+        let ended = counters.sockets.saturating_sub(usage.connections as u64);
+        self.connections(ended, counters.refused_logins, usage.connections);
+        self.turns(turns);
+    }
+
+    fn connections(&mut self, accepted: u64, refused: u64, open: usize) {
+        self.family("connections_total", "Connections accepted.").value(accepted);
+        self.family("logins_refused_total", "Connections that spoke and were not let in.")
+            .value(refused);
+        self.family("open_connections", "Connections, logged in or not.").value(open);
+    }
+
+    fn turns(&mut self, turns: &Histogram) {
+        self.histogram("loop_turn_seconds", "How long a turn of the loop takes.", turns);
+    }
+
+    fn handshake_failures(&mut self) -> &mut Self {
+        let help = "TLS handshakes that were begun and not completed.";
+        self.family("tls_handshake_failures_total", help)
+    }
+
+    fn traffic(&mut self, Stats { counters, usage, .. }: &Stats) {
+        self.connections(counters.sockets, counters.refused_logins, usage.connections);
         self.packets("received", &counters.received);
         self.packets("sent", &counters.sent);
         for (name, help, value) in [
             ("received_bytes_total", "Bytes of MQTT received.", counters.bytes_received),
             ("sent_bytes_total", "Bytes of MQTT sent.", counters.bytes_sent),
-            ("connections_total", "Connections accepted.", counters.sockets),
             ("logins_total", "Connections let in.", counters.logins),
-            (
-                "logins_refused_total",
-                "Connections that spoke and were not let in.",
-                counters.refused_logins,
-            ),
             (
                 "backlog_suspensions_total",
                 "Times that a backlog was suspended.",
@@ -132,7 +179,6 @@ impl Exposition {
 
     fn usage(&mut self, Stats { usage, budgets, store, disk, .. }: &Stats) {
         for (name, help, value) in [
-            ("open_connections", "Connections, logged in or not.", usage.connections),
             ("subscriptions", "Subscriptions, shared or not.", usage.subscriptions),
             ("retained_messages", "Retained messages.", usage.retained),
             (
@@ -163,26 +209,32 @@ impl Exposition {
         );
         disk.iter().for_each(|(_, spare)| self.value(spare));
         self.family("store_state", "1 for the state that the store is in.");
-        let rooms =
-            [DiskState::Ample, DiskState::Scarce, DiskState::Reserve, DiskState::Failing].map(Some);
-        for room in [None].into_iter().chain(rooms) {
-            self.with("state", store_state(room), u8::from(room == *store));
+        for (name, state) in [
+            ("none", None),
+            ("ok", Some(DiskState::Ample)),
+            ("scarce", Some(DiskState::Scarce)),
+            ("full", Some(DiskState::Reserve)),
+            ("failing", Some(DiskState::Failing)),
+        ] {
+            self.with("state", name, u8::from(state == *store));
         }
     }
 
-    fn backlogs(&mut self, summary: &BacklogPage, now: u64) {
+    fn backlogs(&mut self, summary: &Backlogs, now: u64) {
         self.family("oldest_queued_message_age_seconds", "How long the oldest message has waited.");
-        self.value(summary.waiting_since.map_or(0, |since| now.saturating_sub(since) / 1000));
+        self.value(summary.waiting_since().map_or(0, |since| now.saturating_sub(since) / 1000));
         self.family("large_backlogs", "Backlogs that are past half of their share.")
-            .value(summary.large);
+            .value(summary.large());
 
         // Groups can share a name, and so can ids that are cut short. The first of them is shown.
         let mut named = BTreeMap::new();
-        for backlog in &summary.strained {
-            let name: String = backlog.name.chars().take(MAX_NAME).collect();
-            named
-                .entry((if backlog.is_group { "group" } else { "session" }, name))
-                .or_insert(backlog);
+        for backlog in summary.strained().iter().map(|it| it.report()) {
+            let name = || backlog.name.chars().take(MAX_NAME).collect::<String>();
+            let labels = match backlog.to_shard {
+                Some(shard) => ("shard", shard.to_string()),
+                None => (if backlog.is_group { "group" } else { "session" }, name()),
+            };
+            named.entry(labels).or_insert(backlog);
         }
         let mut family = |name, help, figure: &dyn Fn(&BacklogSummary) -> Option<u64>| {
             self.family(name, help);
@@ -240,10 +292,10 @@ impl Exposition {
         let mut total = 0;
         for (bound, count) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(counts) {
             total += count;
-            self.sample(format_args!("_bucket{{le=\"{bound}\"}}"), total);
+            self.sample("_bucket", &[("le", bound)], total);
         }
-        self.sample("_sum", sum.as_secs_f64());
-        self.sample("_count", total);
+        self.sample("_sum", &[], sum.as_secs_f64());
+        self.sample("_count", &[], total);
     }
 
     /// Starts a counter if the name ends in `_total`, and otherwise a gauge.
@@ -253,12 +305,16 @@ impl Exposition {
     }
 
     fn head(&mut self, name: &str, help: &str, kind: &str) {
-        self.name = format!("culex_{name}");
-        _ = write!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}\n", self.name);
+        let name = format!("culex_{name}");
+        self.current = self.families.iter().position(|it| it.0 == name).unwrap_or_else(|| {
+            let head = format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+            self.families.push((name, head));
+            self.families.len() - 1
+        });
     }
 
     fn value(&mut self, value: impl Display) {
-        self.sample("", value);
+        self.sample("", &[], value);
     }
 
     fn with(&mut self, label: &str, text: &str, value: impl Display) {
@@ -266,15 +322,24 @@ impl Exposition {
     }
 
     fn with_all(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        self.sample("", labels, value);
+    }
+
+    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
         let pair = |(label, text): &(&str, &str)| {
             let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             format!("{label}=\"{text}\"")
         };
-        let pairs: Vec<_> = labels.iter().map(pair).collect();
-        self.sample(format_args!("{{{}}}", pairs.join(",")), value);
+        let shard = self.shard.as_deref().map(|shard| ("shard", shard));
+        let pairs = Vec::from_iter(labels.iter().chain(&shard).map(pair)).join(",");
+        let (name, text) = &mut self.families[self.current];
+        _ = match pairs.is_empty() {
+            true => writeln!(text, "{name}{suffix} {value}"),
+            false => writeln!(text, "{name}{suffix}{{{pairs}}} {value}"),
+        };
     }
 
-    fn sample(&mut self, suffix: impl Display, value: impl Display) {
-        _ = writeln!(self.text, "{}{suffix} {value}", self.name);
+    fn text(self) -> String {
+        self.families.into_iter().map(|(_, text)| text).collect()
     }
 }

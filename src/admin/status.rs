@@ -1,136 +1,138 @@
-//! The broker at a glance, and whether it is well.
+//! The broker at a glance, which in a cluster is the sum of its shards.
 
 use std::sync::atomic::Ordering;
 
 use axum::Json;
-use axum::http::StatusCode;
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use super::backlogs::Backlogs;
 use super::error::{ApiError, Reply};
-use super::{State, backlogs, certificates, warnings};
-use crate::broker::DropReason;
-use crate::broker::ops::{BacklogPage, Stats};
-use crate::journal::DiskState;
+use super::figures::Figures;
+use super::health::store_failure;
+use super::shards::{Question, Visit};
+use super::warnings::{self, RecentIncidents, Warning};
+use super::{State, certificates};
+use crate::bridge::Report;
 use crate::server::LoopView;
 
-pub(super) async fn health(shared: State) -> (StatusCode, String) {
-    verdict(match shared.event_loop.ask_any(|it| failure(&it)).await {
-        Ok(failure) => failure.or_else(|| shared.broker.node_failure()),
-        Err(ApiError(_, why)) => Some(why),
-    })
-}
-
-/// Whether a load balancer should send clients. A broker whose disk is full is not healthy, and
-/// still needs its consumers.
-pub(super) async fn readiness(shared: State) -> (StatusCode, String) {
-    verdict(match shared.event_loop.ask_any(|it| it.listeners.failures().first().cloned()).await {
-        Ok(failure) => failure.or_else(|| shared.broker.node_unready()),
-        Err(ApiError(_, why)) => Some(why),
-    })
-}
-
-fn verdict(failure: Option<String>) -> (StatusCode, String) {
-    match failure {
-        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
-        None => (StatusCode::OK, "ok\n".into()),
-    }
-}
-
-/// Why the broker cannot do all that it is configured to, if that is so.
-pub(super) fn failure(view: &LoopView<'_>) -> Option<String> {
-    store_failure(view).map(str::to_owned).or_else(|| view.listeners.failures().first().cloned())
-}
-
-/// What is wrong with the store, if anything is.
-fn store_failure(view: &LoopView<'_>) -> Option<&'static str> {
-    view.store.and_then(|store| store.failure()).or(match view.broker.inspect().stats().store? {
-        DiskState::Ample | DiskState::Scarce => None,
-        DiskState::Reserve => Some("the store's disk is full"),
-        DiskState::Failing => Some("the store cannot be written"),
-    })
-}
-
 pub(super) async fn status(shared: State) -> Reply<Value> {
-    let BacklogPage { longest, strained, large, waiting_since } =
-        backlogs::summarize(&shared).await?;
+    let answers = shared.shards.ask_all(Summarize).await;
+    // A node's status says why its shards are down, and so is wanted most when they all are.
+    let (parts, missing) =
+        if shared.shards.is_cluster() { answers.split() } else { answers.at_least_one()? };
+    let Summary { mut figures, backlogs, bridges, incidents, of_store, troubles, of_stats } =
+        parts.into_iter().fold(Summary::none(), Summary::include);
     let certificates = certificates::list(&shared).await?;
-    let look = |it: LoopView<'_>| {
-        let reports = (
-            it.broker.inspect().stats(),
-            it.broker.inspect().incidents(),
-            it.bridges.reports(it.broker),
-        );
-        let troubles = it.broker.inspect().login_troubles();
-        let failures = (store_failure(&it), it.listeners.failures().to_vec(), troubles);
-        (reports, failures, it.failed_handshakes + it.bridges.failed_handshakes())
-    };
-    let ((stats, incidents, bridges), (failure, late, troubles), failed_handshakes) =
-        shared.event_loop.ask(look).await?;
+    let look = |it: LoopView<'_>| (it.listeners.failures().to_vec(), it.failed_handshakes);
+    let (late, failed_handshakes) = shared.shards.front().ask(look).await?;
+    figures.add_failed_handshakes(
+        failed_handshakes + shared.failed_handshakes.load(Ordering::Relaxed),
+    );
+
     let (now, context) = (crate::clock::unix_millis(), shared.context());
-    let mut warnings = Vec::from_iter(failure.map(warnings::of_store));
+    let mut warnings = Vec::from_iter(warnings::of_missing(&missing));
+    warnings.extend(warnings::of_shards(of_store));
     #[cfg(feature = "cluster")]
     if let Some(node) = shared.broker.node() {
         warnings.extend(warnings::of_cluster(node.status().warnings));
     }
     warnings.extend(warnings::of_listeners(&late));
     warnings.extend(warnings::of_logins(troubles));
-    warnings.extend(warnings::of_stats(&stats));
-    warnings.extend(warnings::of_strained(&strained, now));
-    warnings.extend(shared.growth.warnings(&longest, now));
-    warnings.extend(warnings::of_incidents(&incidents, now));
+    warnings.extend(warnings::of_shards(of_stats));
+    warnings.extend(warnings::of_strained(backlogs.strained(), now));
+    warnings.extend(shared.growth.warnings(backlogs.longest(), now));
+    warnings.extend(incidents.warnings());
     warnings.extend(warnings::of_bridges(&bridges));
     warnings.extend(warnings::of_certificates(&certificates, now));
     warnings.extend(warnings::of_restart(&context.needs_restart));
 
-    let Stats { counters, usage, budgets, store, disk } = stats;
-    let dropped = DropReason::ALL.map(|why| (why.name().to_owned(), counters.dropped[why].into()));
-    Ok(Json(json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "now": now,
-        "started_at": shared.started_at,
-        "mqtt_port": context.mqtt_port,
-        "store": store_state(store),
-        "disk": disk.map(|(size, spare)| json!({ "size": size, "spare": spare })),
-        "damaged_stretches": counters.damaged_stretches,
-        "lost_at_most": counters.damage_loss.most(),
-        "online": usage.online,
-        "offline": usage.sessions - usage.online,
-        "subscriptions": usage.subscriptions,
-        "retained": usage.retained,
-        "queued": usage.queued,
+    let mut status = json!(figures);
+    for (name, value) in [
+        ("version", json!(env!("CARGO_PKG_VERSION"))),
+        ("now", json!(now)),
+        ("started_at", json!(shared.started_at)),
+        ("mqtt_port", json!(context.mqtt_port)),
         // The store rounds this up to a whole second.
-        "waiting_since": waiting_since.map(|since| since.min(now)),
-        "large_backlogs": large,
-        "suspended_backlogs": usage.suspended,
-        "held_publishers": usage.held_publishers,
-        "totals": {
-            "received": counters.received.publishes(),
-            "sent": counters.sent.publishes(),
-            "dropped": counters.dropped.total(),
-            "refused": counters.refused,
-            "bytes_received": counters.bytes_received,
-            "bytes_sent": counters.bytes_sent,
-            "logins": counters.logins,
-            "refused_logins": counters.refused_logins,
-            "suspensions": counters.suspensions,
-            "failed_handshakes": failed_handshakes + shared.failed_handshakes.load(Ordering::Relaxed),
-        },
-        "dropped": Map::from_iter(dropped),
-        "budgets": budgets.map(|(name, used, limit)| json!({ "name": name, "used": used, "limit": limit })),
-        "backlogs": longest,
-        "strained": strained,
-        "bridges": bridges,
-        "certificates": certificates,
-        "warnings": warnings,
-    })))
+        ("waiting_since", json!(backlogs.waiting_since().map(|since| since.min(now)))),
+        ("large_backlogs", json!(backlogs.large())),
+        ("backlogs", json!(backlogs.longest())),
+        ("strained", json!(backlogs.strained())),
+        ("bridges", json!(bridges)),
+        ("certificates", json!(certificates)),
+        ("warnings", json!(warnings)),
+    ] {
+        status[name] = value;
+    }
+    #[cfg(feature = "cluster")]
+    if let Some(node) = shared.broker.node() {
+        status["node"] = json!(node.address());
+    }
+    missing.note_in(&mut status);
+    Ok(Json(status))
 }
 
-pub(super) fn store_state(store: Option<DiskState>) -> &'static str {
-    match store {
-        None => "none",
-        Some(DiskState::Ample) => "ok",
-        Some(DiskState::Scarce) => "scarce",
-        Some(DiskState::Reserve) => "full",
-        Some(DiskState::Failing) => "failing",
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) struct Summarize;
+
+/// The part of the status that comes from some shards.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Summary {
+    figures: Figures,
+    backlogs: Backlogs,
+    bridges: Vec<Report>,
+    incidents: RecentIncidents,
+    /// A sentence for each source of logins that is failing.
+    troubles: Vec<String>,
+    /// Each shard gives these warnings by itself, since a sum would hide one that is full.
+    of_store: Vec<Warning>,
+    of_stats: Vec<Warning>,
+}
+
+impl Question for Summarize {
+    const NAME: &str = "summarize";
+    type Answer = Summary;
+
+    async fn answer(self, visit: &Visit) -> Result<Summary, ApiError> {
+        let (backlogs, shard) = (Backlogs::of(visit).await?, visit.event_loop().shard());
+        let look = |it: LoopView<'_>| {
+            let broker = it.broker.inspect();
+            let reports = (broker.stats(), broker.incidents(), it.bridges.reports(it.broker));
+            (reports, store_failure(&it), broker.login_troubles(), it.bridges.failed_handshakes())
+        };
+        let ((stats, incidents, bridges), failure, troubles, failed_handshakes) =
+            visit.event_loop().ask(look).await?;
+        let mut figures = Figures::new(stats);
+        figures.add_failed_handshakes(failed_handshakes);
+        Ok(Summary {
+            figures,
+            backlogs,
+            bridges,
+            incidents: RecentIncidents::new(incidents, crate::clock::unix_millis()),
+            troubles,
+            of_store: Vec::from_iter(failure.map(|it| warnings::of_store(it).on(shard))),
+            of_stats: warnings::of_stats(&stats).into_iter().map(|it| it.on(shard)).collect(),
+        })
+    }
+}
+
+impl Summary {
+    fn none() -> Self {
+        let (backlogs, bridges, incidents, troubles, of_store, of_stats) = Default::default();
+        let figures = Figures::none();
+        Self { figures, backlogs, bridges, incidents, troubles, of_store, of_stats }
+    }
+
+    fn include(mut self, other: Self) -> Self {
+        self.figures.include(other.figures);
+        self.backlogs.include(other.backlogs);
+        self.bridges.extend(other.bridges);
+        self.incidents.include(other.incidents);
+        self.troubles.extend(other.troubles);
+        self.troubles.sort();
+        self.troubles.dedup();
+        self.of_store.extend(other.of_store);
+        self.of_stats.extend(other.of_stats);
+        self
     }
 }

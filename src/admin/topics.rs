@@ -107,7 +107,7 @@ async fn fill(shared: &AdminState) -> Result<(), ApiError> {
         while let Some(start) = next {
             let page = shared
                 .shards
-.first()
+                .first()
                 .ask(move |it| {
                     it.broker.inspect().retained(filter, start, 1000, Sample::PAYLOAD_BYTES)
                 })

@@ -105,7 +105,7 @@ impl TopicTree {
             is_loading: true,
             is_full: false,
             sampled_at: None,
-missing: Missing::default(),
+            missing: Missing::default(),
         }
     }
 
@@ -190,7 +190,7 @@ missing: Missing::default(),
         }
         let TopicValues { messages, values } = self.topics.get(&self.focus)?;
         let (values, missing) = (values.clone(), self.missing.clone());
-Some(TopicHistory { topic: name.into(), messages: *messages, values, missing })
+        Some(TopicHistory { topic: name.into(), messages: *messages, values, missing })
     }
 
     /// The levels under `parent`, or at the top, that come after the topic `after`.

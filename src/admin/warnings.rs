@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Mutex, PoisonError};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::backlogs::Backlog;
 use super::certificates::ExpiryReport;
+use super::shards::Missing;
 use crate::bridge::Report;
 use crate::broker::ops::{BacklogSummary, Incident, Incidents, Stats};
 use crate::broker::{DropReason, Peer};
+use crate::shards::ShardId;
 
 /// How far back incidents count, in milliseconds, and how many make a pattern.
 const WINDOW: u64 = 5 * 60 * 1000;
@@ -24,17 +27,55 @@ const GROWING: u64 = 60 * 1000;
 const HOUR: u64 = 3600 * 1000;
 const DAY: u64 = 24 * HOUR;
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 pub(super) struct Warning {
-    kind: &'static str,
+    kind: String,
     text: String,
     /// The client whose details say more.
     client: Option<String>,
 }
 
 impl Warning {
-    fn new(kind: &'static str, text: String) -> Self {
-        Self { kind, text, client: None }
+    fn new(kind: &str, text: String) -> Self {
+        Self { kind: kind.into(), text, client: None }
+    }
+
+    fn of_backlog(kind: &str, text: String, backlog: &Backlog) -> Self {
+        let BacklogSummary { name, is_group, to_shard, .. } = backlog.report();
+        match *is_group || to_shard.is_some() {
+            true => Self::new(kind, text).on(backlog.shard()),
+            false => Self { client: Some(name.clone()), ..Self::new(kind, text) },
+        }
+    }
+
+    /// Says which of a cluster's shards the warning is about.
+    pub(super) fn on(mut self, shard: Option<ShardId>) -> Self {
+        shard.into_iter().for_each(|shard| self.text.insert_str(0, &format!("Shard {shard}: ")));
+        self
+    }
+}
+
+pub(super) fn of_missing(missing: &Missing) -> Option<Warning> {
+    let warning = |clause| Warning::new("missing", format!("Figures are missing, as {clause}."));
+    missing.clause().map(warning)
+}
+
+/// The first few of each kind, where every shard may have given the same.
+pub(super) fn of_shards(warnings: Vec<Warning>) -> impl Iterator<Item = Warning> {
+    // One broker can have a warning for each of its budgets.
+    const BUDGETS: usize = 6;
+    let mut counts = BTreeMap::<String, usize>::new();
+    warnings.into_iter().filter(move |warning| {
+        *counts.entry(warning.kind.clone()).and_modify(|count| *count += 1).or_insert(1) <= BUDGETS
+    })
+}
+
+/// Whom a backlog is for, as a sentence names it.
+fn recipient(BacklogSummary { name, is_group, to_shard, .. }: &BacklogSummary) -> String {
+    match to_shard {
+        Some(shard) => format!("shard {shard}"),
+        None if *is_group => format!("the shared group {name}"),
+        None => name.clone(),
     }
 }
 
@@ -80,14 +121,15 @@ pub(super) fn of_stats(Stats { counters, usage, budgets, .. }: &Stats) -> Vec<Wa
     damage.into_iter().chain(held).chain(budgets).collect()
 }
 
-pub(super) fn of_strained(backlogs: &[BacklogSummary], now: u64) -> impl Iterator<Item = Warning> {
+pub(super) fn of_strained(backlogs: &[Backlog], now: u64) -> impl Iterator<Item = Warning> {
     backlogs.iter().take(MOST).map(move |backlog| {
-        let BacklogSummary { name, is_group, messages, share, suspended, missed, .. } = backlog;
-        let whom = if *is_group { "the shared group " } else { "" };
+        let BacklogSummary { messages, share, suspended, missed, .. } = backlog.report();
+        let whom = recipient(backlog.report());
         let (kind, text) = if *suspended {
-            let missed = missed.as_ref().and_then(|it| it.reasons.get(DropReason::Suspended.name()));
+            let missed =
+                missed.as_ref().and_then(|it| it.reasons.get(DropReason::Suspended.name()));
             let text = format!(
-                "The backlog of {whom}{name} is suspended. It keeps its {messages} messages, and \
+                "The backlog of {whom} is suspended. It keeps its {messages} messages, and \
                  has missed {} new ones.",
                 missed.unwrap_or(&0)
             );
@@ -100,66 +142,99 @@ pub(super) fn of_strained(backlogs: &[BacklogSummary], now: u64) -> impl Iterato
                 Some(left) => format!("At this rate it is full in {}", span(left)),
             };
             let text = format!(
-                "The {messages} messages for {whom}{name} take {}% of its share of {room}. {outlook}.",
+                "The {messages} messages for {whom} take {}% of its share of {room}. {outlook}.",
                 (100 * share.used as u128 / share.limit.max(1) as u128).min(100),
             );
             ("backlog", text)
         };
-        Warning { kind, text, client: (!is_group).then(|| name.clone()) }
+        Warning::of_backlog(kind, text, backlog)
     })
 }
 
 /// The longest backlogs as they last were, each with when it was last seen to grow.
 #[derive(Default)]
-pub(super) struct Growth(Mutex<BTreeMap<(bool, String), (usize, u64)>>);
+pub(super) struct Growth(Mutex<BTreeMap<BacklogKey, (usize, u64)>>);
+
+/// A backlog's shard, whether it is a group's, and its name.
+type BacklogKey = (Option<ShardId>, bool, String);
 
 impl Growth {
-    pub(super) fn warnings(&self, backlogs: &[BacklogSummary], now: u64) -> Vec<Warning> {
+    pub(super) fn warnings(&self, backlogs: &[Backlog], now: u64) -> Vec<Warning> {
         let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (before, mut warnings) = (std::mem::take(&mut *seen), Vec::new());
         // Suspended and large backlogs have a warning already.
-        for backlog in backlogs.iter().filter(|it| !it.suspended && !it.share.is_large) {
+        for backlog in
+            backlogs.iter().filter(|it| !it.report().suspended && !it.report().share.is_large)
+        {
             let &BacklogSummary { ref name, is_group, online, messages, waiting_since, .. } =
-                backlog;
-            let key = (is_group, name.clone());
+                backlog.report();
+            let key = (backlog.shard(), is_group, name.clone());
             let grew_at =
                 before.get(&key).map_or(0, |&(was, at)| if messages > was { now } else { at });
             seen.insert(key, (messages, grew_at));
             if messages < LONG || now < waiting_since + OLD {
                 continue;
             }
-            let whom = if is_group { "the shared group " } else { "" };
+            let whom = recipient(backlog.report());
             let trend = if now < grew_at + GROWING { ", and the backlog is growing" } else { "" };
             let cause = if online { "is not keeping up" } else { "is offline" };
-            let text = format!("{messages} messages wait for {whom}{name}, which {cause}{trend}.");
-            warnings.push(Warning {
-                kind: "backlog",
-                text,
-                client: (!is_group).then(|| name.clone()),
-            });
+            let text = format!("{messages} messages wait for {whom}, which {cause}{trend}.");
+            warnings.push(Warning::of_backlog("backlog", text, backlog));
         }
         warnings
     }
 }
 
-pub(super) fn of_incidents(
-    Incidents { refusals, takeovers }: &Incidents,
-    now: u64,
-) -> Vec<Warning> {
-    let conflicts = patterns(takeovers, now, TAKEOVERS, |it| it.client.clone().unwrap_or_default());
-    let conflicts = conflicts.map(|(id, incidents)| {
-        let hosts: BTreeSet<_> = incidents.iter().map(|it| host(it.address)).collect();
-        let hosts = hosts.into_iter().take(MOST).collect::<Vec<_>>().join(", ");
-        let text = format!(
-            "The client id {id} was taken over {} times in five minutes, from {hosts}. Two devices \
-             may be using it: give each its own.",
-            incidents.len(),
-        );
-        Warning { kind: "takeover", text, client: Some(id).filter(|id| !id.ends_with('…')) }
-    });
-    let logins =
-        patterns(refusals, now, REFUSALS, |it| host(it.address)).map(|(host, incidents)| {
-            let Incident { client, username, reason, .. } = incidents[incidents.len() - 1];
+/// The refused logins and takeovers that count. One address's logins may be spread over the shards.
+#[derive(Default, Deserialize, Serialize)]
+pub(super) struct RecentIncidents {
+    refusals: Vec<RecentIncident>,
+    takeovers: Vec<RecentIncident>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct RecentIncident {
+    at: u64,
+    client: Option<String>,
+    username: Option<String>,
+    host: String,
+    reason: String,
+}
+
+impl RecentIncidents {
+    pub(super) fn new(Incidents { refusals, takeovers }: Incidents, now: u64) -> Self {
+        let recent = |all: VecDeque<Incident>| {
+            let recent = all.into_iter().filter(|it| it.at + WINDOW > now);
+            Vec::from_iter(recent.map(|Incident { at, client, username, address, reason }| {
+                RecentIncident { at, client, username, host: host(address), reason }
+            }))
+        };
+        Self { refusals: recent(refusals), takeovers: recent(takeovers) }
+    }
+
+    pub(super) fn include(&mut self, other: Self) {
+        self.refusals.extend(other.refusals);
+        self.takeovers.extend(other.takeovers);
+    }
+
+    pub(super) fn warnings(&self) -> Vec<Warning> {
+        let conflicts =
+            patterns(&self.takeovers, TAKEOVERS, |it| it.client.as_deref().unwrap_or_default());
+        let conflicts = conflicts.map(|(id, incidents)| {
+            let hosts: BTreeSet<_> = incidents.iter().map(|it| &*it.host).collect();
+            let hosts = hosts.into_iter().take(MOST).collect::<Vec<_>>().join(", ");
+            let text = format!(
+                "The client id {id} was taken over {} times in five minutes, from {hosts}. Two \
+                 devices may be using it: give each its own.",
+                incidents.len(),
+            );
+            let client = (!id.ends_with('…')).then(|| id.into());
+            Warning { client, ..Warning::new("takeover", text) }
+        });
+        let logins = patterns(&self.refusals, REFUSALS, |it| &it.host);
+        let logins = logins.filter_map(|(host, incidents)| {
+            let RecentIncident { client, username, reason, .. } =
+                incidents.iter().max_by_key(|it| it.at)?;
             let named = [("client", client), ("user", username)].into_iter();
             let named =
                 named.filter_map(|(what, name)| Some(format!(", {what} {}", name.as_ref()?)));
@@ -167,20 +242,20 @@ pub(super) fn of_incidents(
             let text = format!(
                 "{count} logins from {host} failed in five minutes. The last{named}: {reason}."
             );
-            Warning::new("logins", text)
+            Some(Warning::new("logins", text))
         });
-    conflicts.chain(logins).collect()
+        conflicts.chain(logins).collect()
+    }
 }
 
-/// The recent incidents by `key`, where there are at least `least`.
+/// The incidents by `key`, where there are at least `least`.
 fn patterns(
-    incidents: &VecDeque<Incident>,
-    now: u64,
+    incidents: &[RecentIncident],
     least: usize,
-    key: impl Fn(&Incident) -> String,
-) -> impl Iterator<Item = (String, Vec<&Incident>)> {
+    key: fn(&RecentIncident) -> &str,
+) -> impl Iterator<Item = (&str, Vec<&RecentIncident>)> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for incident in incidents.iter().filter(|it| it.at + WINDOW > now) {
+    for incident in incidents {
         groups.entry(key(incident)).or_default().push(incident);
     }
     groups.into_iter().filter(move |(_, group)| group.len() >= least).take(MOST)

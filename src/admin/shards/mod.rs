@@ -4,16 +4,16 @@
 //! written once, as a [`Question`] for one shard and a way to put the answers together.
 
 mod answers;
+mod directory;
 mod link;
 mod question;
 #[cfg(feature = "cluster")]
 mod remote;
 mod rounds;
-mod directory;
 
 pub(super) use self::answers::{Answers, Listing, Missing};
+pub(super) use self::directory::Shards;
 pub(super) use self::question::{OnShard, Question, Visit};
 #[cfg(feature = "cluster")]
 pub(super) use self::remote::{Asked, serve};
 pub(super) use self::rounds::Rounds;
-pub(super) use self::directory::Shards;

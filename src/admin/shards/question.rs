@@ -47,7 +47,7 @@ pub(in crate::admin) struct OnShard<T> {
 }
 
 impl Visit {
-    pub(super) fn new(event_loop: LoopClient) -> Self {
+    pub(in crate::admin) fn new(event_loop: LoopClient) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self { event_loop, id: NEXT_ID.fetch_add(1, Ordering::Relaxed), last_step: OnceLock::new() }
     }
