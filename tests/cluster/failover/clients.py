@@ -119,9 +119,31 @@ class Subscriber(Client):
         self.next[name] = max(expected, number + 1)
 
 
-def visit(n, patience, before=None, until=None):
+class Member(Client):
+    """One of a shared group. The members note what they get in the same `received`."""
+
+    def __init__(self, name, is_v5, received):
+        super().__init__(name, is_v5)
+        self.paho.on_message = self.on_message
+        self.paho.on_subscribe = lambda *_: self.subscribed.set()
+        self.subscribed, self.has_asked = threading.Event(), False
+        self.received = received
+
+    def work(self):
+        if not self.has_asked:
+            self.paho.subscribe("$share/group/n/#", 2)
+            self.has_asked = True
+
+    def on_message(self, _client, _data, message):
+        name, number = message.topic.split("/")[1], int(message.payload.split()[0])
+        if number in self.received[name] and message.qos == 2:
+            self.faults.append(f"the group has {number} from {name} twice, at QoS 2")
+        self.received[name].add(number)
+
+
+def visit(n, name, patience, before=None, until=None):
     """Connects with a clean session, and waits for `until`. Returns the client, or None."""
-    paho = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+    paho = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, name)
     paho.connect_timeout, end = 1, time.monotonic() + patience
     if before:
         before(paho)
@@ -141,7 +163,7 @@ def hang_up(paho):
         paho.socket().close()
 
 
-def retain(n, topic, payload, patience):
+def retain(n, name, topic, payload, patience):
     """Returns whether a retained message was acknowledged."""
     sent = []
 
@@ -149,12 +171,12 @@ def retain(n, topic, payload, patience):
         sent[:] = sent or [paho.publish(topic, payload, 1, retain=True)]
         return sent[0].rc == mqtt.MQTT_ERR_SUCCESS and sent[0].is_published()
 
-    paho = visit(n, patience, until=is_acknowledged)
+    paho = visit(n, name, patience, until=is_acknowledged)
     hang_up(paho)
     return paho is not None
 
 
-def retained(n, wanted):
+def retained(n, name, wanted):
     """The retained messages under `state/`, once there are `wanted`, or after a while."""
     found = {}
 
@@ -164,5 +186,5 @@ def retained(n, wanted):
             {it.topic: it.payload.decode()}
         )
 
-    hang_up(visit(n, 30, prepare, lambda _: len(found) >= wanted))
+    hang_up(visit(n, name, 30, prepare, lambda _: len(found) >= wanted))
     return found

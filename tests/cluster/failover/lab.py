@@ -4,6 +4,7 @@ The servers and the brokers share one network, and the clients reach the brokers
 broker can be cut off from the cluster and keep its clients.
 """
 
+import itertools
 import json
 import os
 import secrets
@@ -12,6 +13,7 @@ import signal
 import subprocess
 import time
 import urllib.request
+import zlib
 from pathlib import Path
 
 MACHINES = (1, 2, 3)
@@ -117,8 +119,9 @@ class Process:
 class Lab:
     """The caller must run in a namespace of its own, which gets the two bridges."""
 
-    def __init__(self, folder, prefix, culex, nats):
+    def __init__(self, folder, prefix, culex, nats, shards):
         self.folder, self.prefix, self.culex = folder, prefix, culex
+        self.shards = shards
         ip("link", "set", "lo", "up")
         for net in (1, 2):
             ip("link", "add", f"net{net}", "up", "type", "bridge")
@@ -158,15 +161,21 @@ class Lab:
         broker.command = [self.culex, "-c", config]
         return broker
 
+    def id_in(self, shard, prefix):
+        """A client id whose session is in this shard, counted round."""
+        ids = (f"{prefix}-{n}" for n in itertools.count())
+        return next(
+            it for it in ids if (zlib.crc32(it.encode()) - shard) % self.shards == 0
+        )
+
     def processes(self):
         return [*self.brokers.values(), *self.servers.values()]
 
     def start(self):
         for server in self.servers.values():
             server.start()
-        subprocess.run(
-            [self.culex, "cluster", "create", ENGINE, "--shards", "1"], check=True
-        )
+        create = [self.culex, "cluster", "create", ENGINE, "--shards", str(self.shards)]
+        subprocess.run(create, check=True)
         for broker in self.brokers.values():
             broker.start()
 
@@ -191,7 +200,7 @@ class Lab:
             ) as answer:
                 streams = json.load(answer)["streams"]
             with opener.open(f"http://10.1.0.1{n}:8222/healthz", timeout=2):
-                return streams == 2
+                return streams == 2 * self.shards
         except OSError:
             return False
 
@@ -205,24 +214,21 @@ class Lab:
                 )
             status = self.status()
             nodes = status.get("nodes", [])
-            assert all(node["role"] != "halted" for node in nodes), status
-            able = [
-                it
-                for it in nodes
-                if it["ready"] and it["role"] in ("owner", "follower")
-            ]
-            is_well = len(able) == len(MACHINES) and not status["warnings"]
+            assert all(node["state"] != "halted" for node in nodes), status
+            owned = [len(it["owns"]) for it in nodes if it["ready"]]
+            is_even = len(owned) == len(MACHINES) and max(owned) - min(owned) <= 1
+            is_well = is_even and not status["warnings"]
             if is_well and all(map(self.server_is_well, MACHINES)):
                 return status
             assert time.monotonic() < end, f"the cluster does not get well: {status}"
 
 
-def owner_of(status):
-    return int(status["owner"].split(":")[0][-1])
+def owner_of(shard):
+    return int(shard["owner"].split(":")[0][-1])
 
 
-def leader_of(status):
-    return int(status["engine"]["leader"][-1])
+def leader_of(shard):
+    return int(shard["leader"][-1])
 
 
 def remove_namespaces(prefix):

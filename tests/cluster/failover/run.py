@@ -3,8 +3,9 @@
     sudo python3 tests/cluster/failover/run.py CULEX NATS_SERVER --faults 200
 
 It fails if an acknowledged message is lost or out of order, a QoS 2 message comes twice, a session,
-a will or a retained message is missing, or the cluster does not recover. It prints how long each
-kind of recovery took, and does not judge that.
+a will or a retained message is missing, or the cluster does not recover. Each fault is aimed at one
+shard, whose owner has others too. It prints how long that shard took to recover from each kind of
+fault, and does not judge that.
 """
 
 import argparse
@@ -55,10 +56,17 @@ BALLAST = "x" * 600_000
 class Trial:
     def __init__(self, lab, dice):
         self.lab, self.dice = lab, dice
-        self.subscribers = [clients.Subscriber(f"s{n}", n == 1) for n in range(3)]
+        self.subscribers = [
+            clients.Subscriber(lab.id_in(2 * n, f"s{n}"), n == 1) for n in range(3)
+        ]
         kinds = [(is_v5, qos) for is_v5 in (False, True) for qos in (1, 2)]
         self.publishers = [
-            clients.Publisher(f"p{n}", *it, 40) for n, it in enumerate(kinds)
+            clients.Publisher(lab.id_in(shard, f"p{shard}"), *kind, 40)
+            for shard, kind in zip([0, 1, 3, 5], kinds, strict=True)
+        ]
+        self.shared = {it.name: set() for it in self.publishers}
+        self.members = [
+            clients.Member(lab.id_in(n, f"m{n}"), n == 1, self.shared) for n in (1, 2)
         ]
         self.wills, self.state = set(), {}
         self.recoveries, self.in_checkpoints = defaultdict(list), 0
@@ -66,8 +74,8 @@ class Trial:
     def run(self, count):
         self.lab.start()
         status = self.lab.await_health()
-        assert clients.retain(1, "ballast", BALLAST, PATIENCE)
-        for client in self.subscribers:
+        assert clients.retain(1, "", "ballast", BALLAST, PATIENCE)
+        for client in self.subscribers + self.members:
             client.start()
             assert client.subscribed.wait(PATIENCE)
         for client in self.publishers:
@@ -75,14 +83,15 @@ class Trial:
         for number in range(count):
             # One subscriber is away for most faults, so that its queue has to outlive them.
             self.subscribers[0].is_wanted_online = number % 5 == 4
-            self.strike(number, status)
+            self.members[0].is_wanted_online = number % 3 != 1
+            self.strike(number, self.dice.choice(status["shards"]))
             status = self.lab.await_health()
             self.check_faults()
         self.settle()
         self.report(count, status)
 
-    def victims(self, who, status):
-        owner, leader = owner_of(status), leader_of(status)
+    def victims(self, who, shard):
+        owner, leader = owner_of(shard), leader_of(shard)
         follower = self.dice.choice([n for n in MACHINES if n != owner])
         replica = self.dice.choice([n for n in MACHINES if n != leader])
         brokers, servers = self.lab.brokers, self.lab.servers
@@ -94,15 +103,16 @@ class Trial:
         }
         return [roles[role] for role in who.split(" and ")]
 
-    def strike(self, number, status):
+    def strike(self, number, shard):
         who, what = FAULTS[number % len(FAULTS)]
-        victims, owner = self.victims(who, status), self.lab.brokers[owner_of(status)]
+        victims, owner = self.victims(who, shard), self.lab.brokers[owner_of(shard)]
         spared = [n for n, broker in self.lab.brokers.items() if broker not in victims]
 
         def add_will(paho):
             paho.will_set(f"will/{number}", "gone", 1)
 
-        doomed = clients.visit(self.dice.choice(MACHINES), PATIENCE, add_will)
+        name = self.lab.id_in(shard["shard"], f"doomed{number}")
+        doomed = clients.visit(self.dice.choice(MACHINES), name, PATIENCE, add_will)
         assert doomed, "a healthy cluster has refused a client"
         self.wills.add(str(number))
         in_checkpoint = (number + number // len(FAULTS)) % 2 == 0 and await_checkpoint(
@@ -117,7 +127,8 @@ class Trial:
             # Until it has acted on the signal, the old owner could still answer.
             time.sleep(0.02)
         topic, value = f"state/{number}", f"{who}: {what}"
-        while not clients.retain(self.dice.choice(spared), topic, value, 1):
+        name = self.lab.id_in(shard["shard"], f"probe{number}")
+        while not clients.retain(self.dice.choice(spared), name, topic, value, 1):
             assert time.monotonic() < began + PATIENCE, f"no recovery from {value}"
         took = time.monotonic() - began
         self.state[topic] = value
@@ -135,15 +146,16 @@ class Trial:
             victim.heal()
 
     def check_faults(self):
-        faults = [
-            fault for it in self.subscribers + self.publishers for fault in it.faults
-        ]
+        everyone = self.subscribers + self.members + self.publishers
+        faults = [fault for it in everyone for fault in it.faults]
         assert not faults, faults[:10]
 
     def debts(self):
         for publisher in self.publishers:
             if publisher.waiting:
                 yield f"{publisher.name} awaits {len(publisher.waiting)} acknowledgements"
+            if lacking := publisher.sent - len(self.shared[publisher.name]):
+                yield f"the group lacks {lacking} messages of {publisher.name}"
         for it in self.subscribers:
             for publisher in self.publishers:
                 if it.next[publisher.name] != publisher.sent:
@@ -152,7 +164,7 @@ class Trial:
                 yield f"{it.name} lacks the wills {self.wills - it.wills}"
 
     def settle(self):
-        self.subscribers[0].is_wanted_online = True
+        self.subscribers[0].is_wanted_online = self.members[0].is_wanted_online = True
         for publisher in self.publishers:
             publisher.is_done = True
         end = time.monotonic() + PATIENCE
@@ -161,8 +173,9 @@ class Trial:
             assert time.monotonic() < end, debts
             time.sleep(0.2)
         self.check_faults()
-        for n in MACHINES:
-            assert clients.retained(n, len(self.state)) == self.state
+        for shard in range(max(self.lab.shards, len(MACHINES))):
+            n, name = MACHINES[shard % len(MACHINES)], self.lab.id_in(shard, "late")
+            assert clients.retained(n, name, len(self.state)) == self.state
 
     def report(self, count, status):
         for fault, times in sorted(self.recoveries.items()):
@@ -174,8 +187,9 @@ class Trial:
         repeats = sum(it.repeats.total() for it in self.subscribers)
         print(
             f"{count} faults, {self.in_checkpoints} of them during a checkpoint. {sent} messages "
-            f"each reached {len(self.subscribers)} subscribers, with {repeats} repeats at QoS 1. "
-            f"The journal has {status['engine']['journal_bytes']} bytes."
+            f"each reached {len(self.subscribers)} subscribers and a group, "
+            f"with {repeats} repeats at QoS 1. "
+            f"The journals have {status['engine']['journal_bytes']} bytes."
         )
         assert self.in_checkpoints > 0 and sent > 0
 
@@ -194,6 +208,7 @@ def main():
     parser.add_argument("culex", type=os.path.abspath)
     parser.add_argument("nats_server", type=os.path.abspath)
     parser.add_argument("--faults", type=int, default=8)
+    parser.add_argument("--shards", type=int, default=6)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--inside", metavar="PREFIX", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -207,7 +222,7 @@ def main():
             remove_namespaces(prefix)
     folder = Path(tempfile.mkdtemp(prefix="culex-failover-"))
     print(f"After a failure, the logs stay in {folder}.", flush=True)
-    lab = Lab(folder, args.inside, args.culex, args.nats_server)
+    lab = Lab(folder, args.inside, args.culex, args.nats_server, args.shards)
     try:
         Trial(lab, random.Random(args.seed)).run(args.faults)
     finally:
