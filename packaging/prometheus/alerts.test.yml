@@ -8,6 +8,11 @@ tests:
     input_series:
       - {series: 'culex_ready', values: 1 0 1 1 0x70}
       - {series: 'culex_cluster_warnings', values: 0 1 0 0 1x70}
+      - {series: 'culex_cluster_unserved_shards', values: 0 2 0 0 2x70}
+      - {series: 'culex_store_size_bytes{shard="0"}', values: 10x3 40x70}
+      - {series: 'culex_store_size_bytes{shard="1"}', values: 10x3 40x70}
+      - {series: 'culex_store_spare_bytes{shard="0"}', values: 80x3 20x70}
+      - {series: 'culex_store_spare_bytes{shard="1"}', values: 80x3 20x70}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 2m, exp_samples: []}
     alert_rule_test:
@@ -16,6 +21,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "This broker cannot serve clients. /readyz gives the cause."}
+      - alertname: CulexShardsUnserved
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "The clients of 2 shards cannot connect here. `culex ctl status` gives the cause."
+      - alertname: CulexDiskFilling
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The store has taken 80% of its room on the disk."}
       - alertname: CulexClusterDegraded
         eval_time: 20m
         exp_alerts:

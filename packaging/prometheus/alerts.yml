@@ -13,6 +13,14 @@ groups:
         annotations:
           summary: "This broker cannot serve clients. /readyz gives the cause."
 
+      # A node stays ready for as long as it can serve any shard.
+      - alert: CulexShardsUnserved
+        expr: culex_cluster_unserved_shards > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The clients of {{ $value }} shards cannot connect here. `culex ctl status` gives the cause."
+
       - alert: CulexClusterDegraded
         expr: culex_cluster_warnings > 0
         for: 15m
@@ -50,8 +58,11 @@ groups:
         annotations:
           summary: "The store was damaged, and messages may be lost. `culex ctl status` says how many."
 
+      # A node's shards share its disk, so each reports the same room to spare.
       - alert: CulexDiskFilling
-        expr: culex_store_size_bytes / (culex_store_size_bytes + culex_store_spare_bytes) > 0.75
+        expr: >-
+          sum without (shard) (culex_store_size_bytes)
+          / (sum without (shard) (culex_store_size_bytes) + min without (shard) (culex_store_spare_bytes)) > 0.75
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -13,7 +13,7 @@ use super::error::{ApiError, Params, Posted, Reply};
 use super::guard::Authorization;
 use super::paging::{PageLimit, Room};
 use super::scope::FilterParam;
-use super::shards::{Missing, Question, Shards, Visit};
+use super::shards::{Listing, Missing, Question, Shards, Visit};
 use crate::bridge::Report;
 use crate::broker::ops::{Page, RetainedSummary};
 use crate::codec::QoS;
@@ -50,7 +50,7 @@ pub(super) async fn retained(
     shared: State,
     Extension(caller): Extension<Authorization>,
     params: Params<RetainedListParams>,
-) -> Reply<Page<RetainedSummary, usize>> {
+) -> Reply<Listing<RetainedSummary, usize>> {
     let Query(RetainedListParams { filter, after, limit }) = params?;
     let filter = filter.or_else(|| caller.scope().filter().cloned());
     let filter = filter.unwrap_or_else(FilterParam::everything);
@@ -67,7 +67,13 @@ pub(super) async fn retained(
     let size = |it: &RetainedSummary| it.topic.len() + it.payload.bytes.len();
     let (mut page, room) = (Page { items: Vec::new(), next: after }, Room::whole(limit));
     while !room.add(slice(page.next, room.left(&page)).await?, &mut page, size) {}
-    Ok(Json(page))
+    let missing = unheard(&shared.shards, &caller);
+    Ok(Json(Listing { items: page.items, next: page.next, missing }))
+}
+
+/// A shard that is down may have acknowledged retained messages that the first has yet to get.
+fn unheard(shards: &Shards, caller: &Authorization) -> Missing {
+    shards.down().shown_to(caller.scope().filter().is_some())
 }
 
 #[derive(Deserialize)]
@@ -95,7 +101,9 @@ pub(super) async fn delete_retained(
         (total, next) = (total + deleted, after);
     }
     log::info!("An administrator has deleted {total} retained messages under {}.", filter.get());
-    Ok(Json(json!({ "deleted": total })))
+    let mut answer = json!({ "deleted": total });
+    unheard(&shared.shards, &caller).note_in(&mut answer);
+    Ok(Json(answer))
 }
 
 #[derive(Deserialize)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -17,14 +17,17 @@ use crate::transport::tls::{self, CertificateExpiry};
 const REREAD: Duration = Duration::from_secs(2);
 
 /// One certificate or list, with who uses it.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(super) struct ExpiryReport {
     /// `listener ADDRESS`, `admin ADDRESS` or `bridge NAME`.
     pub(super) used_by: String,
-    pub(super) kind: &'static str,
+    pub(super) kind: String,
     pub(super) subject: String,
     /// When the certificate or list expires, in Unix milliseconds.
     pub(super) expires_at: u64,
+    /// The node that has it, in a cluster's status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) node: Option<String>,
 }
 
 /// What the bridges' files held, and when. A bridge reads them anew for each connection, so it is
@@ -72,8 +75,9 @@ async fn of_bridges(context: Arc<AdminContext>) -> Vec<ExpiryReport> {
 fn dated(used_by: String, expiries: Vec<CertificateExpiry>) -> impl Iterator<Item = ExpiryReport> {
     expiries.into_iter().map(move |CertificateExpiry { kind, subject, at }| ExpiryReport {
         used_by: used_by.clone(),
-        kind,
+        kind: kind.into(),
         subject,
+        node: None,
         expires_at: u64::try_from(at).unwrap_or(0).saturating_mul(1000),
     })
 }

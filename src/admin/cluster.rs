@@ -20,11 +20,12 @@ use tokio::runtime::Handle;
 use super::error::{ApiError, Reply};
 use super::guard::{Authorization, Deadline};
 use super::listener::{self, Caller};
+use super::nodes::NodeSummary;
 use super::scope::Scope;
-use super::shards::{self, Asked, Shards, Visit};
-use super::{API_ROOT, State, api, clients, groups, status, topics, trace, users};
+use super::shards::{self, Asked, Visit};
+use super::{API_ROOT, AdminState, State, api, clients, groups, status, topics, trace, users};
 use crate::cluster::node::{AdminHook, Node, Status};
-use crate::cluster::tunnel::Purpose;
+use crate::cluster::tunnel::{AdminPurpose, Purpose};
 use crate::shards::ShardId;
 
 /// The first levels of the paths that the first shard's owner answers. That shard has the users and
@@ -66,7 +67,8 @@ async fn ask_owner(
     let target = request.uri().path_and_query().map_or("/", |it| it.as_str());
     *request.uri_mut() = format!("{API_ROOT}{target}").parse().map_err(ApiError::invalid)?;
     request.headers_mut().remove(header::AUTHORIZATION);
-    let tunnel = node.forwarder().open(ShardId::FIRST, &Purpose::Admin(None, json!(scope))).await;
+    let purpose = Purpose::Admin(AdminPurpose::Requests(json!(scope)));
+    let tunnel = node.forwarder().open(ShardId::FIRST, &purpose).await;
     let tunnel = tunnel.map_err(|cause| {
         ApiError::unavailable(format!("nothing was done, as shard 0 is not served: {cause}"))
     })?;
@@ -84,14 +86,23 @@ async fn ask_owner(
 }
 
 /// Serves the tunnels that other nodes open for their callers.
-pub(super) fn hook(runtime: Handle, router: Router, shards: Shards) -> AdminHook {
-    Arc::new(move |tunnel, shard, limits| {
-        if let Some(visit) = shard.map(|shard| shards.visit(shard)) {
-            runtime.spawn(async { shards::serve(tunnel.into_tunnel()?, visit, answer).await });
-        } else if let Ok(scope) = serde_json::from_value::<Scope>(limits) {
+pub(super) fn hook(runtime: Handle, router: Router, shared: Arc<AdminState>) -> AdminHook {
+    Arc::new(move |tunnel, purpose| match purpose {
+        AdminPurpose::Requests(limits) => {
+            let Ok(scope) = serde_json::from_value::<Scope>(limits) else { return };
             let router = router.clone().layer(Extension(scope));
             runtime.spawn(async {
                 listener::answer(tunnel.into_tunnel()?, router, Caller::Node, || true).await
+            });
+        }
+        AdminPurpose::Shard(shard) => {
+            let visit = shared.shards.visit(shard);
+            runtime.spawn(async { shards::serve(tunnel.into_tunnel()?, visit, answer).await });
+        }
+        AdminPurpose::Node => {
+            let shared = Arc::clone(&shared);
+            runtime.spawn(async move {
+                shards::reply(tunnel.into_tunnel()?, NodeSummary::own(&shared).await).await
             });
         }
     })

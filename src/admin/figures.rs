@@ -27,6 +27,14 @@ pub(super) struct Figures {
     budgets: Vec<Budget>,
 }
 
+/// The figures that the status also gives for each shard.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Load {
+    online: usize,
+    offline: usize,
+    queued: usize,
+}
+
 /// From the best to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -100,6 +108,14 @@ impl Figures {
 
     pub(super) fn add_failed_handshakes(&mut self, count: u64) {
         self.totals.include(Counts::of([("failed_handshakes", count)]));
+    }
+
+    pub(super) fn add_refused_logins(&mut self, count: u64) {
+        self.totals.include(Counts::of([("refused_logins", count)]));
+    }
+
+    pub(super) fn load(&self) -> Load {
+        Load { online: self.online, offline: self.offline, queued: self.queued }
     }
 
     pub(super) fn include(&mut self, other: Self) {

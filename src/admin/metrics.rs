@@ -26,6 +26,7 @@ use crate::broker::{DropReason, Packets};
 use crate::codec::{Kind, QoS};
 use crate::journal::DiskState;
 use crate::server::{Histogram, LoopView, Timings};
+use crate::shards::ShardId;
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// How many characters of a backlog's name a label holds.
@@ -87,6 +88,10 @@ impl Exposition {
             visit.event_loop().ask(look).await?;
         self.traffic(&stats);
         self.usage(&stats);
+        // Every shard has all the retained messages, and a sum is to count them once.
+        if visit.event_loop().shard().is_none_or(|shard| shard == ShardId::FIRST) {
+            self.family("retained_messages", "Retained messages.").value(stats.usage.retained);
+        }
         self.backlogs(&backlogs, now);
         self.turns(&turns);
         self.histogram(
@@ -180,7 +185,6 @@ impl Exposition {
     fn usage(&mut self, Stats { usage, budgets, store, disk, .. }: &Stats) {
         for (name, help, value) in [
             ("subscriptions", "Subscriptions, shared or not.", usage.subscriptions),
-            ("retained_messages", "Retained messages.", usage.retained),
             (
                 "queued_messages",
                 "Messages in memory or on disk, once for each backlog.",
@@ -280,7 +284,7 @@ impl Exposition {
             "certificate_expiry_seconds",
             "The time until each certificate or revocation list expires, or since, below zero.",
         );
-        for ExpiryReport { used_by, kind, subject, expires_at } in certificates {
+        for ExpiryReport { used_by, kind, subject, expires_at, .. } in certificates {
             let labels = [("used_by", &**used_by), ("kind", kind), ("subject", subject)];
             self.with_all(&labels, (*expires_at as i64 - now as i64).div_euclid(1000));
         }

@@ -24,6 +24,7 @@ mod limited;
 mod listener;
 mod loop_client;
 mod metrics;
+mod nodes;
 mod page;
 mod paging;
 mod samples;

@@ -13,6 +13,7 @@ const FILES: &[(&str, &str)] = files![
     "add.js",
     "api.js",
     "chart.js",
+    "cluster.js",
     "device.js",
     "devices.js",
     "dom.js",

@@ -47,8 +47,8 @@ impl Service {
             (router(Arc::clone(&self.shared)), Arc::clone(&self.shared.failed_handshakes));
         #[cfg(feature = "cluster")]
         if let Some(node) = self.shared.broker.node() {
-            let (runtime, shards) = (runtime.handle().clone(), self.shared.shards.clone());
-            node.set_admin(Some(super::cluster::hook(runtime, router.clone(), shards)));
+            let (runtime, shared) = (runtime.handle().clone(), Arc::clone(&self.shared));
+            node.set_admin(Some(super::cluster::hook(runtime, router.clone(), shared)));
         }
         let listeners = AdminListeners::new(runtime.handle().clone(), router, failures);
         let (stop, stopped) = oneshot::channel();

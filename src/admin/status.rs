@@ -1,72 +1,78 @@
 //! The broker at a glance, which in a cluster is the sum of its shards.
 
-use std::sync::atomic::Ordering;
-
 use axum::Json;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::State;
 use super::backlogs::Backlogs;
 use super::error::{ApiError, Reply};
-use super::figures::Figures;
+use super::figures::{Figures, Load};
 use super::health::store_failure;
-use super::shards::{Question, Visit};
+use super::nodes::NodeSummary;
+use super::shards::{OnShard, Question, Visit};
 use super::warnings::{self, RecentIncidents, Warning};
-use super::{State, certificates};
 use crate::bridge::Report;
 use crate::server::LoopView;
 
 pub(super) async fn status(shared: State) -> Reply<Value> {
-    let answers = shared.shards.ask_all(Summarize).await;
+    let (answers, nodes) =
+        tokio::join!(shared.shards.ask_all(Summarize), NodeSummary::of_all(&shared));
     // A node's status says why its shards are down, and so is wanted most when they all are.
     let (parts, missing) =
         if shared.shards.is_cluster() { answers.split() } else { answers.at_least_one()? };
-    let Summary { mut figures, backlogs, bridges, incidents, of_store, troubles, of_stats } =
-        parts.into_iter().fold(Summary::none(), Summary::include);
-    let certificates = certificates::list(&shared).await?;
-    let look = |it: LoopView<'_>| (it.listeners.failures().to_vec(), it.failed_handshakes);
-    let (late, failed_handshakes) = shared.shards.front().ask(look).await?;
-    figures.add_failed_handshakes(
-        failed_handshakes + shared.failed_handshakes.load(Ordering::Relaxed),
-    );
+    let Summary {
+        mut figures,
+        loads,
+        backlogs,
+        bridges,
+        mut incidents,
+        of_store,
+        troubles,
+        of_stats,
+    } = parts.into_iter().fold(Summary::none(), Summary::include);
+    let nodes = nodes?;
+    figures.add_failed_handshakes(nodes.failed_handshakes);
+    figures.add_refused_logins(nodes.refused_logins);
+    incidents.include(nodes.incidents);
 
-    let (now, context) = (crate::clock::unix_millis(), shared.context());
+    let now = crate::clock::unix_millis();
     let mut warnings = Vec::from_iter(warnings::of_missing(&missing));
+    warnings.extend(nodes.of_missing);
     warnings.extend(warnings::of_shards(of_store));
     #[cfg(feature = "cluster")]
     if let Some(node) = shared.broker.node() {
         warnings.extend(warnings::of_cluster(node.status().warnings));
     }
-    warnings.extend(warnings::of_listeners(&late));
+    warnings.extend(nodes.of_listeners);
     warnings.extend(warnings::of_logins(troubles));
     warnings.extend(warnings::of_shards(of_stats));
     warnings.extend(warnings::of_strained(backlogs.strained(), now));
     warnings.extend(shared.growth.warnings(backlogs.longest(), now));
     warnings.extend(incidents.warnings());
     warnings.extend(warnings::of_bridges(&bridges));
-    warnings.extend(warnings::of_certificates(&certificates, now));
-    warnings.extend(warnings::of_restart(&context.needs_restart));
+    warnings.extend(warnings::of_certificates(&nodes.certificates, now));
+    warnings.extend(nodes.of_restart);
 
     let mut status = json!(figures);
     for (name, value) in [
         ("version", json!(env!("CARGO_PKG_VERSION"))),
         ("now", json!(now)),
         ("started_at", json!(shared.started_at)),
-        ("mqtt_port", json!(context.mqtt_port)),
+        ("mqtt_port", json!(shared.context().mqtt_port)),
         // The store rounds this up to a whole second.
         ("waiting_since", json!(backlogs.waiting_since().map(|since| since.min(now)))),
         ("large_backlogs", json!(backlogs.large())),
         ("backlogs", json!(backlogs.longest())),
         ("strained", json!(backlogs.strained())),
         ("bridges", json!(bridges)),
-        ("certificates", json!(certificates)),
+        ("certificates", json!(nodes.certificates)),
         ("warnings", json!(warnings)),
     ] {
         status[name] = value;
     }
-    #[cfg(feature = "cluster")]
-    if let Some(node) = shared.broker.node() {
-        status["node"] = json!(node.address());
+    if let Some(node) = shared.shards.node_name() {
+        (status["node"], status["shards"]) = (json!(node), json!(loads));
     }
     missing.note_in(&mut status);
     Ok(Json(status))
@@ -79,6 +85,7 @@ pub(super) struct Summarize;
 #[derive(Deserialize, Serialize)]
 pub(super) struct Summary {
     figures: Figures,
+    loads: Vec<OnShard<Load>>,
     backlogs: Backlogs,
     bridges: Vec<Report>,
     incidents: RecentIncidents,
@@ -105,6 +112,7 @@ impl Question for Summarize {
         let mut figures = Figures::new(stats);
         figures.add_failed_handshakes(failed_handshakes);
         Ok(Summary {
+            loads: vec![visit.label(figures.load())],
             figures,
             backlogs,
             bridges,
@@ -118,13 +126,15 @@ impl Question for Summarize {
 
 impl Summary {
     fn none() -> Self {
-        let (backlogs, bridges, incidents, troubles, of_store, of_stats) = Default::default();
+        let (loads, backlogs, bridges, incidents, troubles, of_store, of_stats) =
+            Default::default();
         let figures = Figures::none();
-        Self { figures, backlogs, bridges, incidents, troubles, of_store, of_stats }
+        Self { figures, loads, backlogs, bridges, incidents, troubles, of_store, of_stats }
     }
 
     fn include(mut self, other: Self) -> Self {
         self.figures.include(other.figures);
+        self.loads.extend(other.loads);
         self.backlogs.include(other.backlogs);
         self.bridges.extend(other.bridges);
         self.incidents.include(other.incidents);

@@ -53,11 +53,25 @@ impl Warning {
         shard.into_iter().for_each(|shard| self.text.insert_str(0, &format!("Shard {shard}: ")));
         self
     }
+
+    /// Says which of a cluster's nodes the warning is about.
+    pub(super) fn on_node(mut self, node: Option<&str>) -> Self {
+        node.into_iter().for_each(|node| self.text.insert_str(0, &format!("Node {node}: ")));
+        self
+    }
 }
 
 pub(super) fn of_missing(missing: &Missing) -> Option<Warning> {
     let warning = |clause| Warning::new("missing", format!("Figures are missing, as {clause}."));
     missing.clause().map(warning)
+}
+
+#[cfg(feature = "cluster")]
+pub(super) fn of_missing_node(node: &str, cause: &str) -> Warning {
+    let text = format!(
+        "The listeners and certificates of the node {node} are missing, as it did not answer: {cause}."
+    );
+    Warning::new("missing", text)
 }
 
 /// The first few of each kind, where every shard may have given the same.
@@ -77,6 +91,11 @@ fn recipient(BacklogSummary { name, is_group, to_shard, .. }: &BacklogSummary) -
         None if *is_group => format!("the shared group {name}"),
         None => name.clone(),
     }
+}
+
+/// A backlog's length, with its unit.
+fn length(BacklogSummary { messages, to_shard, .. }: &BacklogSummary) -> String {
+    format!("{messages} {}", if to_shard.is_some() { "blocks of messages" } else { "messages" })
 }
 
 pub(super) fn of_store(failure: &str) -> Warning {
@@ -123,13 +142,13 @@ pub(super) fn of_stats(Stats { counters, usage, budgets, .. }: &Stats) -> Vec<Wa
 
 pub(super) fn of_strained(backlogs: &[Backlog], now: u64) -> impl Iterator<Item = Warning> {
     backlogs.iter().take(MOST).map(move |backlog| {
-        let BacklogSummary { messages, share, suspended, missed, .. } = backlog.report();
-        let whom = recipient(backlog.report());
+        let BacklogSummary { share, suspended, missed, .. } = backlog.report();
+        let (whom, length) = (recipient(backlog.report()), length(backlog.report()));
         let (kind, text) = if *suspended {
             let missed =
                 missed.as_ref().and_then(|it| it.reasons.get(DropReason::Suspended.name()));
             let text = format!(
-                "The backlog of {whom} is suspended. It keeps its {messages} messages, and \
+                "The backlog of {whom} is suspended. It keeps its {length}, and \
                  has missed {} new ones.",
                 missed.unwrap_or(&0)
             );
@@ -142,7 +161,7 @@ pub(super) fn of_strained(backlogs: &[Backlog], now: u64) -> impl Iterator<Item 
                 Some(left) => format!("At this rate it is full in {}", span(left)),
             };
             let text = format!(
-                "The {messages} messages for {whom} take {}% of its share of {room}. {outlook}.",
+                "The {length} for {whom} take {}% of its share of {room}. {outlook}.",
                 (100 * share.used as u128 / share.limit.max(1) as u128).min(100),
             );
             ("backlog", text)
@@ -175,10 +194,10 @@ impl Growth {
             if messages < LONG || now < waiting_since + OLD {
                 continue;
             }
-            let whom = recipient(backlog.report());
+            let (whom, length) = (recipient(backlog.report()), length(backlog.report()));
             let trend = if now < grew_at + GROWING { ", and the backlog is growing" } else { "" };
             let cause = if online { "is not keeping up" } else { "is offline" };
-            let text = format!("{messages} messages wait for {whom}, which {cause}{trend}.");
+            let text = format!("{length} wait for {whom}, which {cause}{trend}.");
             warnings.push(Warning::of_backlog("backlog", text, backlog));
         }
         warnings
@@ -271,19 +290,21 @@ pub(super) fn of_bridges(bridges: &[Report]) -> impl Iterator<Item = Warning> {
 
 /// A revocation list is often good for only a week, so it gets less notice than a certificate.
 pub(super) fn of_certificates(all: &[ExpiryReport], now: u64) -> impl Iterator<Item = Warning> {
-    let warning = move |ExpiryReport { used_by, kind, subject, expires_at }: &ExpiryReport| {
-        let (what, notice) = match *kind {
-            "crl" => ("revocation list from", DAY),
-            "certificate" => ("certificate", 14 * DAY),
-            _ => ("CA certificate", 14 * DAY),
+    let warning =
+        move |ExpiryReport { used_by, kind, subject, expires_at, node }: &ExpiryReport| {
+            let (what, notice) = match kind.as_str() {
+                "crl" => ("revocation list from", DAY),
+                "certificate" => ("certificate", 14 * DAY),
+                _ => ("CA certificate", 14 * DAY),
+            };
+            let when = match expires_at.checked_sub(now) {
+                None => "has expired".into(),
+                Some(left) if left < notice => format!("expires in {}", span(left)),
+                Some(_) => return None,
+            };
+            let text = format!("The {what} {subject} ({used_by}) {when}.");
+            Some(Warning::new("certificate", text).on_node(node.as_deref()))
         };
-        let when = match expires_at.checked_sub(now) {
-            None => "has expired".into(),
-            Some(left) if left < notice => format!("expires in {}", span(left)),
-            Some(_) => return None,
-        };
-        Some(Warning::new("certificate", format!("The {what} {subject} ({used_by}) {when}.")))
-    };
     all.iter().filter_map(warning).take(MOST)
 }
 

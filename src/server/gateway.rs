@@ -178,9 +178,9 @@ impl Gateway {
                 let peer = address.map_or(Peer::Unix, Peer::Ip);
                 target.pass(Passed { rules_of, peer, username, ..tunnel });
             }
-            Purpose::Admin(shard, limits) => {
+            Purpose::Admin(purpose) => {
                 if let Some(serve) = self.node.admin() {
-                    serve(detach(tunnel), shard, limits);
+                    serve(detach(tunnel), purpose);
                 }
             }
             Purpose::Parcels => self.node.receive_parcels(detach(tunnel)),

@@ -1,24 +1,9 @@
 //! The page, in headless Chromium. Each script in `page/` is one visit to a broker of its own.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
-use crate::support::admin::{AdminBroker, HOSTILE, dead_bridge};
-
-fn visit(script: &str, broker: &AdminBroker) {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let status = Command::new("node")
-        .arg(root.join("tests/admin/page").join(script))
-        .env("NODE_PATH", root.join("target/interop/node_modules"))
-        .env("ADMIN_URL", format!("http://{}/", broker.admin))
-        .env("MQTT_URL", format!("mqtt://{}", broker.culex.addresses()[0]))
-        .env("TOKEN", &broker.token)
-        .env("HOSTILE", HOSTILE)
-        .current_dir(broker.site.path(""))
-        .status();
-    assert!(status.unwrap().success(), "{script} failed");
-}
+use crate::support::admin::page::visit;
+use crate::support::admin::{AdminBroker, dead_bridge};
 
 #[test]
 fn every_file_of_the_page_is_built_in() {

@@ -44,9 +44,11 @@ fn a_follower_answers_for_the_owner() {
     assert_eq!(follower.request("GET /api/v1/clients", &[], "").status, 401);
 
     eventually(|| follower.get("/cluster")["nodes"].as_array().unwrap().len() == 2);
-    assert_eq!(follower.get("/cluster")["owner"], engine.status()["owner"]);
+    let shard_owner = |status: Value| status["shards"][0]["owner"].clone();
+    assert_eq!(shard_owner(follower.get("/cluster")), owner.get("/status")["node"]);
+    assert_eq!(shard_owner(engine.status()), owner.get("/status")["node"]);
     assert_eq!(
-        [&owner, &follower].map(|it| it.metric("culex_cluster_owner")),
+        [&owner, &follower].map(|it| it.metric(r#"culex_cluster_owner{shard="0"}"#)),
         [Some(1.0), Some(0.0)]
     );
     let text = engine.run(&["cluster", "status", &engine.url()]).ok();

@@ -111,7 +111,7 @@ fn a_bridge_runs_on_the_owner_alone_and_its_queue_moves_with_it() {
     peer(&follower, "writer").publish(msg("up/1", "before").qos(2));
     assert_eq!(far.take(1)[0].text(), "before");
     assert_eq!(hub.get("/client?id=edge")["state"], "online");
-    assert_eq!(follower.metric("culex_bridge_connected{bridge=\"b\"}"), None);
+    assert_eq!(follower.metric(r#"culex_bridge_connected{bridge="b",shard="0"}"#), None);
 
     hub.culex.signal(Signal::STOP);
     peer(&follower, "writer").publish(msg("up/2", "queued").qos(2));

@@ -147,7 +147,7 @@ pub(crate) fn fail_over(owner: &mut AdminBroker, signal: Signal, follower: &Admi
 
 #[track_caller]
 pub(crate) fn await_owner(node: &AdminBroker) {
-    eventually(|| node.metric("culex_cluster_owner") == Some(1.0));
+    eventually(|| node.metric(r#"culex_cluster_owner{shard="0"}"#) == Some(1.0));
 }
 
 /// Waits until these nodes own equally many shards, and each knows that every shard has a standby.

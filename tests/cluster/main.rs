@@ -11,6 +11,7 @@ mod engine;
 mod forwarding;
 mod handover;
 mod lab;
+mod one_broker;
 mod settings;
 mod shards;
 mod state;

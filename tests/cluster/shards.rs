@@ -100,7 +100,21 @@ fn nodes_join_and_leave_while_traffic_runs() {
     // Each line is held back until the one before is acknowledged, so the moves fall among them.
     let mut publish = std::process::Command::new(PROGRAM);
     let port = mqtt(&first).port().to_string();
-    publish.args(["pub", "-h", "127.0.0.1", "-p", &port, "-t", "t", "-q", "2", "-l", "-c", "-M", "1"]);
+    publish.args([
+        "pub",
+        "-h",
+        "127.0.0.1",
+        "-p",
+        &port,
+        "-t",
+        "t",
+        "-q",
+        "2",
+        "-l",
+        "-c",
+        "-M",
+        "1",
+    ]);
     publish.args(["-i", &id_in(SHARDS - 1, "writer")]);
     let lines = String::from_iter((0..COUNT).map(|number| format!("{number}\n")));
     let _second = thread::scope(|scope| {
@@ -166,7 +180,8 @@ fn a_reload_reaches_every_shard() {
     await_balance(&[&node]);
     let mut clients = Vec::from_iter((0..SHARDS).map(|it| peer(&node, &*id_in(it, "device"))));
     let file = std::fs::read_to_string(node.site.path("FILE")).unwrap();
-    node.site.write("FILE", &file.replacen("allow_anonymous", "mount_point m/\nallow_anonymous", 1));
+    node.site
+        .write("FILE", &file.replacen("allow_anonymous", "mount_point m/\nallow_anonymous", 1));
     node.culex.signal(Signal::HUP);
     node.culex.await_line("Config reloaded");
     assert!(clients.iter_mut().all(|client| client.farewell().contains("listener")));

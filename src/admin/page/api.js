@@ -15,6 +15,7 @@ let skew = 0;
 
 /** Whether the token may see more than messages. */
 export const seesBroker = () => scope.filter === null;
+export const seesCluster = () => status.node !== undefined;
 export const mayPublish = () => !scope.read_only;
 export const mayChange = () => seesBroker() && mayPublish();
 

@@ -64,6 +64,7 @@ export function device({ id = '' }, signal) {
       [connection, session, missed, departure].map((part) => part(client)),
       subscriptions(client, pager),
       [will, refusals].map((part) => part(client))));
+    return client;
   });
 
   const back = h('a.back', { href: href('devices') }, 'All devices');
@@ -88,6 +89,7 @@ function session(client) {
   if (state === 'gone') return card('Session', note('It has ended, so nothing is kept for it.'));
   const ends = { 0: 'with the connection', [NEVER]: 'never' }[expiry];
   return card('Session', facts({
+    'Shard': client.shard,
     'Backlog': `${plural(queued, 'message')}, ${bytes(queued_bytes)}`,
     'Its share': client.share?.used || client.suspended ? share(client) : null,
     'Sent, not acknowledged': count(in_flight),

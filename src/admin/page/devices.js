@@ -39,9 +39,11 @@ export function devices(params, signal) {
 
   const refresh = poll({ signal, problem, interval: 2000 }, async (signal) => {
     const { search, state, after } = params;
-    const { items, next } = await get('clients', { search, state, after, limit: PAGE }, signal);
+    const listing = await get('clients', { search, state, after, limit: PAGE }, signal);
+    const { items, next } = listing;
     patch(list, items.length ? table(COLUMNS, items, (it) => it.id) : nobody(params));
     pages.show(params, next);
+    return listing;
   });
 
   function fill() {

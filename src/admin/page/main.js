@@ -5,8 +5,10 @@
 
 import { add } from './add.js';
 import {
-  Unreachable, link, mayChange, mayPublish, refreshStatus, seesBroker, send, status, token,
+  Unreachable, link, mayChange, mayPublish, refreshStatus, seesBroker, seesCluster, send, status,
+  token,
 } from './api.js';
+import { cluster } from './cluster.js';
 import { device } from './device.js';
 import { devices } from './devices.js';
 import { h } from './dom.js';
@@ -38,6 +40,7 @@ const VIEWS = new Map(Object.entries({
   topics: [topics, always],
   publish: [publish, mayPublish],
   trace: [trace, always],
+  cluster: [cluster, seesCluster],
 }));
 
 const [main, nav, banner, signOut] = ['main', 'nav', '#unreachable', '#sign-out'].map((selector) =>

@@ -27,7 +27,7 @@ const STORES = {
 };
 
 /** The warnings that mean that messages are being lost or held up. */
-const GRAVE = ['store', 'damage', 'suspended'];
+const GRAVE = ['missing', 'store', 'damage', 'suspended'];
 
 const CERTIFICATES = { certificate: 'certificate', chain: 'chain', ca: 'CA', crl: 'revocation list' };
 
@@ -75,15 +75,18 @@ export function overview(_, signal) {
   return { title: 'Overview', content };
 }
 
-function record({ now, started_at, totals, online, offline, queued }) {
+function record({ now, started_at, totals, online, offline, queued, shards = [] }) {
   readings = readings.filter((it) => it.started_at === started_at && it.now > now - LONGEST);
   const last = readings.at(-1);
   // A rate over a moment would be mostly noise.
   if (last && now - last.now < 500) return;
-  const reading = { now, started_at, totals, online, offline, queued };
-  if (last && now - last.now <= GAP) {
+  const counted = shards.map((it) => it.shard).join();
+  const reading = { now, started_at, totals, online, offline, queued, counted };
+  // A cluster's totals jump when a shard is missing or returns, and fall when one moves.
+  if (last && now - last.now <= GAP && counted === last.counted) {
     for (const [key, total] of Object.entries(totals)) {
-      reading[key] = (1000 * (total - last.totals[key])) / (now - last.now);
+      const rise = total - last.totals[key];
+      if (rise >= 0) reading[key] = (1000 * rise) / (now - last.now);
     }
   }
   readings.push(reading);
@@ -150,19 +153,27 @@ function budgets({ budgets }) {
 function backlogs({ strained, backlogs: longest }) {
   const isStrained = (it) => it.suspended || it.share.is_large;
   const backlogs = [...strained, ...longest.filter((it) => !isStrained(it))];
+  const isForShard = (it) => it.to_shard !== undefined;
+  const group = (it) => [
+    name(it.name), ' ', badge('plain', 'group'), it.shard !== undefined && ` on shard ${it.shard}`,
+  ];
+  const recipient = (it) => {
+    if (isForShard(it)) return `Shard ${it.to_shard}, from shard ${it.shard}`;
+    return it.is_group ? group(it) : deviceLink(it.name);
+  };
   const holder = (it) => [
-    it.is_group ? [name(it.name), ' ', badge('plain', 'group')] : deviceLink(it.name),
+    recipient(it),
     h('p.muted.small', it.online ? 'online' : 'offline', ', oldest from ', ago(it.waiting_since),
       it.missed && `, ${count(it.missed.messages)} missed`),
     isStrained(it) && h('p.small', share(it)),
   ];
   const columns = [
     ['For', holder],
-    ['Messages', (it) => count(it.messages), 'number'],
+    ['Messages', (it) => (isForShard(it) ? plural(it.messages, 'block') : count(it.messages)), 'number'],
     ['Size', (it) => bytes(it.bytes), 'number'],
   ];
   return card('Longest backlogs', backlogs.length
-    ? table(columns, backlogs, (it) => `${it.is_group} ${it.name}`)
+    ? table(columns, backlogs, (it) => `${it.shard} ${it.to_shard} ${it.is_group} ${it.name}`)
     : note('No message is waiting for anyone.'));
 }
 
@@ -202,11 +213,12 @@ function bridges({ bridges }) {
 function certificates({ certificates, now }) {
   const what = (it) => [
     name(it.subject),
-    h('p.muted.small', `${CERTIFICATES[it.kind]}, for `, foreign(it.used_by)),
+    h('p.muted.small', `${CERTIFICATES[it.kind]}, for `, foreign(it.used_by),
+      it.node && [' of ', foreign(it.node)]),
   ];
   const left = ({ expires_at: at }) => h('time', { title: date(at) },
     at > now ? `in ${duration(at - now)}` : badge('bad', 'expired'));
   const columns = [['Subject', what], ['Expires', left, 'number']];
   return certificates.length > 0 && card('Certificates',
-    table(columns, certificates, (it) => `${it.used_by} ${it.kind} ${it.subject}`));
+    table(columns, certificates, (it) => `${it.node} ${it.used_by} ${it.kind} ${it.subject}`));
 }

@@ -69,6 +69,15 @@ export const notice = (tone, ...text) => h(`p.notice.${tone}`, text);
 
 export const failure = (error) => notice('bad', foreign(sentence(error.message)));
 
+/** Says which of a cluster's shards an answer lacks, if it lacks any. */
+export function missingShards({ missing }) {
+  if (!missing) return null;
+  const numbers = missing.map((it) => it.shard).join(', ');
+  const which = missing.length > 1 ? `Shards ${numbers} are` : `Shard ${numbers} is`;
+  return notice('bad', h('strong', `${which} missing, so this is incomplete. `),
+    foreign(sentence(missing[0].cause)));
+}
+
 /** A place for the result of an action, which a screen reader announces. */
 export const outcome = () => h('div.outcome', { role: 'status' });
 

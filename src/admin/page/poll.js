@@ -2,11 +2,12 @@
 
 import { Refusal, Unreachable } from './api.js';
 import { patch } from './dom.js';
-import { failure } from './parts.js';
+import { failure, missingShards } from './parts.js';
 
 /**
  * Runs `step` now, and `interval` milliseconds after each run ends, until `signal` aborts. Nothing
- * runs while the tab is hidden. A refusal is shown in `problem` until a run succeeds.
+ * runs while the tab is hidden. A refusal is shown in `problem` until a run succeeds. So are the
+ * shards that an answer lacks, if `step` returns that answer.
  *
  * Returns a function that brings the next run forward. It aborts the signal given to a run that is
  * under way, whose answer would be to an old question.
@@ -21,10 +22,7 @@ export function poll({ signal, problem, interval = 1000 }, step) {
     while (!signal.aborted) {
       turn = new AbortController();
       try {
-        if (!document.hidden) {
-          await step(turn.signal);
-          patch(problem);
-        }
+        if (!document.hidden) patch(problem, missingShards((await step(turn.signal)) ?? {}));
       } catch (error) {
         if (error instanceof Refusal) patch(problem, failure(error));
         else if (!(error instanceof Unreachable || turn.signal.aborted)) reportError(error);

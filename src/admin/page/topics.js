@@ -46,6 +46,7 @@ export function topics(params, signal) {
     await detail?.load(tree.branch(params.name), signal);
     if (isWanted && side.offsetTop > browser.offsetTop) side.scrollIntoView();
     isWanted = false;
+    return top;
   });
 
   const browser = h('section.card.flush.browser', h('div.toolbar', box.node), tree.node, advice);

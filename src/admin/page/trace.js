@@ -18,7 +18,7 @@ const RETRY = 2000;
 const KINDS = [['filter', 'Topic filter'], ['client', 'Client id']];
 const TONES = {
   received: 'in', sent: 'out', published: 'in', queued: 'plain', unrouted: 'plain',
-  held: 'warn', closed: 'warn', dropped: 'bad', refused: 'bad',
+  forwarded: 'plain', held: 'warn', closed: 'warn', dropped: 'bad', refused: 'bad',
 };
 
 export function trace({ client, filter }, signal) {
@@ -130,7 +130,7 @@ function silence({ client }) {
     : empty('Waiting for a packet', 'Lines appear when this client connects, sends or is sent to.');
 }
 
-function line({ at, event, client, group, packet, publisher, message, detail }) {
+function line({ at, event, client, group, packet, publisher, message, detail, shard }) {
   const time = h('time', instant(at));
   if (event === 'lost') return h('li.lost.warn', time, h('span', sentence(detail)));
   const tone = TONES[event] ?? 'plain';
@@ -139,6 +139,7 @@ function line({ at, event, client, group, packet, publisher, message, detail }) 
     message && `QoS ${message.qos}${message.retain ? ', retained' : ''}`,
     message?.properties && foreign(message.properties),
     publisher !== null && publisher !== client && ['from ', deviceLink(publisher)],
+    shard !== undefined && `on shard ${shard}`,
   ];
   return h(`li.${tone}`,
     time,

@@ -74,6 +74,7 @@ export function user({ name: username = '' }, signal) {
     if (!found) return;
     patch(login, h('h2', 'Login'), summary(found));
     for (const part of parts) part.show(found);
+    return found;
   });
 
   const top = heading(name(username), state, buttons);

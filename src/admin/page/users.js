@@ -34,7 +34,8 @@ export function users(params, signal) {
   const refresh = poll({ signal, problem, interval: 3000 }, async (turn) => {
     const { search, group, role, after } = params;
     const query = { search, group, role, after, limit: PAGE };
-    const { items, next, total } = await get('users', query, turn);
+    const listing = await get('users', query, turn);
+    const { items, next, total } = listing;
     body.hidden = false;
     patch(about, `${plural(total, 'user')}. `, narrowing(params));
     patch(buttons,
@@ -42,6 +43,7 @@ export function users(params, signal) {
       mayChange() && [linkButton('Import', 'import'), linkButton('Add a device', 'add')]);
     patch(list, items.length ? table(COLUMNS, items, (it) => it.name) : nobody(total));
     pages.show(params, next);
+    return listing;
   });
   box.show(params.search);
 

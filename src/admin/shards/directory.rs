@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::answers::Answers;
+use super::answers::{Answers, Missing};
 use super::link::Link;
 use super::question::{Question, Visit};
 #[cfg(feature = "cluster")]
@@ -57,6 +57,30 @@ impl Shards {
                 .ok_or_else(|| ApiError::unavailable("the cluster's streams have not been found"));
         }
         Ok(ShardCount::ONE)
+    }
+
+    /// This node's address, if the broker is in a cluster.
+    pub(in crate::admin) fn node_name(&self) -> Option<String> {
+        #[cfg(feature = "cluster")]
+        if let Some(node) = self.0.broker.node() {
+            return Some(node.address().to_string());
+        }
+        None
+    }
+
+    /// The shards that are known to be down, without asking any.
+    pub(in crate::admin) fn down(&self) -> Missing {
+        #[cfg(feature = "cluster")]
+        if let Some(node) = self.0.broker.node() {
+            let mut missing = Missing::default();
+            for shard in node.shard_count().map_or(ShardSet::EMPTY, ShardCount::all).iter() {
+                if let Some(cause) = node.outage(shard) {
+                    missing.add(shard, ApiError::unavailable(cause));
+                }
+            }
+            return missing;
+        }
+        Missing::default()
     }
 
     /// The loop that has the listeners.

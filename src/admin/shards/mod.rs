@@ -15,5 +15,5 @@ pub(super) use self::answers::{Answers, Listing, Missing};
 pub(super) use self::directory::Shards;
 pub(super) use self::question::{OnShard, Question, Visit};
 #[cfg(feature = "cluster")]
-pub(super) use self::remote::{Asked, serve};
+pub(super) use self::remote::{Asked, ask_other_nodes, reply, serve};
 pub(super) use self::rounds::Rounds;

@@ -1,6 +1,7 @@
 //! Both ends of a tunnel that carries questions to a shard on another node.
 //!
-//! A question is two messages, its name and its JSON. The answer is one, with a result in JSON.
+//! A question is two messages, its name and its JSON. The answer is one, with a result in JSON. A
+//! tunnel to a node itself has only an answer.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,15 +11,16 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use futures_util::FutureExt;
-use serde_json::Value;
+use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
 use super::question::{Question, Visit};
 use crate::admin::error::ApiError;
 use crate::admin::lock;
-use crate::cluster::node::Node;
-use crate::cluster::tunnel::{Purpose, Tunnel, put_message, read_message};
+use crate::cluster::node::{Node, NodeState};
+use crate::cluster::tunnel::{AdminPurpose, Purpose, Tunnel, put_message, read_message};
 use crate::shards::ShardId;
 
 /// How often a question that waits looks whether its shard is down. A planned move takes less.
@@ -29,6 +31,8 @@ const UNUSED: Duration = Duration::from_secs(30);
 /// The asker uses an idle tunnel again only for this long, which is well before that.
 const REUSABLE: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(50);
+/// How long the status waits for a node that is still heard from.
+const NODE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// An answer, or the status and the sentence of a refusal.
 type Outcome<T> = Result<T, (u16, String)>;
@@ -54,7 +58,7 @@ pub(in crate::admin) struct Asked {
 
 impl Remote {
     pub(super) async fn open(node: &Node, shard: ShardId) -> Result<Self, ApiError> {
-        let purpose = Purpose::Admin(Some(shard), Value::Null);
+        let purpose = Purpose::Admin(AdminPurpose::Shard(shard));
         let opened = tokio::select! {
             opened = node.forwarder().open(shard, &purpose) => opened,
             cause = outage(node, shard) => Err(cause),
@@ -77,10 +81,45 @@ impl Remote {
             cause = outage(&self.node, self.shard), if !Q::IS_ACTION => Err(cause),
         };
         let doubt = if Q::IS_ACTION { ", so it may have been done or not" } else { "" };
-        outcome.map_err(|cause| ApiError::unavailable(cause + doubt))?.map_err(|(status, why)| {
-            ApiError(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), why)
-        })
+        outcome.map_err(|cause| ApiError::unavailable(cause + doubt))?.map_err(refusal)
     }
+}
+
+/// What each other node says of itself, by its address. A silent one is not asked, since the
+/// cluster's own warnings name it.
+pub(in crate::admin) async fn ask_other_nodes<T: DeserializeOwned>(
+    node: &Node,
+) -> Vec<(String, Result<T, ApiError>)> {
+    let (own, all) = (node.address(), node.status().nodes);
+    let others = all.iter().filter(|it| it.address != own && it.state != NodeState::Silent);
+    let ask = async |address| {
+        let exchange = async {
+            let purpose = Purpose::Admin(AdminPurpose::Node);
+            let mut tunnel = node.forwarder().open_to(address, &purpose).await?;
+            io::Result::Ok(serde_json::from_slice::<Outcome<T>>(&read_message(&mut tunnel).await?)?)
+        };
+        let outcome = timeout(NODE_TIMEOUT, exchange).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+        outcome.map_err(ApiError::unavailable)?.map_err(refusal)
+    };
+    let (mut names, mut asked) = (Vec::new(), Vec::new());
+    for other in others {
+        names.push(other.address.to_string());
+        asked.push(ask(&other.address));
+    }
+    names.into_iter().zip(join_all(asked).await).collect()
+}
+
+/// Sends a node's own answer.
+pub(in crate::admin) async fn reply<T: serde::Serialize>(
+    mut tunnel: Tunnel,
+    answer: Result<T, ApiError>,
+) -> io::Result<()> {
+    timeout(NODE_TIMEOUT, send(&mut tunnel, &[&encode(answer)])).await?
+}
+
+fn refusal((status, why): (u16, String)) -> ApiError {
+    ApiError(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), why)
 }
 
 /// Ends, with the cause, once a shard is found to be down.

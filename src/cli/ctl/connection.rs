@@ -1,5 +1,6 @@
 //! One HTTP connection to a control socket, or to an admin listener with the token for it.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
@@ -17,8 +18,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
-use super::Error;
 use super::address::{ApiAddress, BrokerFlags};
+use super::{Error, show};
 use crate::admin::Secret;
 use crate::logging::escaped;
 use crate::transport::{ClientTls, FilteredStream, tls};
@@ -40,6 +41,8 @@ pub(super) struct ApiConnection {
     /// `None` on the control socket.
     listener: Option<ListenerUrl>,
     token: Option<Secret>,
+    /// The shards whose part any answer has lacked, each with the cause.
+    missing: BTreeMap<u64, String>,
 }
 
 struct ListenerUrl {
@@ -84,7 +87,7 @@ impl ApiConnection {
             timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|late| Err(late.into()));
         let (sender, peer) = outcome.map_err(|cause| Error::Unreachable(url.clone(), cause))?;
         let listener = Some(ListenerUrl { url, authority });
-        let mut connection = Self { sender, listener, token: None };
+        let mut connection = Self { sender, listener, token: None, missing: BTreeMap::new() };
         if needs_token {
             connection.token = Some(connection.find_token(broker, peer).await?);
         }
@@ -100,7 +103,12 @@ impl ApiConnection {
         if owner.is_some_and(|owner| owner != user) {
             return Err(Error::UnprovenBroker);
         }
-        Ok(Self { sender: start(stream).await?, listener: None, token: None })
+        Ok(Self {
+            sender: start(stream).await?,
+            listener: None,
+            token: None,
+            missing: BTreeMap::new(),
+        })
     }
 
     /// The admin listener's URL, unless this is connected to a control socket.
@@ -144,8 +152,18 @@ impl ApiConnection {
         path: &str,
         query: &Query<'_>,
     ) -> Result<Value, Error> {
-        let body = self.send(method, &target(path, query)).await?;
-        parse(body).await
+        let answer = parse(self.send(method, &target(path, query)).await?).await?;
+        let gap = |it: &Value| Some((it["shard"].as_u64()?, show::text(&it["cause"])));
+        self.missing.extend(show::list(&answer["missing"]).iter().filter_map(gap));
+        Ok(answer)
+    }
+
+    /// Fails if any answer so far has lacked a shard's part.
+    pub(super) fn check_complete(&self) -> Result<(), Error> {
+        match self.missing.is_empty() {
+            true => Ok(()),
+            false => Err(Error::Incomplete(self.missing.clone())),
+        }
     }
 
     pub(super) async fn post(&mut self, path: &str, body: &Value) -> Result<Value, Error> {

@@ -1,5 +1,6 @@
 //! Why `culex ctl` fails, and what to try.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
@@ -43,6 +44,13 @@ pub(in crate::cli) enum Error {
     Variable,
     #[error("{}", .0.lines().map(escaped).collect::<Vec<_>>().join("\n"))]
     Refused(String),
+    #[error(
+        "the answer is incomplete:{}",
+        String::from_iter(.0.iter().map(|(shard, cause)| {
+            format!("\nshard {shard} is missing, as {}", escaped(cause))
+        }))
+    )]
+    Incomplete(BTreeMap<u64, String>),
     #[error("the broker must be restarted for the rest of the changes")]
     NeedsRestart,
     #[error("the broker has ended the trace")]

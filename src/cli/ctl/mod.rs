@@ -157,6 +157,7 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
                 groups.iter().try_for_each(|group| out.object(group, show::group))
             })
             .await?;
+            api.check_complete()?;
             found.then_some(()).ok_or_else(|| Error::Refused("there is no such group".into()))?;
         }
         CtlCommand::DropGroup { name, filter } => {
@@ -203,5 +204,5 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
             out.object(&json!({ "healthy": true }), |_| vec!["ok".into()])?;
         }
     }
-    Ok(())
+    api.check_complete()
 }

@@ -91,6 +91,7 @@ pub(super) fn status(it: &Value) -> Vec<String> {
         ),
         field("Kept", format!("{} retained, {} queued", it["retained"], it["queued"])),
     ];
+    lines.extend(it["node"].as_str().map(|node| field("Cluster", format!("seen from {node}"))));
     lines.extend(
         it["waiting_since"].is_u64().then(|| field("Oldest queued", ago(&it["waiting_since"]))),
     );
@@ -111,14 +112,20 @@ pub(super) fn status(it: &Value) -> Vec<String> {
     let is_calm = |it: &&Value| it["suspended"] != true && it["share"]["is_large"] != true;
     let backlogs = list(&it["strained"]).iter().chain(list(&it["backlogs"]).iter().filter(is_calm));
     lines.extend(backlogs.map(|it| {
-        let group = if it["is_group"] == true { "group " } else { "" };
-        let (name, oldest) = (text(&it["name"]), ago(&it["waiting_since"]));
+        let (name, from) = (text(&it["name"]), &it["shard"]);
+        let (whom, unit) = match it["to_shard"].as_u64() {
+            Some(to) => (format!("shard {to}, from shard {from}"), "blocks"),
+            None if it["is_group"] != true => (name, "messages"),
+            None if from.is_null() => (format!("group {name}"), "messages"),
+            None => (format!("group {name}, on shard {from}"), "messages"),
+        };
+        let oldest = ago(&it["waiting_since"]);
         let size = if is_calm(&it) { bytes(&it["bytes"]) } else { share(it) };
         let missed = it["missed"]["messages"].as_u64().map(|count| format!(", {count} missed"));
         let (messages, missed) = (&it["messages"], missed.unwrap_or_default());
         field(
             "Backlog",
-            format!("{group}{name}: {messages} messages, {size}, the oldest from {oldest}{missed}"),
+            format!("{whom}: {messages} {unit}, {size}, the oldest from {oldest}{missed}"),
         )
     }));
     lines.extend(list(&it["bridges"]).iter().map(|it| {
@@ -134,7 +141,8 @@ pub(super) fn status(it: &Value) -> Vec<String> {
     lines.extend(failures.map(|count| field("TLS", format!("{count} failed handshakes"))));
     lines.extend(list(&it["certificates"]).iter().map(|it| {
         let [user, kind, subject] = ["used_by", "kind", "subject"].map(|name| text(&it[name]));
-        field("Expiry", format!("{user}: {kind} {subject}, {}", when(&it["expires_at"])))
+        let node = it["node"].as_str().map(|node| format!(" of {node}")).unwrap_or_default();
+        field("Expiry", format!("{user}{node}: {kind} {subject}, {}", when(&it["expires_at"])))
     }));
     lines.extend(list(&it["warnings"]).iter().map(|it| field("Warning", text(&it["text"]))));
     lines
@@ -169,6 +177,7 @@ pub(super) fn client(it: &Value) -> Vec<String> {
         ),
         field("Disconnects", &it["disconnects"]),
     ];
+    lines.extend(it["shard"].as_u64().map(|shard| field("Shard", shard)));
     lines.extend(losses(it));
     lines.extend(last.is_object().then(|| field("Last disconnect", incident(last))));
     lines.extend(list(&it["refusals"]).iter().map(|it| field("Refused", incident(it))));
@@ -248,6 +257,7 @@ pub(super) fn trace_line(it: &Value) -> String {
     let whom = it["client"].as_str().map(str::to_owned);
     let whom = whom.or(it["group"].as_str().map(|name| format!("group {name}")));
     let parts = [
+        it["shard"].as_u64().map(|shard| format!("shard {shard}")),
         whom,
         it["packet"].as_str().map(str::to_owned),
         it["message"].is_object().then(|| message(&it["message"])),

@@ -26,20 +26,19 @@ use self::drivers::Drivers;
 pub(crate) use self::host::Host;
 pub(crate) use self::observer::Observer;
 use self::shared::Shared;
-pub(crate) use self::status::{NodeState, NodeStatus, Status};
+pub(crate) use self::status::{NodeState, Status};
 pub(crate) use self::term::{Claim, Term, TermEvent};
 use self::users::NodeJournal;
 use super::nats::{self, Nats};
 use super::settings::Cluster;
 use super::shard::EngineError;
-use super::tunnel::{Call, Detached, Forwarder, Key, RulesDigest};
+use super::tunnel::{AdminPurpose, Call, Detached, Forwarder, Key, RulesDigest};
 use crate::broker::{Command, CommandReply};
 use crate::shards::{ShardCount, ShardId, ShardSet};
 use crate::store::Disk;
 
-/// Serves the requests of a tunnel, which may be about one shard alone, for a caller whose token
-/// has these limits.
-pub(crate) type AdminHook = Arc<dyn Fn(Detached, Option<ShardId>, serde_json::Value) + Send + Sync>;
+/// Serves a tunnel from the admin API of another node.
+pub(crate) type AdminHook = Arc<dyn Fn(Detached, AdminPurpose) + Send + Sync>;
 
 /// A handle on a node, for any thread.
 #[derive(Clone)]

@@ -15,15 +15,25 @@ use crate::shards::ShardId;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Purpose {
     Client(ShardId, ForwardedClient),
-    /// HTTP requests, from a caller whose token has these limits. They are about one shard alone, if
-    /// that is given, and otherwise for the owner of the first.
-    Admin(Option<ShardId>, serde_json::Value),
+    Admin(AdminPurpose),
     /// Only the answer is wanted, which says whether this shard would take a client.
     Probe(ShardId),
     /// Parcels for the node's shards.
     Parcels,
     /// One request with its answer.
     Call(Call),
+}
+
+/// What one node's admin API wants of another's.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AdminPurpose {
+    /// HTTP requests for the owner of the first shard, from a caller whose token has these limits.
+    Requests(serde_json::Value),
+    /// Questions for one shard.
+    Shard(ShardId),
+    /// The node's own part of the status.
+    Node,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -76,9 +86,11 @@ impl Purpose {
     pub(crate) fn shard(&self) -> Option<ShardId> {
         match *self {
             Self::Client(shard, _) | Self::Probe(shard) => Some(shard),
-            Self::Admin(shard, _) => Some(shard.unwrap_or(ShardId::FIRST)),
-            Self::Call(Call::Commands) => Some(ShardId::FIRST),
-            Self::Parcels | Self::Call(Call::Addresses) => None,
+            Self::Admin(AdminPurpose::Shard(shard)) => Some(shard),
+            Self::Admin(AdminPurpose::Requests(_)) | Self::Call(Call::Commands) => {
+                Some(ShardId::FIRST)
+            }
+            Self::Admin(AdminPurpose::Node) | Self::Parcels | Self::Call(Call::Addresses) => None,
         }
     }
 

@@ -17,6 +17,6 @@ pub(crate) use self::dialler::Tunnel;
 pub(crate) use self::exchange::Mailbox;
 pub(crate) use self::forwarder::{Detached, Forwarder};
 pub(crate) use self::framing::{put_message, read_message};
-pub(crate) use self::header::{Answer, Call, ForwardedClient, ListenerName, Purpose};
+pub(crate) use self::header::{AdminPurpose, Answer, Call, ForwardedClient, ListenerName, Purpose};
 pub(crate) use self::key::{Key, RulesDigest};
 pub(crate) use self::route::Routers;

@@ -1,5 +1,6 @@
 //! A broker with an admin listener, and just enough of HTTP to ask it.
 
+pub(crate) mod page;
 pub(crate) mod schema;
 
 use std::fs;
