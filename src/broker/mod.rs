@@ -38,6 +38,7 @@ use self::base::{Budget, Calendar, CloseReason, Fuel, Tracer};
 pub use self::base::{CertificateName, Overflow, Peer, Policy, Settings, Takeover};
 pub use self::base::{Counters, DropReason, Drops, LossBound, Packets, Usage};
 use self::context::{Context, Resources};
+pub(crate) use self::crossing::Crossing;
 pub(crate) use self::link::Vacancy;
 pub use self::link::{ConnectionHandle, HandshakeStage, Introduction, LinkId, LinkWrite, Links};
 use self::link::{Connections, Phase};

@@ -21,6 +21,12 @@ impl Key {
     pub(crate) fn of_channel(channel: ChannelId) -> Self {
         Self(NonZeroU64::MIN.saturating_add(channel.index() as u64))
     }
+
+    /// The channel that has this key in a shard's journal.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn channel(self) -> Option<ChannelId> {
+        ChannelId::at(usize::try_from(self.0.get() - 1).ok()?)
+    }
 }
 
 /// A value that can stand in a record. Reading checks all that the type promises.

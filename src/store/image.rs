@@ -251,6 +251,15 @@ impl Image {
         &mut self.shortfall
     }
 
+    /// The sequence numbers in one queue, without its spool. Call this after [`prune`](Self::prune).
+    pub(super) fn queued_for(&self, holder: Key) -> impl Iterator<Item = u64> {
+        self.queues.get(&holder).into_iter().flat_map(|it| &it.0).map(|slot| slot.sequence)
+    }
+
+    pub(super) fn spool_of(&self, holder: Key) -> Option<SpoolSummary> {
+        self.spools.get(&holder).copied()
+    }
+
     /// Each spool, in the order of the keys.
     pub(super) fn spools(&self) -> impl Iterator<Item = (Key, SpoolSummary)> + use<> {
         self.spools.iter().map(|(&key, &it)| (key, it)).collect::<BTreeMap<_, _>>().into_iter()
@@ -424,7 +433,8 @@ fn release_if_empty<T>(queue: &mut VecDeque<T>) {
     }
 }
 
-fn sorted(sequences: impl Iterator<Item = u64>) -> Vec<u64> {
+/// The distinct numbers, rising.
+pub(super) fn sorted(sequences: impl Iterator<Item = u64>) -> Vec<u64> {
     let tidy = |all: &mut Vec<u64>| {
         all.sort_unstable();
         all.dedup();

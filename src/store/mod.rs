@@ -39,7 +39,7 @@ pub use self::replay::Damage;
 pub use self::segment::FORMAT;
 pub use self::segment_set::SegmentSet;
 pub use self::settings::{Durability, Persistence};
-pub use self::snapshot::Snapshot;
+pub use self::snapshot::{Snapshot, Split};
 pub use self::stamp::Stamp;
 pub(crate) use self::threads::{Store, StoreEvent, watched};
 pub use crate::clock::unix_millis;

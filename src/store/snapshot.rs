@@ -1,13 +1,17 @@
 //! The state in a store, for a broker, a compaction or a tool.
 
+mod join;
 mod loss;
 mod migration;
+mod rewrite;
+mod split;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
+pub use self::split::Split;
 use super::base::BaseWriter;
 use super::disk::Disk;
 use super::image::Image;
@@ -49,6 +53,9 @@ pub struct Snapshot {
     /// Whether damage that is met later is an error too.
     must_be_whole: bool,
 }
+
+/// Some messages: those with these rising sequence numbers, and those in these spools.
+type Named<'a> = (&'a [u64], &'a [(Key, SpoolSummary)]);
 
 /// A bitmap of bounded size, which keeps the lowest of the sequence numbers that are inserted.
 struct SequenceBitmap {
@@ -181,7 +188,7 @@ impl Snapshot {
         })
     }
 
-    fn records(&self) -> impl Iterator<Item = Record<'_>> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> {
         self.image.holders().chain(self.image.retained().into_iter().map(|(_, record)| record()))
     }
 
@@ -222,12 +229,23 @@ impl Snapshot {
     /// Calls `found` or `missing` for each message that the records name, in rising order.
     fn search_messages(
         &self,
+        found: impl FnMut(u64, StoredMessage<'_>) -> io::Result<()>,
+        missing: impl FnMut(u64),
+    ) -> io::Result<()> {
+        let spools = Vec::from_iter(self.image.spools());
+        self.search_among((&self.image.messages(), &spools), found, missing)
+    }
+
+    /// The same for some of those messages.
+    fn search_among(
+        &self,
+        named: Named<'_>,
         mut found: impl FnMut(u64, StoredMessage<'_>) -> io::Result<()>,
         mut missing: impl FnMut(u64),
     ) -> io::Result<()> {
-        let (unspooled, mut start) = (self.image.messages(), Some(0));
+        let mut start = Some(0);
         while let Some(first) = start {
-            let window = self.window_from(first, &unspooled)?;
+            let window = self.window_from(first, named)?;
             start = window.range.end().checked_add(1);
             let mut sequences = window.sequences().peekable();
             while sequences.peek().is_some() {
@@ -244,11 +262,15 @@ impl Snapshot {
     }
 
     /// Collects the lowest sequence numbers, from `first` on, of the messages that are needed.
-    fn window_from(&self, first: u64, unspooled: &[u64]) -> io::Result<SequenceBitmap> {
+    fn window_from(
+        &self,
+        first: u64,
+        (unspooled, spools): Named<'_>,
+    ) -> io::Result<SequenceBitmap> {
         let mut window = SequenceBitmap { words: BTreeMap::new(), range: first..=u64::MAX };
         let later = &unspooled[unspooled.partition_point(|&it| it < first)..];
         _ = later.iter().try_for_each(|&it| window.insert(it / 64, 1 << (it % 64)));
-        for (holder, summary) in self.image.spools() {
+        for &(holder, summary) in spools {
             // Neighbours go in together, which spares most of the look-ups.
             let (mut word, mut bits) = (0, 0);
             let part = SpoolSummary { first: first.max(summary.first), ..summary };

@@ -7,14 +7,8 @@ use rustix::process::Signal;
 
 use crate::lab::*;
 use crate::support::library::{self, bridge};
-use crate::support::peer::Peer;
-use crate::support::socket::dial;
 use crate::support::wait::eventually;
 use crate::support::*;
-
-fn peer(node: &admin::AdminBroker, hello: impl Into<Hello>) -> Peer {
-    Peer::on(dial(mqtt(node))).greet(hello).unwrap()
-}
 
 #[test]
 #[ignore = "needs nats-server"]

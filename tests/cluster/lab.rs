@@ -9,9 +9,11 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::admin::{AdminBroker, LISTENERS};
+use crate::support::peer::Peer;
 use crate::support::program::{Culex, PROGRAM, Ran, Site, feed};
 use crate::support::socket::{dial, free_address};
 use crate::support::wait::eventually;
+use crate::support::{Hello, Message};
 
 pub(crate) const SECRET: &str = "0123456789abcdef0123456789abcdef";
 pub(crate) const SHARDS: usize = 6;
@@ -33,10 +35,8 @@ impl Engine {
 
     /// A server with a cluster of [`SHARDS`] shards in it.
     pub(crate) fn sharded() -> Self {
-        let (engine, shards) = (Self::bare(Site::new(""), ""), SHARDS.to_string());
-        engine
-            .run(&["cluster", "create", &engine.url(), "--shards", &shards, "--replicas", "1"])
-            .ok();
+        let engine = Self::bare(Site::new(""), "");
+        engine.create_sharded(&[]).ok();
         engine
     }
 
@@ -62,10 +62,12 @@ impl Engine {
     }
 
     pub(crate) fn create(&self, flags: &[&str]) -> Ran {
-        self.run(
-            &[&["cluster", "create", &self.url(), "--shards", "1", "--replicas", "1"], flags]
-                .concat(),
-        )
+        self.create_sharded(&[&["--shards", "1"], flags].concat())
+    }
+
+    /// Creates a cluster with the usual number of shards.
+    pub(crate) fn create_sharded(&self, flags: &[&str]) -> Ran {
+        self.run(&[&["cluster", "create", &self.url(), "--replicas", "1"], flags].concat())
     }
 
     pub(crate) fn status(&self) -> Value {
@@ -173,17 +175,28 @@ pub(crate) fn id_in(shard: usize, prefix: &str) -> String {
     (0..).map(|n| format!("{prefix}-{n}")).find(|id| count.shard_of(id).index() == shard).unwrap()
 }
 
+pub(crate) fn address_of(node: &AdminBroker) -> String {
+    let file = std::fs::read_to_string(node.site.path("FILE")).unwrap();
+    file.lines().find_map(|line| line.strip_prefix("cluster_listener ")).unwrap().into()
+}
+
 /// The shards that a node owns, in its own view.
 pub(crate) fn shards_of(node: &AdminBroker) -> Vec<usize> {
-    let file = std::fs::read_to_string(node.site.path("FILE")).unwrap();
-    let address = file.lines().find_map(|line| line.strip_prefix("cluster_listener ")).unwrap();
-    let status = node.get("/cluster");
+    let (address, status) = (address_of(node), node.get("/cluster"));
     let own = status["nodes"].as_array().unwrap().iter().find(|it| it["address"] == address);
     serde_json::from_value(own.unwrap()["owns"].clone()).unwrap()
 }
 
 pub(crate) fn mqtt(node: &AdminBroker) -> SocketAddr {
     node.culex.addresses()[0]
+}
+
+pub(crate) fn peer(node: &AdminBroker, hello: impl Into<Hello>) -> Peer {
+    Peer::on(dial(mqtt(node))).greet(hello).unwrap()
+}
+
+pub(crate) fn texts(peer: &mut Peer, count: usize) -> Vec<String> {
+    peer.take(count).iter().map(Message::text).collect()
 }
 
 /// Whether a node's view of the cluster has a warning with these words.

@@ -14,3 +14,4 @@ mod lab;
 mod settings;
 mod shards;
 mod state;
+mod transfer;

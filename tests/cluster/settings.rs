@@ -64,9 +64,11 @@ fn a_short_secret_is_refused() {
 }
 
 #[test]
-fn only_one_shard_can_be_asked_for() {
-    let args = ["cluster", "create", "nats://127.0.0.1:1", "--shards", "6"];
-    feed(Command::new(PROGRAM).args(args), "").fails(3, "--shards");
+fn a_cluster_has_from_1_to_64_shards() {
+    for count in ["0", "65", "six"] {
+        let args = ["cluster", "create", "nats://127.0.0.1:1", "--shards", count];
+        feed(Command::new(PROGRAM).args(args), "").fails(3, "from 1 to 64");
+    }
 }
 
 #[test]

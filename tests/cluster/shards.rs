@@ -15,14 +15,6 @@ use crate::support::socket::{ACCEPTED, connect, dial};
 use crate::support::wait::eventually;
 use crate::support::*;
 
-fn peer(node: &AdminBroker, hello: impl Into<Hello>) -> Peer {
-    Peer::on(dial(mqtt(node))).greet(hello).unwrap()
-}
-
-fn texts(peer: &mut Peer, count: usize) -> Vec<String> {
-    peer.take(count).iter().map(Message::text).collect()
-}
-
 #[test]
 #[ignore = "needs nats-server"]
 fn every_shards_subscriber_gets_every_shards_messages_in_order() {
@@ -100,7 +92,21 @@ fn nodes_join_and_leave_while_traffic_runs() {
     // Each line is held back until the one before is acknowledged, so the moves fall among them.
     let mut publish = std::process::Command::new(PROGRAM);
     let port = mqtt(&first).port().to_string();
-    publish.args(["pub", "-h", "127.0.0.1", "-p", &port, "-t", "t", "-q", "2", "-l", "-c", "-M", "1"]);
+    publish.args([
+        "pub",
+        "-h",
+        "127.0.0.1",
+        "-p",
+        &port,
+        "-t",
+        "t",
+        "-q",
+        "2",
+        "-l",
+        "-c",
+        "-M",
+        "1",
+    ]);
     publish.args(["-i", &id_in(SHARDS - 1, "writer")]);
     let lines = String::from_iter((0..COUNT).map(|number| format!("{number}\n")));
     let _second = thread::scope(|scope| {
@@ -116,6 +122,32 @@ fn nodes_join_and_leave_while_traffic_runs() {
         let got = texts(&mut peer(&first, reader(shard)), COUNT);
         assert!(got.into_iter().eq((0..COUNT).map(|number| number.to_string())), "shard {shard}");
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_drained_node_has_no_shard_until_that_is_cancelled() {
+    let engine = Engine::sharded();
+    let drained = engine.node("");
+    let (address, url) = (address_of(&drained), engine.url());
+    let drain =
+        |flags: &[&str]| engine.run(&[&["cluster", "drain", &address, &url], flags].concat());
+    drain(&[]).fails(1, "no other node");
+    engine.run(&["cluster", "drain", "nowhere:1", &url]).fails(1, "no node nowhere:1");
+
+    let other = engine.node("");
+    await_balance(&[&drained, &other]);
+    let reader = hello(&id_in(shards_of(&drained)[0], "reader")).persistent();
+    peer(&other, reader.clone()).subscribed("t", 1).leave();
+    peer(&other, "writer").publish(msg("t", "kept").qos(1));
+    drain(&[]).ok();
+    assert_eq!(shards_of(&other).len(), SHARDS);
+    assert!(!is_ready(&drained), "a load balancer sends it no more clients");
+    assert_eq!(texts(&mut peer(&drained, reader), 1), ["kept"]);
+
+    drain(&["--cancel"]).ok();
+    await_balance(&[&drained, &other]);
+    assert!(is_ready(&drained));
 }
 
 #[test]
@@ -166,7 +198,8 @@ fn a_reload_reaches_every_shard() {
     await_balance(&[&node]);
     let mut clients = Vec::from_iter((0..SHARDS).map(|it| peer(&node, &*id_in(it, "device"))));
     let file = std::fs::read_to_string(node.site.path("FILE")).unwrap();
-    node.site.write("FILE", &file.replacen("allow_anonymous", "mount_point m/\nallow_anonymous", 1));
+    node.site
+        .write("FILE", &file.replacen("allow_anonymous", "mount_point m/\nallow_anonymous", 1));
     node.culex.signal(Signal::HUP);
     node.culex.await_line("Config reloaded");
     assert!(clients.iter_mut().all(|client| client.farewell().contains("listener")));

@@ -20,19 +20,28 @@ pub(in crate::cli) struct Args {
     json: bool,
 }
 
-const NODES: Table = Table {
-    heading: &["NODE", "ROLE", "READY", "POSITION", "LAG", "VERSION"],
+const SHARDS: Table = Table {
+    heading: &["SHARD", "OWNER", "STANDBY", "EPOCH", "POSITION", "NATS LEADER"],
     row: |it| {
-        let role = it["role"].as_str().unwrap_or("silent").to_owned();
+        let keys = ["shard", "owner", "standby", "epoch", "position", "leader"];
+        keys.map(|key| text(&it[key])).into()
+    },
+    empty: "",
+};
+
+const NODES: Table = Table {
+    heading: &["NODE", "STATE", "READY", "SHARDS", "LAG", "VERSION"],
+    row: |it| {
         let ready = if it["ready"] == true { "yes" } else { "no" }.to_owned();
-        let rest = ["position", "lag", "version"].map(|key| text(&it[key]));
-        [text(&it["address"]), role, ready].into_iter().chain(rest).collect()
+        let owned = list(&it["owns"]).len().to_string();
+        let field = |key| text(&it[key]);
+        vec![field("address"), field("state"), ready, owned, field("lag"), field("version")]
     },
     empty: "No node is running.",
 };
 
 impl Args {
-    /// Fails if the cluster serves no client.
+    /// Fails if the clients of any shard cannot be served.
     pub(super) fn run(&self) -> Result<ExitCode, Error> {
         let nats = Nats::connect(&self.engine.settings()?.0, false)?;
         let status = nats.runtime().block_on(async {
@@ -41,6 +50,9 @@ impl Args {
         let (mut printer, it) = (ApiPrinter::new(self.json), json!(status));
         printer.object(&it, summary)?;
         if !self.json {
+            printer.rows(&SHARDS, list(&it["shards"]))?;
+            printer.end_rows(&SHARDS)?;
+            printer.object(&it, |_| vec![String::new()])?;
             printer.rows(&NODES, list(&it["nodes"]))?;
             printer.end_rows(&NODES)?;
             let warning = |it: &Value| format!("Warning: {}", text(it));
@@ -53,18 +65,13 @@ impl Args {
 }
 
 fn summary(it: &Value) -> Vec<String> {
-    let mut lines = vec![field("Owner", text(&it["owner"])), field("Epoch", text(&it["epoch"]))];
     let engine = &it["engine"];
-    if !engine.is_null() {
-        let replicas = engine["replicas"].as_u64().unwrap_or(0);
-        let current = replicas.saturating_sub(list(&engine["lagging"]).len() as u64);
-        lines.extend([
-            field("Replicas", format!("{current} of {replicas} current")),
-            field("Leader", text(&engine["leader"])),
-            field("Journal", bytes(&engine["journal_bytes"])),
-            field("Bases", bytes(&engine["bases_bytes"])),
-        ]);
-    }
-    lines.push(String::new());
-    lines
+    let Some(replicas) = engine["replicas"].as_u64() else { return Vec::new() };
+    let current = replicas.saturating_sub(list(&engine["lagging"]).len() as u64);
+    vec![
+        field("Replicas", format!("{current} of {replicas} current")),
+        field("Journals", bytes(&engine["journal_bytes"])),
+        field("Bases", bytes(&engine["bases_bytes"])),
+        String::new(),
+    ]
 }

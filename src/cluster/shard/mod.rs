@@ -23,6 +23,7 @@
 mod append;
 mod cache;
 mod checkpoint;
+mod cut;
 mod engine;
 mod entry;
 mod fault;
@@ -48,7 +49,7 @@ pub use self::job::{Finished, Job};
 pub use self::owner::{BrokerClock, Takeover};
 use self::owner::{Owner, Tenure};
 use self::replica::{Rebuild, Replica};
-pub use self::transfer::{create, read_state};
+pub use self::transfer::{create, read_shards, read_state};
 use crate::journal::{Batch, Progress};
 use crate::shards::ShardId;
 use crate::store::{Disk, Stamp};

@@ -149,6 +149,15 @@ impl Replica {
 
     /// Applies what the engine has given as the next entry.
     pub(super) fn apply(&mut self, stored: &Stored) -> Result<(), Fault> {
+        self.apply_and_show(stored, |_| {})
+    }
+
+    /// Applies it, and calls `show` with the records of each batch that it completes.
+    pub(super) fn apply_and_show(
+        &mut self,
+        stored: &Stored,
+        mut show: impl FnMut(&[u8]),
+    ) -> Result<(), Fault> {
         let Entry { header, pieces, checksum } = Entry::decode(stored)?;
         let next = self.position() + 1;
         if header.position != next {
@@ -160,7 +169,7 @@ impl Replica {
             self.unfinished = Vec::new();
         }
         let size: usize = pieces.iter().map(|piece| piece.bytes.len()).sum();
-        pieces.into_iter().try_for_each(|piece| self.add(piece, &header))?;
+        pieces.into_iter().try_for_each(|piece| self.add(piece, &header, &mut show))?;
         if self.log.commit(header.stamp).room == DiskState::Failing {
             return Err(io::Error::other("it cannot be written").into());
         }
@@ -176,6 +185,7 @@ impl Replica {
         &mut self,
         Piece { kind, freed, bytes }: Piece<'_>,
         header: &Header,
+        show: impl FnOnce(&[u8]),
     ) -> Result<(), Fault> {
         self.unfinished.extend_from_slice(bytes);
         let mut whole = || std::mem::take(&mut self.unfinished);
@@ -185,7 +195,9 @@ impl Replica {
             PieceKind::Users => text().map(|it| self.users.push(Document::Whole(it))),
             PieceKind::UserChanges => text().map(|it| self.users.push(Document::Changes(it))),
             PieceKind::Records => {
-                self.log.append_records(whole(), freed, header.stamp.time).then_some(())
+                let records = whole();
+                show(&records);
+                self.log.append_records(records, freed, header.stamp.time).then_some(())
             }
         };
         applied.ok_or(Fault::Broken(header.position, "the entry's contents make no sense"))

@@ -1,14 +1,16 @@
-//! A single node's state into a new shard, and a shard's state out of it.
+//! A state into a new shard, and the shards' states out of their streams.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::append::{Append, Settled};
 use super::checkpoint;
-use super::engine::Engine;
+use super::cut::Cut;
+use super::engine::{Engine, Stored};
 use super::entry::{Checkpoint, Checkpoints, Header};
 use super::fault::Fault;
-use super::replica::Rebuild;
+use super::replica::{Rebuild, Replica};
+use crate::shards::{ShardId, ShardSet};
 use crate::store::{Disk, Durability, Log, Snapshot};
 use crate::users::{Document, Documents};
 
@@ -49,6 +51,36 @@ pub fn read_state(
     scratch: &Arc<dyn Disk>,
     unix_millis: u64,
 ) -> Result<(Snapshot, Documents), Fault> {
+    let replica = catch_up(engine, scratch)?;
+    Ok((snapshot_of(&replica, unix_millis)?, replica.users().clone()))
+}
+
+/// Reads the state of every shard, and the users. Each shard has at least all that its stream had
+/// at the call, and whatever one has handed to another is in exactly one of the two. Each engine
+/// comes with an empty folder.
+pub fn read_shards(
+    shards: &[(&dyn Engine, Arc<dyn Disk>)],
+    unix_millis: u64,
+) -> Result<(Vec<Snapshot>, Documents), Fault> {
+    let replicas = shards.iter().map(|(engine, scratch)| catch_up(*engine, scratch));
+    let mut replicas = replicas.collect::<Result<Vec<_>, _>>()?;
+    let snapshots = replicas.iter().map(|replica| snapshot_of(replica, unix_millis));
+    let mut snapshots = snapshots.collect::<Result<Vec<_>, _>>()?;
+    let (mut cut, mut moved) = (Cut::of(&snapshots), ShardSet::EMPTY);
+    while let Some(shard) = cut.lagging() {
+        let (replica, engine) = (&mut replicas[shard.index()], shards[shard.index()].0);
+        let entry = next_entry(replica, engine)?;
+        replica.apply_and_show(&entry, |records| cut.add_batch(shard, records))?;
+        moved = moved.with(shard);
+    }
+    for at in moved.iter().map(ShardId::index) {
+        snapshots[at] = snapshot_of(&replicas[at], unix_millis)?;
+    }
+    let users = replicas.first().map(|first| first.users().clone());
+    Ok((snapshots, users.unwrap_or_default()))
+}
+
+fn catch_up(engine: &dyn Engine, scratch: &Arc<dyn Disk>) -> Result<Replica, Fault> {
     let end = engine.last()?.ok_or(Fault::Empty)?.position;
     let mut rebuild = Rebuild::begin(engine, &**scratch)?;
     let mut replica = loop {
@@ -57,9 +89,15 @@ pub fn read_state(
         }
     };
     while replica.position() < end {
-        let next = replica.position() + 1;
-        replica.apply(&replica.read_next(engine)?.ok_or(Fault::Broken(next, "it is missing"))?)?;
+        replica.apply(&next_entry(&replica, engine)?)?;
     }
-    let snapshot = replica.log().replay(replica.resume_clock(unix_millis)).run()?;
-    Ok((snapshot, replica.users().clone()))
+    Ok(replica)
+}
+
+fn next_entry(replica: &Replica, engine: &dyn Engine) -> Result<Stored, Fault> {
+    replica.read_next(engine)?.ok_or(Fault::Broken(replica.position() + 1, "it is missing"))
+}
+
+fn snapshot_of(replica: &Replica, unix_millis: u64) -> Result<Snapshot, Fault> {
+    Ok(replica.log().replay(replica.resume_clock(unix_millis)).run()?)
 }

@@ -10,10 +10,13 @@ const TOO_LONG: usize = 256 * 1024;
 impl Snapshot {
     /// Whether the store has long queues from a writer that had no spools.
     pub(in crate::store) fn needs_spools(&self) -> bool {
-        let is_format_1 = self.segments.iter().any(|it| matches!(it.format(), Ok(Some(1))));
         // An import is a base that no log came before or after.
         let is_imported = self.tail.last_frame == 0 && self.image.spools().next().is_none();
-        self.image.longest_tail() > if is_format_1 || is_imported { FEW } else { TOO_LONG }
+        self.image.longest_tail() > if self.has_format_1() || is_imported { FEW } else { TOO_LONG }
+    }
+
+    pub(super) fn has_format_1(&self) -> bool {
+        self.segments.iter().any(|it| matches!(it.format(), Ok(Some(1))))
     }
 
     /// Makes spools of the long queues, for the base that is written next.
