@@ -76,7 +76,7 @@ fn fewer_than_three_replicas_must_have_been_asked_for() {
     let engine = Engine::bare(Site::new(""), "");
     engine.run(&["cluster", "create", &engine.url()]).fails(1, "replicas");
     engine.create(&[]).ok();
-    engine.set("metadata", json!({}));
+    engine.set("metadata", json!({ "culex.shards": "1" }));
     assert!(engine.site("").start(&[]).exits_with(1).contains("has 1 of the 3 replicas"));
 }
 

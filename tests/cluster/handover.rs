@@ -7,6 +7,7 @@ use rustix::process::Signal;
 
 use crate::lab::*;
 use crate::support::library::{self, bridge};
+use crate::support::peer::Peer;
 use crate::support::wait::eventually;
 use crate::support::*;
 
