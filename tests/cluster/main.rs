@@ -15,3 +15,4 @@ mod one_broker;
 mod settings;
 mod shards;
 mod state;
+mod transfer;

@@ -15,14 +15,6 @@ use crate::support::socket::{ACCEPTED, connect, dial};
 use crate::support::wait::eventually;
 use crate::support::*;
 
-fn peer(node: &AdminBroker, hello: impl Into<Hello>) -> Peer {
-    Peer::on(dial(mqtt(node))).greet(hello).unwrap()
-}
-
-fn texts(peer: &mut Peer, count: usize) -> Vec<String> {
-    peer.take(count).iter().map(Message::text).collect()
-}
-
 #[test]
 #[ignore = "needs nats-server"]
 fn every_shards_subscriber_gets_every_shards_messages_in_order() {
@@ -130,6 +122,32 @@ fn nodes_join_and_leave_while_traffic_runs() {
         let got = texts(&mut peer(&first, reader(shard)), COUNT);
         assert!(got.into_iter().eq((0..COUNT).map(|number| number.to_string())), "shard {shard}");
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_drained_node_has_no_shard_until_that_is_cancelled() {
+    let engine = Engine::sharded();
+    let drained = engine.node("");
+    let (address, url) = (address_of(&drained), engine.url());
+    let drain =
+        |flags: &[&str]| engine.run(&[&["cluster", "drain", &address, &url], flags].concat());
+    drain(&[]).fails(1, "no other node");
+    engine.run(&["cluster", "drain", "nowhere:1", &url]).fails(1, "no node nowhere:1");
+
+    let other = engine.node("");
+    await_balance(&[&drained, &other]);
+    let reader = hello(&id_in(shards_of(&drained)[0], "reader")).persistent();
+    peer(&other, reader.clone()).subscribed("t", 1).leave();
+    peer(&other, "writer").publish(msg("t", "kept").qos(1));
+    drain(&[]).ok();
+    assert_eq!(shards_of(&other).len(), SHARDS);
+    assert!(!is_ready(&drained), "a load balancer sends it no more clients");
+    assert_eq!(texts(&mut peer(&drained, reader), 1), ["kept"]);
+
+    drain(&["--cancel"]).ok();
+    await_balance(&[&drained, &other]);
+    assert!(is_ready(&drained));
 }
 
 #[test]
