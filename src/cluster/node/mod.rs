@@ -26,7 +26,7 @@ use self::drivers::Drivers;
 pub(crate) use self::host::Host;
 pub(crate) use self::observer::Observer;
 use self::shared::Shared;
-pub(crate) use self::status::{NodeState, Status};
+pub(crate) use self::status::{NodeState, NodeStatus, Status};
 pub(crate) use self::term::{Claim, Term, TermEvent};
 use self::users::NodeJournal;
 use super::nats::{self, Nats};
