@@ -113,6 +113,9 @@ async fn sum_groups(shards: &Shards, filters: &mut [Value]) -> Result<Missing, A
     let key_of = |it: &Value| GroupKey::of_subscription(it["filter"].as_str()?);
     let (keys, filters): (Vec<_>, Vec<_>) =
         filters.iter_mut().filter_map(|it| Some((key_of(it)?, it))).unzip();
+    if keys.is_empty() {
+        return Ok(Missing::default());
+    }
     let (groups, missing) = look_up(shards, shards.count()?.all(), keys).await;
     for (filter, group) in filters.into_iter().zip(groups) {
         if let Some(it) = group {

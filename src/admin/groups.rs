@@ -91,7 +91,6 @@ pub(super) async fn look_up(
     keys: Vec<GroupKey>,
 ) -> (Vec<Option<GroupDetail>>, Missing) {
     let mut sums = Vec::from_iter(keys.iter().map(|_| None::<GroupDetail>));
-    let whom = if keys.is_empty() { ShardSet::EMPTY } else { whom };
     let (answers, missing) = shards.ask_each(whom, ShowGroups { keys }).await.split();
     for parts in answers {
         for (sum, part) in sums.iter_mut().zip(parts) {

@@ -20,10 +20,6 @@ const NOTHING: Value = Value::Null;
 /// The shard that some tests take down.
 const DOWN: usize = 3;
 
-fn peer(node: &AdminBroker, hello: impl Into<Hello>) -> Peer {
-    Peer::on(dial(mqtt(node))).greet(hello).unwrap()
-}
-
 /// A client in each shard, in the order of the shards.
 fn fleet(node: &AdminBroker, prefix: &str) -> Vec<Peer> {
     (0..SHARDS).map(|shard| peer(node, &*id_in(shard, prefix))).collect()
@@ -83,9 +79,9 @@ fn sum(nodes: &[AdminBroker], start: &str) -> f64 {
 }
 
 /// No node can take the shard over, so it stays down.
-fn take_down(engine: &Engine, nodes: &[AdminBroker]) {
-    engine.request(&format!("$JS.API.STREAM.DELETE.culex-{DOWN}-journal"), "");
-    eventually(|| nodes.iter().all(|node| missing(&node.get("/status")) == [DOWN]));
+fn take_down(shard: usize, engine: &Engine, nodes: &[AdminBroker]) {
+    engine.request(&format!("$JS.API.STREAM.DELETE.culex-{shard}-journal"), "");
+    eventually(|| nodes.iter().all(|node| missing(&node.get("/status")) == [shard]));
 }
 
 #[test]
@@ -183,6 +179,23 @@ fn totals_metrics_and_sys_count_each_thing_once() {
         ctl(&nodes[2], &["drop-session", &absent]).ok(),
         format!("Dropped {absent}, with 6 queued messages.\n")
     );
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_subscriber_to_sys_hears_of_the_clients_of_every_shard() {
+    let engine = Engine::sharded();
+    let nodes = engine.trio("sys_events true\nlog_dest topic\nlog_dest stderr");
+    let mut events =
+        peer(&nodes[0], &*id_in(1, "events")).subscribed("$SYS/broker/events/connected", 1);
+    let mut log = peer(&nodes[0], &*id_in(2, "log")).subscribed("$SYS/broker/log/#", 0);
+    assert!(events.take(1)[0].text().contains(&id_in(2, "log")));
+    for shard in 0..SHARDS {
+        let id = id_in(shard, "device");
+        let _device = peer(&nodes[1], &*id);
+        assert!(events.take(1)[0].text().contains(&id));
+        while !log.take(1)[0].text().contains(&id) {}
+    }
 }
 
 #[test]
@@ -339,7 +352,7 @@ fn every_answer_names_a_shard_that_is_down() {
     for client in &mut clients {
         assert_eq!(client.subscribe([filter("t", 1), filter("$share/g/work", 1)]), [1, 1]);
     }
-    take_down(&engine, &nodes);
+    take_down(DOWN, &engine, &nodes);
 
     let (lost, kept) = (id_in(DOWN, "device"), id_in(0, "device"));
     let member = format!("/client?id={kept}");
@@ -387,6 +400,28 @@ fn every_answer_names_a_shard_that_is_down() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn without_the_first_shard_messages_and_users_are_refused_and_the_rest_is_answered() {
+    let engine = Engine::sharded();
+    let nodes = engine.trio("users_file users.json");
+    let id = id_in(1, "member");
+    let _member = peer(&nodes[0], &*id).subscribed("$share/g/work", 1);
+    take_down(0, &engine, &nodes);
+    for node in &nodes {
+        let (clients, groups) = (node.get("/clients"), node.get("/groups"));
+        assert_eq!((column(&clients, "id"), missing(&clients)), (vec![&*id], vec![0]));
+        assert_eq!((column(&groups, "name"), missing(&groups)), (vec!["g"], vec![0]));
+        assert_eq!(missing(&node.get("/groups?name=other")), [0]);
+        let message = json!({ "topic": "t", "text": "x" });
+        let reads = ["/retained", "/topics", "/users"].map(|path| ("GET", path, NOTHING));
+        for (method, path, body) in reads.into_iter().chain([("POST", "/publish", message)]) {
+            let (status, answer) = node.call(method, path, body);
+            assert!(status == 503 && answer.to_string().contains("shard 0"), "{path}: {answer}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn through_a_failover_a_list_is_whole_or_says_what_it_lacks_and_a_trace_goes_on() {
     for signal in [Signal::KILL, Signal::STOP] {
         let engine = Engine::sharded();
@@ -417,6 +452,6 @@ fn the_page_shows_nodes_and_shards_and_says_which_are_missing() {
     let engine = Engine::sharded();
     let nodes = engine.trio("");
     let _clients = fleet(&nodes[0], HOSTILE);
-    take_down(&engine, &nodes);
+    take_down(DOWN, &engine, &nodes);
     page::visit("cluster.js", &nodes[1]);
 }
