@@ -38,8 +38,8 @@ function node({ address, version, state, ready, owns, follows, lag }, loads) {
     facts({
       'Takes clients': ready ? 'yes' : 'no',
       'Owns shards': list(owns),
-      'Follows shards': list(follows),
       'Their clients online': owns.every((it) => loads.has(it)) ? count(online) : absent('unknown'),
+      'Follows shards': list(follows),
       'Entries behind': isHeard ? count(lag) : absent('unknown'),
       'Version': foreign(version),
     }));

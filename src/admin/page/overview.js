@@ -58,7 +58,8 @@ export function overview(_, signal) {
       await Promise.all([refreshStatus(signal), get('groups', { limit: GROUPS }, signal)]);
     record(status);
     const uptime = duration(status.now - status.started_at);
-    patch(about, `Version ${status.version}, up for ${uptime}`);
+    patch(about, `Version ${status.version}, up for ${uptime}`,
+      status.node !== undefined && [' on ', foreign(status.node), '. The figures are the cluster’s.']);
     patch(body,
       status.warnings.length > 0 && warnings(status),
       status.totals.logins + status.offline === 0 && h('section.card', { key: 'empty' },
