@@ -52,7 +52,10 @@ fn a_follower_answers_for_the_owner() {
         [Some(1.0), Some(0.0)]
     );
     let text = engine.run(&["cluster", "status", &engine.url()]).ok();
-    assert!(text.contains("follower  yes") && text.contains("1 of the 3 replicas"), "{text}");
+    assert!(
+        text.contains(&address_of(&follower)) && text.contains("1 of the 3 replicas"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use socket2::Socket;
 
 use crate::admin::add_user;
 use crate::lab::*;
@@ -23,6 +24,18 @@ const DOWN: usize = 3;
 /// A client in each shard, in the order of the shards.
 fn fleet(node: &AdminBroker, prefix: &str) -> Vec<Peer> {
     (0..SHARDS).map(|shard| peer(node, &*id_in(shard, prefix))).collect()
+}
+
+/// A bridge that never connects, as a cluster needs it, and the address that refuses it.
+fn uplink() -> (String, Socket) {
+    let (lines, far_end) = dead_bridge("uplink");
+    (format!("{lines}\nremote_clientid edge"), far_end)
+}
+
+/// Three nodes that have users, and that let a client with no name use every topic.
+fn trio_with_users(engine: &Engine) -> [AdminBroker; 3] {
+    engine.site.write("acl", "topic readwrite #\n");
+    engine.trio(&format!("users_file users.json\nacl_file {}", engine.site.path("acl").display()))
 }
 
 fn ctl(node: &AdminBroker, args: &[&str]) -> Ran {
@@ -202,7 +215,7 @@ fn a_subscriber_to_sys_hears_of_the_clients_of_every_shard() {
 #[ignore = "needs nats-server and promtool"]
 fn promtool_accepts_each_nodes_metrics() {
     let engine = Engine::sharded();
-    for node in engine.trio(&dead_bridge("uplink").0) {
+    for node in engine.trio(&uplink().0) {
         let text = node.request("GET /metrics", &[], "").text();
         feed(Command::new("promtool").args(["check", "metrics"]), text).ok();
     }
@@ -302,7 +315,7 @@ fn a_trace_follows_a_message_from_one_shard_to_another() {
 #[test]
 #[ignore = "needs nats-server"]
 fn bridges_users_and_refused_logins_of_every_shard_are_shown() {
-    let (engine, (bridge, _far_end)) = (Engine::sharded(), dead_bridge("uplink"));
+    let (engine, (bridge, _far_end)) = (Engine::sharded(), uplink());
     let nodes = engine.trio(&format!("users_file users.json\n{bridge}"));
     let password = add_user(&nodes[0], "plant");
     let log_in = |shard, password: &str| {
@@ -331,7 +344,7 @@ fn one_nodes_certificate_handshakes_and_restart_are_shown_by_another() {
     let (asked, other) = (engine.node(""), ready(AdminBroker::on(site)));
     await_balance(&[&asked, &other]);
     let address = other.get("/status")["node"].take();
-    dial(other.culex.addresses()[1]).write_all(b"\x16\x03\x01\x00\x04junk").unwrap();
+    dial(*other.culex.addresses().last().unwrap()).write_all(b"\x16\x03\x01\x00\x04junk").unwrap();
     let file = std::fs::read_to_string(other.site.path("FILE")).unwrap();
     other.site.write("FILE", &format!("pid_file pid\n{file}"));
     assert_eq!(other.call("POST", "/reload", NOTHING).0, 200);
@@ -346,7 +359,7 @@ fn one_nodes_certificate_handshakes_and_restart_are_shown_by_another() {
 #[ignore = "needs nats-server"]
 fn every_answer_names_a_shard_that_is_down() {
     let engine = Engine::sharded();
-    let nodes = engine.trio("users_file users.json");
+    let nodes = trio_with_users(&engine);
     add_user(&nodes[0], "plant");
     let mut clients = fleet(&nodes[0], "device");
     for client in &mut clients {
@@ -402,7 +415,7 @@ fn every_answer_names_a_shard_that_is_down() {
 #[ignore = "needs nats-server"]
 fn without_the_first_shard_messages_and_users_are_refused_and_the_rest_is_answered() {
     let engine = Engine::sharded();
-    let nodes = engine.trio("users_file users.json");
+    let nodes = trio_with_users(&engine);
     let id = id_in(1, "member");
     let _member = peer(&nodes[0], &*id).subscribed("$share/g/work", 1);
     take_down(0, &engine, &nodes);

@@ -13,9 +13,9 @@ visit(async ({ page, see, follow, shows }) => {
   await shows('.shards td:nth-child(6)', ['1', '1', '1', '–', '1', '1']);
   assert.equal(await page.locator('.nodes .card').count(), 3);
 
-  for (const width of [360, 780]) {
+  for (const width of [360, 780, 870, 970]) {
     await page.setViewportSize({ width, height: 700 });
-    for (const selector of ['html', 'nav', '.shards']) {
+    for (const selector of ['html', '#bar', 'nav', 'nav a >> nth=0', '.shards']) {
       const overflow = await page.locator(selector).evaluate((it) => it.scrollWidth - it.clientWidth);
       assert.ok(overflow <= 0, `${selector} is ${overflow} pixels too wide at ${width}`);
     }
