@@ -121,5 +121,5 @@ fn a_node_halts_at_an_entry_that_no_node_has_written() {
     node.culex.await_line("takes no further part");
     eventually(|| node.request("GET /healthz", &[], "").text().contains("checksum is wrong"));
     assert!(!is_ready(&node));
-    assert_eq!(node.get("/cluster")["nodes"][0]["role"], "halted");
+    assert_eq!(node.get("/cluster")["nodes"][0]["state"], "halted");
 }

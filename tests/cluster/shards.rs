@@ -110,7 +110,7 @@ fn nodes_join_and_leave_while_traffic_runs() {
     publish.args(["-i", &id_in(SHARDS - 1, "writer")]);
     let lines = String::from_iter((0..COUNT).map(|number| format!("{number}\n")));
     let _second = thread::scope(|scope| {
-        scope.spawn(|| feed(&mut publish, lines).ok());
+        scope.spawn(|| assert_eq!(feed(&mut publish, lines).code, Some(0)));
         let [second, mut third] = [(); 2].map(|()| engine.node(""));
         await_balance(&[&first, &second, &third]);
         third.culex.signal(Signal::TERM);
@@ -159,9 +159,9 @@ fn max_connections_counts_a_listeners_clients_in_every_shard() {
     let address = node.culex.addresses()[1];
     let client = |shard| Peer::on(dial(address)).greet(&*id_in(shard, "device"));
     let mut clients = Vec::from_iter((0..3).map(|shard| client(shard).unwrap()));
-    assert!(!Peer::on(dial(address)).is_let_in());
+    assert!(client(3).is_err());
     clients.remove(0).leave();
-    eventually(|| Peer::on(dial(address)).is_let_in());
+    eventually(|| client(3).is_ok());
 }
 
 #[test]
