@@ -1,6 +1,6 @@
 //! The operator of a cluster with several shards sees one broker, from any node.
 
-use std::io::{BufRead, Write};
+use std::io::{BufRead, Read, Write};
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -344,7 +344,9 @@ fn one_nodes_certificate_handshakes_and_restart_are_shown_by_another() {
     let (asked, other) = (engine.node(""), ready(AdminBroker::on(site)));
     await_balance(&[&asked, &other]);
     let address = other.get("/status")["node"].take();
-    dial(*other.culex.addresses().last().unwrap()).write_all(b"\x16\x03\x01\x00\x04junk").unwrap();
+    let mut stranger = dial(other.culex.addresses()[1]);
+    stranger.write_all(b"this is not TLS").unwrap();
+    _ = stranger.read_to_end(&mut Vec::new());
     let file = std::fs::read_to_string(other.site.path("FILE")).unwrap();
     other.site.write("FILE", &format!("pid_file pid\n{file}"));
     assert_eq!(other.call("POST", "/reload", NOTHING).0, 200);
@@ -365,6 +367,7 @@ fn every_answer_names_a_shard_that_is_down() {
     for client in &mut clients {
         assert_eq!(client.subscribe([filter("t", 1), filter("$share/g/work", 1)]), [1, 1]);
     }
+    assert_eq!(clients[DOWN].subscribe([filter("large", 1)]), [1]);
     take_down(DOWN, &engine, &nodes);
 
     let (lost, kept) = (id_in(DOWN, "device"), id_in(0, "device"));
@@ -402,7 +405,11 @@ fn every_answer_names_a_shard_that_is_down() {
             "{err}"
         );
     }
-    // The messages that were published above wait for the shard.
+    // Blocks are in a backlog once the shard's window is full, as it is after two of these.
+    for _ in 0..3 {
+        let message = json!({ "topic": "large", "text": "x".repeat(1 << 20), "qos": 1 });
+        assert_eq!(nodes[0].call("POST", "/publish", message).0, 200);
+    }
     let backlogs = nodes[0].get("/status")["backlogs"].take();
     assert!(
         items(&backlogs).iter().any(|it| it["shard"] == 0 && it["to_shard"] == DOWN),
