@@ -1,7 +1,7 @@
-//! Failover between machines. `docs/cluster.md` has the guarantee and the set-up.
+//! Sharing the shards out among machines, and failover. `docs/cluster.md` has the guarantee and the set-up.
 //!
 //! ```text
-//!           the owner                               a follower
+//!        a shard's owner                           its standby
 //! clients → broker → shard ⇄ NATS JetStream ⇄ shard      ← clients
 //!              ↑___________________ tunnel _______________│
 //! ```
@@ -10,8 +10,8 @@
 //! |---|---|
 //! | `shard` | The stream's entries, and the rules for following, claiming and owning it, with no I/O |
 //! | `nats` | The engine: JetStream's API, and the checks of its servers and streams |
-//! | `tunnel` | The connections by which a node forwards clients and requests to the owner |
-//! | `node` | The threads that run the above, and what the nodes tell each other |
+//! | `tunnel` | The connections by which a node forwards clients, requests and parcels to another |
+//! | `node` | The threads that run the above, what the nodes tell each other, and where each shard goes |
 
 #[cfg(feature = "cluster")]
 pub(crate) mod nats;
