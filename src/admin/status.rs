@@ -16,8 +16,11 @@ use crate::bridge::Report;
 use crate::server::LoopView;
 
 pub(super) async fn status(shared: State) -> Reply<Value> {
-    let (answers, nodes) =
-        tokio::join!(shared.shards.ask_all(Summarize), NodeSummary::of_all(&shared));
+    // A node that has just died keeps both questions waiting, so they are asked side by side.
+    let shards = shared.shards.clone();
+    let answers = tokio::spawn(async move { shards.ask_all(Summarize).await });
+    let nodes = NodeSummary::of_all(&shared).await;
+    let answers = answers.await.map_err(ApiError::unavailable)?;
     // A node's status says why its shards are down, and so is wanted most when they all are.
     let (parts, missing) =
         if shared.shards.is_cluster() { answers.split() } else { answers.at_least_one()? };

@@ -14,7 +14,7 @@ use crate::support::certificates::{Party, plain};
 use crate::support::peer::Peer;
 use crate::support::program::{Ran, feed};
 use crate::support::socket::dial;
-use crate::support::wait::eventually;
+use crate::support::wait::{eventually, holds_in_time};
 use crate::support::*;
 
 const NOTHING: Value = Value::Null;
@@ -171,7 +171,9 @@ fn totals_metrics_and_sys_count_each_thing_once() {
         ("cluster_owner{", SHARDS),
         ("cluster_standby{", SHARDS),
     ] {
-        assert_eq!(sum(&nodes, &format!("culex_{series}")), value as f64, "{series}");
+        // A tunnel counts as an open connection until its header has been read.
+        let is_right = || sum(&nodes, &format!("culex_{series}")) == value as f64;
+        assert!(holds_in_time(is_right), "{series}");
     }
     let epochs = nodes[0].get("/cluster")["shards"].take();
     let epochs: f64 = items(&epochs).iter().map(|it| it["epoch"].as_f64().unwrap()).sum();
