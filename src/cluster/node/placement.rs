@@ -65,7 +65,8 @@ impl Placement {
     ) -> Vec<Duty> {
         self.hearing_since = can_hear.then(|| self.hearing_since.unwrap_or(now));
         let has_heard = self.hearing_since.is_some_and(|since| now >= since + HEARING);
-        let takers = Vec::from_iter((0..nodes.len()).filter(|&at| nodes[at].takes_shards()));
+        let takes_shards = |&at: &usize| nodes[at].takes_shards() && !is_deposed(nodes[at], nodes);
+        let takers = Vec::from_iter((0..nodes.len()).filter(takes_shards));
         let members = Vec::from_iter(takers.iter().map(|&at| nodes[at].address.clone()));
         if members != self.members.0 || !has_heard {
             self.members = (members, now);
@@ -133,6 +134,13 @@ impl Placement {
         };
         self.count.all().iter().zip(&mut self.shards).map(observe).collect()
     }
+}
+
+/// Whether a node has lost a shard and has not said so. It has probably died, though its last report
+/// is still fresh, and must not be taken for a node with room.
+fn is_deposed(node: &Report, nodes: &[&Report]) -> bool {
+    let mut owned = node.each_shard().filter(|(_, it)| it.role == Role::Owner);
+    owned.any(|(shard, it)| nodes.iter().any(|other| other.shard(shard).epoch > it.epoch))
 }
 
 /// Moves every shard off the nodes that take none, and then from the fullest node to the emptiest

@@ -33,9 +33,14 @@ const REDIAL: Duration = Duration::from_millis(100);
 pub(crate) struct Exchange {
     mailboxes: [Mutex<Option<OpenMailbox>>; ShardCount::MAX],
     /// What waits for each node. An entry lasts as long as the task that sends it.
-    outgoing: Mutex<BTreeMap<NodeAddress, (Vec<u8>, Arc<Notify>)>>,
+    outgoing: Mutex<BTreeMap<NodeAddress, Outgoing>>,
     dialler: Arc<Dialler>,
     runtime: Handle,
+}
+
+struct Outgoing {
+    waiting: Vec<u8>,
+    ready: Arc<Notify>,
 }
 
 struct OpenMailbox {
@@ -95,9 +100,10 @@ impl Exchange {
         if !outgoing.contains_key(node) {
             let ready = Arc::new(Notify::new());
             self.runtime.spawn(Arc::clone(self).serve(node.clone(), Arc::clone(&ready)));
-            outgoing.insert(node.clone(), (Vec::new(), ready));
+            outgoing.insert(node.clone(), Outgoing { waiting: Vec::new(), ready });
         }
-        if let Some((waiting, ready)) = outgoing.get_mut(node).filter(|it| it.0.len() < MAX_WAITING)
+        if let Some(Outgoing { waiting, ready }) =
+            outgoing.get_mut(node).filter(|it| it.waiting.len() < MAX_WAITING)
         {
             waiting.push(to.index() as u8);
             put_message(waiting, &parcel);
@@ -107,7 +113,7 @@ impl Exchange {
 
     /// Sends one node its parcels, until its tunnel fails or is idle.
     async fn serve(self: Arc<Self>, node: NodeAddress, ready: Arc<Notify>) {
-        let take = || lock(&self.outgoing).get_mut(&node).map(|it| std::mem::take(&mut it.0));
+        let take = || lock(&self.outgoing).get_mut(&node).map(|it| std::mem::take(&mut it.waiting));
         if let Ok(tunnel) = self.dialler.open_to(&node, &Purpose::Parcels).await {
             let (mut from, mut to) = tokio::io::split(tunnel);
             let send = async {

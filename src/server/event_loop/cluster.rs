@@ -15,6 +15,7 @@ use crate::broker::{Broker, Command};
 use crate::server::handle::LoopCommand;
 use crate::time::Time;
 
+#[expect(clippy::large_enum_variant, reason = "a loop has only one")]
 pub(super) enum Member {
     Front(Front),
     Owner(Owner),

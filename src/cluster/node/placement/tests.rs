@@ -6,6 +6,8 @@ use crate::cluster::node::report::ShardReport;
 struct Cluster {
     count: ShardCount,
     nodes: Vec<(Report, Placement)>,
+    /// The last reports of nodes that have died.
+    dead: Vec<Report>,
     now: Time,
     epoch: u64,
     /// How many times a shard has been handed over.
@@ -15,7 +17,8 @@ struct Cluster {
 impl Cluster {
     fn new(shards: usize, nodes: usize) -> Self {
         let count = ShardCount::new(shards).unwrap();
-        let mut cluster = Self { count, nodes: Vec::new(), now: Time::ZERO, epoch: 0, moves: 0 };
+        let (list, dead) = Default::default();
+        let mut cluster = Self { count, nodes: list, dead, now: Time::ZERO, epoch: 0, moves: 0 };
         (0..nodes).for_each(|_| cluster.add());
         cluster.run(30);
         cluster
@@ -33,7 +36,7 @@ impl Cluster {
         for _ in 0..10 * seconds {
             self.now = self.now + Duration::from_millis(100);
             let reports = Vec::from_iter(self.nodes.iter().map(|it| it.0.clone()));
-            let (nodes, now) = (Vec::from_iter(&reports), self.now);
+            let (nodes, now) = (Vec::from_iter(reports.iter().chain(&self.dead)), self.now);
             let all = self.nodes.iter_mut().enumerate();
             let duties = Vec::from_iter(all.map(|(at, it)| it.1.decide((&nodes, at), true, now)));
             self.count.all().iter().for_each(|shard| self.obey(shard.index(), &duties));
@@ -90,6 +93,25 @@ fn the_shards_of_a_node_that_dies_go_evenly_to_their_standbys() {
     assert_eq!(cluster.counts(Role::Owner), [6, 6]);
     cluster.run(30);
     assert_eq!((cluster.counts(Role::Follower), cluster.moves), (vec![6, 6], before));
+}
+
+#[test]
+fn a_dead_node_whose_last_report_is_still_fresh_is_handed_no_shard() {
+    let mut cluster = Cluster::new(6, 3);
+    let (before, (dead, _)) = (cluster.moves, cluster.nodes.remove(2));
+    cluster.dead.push(dead);
+    for shard in 0..6 {
+        let copy = &cluster.dead[0].shards[shard];
+        let mut nodes = cluster.nodes.iter_mut().map(|it| &mut it.0);
+        if copy.role == Role::Owner {
+            let heir = nodes.find(|it| Some(&it.address) == copy.standby.as_ref()).unwrap();
+            let copy = &mut heir.shards[shard];
+            (copy.role, copy.is_serving, copy.epoch) = (Role::Owner, true, cluster.epoch + 1);
+        }
+    }
+    cluster.run(4);
+    assert_eq!((cluster.counts(Role::Owner), cluster.moves), (vec![3, 3], before));
+    assert_eq!(cluster.counts(Role::Follower), [3, 3]);
 }
 
 #[test]
