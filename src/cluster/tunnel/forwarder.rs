@@ -1,7 +1,8 @@
-//! The thread that relays each forwarded client, and that runs the node's other tunnels.
+//! The threads that relay the forwarded clients, and the one that runs the node's other tunnels.
 
-use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, thread};
 
 use socket2::Socket;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -47,17 +48,24 @@ pub(crate) struct Forwarder {
     dialler: Arc<Dialler>,
     exchange: Arc<Exchange>,
     runtime: Handle,
-    _thread: SideRuntime,
+    /// Relaying a client costs about as much as serving it, so there is a thread for each core.
+    relays: Vec<Handle>,
+    next_relay: AtomicUsize,
+    _threads: Vec<SideRuntime>,
 }
 
 impl Forwarder {
     pub(crate) fn start(key: &Key, routers: Routers) -> io::Result<Self> {
         let (dialler, thread) =
-            (Arc::new(Dialler::new(key, routers)?), SideRuntime::new("culex-forward"));
+            (Arc::new(Dialler::new(key, routers)?), SideRuntime::new("culex-tunnels"));
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let mut threads = Vec::from_iter((0..cores).map(|_| SideRuntime::new("culex-forward")));
+        let relays = threads.iter().map(SideRuntime::handle).collect::<io::Result<_>>()?;
         let runtime = thread.handle()?;
+        threads.push(thread);
         runtime.spawn(Arc::clone(&dialler).probe());
         let exchange = Arc::new(Exchange::new(Arc::clone(&dialler), runtime.clone()));
-        Ok(Self { dialler, exchange, runtime, _thread: thread })
+        Ok(Self { dialler, exchange, runtime, relays, next_relay: 0.into(), _threads: threads })
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
@@ -77,7 +85,8 @@ impl Forwarder {
         listener: ListenerWatch,
     ) {
         let (Detached { socket, stack, input }, dialler) = (detached, Arc::clone(&self.dialler));
-        self.runtime.spawn(async move {
+        let turn = self.next_relay.fetch_add(1, Ordering::Relaxed);
+        self.relays[turn % self.relays.len()].spawn(async move {
             if socket.local_addr()?.is_unix() {
                 serve(
                     &dialler,
