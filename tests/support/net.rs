@@ -12,6 +12,7 @@ use culex::broker::{
     Usage,
 };
 use culex::codec::ReasonCode;
+use culex::shards::ShardId;
 use culex::{Settings, Takeover};
 
 use super::invariants::InvariantChecker;
@@ -180,6 +181,11 @@ impl Net {
         driver.turn();
         driver.settle();
         outcome
+    }
+
+    /// What the broker has had for the other shards since the last call.
+    pub(crate) fn parcels(&self) -> Vec<(ShardId, Vec<u8>)> {
+        self.0.borrow_mut().broker.parcels().collect()
     }
 
     /// Looks at the broker, and takes no turn.

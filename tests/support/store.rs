@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use culex::Settings;
 use culex::broker::{Broker, Time};
 use culex::journal::{Batch, Load, Request};
+use culex::shards::{ShardCount, ShardId};
 use culex::store::{Compaction, Durability, Log, Stamp, StoreError};
 
 use super::net::Driver;
@@ -46,6 +47,8 @@ pub(super) struct Store {
     pub(super) manual: bool,
     /// The two clocks, when they were last set.
     clocks: Stamp,
+    /// The shard whose journal this is, and its last epoch.
+    shard: Option<((ShardId, ShardCount), u64)>,
 }
 
 struct Running {
@@ -72,7 +75,19 @@ impl Net {
         let (net, disk) = (Self::with(change), disk.clone());
         let clocks = Stamp { time: Time::ZERO, unix_millis: FIRST_MILLIS };
         net.0.borrow_mut().store =
-            Some(Store { disk, durability, running: None, manual: false, clocks });
+            Some(Store { disk, durability, running: None, manual: false, clocks, shard: None });
+        net
+    }
+
+    /// The owner of a shard. Each [start](Self::start) begins the next epoch.
+    pub(crate) fn owning(
+        shard: (ShardId, ShardCount),
+        disk: &FakeDisk,
+        change: impl FnOnce(&mut Settings),
+    ) -> Self {
+        let net = Self::stopped_on(disk, Durability::Always, change);
+        net.0.borrow_mut().store.as_mut().expect("it has a store").shard = Some((shard, 0));
+        net.start().expect("the store opens");
         net
     }
 
@@ -86,6 +101,10 @@ impl Net {
         (store.clocks, driver.now) = (snapshot.now, snapshot.now.time);
         if driver.doors.is_empty() {
             driver.broker.add_listener(rules().0);
+        }
+        if let Some((shard, epoch)) = &mut store.shard {
+            *epoch += 1;
+            driver.broker.own_shard(*shard, *epoch);
         }
         snapshot.restore(&mut driver.broker, log.progress())?;
         let (batches, loads, compaction) = Default::default();
@@ -207,7 +226,10 @@ impl Store {
         let Some(running) = &mut self.running else { return };
         for request in broker.requests() {
             match request {
-                Request::Commit(batch) => running.batches.push(batch),
+                // A cluster leaves no batch unsynced for as long as a log would.
+                Request::Commit(batch) => running
+                    .batches
+                    .push(Batch { urgent: batch.urgent || self.shard.is_some(), ..batch }),
                 Request::Load(load) => running.loads.push_back(load),
             }
         }

@@ -57,9 +57,9 @@ impl Figures {
         ])
     }
 
-    /// Another release may know fewer figures, or more.
+    /// Another release may know fewer figures, or more. Each is capped, so that no sum overflows.
     pub(crate) fn from_values(values: &[u64]) -> Self {
-        Self(std::array::from_fn(|at| values.get(at).copied().unwrap_or(0)))
+        Self(std::array::from_fn(|at| values.get(at).map_or(0, |&value| value.min(u64::MAX >> 8))))
     }
 
     pub(crate) fn values(&self) -> &[u64] {

@@ -11,10 +11,11 @@ use crate::message::MessageRef;
 use crate::shards::ChannelKind;
 use crate::time::Time;
 
-/// The blocks that have come and have not been taken. The sender's window bounds them.
+/// The blocks that have come and have not been taken.
 #[derive(Default)]
 pub(crate) struct Inbox {
     blocks: VecDeque<(u64, Unread)>,
+    bytes: usize,
     /// The last block that was taken whole, and how much of the next one has been.
     taken: u64,
     offset: usize,
@@ -35,8 +36,16 @@ pub(crate) struct Unread {
 }
 
 impl Unread {
-    pub(crate) fn new(bytes: Bytes, sent: Time, received: Time) -> Self {
+    /// A small part of a parcel is copied, or it would keep all the rest in memory.
+    pub(crate) fn within(parcel: &Bytes, part: &[u8], sent: Time, received: Time) -> Self {
+        let is_small = part.len() < parcel.len() / 2;
+        let bytes = if is_small { Bytes::copy_from_slice(part) } else { parcel.slice_ref(part) };
         Self { bytes, sent, received }
+    }
+
+    /// The memory that it takes in an inbox.
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.bytes.len()
     }
 
     #[inline]
@@ -79,8 +88,10 @@ impl Inbox {
         self.blocks.is_empty()
     }
 
-    pub(crate) fn receive(&mut self, after: u64, sequence: u64, block: Unread) {
-        if after == self.received() && sequence > after {
+    /// Keeps a block if it is the next, unless `limit` bytes wait already.
+    pub(crate) fn receive(&mut self, (after, sequence): (u64, u64), block: Unread, limit: usize) {
+        if after == self.received() && sequence > after && self.bytes < limit {
+            self.bytes += block.size();
             self.blocks.push_back((sequence, block));
         } else {
             self.probed(after);
@@ -101,9 +112,9 @@ impl Inbox {
     /// Moves past this much of the first block.
     pub(crate) fn advance(&mut self, bytes: usize) {
         self.offset += bytes;
-        if let Some((sequence, _)) = self.blocks.pop_front_if(|it| self.offset >= it.1.bytes.len())
-        {
-            (self.taken, self.offset) = (sequence, 0);
+        let is_taken = |(_, block): &mut (u64, Unread)| self.offset >= block.bytes.len();
+        if let Some((sequence, block)) = self.blocks.pop_front_if(is_taken) {
+            (self.taken, self.offset, self.bytes) = (sequence, 0, self.bytes - block.size());
         }
     }
 

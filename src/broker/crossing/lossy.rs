@@ -62,7 +62,7 @@ impl LossyInbox {
         if self.bytes >= limit {
             return skipped.saturating_add(count);
         }
-        self.bytes += frame.bytes().len();
+        self.bytes += frame.size();
         self.frames.push_back(frame);
         skipped
     }
@@ -76,6 +76,8 @@ impl LossyInbox {
     pub(crate) fn advance(&mut self, bytes: usize) {
         let Some(first) = self.frames.front_mut() else { return };
         (*first, self.bytes) = (first.after(bytes), self.bytes - bytes);
-        self.frames.pop_front_if(|first| first.bytes().is_empty());
+        if let Some(taken) = self.frames.pop_front_if(|first| first.bytes().is_empty()) {
+            self.bytes -= taken.size();
+        }
     }
 }

@@ -240,7 +240,7 @@ impl Connections {
     pub(crate) fn fire_timer(&mut self, id: ConnectionId, disk_fails: bool, now: Time) -> Timeout {
         let Connection { inbound, link, .. } = &mut self.arena[id];
         // A client cannot be heard while the broker does not read it.
-        if inbound.paused && !disk_fails {
+        if inbound.paused && !disk_fails || inbound.waits {
             inbound.last_heard = now;
         }
         if std::mem::take(&mut inbound.throttled) {

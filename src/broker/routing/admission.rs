@@ -123,18 +123,21 @@ impl Router {
     }
 
     /// Whether any recipient on the current route would be sent a message, or have it queued, if it
-    /// were delivered now.
+    /// were delivered now. Behind a full channel only the other shard can tell, so that is told of
+    /// the topic.
     pub(super) fn has_taker(
         &self,
         cx: &mut Context<'_>,
-        sessions: &Sessions,
+        sessions: &mut Sessions,
         message: &MessageRef<'_>,
     ) -> bool {
-        let all = sessions.recipients();
         let has_room = |it| sessions.lacks_room(cx, it, message.qos, message.size()).is_none();
         if channels_to(self.route.shards()).any(has_room) {
             return true;
+        } else if !self.route.shards().is_empty() {
+            self.sample(cx, sessions, message.topic);
         }
+        let all = sessions.recipients();
         self.route.targets().iter().any(|target| {
             let (recipient, qos) = (target.recipient, qos_of(cx, sessions, target, message));
             cx.fuel.spend(1);

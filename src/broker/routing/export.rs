@@ -43,17 +43,17 @@ impl Router {
             to = to.iter().filter(has_room).collect();
         }
         if !to.is_empty() {
-            self.sample(cx, sessions, lane, message.topic);
+            if lane == Lane::Reliable {
+                self.sample(cx, sessions, message.topic);
+            }
             sessions.export(cx, (to, lane), &Crossing::Message { message: (*message).into() });
         }
     }
 
+    /// Notes a topic that waits for the shards on the current route.
     #[inline]
-    fn sample(&self, cx: &Context<'_>, sessions: &mut Sessions, lane: Lane, topic: TopicName<'_>) {
-        if lane == Lane::Reliable {
-            sessions
-                .sample_topic(cx.journal, self.route.shards(), || (self.route.signature(), topic));
-        }
+    pub(super) fn sample(&self, cx: &Context<'_>, sessions: &mut Sessions, topic: TopicName<'_>) {
+        sessions.sample_topic(cx.journal, self.route.shards(), || (self.route.signature(), topic));
     }
 
     /// Changes a topic's retained message on every shard, where the message is also delivered.
@@ -79,7 +79,9 @@ impl Router {
         let effect = versions.change(topic, (version, lane == Lane::Reliable), cx.now);
         let value = is_kept.then_some((message, source.as_ref()));
         retained.set_version((topic, version), value, effect, cx.journal, cx.listeners);
-        self.sample(cx, sessions, lane, topic);
+        if lane == Lane::Reliable {
+            self.sample(cx, sessions, topic);
+        }
         let source = source.as_ref().map(|who| cx.listeners.to_stored(who));
         let message = parts.into();
         let crossing = Crossing::Retained { message, version, source, is_kept, is_live: true };

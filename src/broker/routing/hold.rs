@@ -143,7 +143,7 @@ impl Router {
         &mut self,
         cx: &mut Context<'_>,
         topics: &mut Topics,
-        sessions: &Sessions,
+        sessions: &mut Sessions,
         client: ConnectedClient,
         (first, held_since): (MessageRef<'_>, Time),
     ) -> bool {
@@ -161,7 +161,7 @@ impl Router {
         &mut self,
         cx: &mut Context<'_>,
         topics: &mut Topics,
-        sessions: &Sessions,
+        sessions: &mut Sessions,
         client: ConnectedClient,
     ) -> bool {
         let mut last = None::<Message>;

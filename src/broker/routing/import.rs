@@ -17,7 +17,10 @@ use crate::codec::QoS;
 use crate::message::MessageRef;
 use crate::shards::{ChannelId, ChannelKind};
 use crate::time::Time;
-use crate::topic::Subscription;
+use crate::topic::{Subscription, TopicName};
+
+/// How many of a held channel's messages one review looks at.
+const SEARCH: usize = 8192;
 
 /// The parts of the broker that an import changes, and where it takes from.
 pub(crate) struct Import<'a, 'c> {
@@ -228,20 +231,41 @@ impl Router {
     /// Whether a subscriber with room waits for what is behind a channel's first message.
     fn is_awaited(&mut self, it: &mut Import<'_, '_>, id: ChannelId) -> bool {
         let Some(channel) = it.sessions.peers().map(|peers| &peers[id]) else { return false };
-        let (now, blocks) = (it.cx.now, Vec::from_iter(channel.unread()));
-        let named = channel.waiting_topics(now).any(|topic| {
+        let (now, searched) = (it.cx.now, channel.searched());
+        if channel.is_awaited(now) {
+            return true;
+        }
+        let blocks = Vec::from_iter(channel.unread());
+        let named = Vec::from_iter(channel.waiting_topics(now).map(|it| it.as_bytes().to_vec()));
+        let is_named = named.iter().any(|topic| {
+            let topic = TopicName::from_checked(topic);
             let message = MessageRef::plain(topic, b"", QoS::AtLeastOnce, false);
             self.plan(it.cx, it.topics, it.sessions, ELSEWHERE, &message);
             self.has_taker(it.cx, it.sessions, &message)
         });
-        named
-            || channel.is_awaited(now)
-            || blocks.iter().any(|block| {
-                let mut rest = block.bytes();
-                std::iter::from_fn(|| Crossing::decode(&mut rest)).any(|crossing| {
-                    let message = self.plan_import(it, &crossing);
-                    message.is_some_and(|message| self.has_taker(it.cx, it.sessions, &message))
-                })
-            })
+        is_named || {
+            let (searched, is_found) = self.search(it, &blocks, searched);
+            it.sessions.note_searched(id, searched);
+            is_found
+        }
+    }
+
+    /// Looks through some of `blocks`, from this byte on, for a message that a subscriber has room
+    /// for. Returns where the next search is to begin, and whether such a message is there.
+    fn search(&mut self, it: &mut Import<'_, '_>, blocks: &[Unread], from: usize) -> (usize, bool) {
+        let (mut end, mut left) = (0, SEARCH);
+        for block in blocks {
+            let mut rest = block.bytes().get(from.saturating_sub(end)..).unwrap_or_default();
+            end += block.bytes().len();
+            while let (at, Some(crossing)) = (end - rest.len(), Crossing::decode(&mut rest)) {
+                let message = self.plan_import(it, &crossing);
+                let is_found = message.is_some_and(|m| self.has_taker(it.cx, it.sessions, &m));
+                left -= 1;
+                if is_found || left == 0 {
+                    return (at, is_found);
+                }
+            }
+        }
+        (0, false)
     }
 }

@@ -80,7 +80,7 @@ impl Sessions {
 
     /// A figure's sum over the other shards, as of a second ago at most.
     pub(crate) fn elsewhere(&self, figure: Figure) -> usize {
-        self.peers().map_or(0, |peers| peers.figures()[figure] as usize)
+        self.peers().map_or(0, |peers| peers.figures()[figure].min(i32::MAX as u64) as usize)
     }
 
     /// Checks that a connection may have the session that it asks for. This changes no session.

@@ -8,7 +8,7 @@ use super::Sessions;
 use super::limit::SubscriberWait;
 use super::peers::{Channel, HEARTBEAT, Peers, Source};
 use super::queue::DeliveryOptions;
-use crate::broker::base::{DropReason, Figures, Fuel, Lane, Recipient, RoutedMessage};
+use crate::broker::base::{DropReason, Figures, Fuel, Lane, Recipient, RoutedMessage, Settings};
 use crate::broker::context::Context;
 use crate::broker::crossing::{Crossing, Frame, Unread, open_parcel};
 use crate::codec::QoS;
@@ -56,7 +56,7 @@ impl Sessions {
         }
     }
 
-    /// Notes a topic that is about to be exported, where its shard may not see it for long.
+    /// Notes a topic that is held or about to be exported, where its shard may not see it for long.
     #[inline]
     pub(crate) fn sample_topic<'a>(
         &mut self,
@@ -92,15 +92,15 @@ impl Sessions {
                 channel.inbox.written(cx.journal.open_ticket());
             }
         }
-        let is_backed_up = |&shard: &ShardId| self.is_backed_up(shard);
+        let is_backed_up = |&shard: &ShardId| self.is_backed_up(shard, cx.settings);
         self.all.peers_mut().backed_up =
             self.all.peers().others().iter().filter(is_backed_up).collect();
     }
 
-    fn is_backed_up(&self, shard: ShardId) -> bool {
+    fn is_backed_up(&self, shard: ShardId, settings: &Settings) -> bool {
         let (peers, id) = (self.all.peers(), ChannelId::for_messages(shard));
         let unsent = self.all.backlog(Recipient::Channel(id)).map_or(0, |it| it.bytes());
-        unsent + peers[id].window.bytes() > peers.window() / 2
+        unsent + peers[id].window.bytes() > peers.window(settings) / 2
     }
 
     /// Puts in the turn's parcels all that is due.
@@ -137,7 +137,7 @@ impl Sessions {
     /// Moves durable blocks from a channel's backlog to its window.
     fn fill_window(&mut self, cx: &Context<'_>, id: ChannelId) {
         let Some(backlog) = self.all.peers()[id].backlog else { return };
-        let (limit, durable) = (self.all.peers().window(), cx.journal.readable_to());
+        let (limit, durable) = (self.all.peers().window(cx.settings), cx.journal.readable_to());
         while self.all.peers()[id].window.bytes() < limit {
             let queue = &mut self.all.backlogs[backlog].reliable;
             let is_ready = queue.head().is_some_and(|it| it.in_memory && it.sequence <= durable);
@@ -187,13 +187,17 @@ impl Sessions {
         peers.others().contains(from).then_some(())?;
         peers[from].heard_at = Some(cx.now);
         let (now, lossy_limit) = (cx.now, cx.settings.qos0_budget / 4);
-        let unread = |bytes, sent| Unread::new(parcel.slice_ref(bytes), sent, now);
+        let unread = |bytes, sent| Unread::within(parcel, bytes, sent, now);
         let channel = |kind| ChannelId::new(from, kind);
-        let confirmed = peers.confirmed();
+        let (confirmed, limit) = (peers.confirmed(), 2 * peers.largest_window());
         for frame in frames {
             match frame {
                 Frame::Block { kind, after, sequence, now, bytes } => {
-                    peers[channel(kind)].inbox.receive(after, sequence, unread(bytes, now));
+                    peers[channel(kind)].inbox.receive(
+                        (after, sequence),
+                        unread(bytes, now),
+                        limit,
+                    );
                 }
                 Frame::Probe { kind, last, is_awaited, topics } => {
                     peers[channel(kind)].inbox.probed(last);
@@ -209,8 +213,8 @@ impl Sessions {
                     let (numbers, limit) =
                         ((epoch, before, count), lossy_limit / peers.others().len());
                     let lost = peers[from].lossy_in.receive(numbers, unread(bytes, now), limit);
-                    let dropped = &mut cx.counters.dropped[DropReason::Qos0];
-                    *dropped = dropped.saturating_add(lost);
+                    // The sender chooses the count, which must not make the totals overflow.
+                    cx.counters.dropped[DropReason::Qos0] += lost.min(1 << 24);
                 }
                 Frame::Figures { values } => peers[from].figures = Figures::from_values(&values),
             }
@@ -253,6 +257,11 @@ impl Sessions {
     /// Notes that a channel's first message waits for room. Returns whether a review is due.
     pub(crate) fn hold_channel(&mut self, id: ChannelId, now: Time) -> bool {
         self.all.peers_mut()[id].hold(now)
+    }
+
+    /// Notes where the next review is to go on in the channel's inbox.
+    pub(crate) fn note_searched(&mut self, id: ChannelId, bytes: usize) {
+        self.all.peers_mut()[id].note_searched(bytes);
     }
 
     /// Takes the outcome of that review.

@@ -45,11 +45,12 @@ impl Sessions {
     }
 
     /// Tells which shards are up, with a channel that has room.
-    fn open_shards(&self, now: Time) -> impl Fn(ShardId) -> bool + use<'_> {
+    fn open_shards<'a>(&'a self, cx: &Context<'_>) -> impl Fn(ShardId) -> bool + use<'a> {
         let peers = self.all.peers();
+        let (now, window) = (cx.now, peers.window(cx.settings));
         move |shard| {
             let backlog = self.all.backlog(Recipient::Channel(ChannelId::for_messages(shard)));
-            peers.is_up(shard, now) && backlog.is_none_or(|it| it.bytes() < peers.window())
+            peers.is_up(shard, now) && backlog.is_none_or(|it| it.bytes() < window)
         }
     }
 
@@ -65,7 +66,7 @@ impl Sessions {
         let group = &mut self.all.groups[id];
         let own = if group.is_blocked() { 0 } else { group.online() };
         let mut remote = std::mem::take(&mut group.remote);
-        let to = remote.take_turn(own, self.open_shards(cx.now));
+        let to = remote.take_turn(own, self.open_shards(cx));
         self.all.groups[id].remote = remote;
         to.inspect(|&to| self.export_shared(cx, id, message, (to, lane), Hop::First)).is_some()
     }
@@ -148,7 +149,7 @@ impl Sessions {
         {
             cx.fuel.spend(Fuel::UPDATE / 4);
             let mut remote = std::mem::take(&mut self.all.groups[id].remote);
-            let to = remote.has_credit().then(|| self.open_shards(cx.now));
+            let to = remote.has_credit().then(|| self.open_shards(cx));
             let to = to.and_then(|is_open| remote.spend_credit(is_open));
             self.all.groups[id].remote = remote;
             let Some(to) = to else { break };

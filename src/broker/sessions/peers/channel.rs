@@ -51,6 +51,8 @@ struct Hold {
     retry_at: Time,
     review_at: Time,
     awaited_since: Option<Time>,
+    /// How many bytes of the inbox have been searched for a message that somebody waits for.
+    searched: usize,
 }
 
 impl Channel {
@@ -133,6 +135,7 @@ impl Channel {
     }
 
     pub(in crate::broker::sessions) fn hear(&mut self, is_awaited: bool, topics: &[u8], now: Time) {
+        let topics = &topics[..topics.len().min(SAMPLES * (LONGEST_SAMPLE + 2))];
         self.heard = (is_awaited, topics.into(), now);
     }
 
@@ -159,7 +162,8 @@ impl Channel {
 
     /// Notes that the first message has to wait, and returns whether a review is due.
     pub(in crate::broker::sessions) fn hold(&mut self, now: Time) -> bool {
-        let new = Hold { since: now, retry_at: now, review_at: now, awaited_since: None };
+        let new =
+            Hold { since: now, retry_at: now, review_at: now, awaited_since: None, searched: 0 };
         let hold = self.hold.get_or_insert(new);
         hold.retry_at = now + RETRY;
         let is_due = hold.review_at <= now;
@@ -167,6 +171,14 @@ impl Channel {
             hold.review_at = now + REVIEW;
         }
         is_due
+    }
+
+    pub(crate) fn searched(&self) -> usize {
+        self.hold.as_ref().map_or(0, |hold| hold.searched)
+    }
+
+    pub(in crate::broker::sessions) fn note_searched(&mut self, bytes: usize) {
+        self.hold.iter_mut().for_each(|hold| hold.searched = bytes);
     }
 
     /// Takes the outcome of a review, and returns how long a subscriber has waited, if one does.

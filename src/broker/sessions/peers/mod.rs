@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub(super) use self::announced::{Announced, Announcement};
 pub(crate) use self::channel::Channel;
-use crate::broker::base::{Figures, GroupId};
+use crate::broker::base::{Figures, GroupId, Settings};
 use crate::broker::crossing::{Frame, LossyInbox, LossyOutbox, OpenBlocks, begin_parcel};
 use crate::journal::Journal;
 use crate::shards::{ChannelId, ChannelKind, ShardCount, ShardId, ShardSet};
@@ -19,7 +19,8 @@ use crate::time::Time;
 /// How often each shard sends its figures, and how long it may fail to before it counts as down.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
 const DOWN: Duration = Duration::from_millis(2500);
-/// What all the channels of one kind may have on their way together, and what each may at least.
+/// What all the channels of one kind may have on their way together, and what each may at least,
+/// if the queue budget allows.
 const ALL_WINDOWS: usize = 8 << 20;
 const LEAST_WINDOW: usize = 256 << 10;
 
@@ -98,8 +99,14 @@ impl Peers {
         self.others().iter().flat_map(|shard| ChannelKind::ALL.map(|it| ChannelId::new(shard, it)))
     }
 
-    /// How many bytes one channel may have sent that are not stored yet.
-    pub(super) fn window(&self) -> usize {
+    /// How many bytes one channel may have sent that are not stored yet. They stay in memory while
+    /// its shard is down, so all channels together get no more than a quarter of the queue budget.
+    pub(super) fn window(&self, settings: &Settings) -> usize {
+        self.largest_window().min(settings.queue_budget / 4 / self.count.get()).max(1)
+    }
+
+    /// The window of a shard with any settings is no larger.
+    pub(super) fn largest_window(&self) -> usize {
         (ALL_WINDOWS / self.count.get()).max(LEAST_WINDOW)
     }
 

@@ -1,0 +1,12 @@
+//! What clients see of several shards, told as stories in virtual time.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod cluster;
+mod filters;
+mod groups;
+mod messages;
+mod overload;
+mod parcels;
+mod retained;
