@@ -5,13 +5,14 @@ use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use culex::codec::{
-    Ack, AckKind, FilterList, Frame, Packet, Properties, Publish, QoS, ReasonCode,
+    Ack, AckKind, FilterList, Frame, Packet, Properties, Property, Publish, QoS, ReasonCode,
     SubscriptionOptions, Verdict, Version,
 };
 
-use super::model::{Model, Purpose};
+use super::model::{Branch, Model, Purpose, Topic};
 use super::scene::Scene;
 use super::wire::{Answer, Wire};
+use crate::model::number_in;
 use crate::support::{Message, encode, filter, hello, msg, packet_id, subscription};
 use crate::transcript::Brief;
 
@@ -20,6 +21,7 @@ const WINDOW: u16 = 8;
 
 pub(super) struct Client {
     name: usize,
+    id: String,
     version: Version,
     is_persistent: bool,
     /// The QoS of its subscriptions.
@@ -42,8 +44,8 @@ struct Connection {
     input: Vec<u8>,
     is_accepted: bool,
     will: Option<usize>,
-    /// Whose topics the SUBSCRIBE or UNSUBSCRIBE that has no answer yet is about.
-    request: Option<usize>,
+    /// What the SUBSCRIBE or UNSUBSCRIBE that has no answer yet is about.
+    request: Option<Branch>,
     /// When it last heard something or had nothing to wait for.
     content_at: u64,
 }
@@ -56,9 +58,10 @@ struct Outgoing {
 
 /// Connecting.
 impl Client {
-    pub(super) fn new(name: usize, is_persistent: bool, scene: &mut Scene) -> Self {
+    pub(super) fn new((name, id): (usize, String), is_persistent: bool, scene: &mut Scene) -> Self {
         Self {
             name,
+            id,
             version: scene.dice().pick(&[Version::V311, Version::V5]),
             is_persistent,
             qos: scene.dice().pick(&[1, 2, 2]),
@@ -70,6 +73,19 @@ impl Client {
             outgoing: VecDeque::new(),
             unreleased: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn name(&self) -> usize {
+        self.name
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The messages that it has sent, and whose exchanges are not over.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = usize> {
+        self.outgoing.iter().map(|outgoing| outgoing.number)
     }
 
     pub(super) fn wants_connection(&self, now: u64) -> bool {
@@ -97,7 +113,7 @@ impl Client {
         scene: &mut Scene,
     ) {
         let (name, epoch) = (self.name, wire.borrow().epoch());
-        let mut hello = hello(&format!("client-{name}")).version(self.version);
+        let mut hello = hello(&self.id).version(self.version);
         self.left.retain(|(wire, _)| !wire.borrow().is_closed());
         if self.is_persistent {
             hello = hello.persistent();
@@ -106,7 +122,8 @@ impl Client {
             taken_over.for_each(|&(_, will)| model.withdraw_will(will));
         }
         let qos = scene.dice().pick(&[0, 1, 2]);
-        let will = (qos > 0).then(|| model.new_message(name, qos, Purpose::Will));
+        let will = (Topic::own(name, qos), qos, Purpose::Will);
+        let will = (qos > 0).then(|| model.new_message(name, will));
         if let Some(number) = will {
             hello = hello.will(msg(&format!("{name}/will"), number).qos(qos));
         }
@@ -152,50 +169,66 @@ impl Client {
 impl Client {
     pub(super) fn publish(
         &mut self,
-        (qos, purpose, size): (u8, Purpose, usize),
+        (topic, qos, purpose): (Topic, u8, Purpose),
+        size: usize,
         model: &mut Model,
         scene: &mut Scene,
     ) {
         let is_free = |id: &u16| self.outgoing.iter().all(|it| it.message.id != *id);
         let is_accepted = self.connection.as_ref().is_some_and(|it| it.is_accepted);
         let Some(id) = (1..=WINDOW).find(is_free).filter(|_| is_accepted) else { return };
-        let (name, number) = (self.name, model.new_message(self.name, qos, purpose));
-        let topic = format!("{name}/{qos}");
+        let cannot_expire = self.version != Version::V5;
+        let purpose = match purpose {
+            Purpose::Brief | Purpose::Lasting if cannot_expire => Purpose::Plain,
+            purpose => purpose,
+        };
+        let (name, number) = (self.name, model.new_message(self.name, (topic, qos, purpose)));
+        let topic = topic.to_string();
         let message = match purpose {
             Purpose::Retain => msg(&topic, number).sized(size).retained(),
             Purpose::Unretain => msg(&topic, "").retained(),
+            Purpose::Brief => msg(&topic, number).sized(size).with(Property::MessageExpiry(1)),
+            Purpose::Lasting => msg(&topic, number).sized(size).with(Property::MessageExpiry(3600)),
             Purpose::Refused => msg("$SYS/broker", number),
             Purpose::Plain | Purpose::Will => msg(&topic, number).sized(size),
         };
-        scene.note(format_args!("client {name} sends #{number}: {purpose:?}, QoS {qos}, id {id}"));
+        scene.note(format_args!("client {name} sends #{number}: {purpose:?} {topic}, QoS {qos}"));
+        if qos == 0 {
+            return self.send(message.encode(self.version), None);
+        }
         let outgoing = Outgoing { number, message: message.qos(qos).id(id), has_pubrec: false };
         self.transmit(&outgoing);
         self.outgoing.push_back(outgoing);
     }
 
-    pub(super) fn subscribe(&mut self, publisher: usize, model: &mut Model, scene: &mut Scene) {
-        if self.begin_request(publisher) {
-            scene.note(format_args!("client {} subscribes to {publisher}", self.name));
-            model.send_subscribe(self.name, publisher);
-            let request = subscription([filter(&format!("{publisher}/#"), self.qos)], self.version);
-            self.send(request, Some(Answer::SubAck));
+    pub(super) fn subscribe(&mut self, branch: Branch, model: &mut Model, scene: &mut Scene) {
+        if self.begin_request(branch) {
+            scene.note(format_args!("client {} subscribes to {branch}", self.name));
+            model.send_subscribe(self.name, branch);
+            let entry = filter(&branch.filter_of(self.name), self.qos_for(branch));
+            self.send(subscription([entry], self.version), Some(Answer::SubAck));
         }
     }
 
-    pub(super) fn unsubscribe(&mut self, publisher: usize, model: &mut Model, scene: &mut Scene) {
-        if self.begin_request(publisher) {
-            scene.note(format_args!("client {} unsubscribes from {publisher}", self.name));
-            model.send_unsubscribe(self.name, publisher);
+    pub(super) fn unsubscribe(&mut self, branch: Branch, model: &mut Model, scene: &mut Scene) {
+        if self.begin_request(branch) {
+            scene.note(format_args!("client {} unsubscribes from {branch}", self.name));
+            model.send_unsubscribe(self.name, branch);
             let mut list = FilterList::default();
-            list.push(&format!("{publisher}/#"), SubscriptionOptions::default());
+            list.push(&branch.filter_of(self.name), SubscriptionOptions::default());
             let request = Packet::Unsubscribe(list.unsubscribe(packet_id(99), Properties::NONE));
             self.send(encode(request, self.version), Some(Answer::UnsubAck));
         }
     }
 
-    fn begin_request(&mut self, publisher: usize) -> bool {
+    fn begin_request(&mut self, branch: Branch) -> bool {
         let idle = self.connection.as_mut().filter(|it| it.is_accepted && it.request.is_none());
-        idle.map(|connection| connection.request = Some(publisher)).is_some()
+        idle.map(|connection| connection.request = Some(branch)).is_some()
+    }
+
+    /// A group's QoS 2 message would end with the session of the member that has it.
+    fn qos_for(&self, branch: Branch) -> u8 {
+        if branch.is_shared_by(self.name) && !self.is_persistent { 1 } else { self.qos }
     }
 
     /// Sends the packet that an exchange has got to.
@@ -267,13 +300,14 @@ impl Client {
                 assert!(ack.session_present || !self.has_session, "client {name} has no session");
                 (connection.is_accepted, self.has_session) = (true, self.is_persistent);
                 connection.will.into_iter().for_each(|will| model.acknowledge(will));
+                model.begin_connection(name);
                 self.outgoing.iter_mut().for_each(|outgoing| outgoing.message.dup = true);
                 self.outgoing.iter().for_each(|outgoing| self.transmit(outgoing));
             }
             Packet::SubAck(ack) => {
-                let publisher = connection.request.take().expect("it has asked");
-                if ack.codes == [self.qos] {
-                    model.take_suback(name, publisher);
+                let branch = connection.request.take().expect("it has asked");
+                if ack.codes == [self.qos_for(branch)] {
+                    model.take_suback(name, branch);
                 }
             }
             Packet::Ack(ack) => self.take_ack(ack, model),
@@ -301,14 +335,18 @@ impl Client {
     }
 
     fn take_message(&mut self, publish: Publish<'_>, model: &mut Model, scene: &mut Scene) {
-        let (qos, id) = (publish.delivery.qos(), publish.delivery.id().expect("not QoS 0").get());
-        let kind = if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
-        self.send(self.ack(kind, id), None);
-        if qos == QoS::ExactlyOnce && !self.unreleased.insert(id) || publish.payload.is_empty() {
+        let qos = publish.delivery.qos();
+        if let Some(id) = publish.delivery.id().map(|id| id.get()) {
+            let kind = if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
+            self.send(self.ack(kind, id), None);
+            if qos == QoS::ExactlyOnce && !self.unreleased.insert(id) {
+                return;
+            }
+        }
+        if publish.payload.is_empty() {
             return;
         }
-        let digits = publish.payload.split(|&byte| byte == 0).next().unwrap_or_default();
-        let number = str::from_utf8(digits).unwrap().parse().expect("a message has its number");
+        let number = number_in(publish.payload).expect("a message has its number");
         if publish.retain {
             scene.tally().count("retained deliveries");
             model.deliver_retained(self.name, number);

@@ -24,7 +24,7 @@ pub(super) enum Mishap {
 }
 
 /// A mishap is as likely as it is frequent here.
-const MISHAPS: [Mishap; 28] = [
+pub(super) const MISHAPS: [Mishap; 28] = [
     Mishap::Kill,
     Mishap::Kill,
     Mishap::PowerCut,
@@ -56,14 +56,14 @@ const MISHAPS: [Mishap; 28] = [
 ];
 
 /// Lets something happen to the node that serves the latest epoch, to any one node, or to all.
-pub(super) fn strike(nodes: &mut [Node], scene: &mut Scene) {
-    let (mishap, any) = (scene.dice().pick(&MISHAPS), scene.dice().below(nodes.len()));
+pub(super) fn strike(nodes: &mut [Node], mishaps: &[Mishap], scene: &mut Scene) {
+    let (mishap, any) = (scene.dice().pick(mishaps), scene.dice().below(nodes.len()));
     let one = if scene.dice().one_in(2) { owner_among(nodes).unwrap_or(any) } else { any };
     let victims = if scene.dice().one_in(6) { 0..nodes.len() } else { one..one + 1 };
     let until = scene.now() + scene.dice().pick(&[200, 1000, 4000, 4000, 8000, 16_000]);
-    for name in victims {
-        scene.note(format_args!("node {name}: {mishap:?} until {until}"));
-        mishap.befall(&mut nodes[name], until, scene);
+    for node in &mut nodes[victims] {
+        scene.note(format_args!("node {}: {mishap:?} until {until}", node.name()));
+        mishap.befall(node, until, scene);
     }
 }
 

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use culex::cluster::shard;
-use culex::store::Snapshot;
+use culex::shards::{ShardCount, ShardId};
 
 use super::audit::audit;
 use super::client::Client;
 use super::faults::{self, Mishap};
 use super::link::Link;
-use super::model::{CLIENTS, Model, Purpose};
+use super::model::{Branch, CLIENTS, Model, Purpose, Topic};
 use super::node::Node;
 use super::scene::Scene;
-use crate::support::{FIRST_MILLIS, FakeDisk, KIB};
+use crate::support::KIB;
 use crate::tally::Tally;
 
 const NODES: usize = 3;
@@ -36,14 +35,12 @@ pub(super) struct History {
 impl History {
     pub(super) fn new(seed: u64, transcribes: bool) -> Self {
         let (mut scene, streams) = (Scene::new(seed, transcribes), Arc::default());
-        let engine = Link::new(&streams, 0);
-        let empty = Snapshot::read(&FakeDisk::new(0), FIRST_MILLIS).unwrap();
-        assert!(shard::create(&engine, (&empty, None), Arc::new(FakeDisk::new(0))).unwrap());
-        let nodes = (0..NODES).map(|name| Node::new(name, &streams, &mut scene)).collect();
-        let mut clients: Vec<_> =
-            (0..CLIENTS).map(|name| Client::new(name, name < PERSISTENT, &mut scene)).collect();
+        let (engine, shard) = (Link::to_new_shard(&streams), (ShardId::FIRST, ShardCount::ONE));
+        let nodes = (0..NODES).map(|name| Node::new(name, shard, &streams, &mut scene)).collect();
+        let client = |at| Client::new((at, format!("client-{at}")), at < PERSISTENT, &mut scene);
+        let mut clients: Vec<_> = (0..CLIENTS).map(client).collect();
         clients[LATECOMER].sleep(u64::MAX);
-        Self { scene, engine, nodes, clients, model: Model::default() }
+        Self { scene, engine, nodes, clients, model: Model::new([0; CLIENTS], PERSISTENT) }
     }
 
     /// Returns the tally and the transcript.
@@ -53,7 +50,7 @@ impl History {
         let idleness = self.scene.dice().pick(&[1, 1, 1, 10]);
         while self.scene.now() < FAULTS {
             if self.scene.dice().one_in(calm) {
-                faults::strike(&mut self.nodes, &mut self.scene);
+                faults::strike(&mut self.nodes, &faults::MISHAPS, &mut self.scene);
             }
             if self.scene.setting().has_large_writes() || self.scene.dice().one_in(idleness) {
                 self.make_traffic();
@@ -94,9 +91,10 @@ impl History {
 
     fn make_traffic(&mut self) {
         let Self { scene, nodes, clients, model, .. } = self;
-        let (client, other) =
-            (&mut clients[scene.dice().below(LATECOMER)], scene.dice().below(LATECOMER));
+        let (name, other) = (scene.dice().below(LATECOMER), scene.dice().below(LATECOMER));
         let qos = scene.dice().pick(&[1, 2]);
+        let (client, other, topic) =
+            (&mut clients[name], Branch::Client(other), Topic::own(name, qos));
         let later = scene.now() + scene.dice().pick(&[0, 300, 3000, 12_000]);
         match scene.dice().below(400) {
             0..80 => {
@@ -105,7 +103,12 @@ impl History {
                 for _ in 0..scene.dice().pick(&[1, 1, 1, 4]) {
                     let (purpose, padding) =
                         (scene.dice().pick(&purposes), scene.setting().padding());
-                    client.publish((qos, purpose, scene.dice().below(padding)), model, scene);
+                    client.publish(
+                        (topic, qos, purpose),
+                        scene.dice().below(padding),
+                        model,
+                        scene,
+                    );
                 }
             }
             80..110 => client.subscribe(other, model, scene),
@@ -134,7 +137,7 @@ impl History {
                 }
                 match owner.process().filter(|_| scene.dice().one_in(3)) {
                     Some(process) => process.add_user(scene.dice().one_in(2), size, scene),
-                    None => client.publish((qos, Purpose::Plain, size), model, scene),
+                    None => client.publish((topic, qos, Purpose::Plain), size, model, scene),
                 }
             }
             _ => {}
@@ -196,15 +199,15 @@ impl History {
             let epoch = engine.streams().claims();
             subscribed = if subscribed.0 == epoch { subscribed } else { (epoch, 0) };
             if subscribed.1 < LATECOMER {
-                clients[LATECOMER].subscribe(subscribed.1, model, scene);
+                clients[LATECOMER].subscribe(Branch::Client(subscribed.1), model, scene);
                 subscribed.1 += 1;
                 return Some("the latecomer has not subscribed".into());
             }
             let wills: Vec<_> = clients.iter().filter_map(Client::will).collect();
-            if let Some((client, number, purpose)) = model.undelivered(&wills) {
-                return Some(format!("client {client} lacks #{number} ({purpose:?})"));
-            } else if let Some((publisher, qos)) = model.missing_retained(LATECOMER) {
-                return Some(format!("{publisher}/{qos} has no retained message"));
+            if let Some(debt) = model.undelivered(&wills).next() {
+                return Some(format!("{debt:?} is owed"));
+            } else if let Some(topic) = model.missing_retained(LATECOMER) {
+                return Some(format!("{topic} has no retained message"));
             }
             model.check_wills(&wills, scene.tally());
             None

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
-use culex::cluster::shard::{Engine, EngineError, Stored};
+use culex::cluster::shard::{self, Engine, EngineError, Stored};
+use culex::store::Snapshot;
 
 use super::streams::{Streams, View, Write};
-use crate::support::Dice;
+use crate::support::{Dice, FIRST_MILLIS, FakeDisk};
 
 /// How a link behaves for a while.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +61,14 @@ impl Link {
     pub(super) fn new(streams: &Arc<Mutex<Streams>>, seed: u64) -> Self {
         let state = Mutex::new(State { dice: Dice(seed), ..State::default() });
         Self { streams: Arc::clone(streams), state }
+    }
+
+    /// A sound link to empty streams, in which it creates a shard.
+    pub(super) fn to_new_shard(streams: &Arc<Mutex<Streams>>) -> Self {
+        let link = Self::new(streams, 0);
+        let empty = Snapshot::read(&FakeDisk::new(0), FIRST_MILLIS).unwrap();
+        assert!(shard::create(&link, (&empty, None), Arc::new(FakeDisk::new(0))).unwrap());
+        link
     }
 
     pub(super) fn streams(&self) -> MutexGuard<'_, Streams> {

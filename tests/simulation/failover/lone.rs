@@ -5,6 +5,7 @@ use std::sync::Arc;
 use culex::Settings;
 use culex::broker::Time;
 use culex::cluster::shard::{Event, Role, Shard};
+use culex::shards::{ShardCount, ShardId};
 use culex::store::Stamp;
 
 use super::link::Link;
@@ -23,14 +24,14 @@ pub(super) struct LoneNode {
 impl LoneNode {
     /// A node with an empty disk, which makes a checkpoint every few entries.
     pub(super) fn new(incarnation: u64) -> Self {
-        let shard = Shard::new(Arc::new(FakeDisk::new(0)), incarnation, 8 * 1024);
+        let shard = Shard::new(ShardId::FIRST, Arc::new(FakeDisk::new(0)), incarnation, 8 * 1024);
         Self { shard, now: 0, service: None }
     }
 
     /// The same, which never claims the shard.
     pub(super) fn follower() -> Self {
         let mut node = Self::new(0);
-        node.shard.allow_claims(false);
+        node.shard.claim_after(None);
         node
     }
 
@@ -52,7 +53,7 @@ impl LoneNode {
             }
             if let Some(service) = &mut self.service {
                 let epoch = service.epoch();
-                service.turn(time, false, &mut Tally::default());
+                service.turn(now, false, &mut Tally::default());
                 service.take_batches().for_each(|batch| self.shard.submit(epoch, batch, time));
                 if let Err(cause) = service.load(&mut Tally::default()) {
                     self.shard.abandon(epoch, cause);
@@ -66,8 +67,10 @@ impl LoneNode {
         match self.shard.step(engine, now) {
             Some(Event::Claimed(takeover)) => {
                 let epoch = takeover.epoch;
-                let started = Replayed::of(*takeover)
-                    .and_then(|it| it.restore(&Settings::for_memory(2048 * MIB)));
+                let (place, settings) =
+                    ((ShardId::FIRST, ShardCount::ONE), Settings::for_memory(2048 * MIB));
+                let started =
+                    Replayed::of(*takeover).and_then(|it| it.restore(place, &settings, now));
                 self.service = started.map_err(|cause| self.shard.abandon(epoch, cause)).ok();
             }
             Some(Event::Appended(progress, _)) => {

@@ -60,6 +60,7 @@ mod process;
 mod refusals;
 mod scene;
 mod service;
+mod sharded;
 mod streams;
 mod transfer;
 mod users;
@@ -106,8 +107,12 @@ fn every_history_of_failovers_keeps_every_promise() {
 
 #[test]
 fn a_history_of_failovers_replays_exactly() {
-    let transcript = |seed| History::new(seed, true).play().1;
-    let first: Vec<_> = crate::support::seeds_or(0..3).map(transcript).collect();
+    check_replay(|seed| History::new(seed, true).play().1);
+}
+
+/// Checks that a few seeds differ from each other, and that each gives the same transcript again.
+fn check_replay(transcript: impl Fn(u64) -> Vec<String>) {
+    let first: Vec<_> = crate::support::seeds_or(0..3).map(&transcript).collect();
     assert!(first.iter().all(|lines| lines.len() > 10) && first[0] != first[1]);
     for (seed, first) in (0..).zip(first) {
         let again = transcript(seed);

@@ -4,15 +4,19 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
+use culex::shards::{ShardCount, ShardId};
+
 use super::link::{Condition, Link};
 use super::process::Process;
 use super::scene::Scene;
+use super::service::Service;
 use super::streams::Streams;
 use super::wire::Wire;
 use crate::support::{FIRST_MILLIS, FakeDisk};
 
 pub(super) struct Node {
     name: usize,
+    shard: (ShardId, ShardCount),
     disk: FakeDisk,
     /// When the disk's faults end.
     mended_at: Option<u64>,
@@ -25,9 +29,18 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(name: usize, streams: &Arc<Mutex<Streams>>, scene: &mut Scene) -> Self {
-        let (disk, link) = (FakeDisk::new(scene.new_seed()), Link::new(streams, scene.new_seed()));
-        Self { name, disk, mended_at: None, skew: 0, link, process: None, idle_until: 0 }
+    pub(super) fn new(
+        name: usize,
+        shard: (ShardId, ShardCount),
+        streams: &Arc<Mutex<Streams>>,
+        scene: &mut Scene,
+    ) -> Self {
+        let (disk, link) = (scene.new_disk(), Link::new(streams, scene.new_seed()));
+        Self { name, shard, disk, mended_at: None, skew: 0, link, process: None, idle_until: 0 }
+    }
+
+    pub(super) fn name(&self) -> usize {
+        self.name
     }
 
     pub(super) fn link(&self) -> &Link {
@@ -36,6 +49,11 @@ impl Node {
 
     pub(super) fn process(&mut self) -> Option<&mut Process> {
         self.process.as_mut()
+    }
+
+    /// The broker, even one that is deposed or stops.
+    pub(super) fn service(&mut self) -> Option<&mut Service> {
+        self.process.as_mut()?.service()
     }
 
     pub(super) fn served_epoch(&self) -> Option<u64> {
@@ -56,8 +74,9 @@ impl Node {
         if now < self.idle_until {
             return;
         }
-        let process =
-            self.process.get_or_insert_with(|| Process::start(self.name, &self.disk, scene));
+        let process = self
+            .process
+            .get_or_insert_with(|| Process::start(self.name, self.shard, &self.disk, scene));
         process.run(&mut self.link, (FIRST_MILLIS + now).saturating_add_signed(self.skew), scene);
         self.link.take_mishaps().for_each(|what| scene.tally().count(what));
         if process.has_exited(now) {
@@ -80,7 +99,7 @@ impl Node {
 
     pub(super) fn wipe(&mut self, until: u64, scene: &mut Scene) {
         self.kill(until, scene);
-        self.disk = FakeDisk::new(scene.new_seed());
+        self.disk = scene.new_disk();
     }
 
     pub(super) fn pause(&mut self, until: u64) {
@@ -112,7 +131,9 @@ impl Node {
 
     /// Ends every fault. Damage that the node has not come across stays.
     pub(super) fn heal(&mut self) {
-        self.disk.mend();
+        if self.mended_at.take().is_some() {
+            self.disk.mend();
+        }
         self.link.set_condition(Condition::Sound, 0);
         self.idle_until = 0;
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use culex::broker::Time;
 use culex::cluster::shard::{Event, Fault, Finished, Job, Role, Shard, Takeover};
+use culex::shards::{ShardCount, ShardId};
 use culex::store::Stamp;
 
 use super::link::Link;
@@ -23,6 +24,7 @@ const STOP_TIMEOUT: u64 = 15_000;
 
 pub(super) struct Process {
     name: usize,
+    place: (ShardId, ShardCount),
     shard: Shard,
     started: u64,
     /// Until when the shard's thread waits for a call to time out.
@@ -49,11 +51,17 @@ enum TakeoverStage {
 }
 
 impl Process {
-    pub(super) fn start(name: usize, disk: &FakeDisk, scene: &mut Scene) -> Self {
+    pub(super) fn start(
+        name: usize,
+        place: (ShardId, ShardCount),
+        disk: &FakeDisk,
+        scene: &mut Scene,
+    ) -> Self {
         let (incarnation, after) = (scene.new_incarnation(), scene.setting().checkpoint_after());
         Self {
             name,
-            shard: Shard::new(Arc::new(disk.clone()), incarnation, after),
+            place,
+            shard: Shard::new(place.0, Arc::new(disk.clone()), incarnation, after),
             started: scene.now(),
             blocked_until: 0,
             job: None,
@@ -67,6 +75,10 @@ impl Process {
 
     pub(super) fn shard(&self) -> &Shard {
         &self.shard
+    }
+
+    pub(super) fn service(&mut self) -> Option<&mut Service> {
+        self.service.as_mut()
     }
 
     pub(super) fn has_job(&self) -> bool {
@@ -95,7 +107,7 @@ impl Process {
             return;
         }
         self.stop_by = Some(now + STOP_TIMEOUT);
-        self.shard.allow_claims(false);
+        self.shard.claim_after(None);
         self.service.iter_mut().for_each(Service::shut_down);
         self.submit(self.local(now));
         self.shard.release(self.shard.position().0);
@@ -114,7 +126,7 @@ impl Process {
     pub(super) fn run(&mut self, link: &mut Link, unix_millis: u64, scene: &mut Scene) {
         let now = Stamp { time: self.local(scene.now()), unix_millis };
         if !scene.dice().one_in(8) {
-            self.run_broker(link, now.time, scene);
+            self.run_broker(link, now, scene);
         }
         for _ in 0..scene.dice().pick(&[0, 1, 2, 4, 16]) {
             if scene.now() < self.blocked_until || now.time < self.shard.deadline() {
@@ -170,8 +182,8 @@ impl Process {
         }
     }
 
-    fn run_broker(&mut self, link: &Link, local: Time, scene: &mut Scene) {
-        self.take_events(scene);
+    fn run_broker(&mut self, link: &Link, now: Stamp, scene: &mut Scene) {
+        self.take_events(now, scene);
         let Some(service) = &mut self.service else { return };
         let epoch = service.epoch();
         if scene.dice().one_in(2)
@@ -181,15 +193,15 @@ impl Process {
             self.shard.abandon(epoch, cause);
         }
         let is_deposed = link.streams().claims() > epoch;
-        service.turn(local, is_deposed, scene.tally());
+        service.turn(now, is_deposed, scene.tally());
         if !scene.dice().one_in(8) {
-            self.submit(local);
+            self.submit(now.time);
         }
     }
 
-    fn take_events(&mut self, scene: &mut Scene) {
+    fn take_events(&mut self, now: Stamp, scene: &mut Scene) {
         if let Some((epoch, stage, _)) = self.takeover.take_if(|(.., due)| *due <= scene.now())
-            && let Err(cause) = self.take_over(epoch, stage, scene)
+            && let Err(cause) = self.take_over(epoch, stage, now, scene)
         {
             scene.tally().count("takeovers that fail");
             self.shard.abandon(epoch, cause);
@@ -210,7 +222,13 @@ impl Process {
         }
     }
 
-    fn take_over(&mut self, epoch: u64, stage: TakeoverStage, scene: &mut Scene) -> io::Result<()> {
+    fn take_over(
+        &mut self,
+        epoch: u64,
+        stage: TakeoverStage,
+        now: Stamp,
+        scene: &mut Scene,
+    ) -> io::Result<()> {
         match stage {
             _ if self.stop_by.is_some() => self.shard.release(epoch),
             TakeoverStage::Claimed(takeover) => {
@@ -218,7 +236,7 @@ impl Process {
                 self.takeover = Some((epoch, stage, scene.soon()));
             }
             TakeoverStage::Replayed(replayed) => {
-                self.service = Some(replayed.restore(scene.setting().broker())?);
+                self.service = Some(replayed.restore(self.place, scene.setting().broker(), now)?);
                 scene.note(format_args!("node {} serves epoch {epoch}", self.name));
             }
         }

@@ -1,6 +1,7 @@
 //! Streams that a node must not go on from.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use culex::cluster::shard::{self, Engine, Role};
 use culex::store;
@@ -99,7 +100,7 @@ fn every_entry_with_a_right_checksum_is_taken_or_refused_without_a_panic() {
             let (engine, mut node) = (engine_with(&entries[..length]), LoneNode::follower());
             node.run(&engine, seed % 2);
             append(&engine, garbled);
-            node.shard().allow_claims(true);
+            node.shard().claim_after(Some(Duration::ZERO));
             node.run(&engine, 12_000);
             node.status().0
         }));

@@ -6,13 +6,14 @@ use culex::Settings;
 use culex::broker::Overflow;
 
 use super::users::UserModel;
-use crate::support::{Dice, KIB, MIB};
+use crate::support::{Dice, FakeDisk, KIB, MIB};
 use crate::tally::Tally;
 use crate::transcript::Transcript;
 
 /// What a seed decides before its history begins.
 pub(super) struct Setting {
     broker: Settings,
+    disk_size: usize,
     checkpoint_after: u64,
     /// The most padding in an ordinary message.
     padding: usize,
@@ -41,7 +42,19 @@ impl Setting {
             broker.queue_budget = dice.pick(&[64, 256]) * KIB;
         }
         let checkpoint_after = (dice.pick(&[2, 8, 32, 128]) * KIB) as u64;
-        Self { broker, checkpoint_after, padding: dice.pick(&[1, 100, 1500]), has_large_writes }
+        let (disk_size, padding) = (1024 * MIB, dice.pick(&[1, 100, 1500]));
+        Self { broker, disk_size, checkpoint_after, padding, has_large_writes }
+    }
+
+    /// Makes every queue so short that publishers are often held.
+    pub(super) fn cap_queues(&mut self, messages: usize) {
+        self.broker.max_queued_messages = Some(messages);
+    }
+
+    /// Makes the disks so small that a flood fills a backlog, which may then be suspended.
+    pub(super) fn shrink_disks(&mut self, size: usize) {
+        (self.disk_size, self.broker.queue_overflow) = (size, None);
+        (self.padding, self.has_large_writes) = (1, false);
     }
 
     pub(super) fn broker(&self) -> &Settings {
@@ -79,6 +92,11 @@ impl Scene {
         &self.setting
     }
 
+    /// The setting, for a history that has not begun.
+    pub(super) fn setting_mut(&mut self) -> &mut Setting {
+        &mut self.setting
+    }
+
     /// The milliseconds since the history began.
     pub(super) fn now(&self) -> u64 {
         self.now
@@ -99,6 +117,12 @@ impl Scene {
 
     pub(super) fn new_seed(&mut self) -> u64 {
         self.dice.below(1 << 30) as u64
+    }
+
+    pub(super) fn new_disk(&mut self) -> FakeDisk {
+        let disk = FakeDisk::new(self.new_seed());
+        disk.set_capacity(self.setting.disk_size);
+        disk
     }
 
     pub(super) fn new_incarnation(&mut self) -> u64 {

@@ -6,13 +6,15 @@ use std::io::{self, IoSlice};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use culex::Settings;
 use culex::broker::{
-    Broker, ConnectionHandle, LinkId, Links, ListenerId, ListenerRules, Question, Reading, Time,
+    Broker, ConnectionHandle, LinkId, Links, ListenerId, ListenerRules, Question, Reading,
 };
 use culex::cluster::shard::{BrokerClock, Takeover};
 use culex::journal::{Batch, Load, LoadSource, Progress, Request};
-use culex::store::{SegmentSet, Snapshot};
+use culex::shards::{ShardCount, ShardId};
+use culex::store::{SegmentSet, Snapshot, Stamp};
 
 use super::wire::Wire;
 use crate::tally::Tally;
@@ -26,6 +28,10 @@ pub(super) struct Service {
     sockets: Sockets,
     batches: VecDeque<Batch>,
     loads: VecDeque<Load>,
+    /// The parcels that have come since the last turn.
+    mailbox: Vec<Bytes>,
+    /// How many bytes of records the broker has written.
+    written: usize,
     /// Whether something has happened that a turn must follow.
     is_awake: bool,
 }
@@ -56,14 +62,21 @@ impl Replayed {
         Ok(Self { epoch, snapshot, segment_set, progress, clock })
     }
 
-    pub(super) fn restore(self, settings: &Settings) -> io::Result<Service> {
+    pub(super) fn restore(
+        self,
+        place: (ShardId, ShardCount),
+        settings: &Settings,
+        now: Stamp,
+    ) -> io::Result<Service> {
         let Self { epoch, snapshot, segment_set, progress, clock } = self;
         let (mut broker, mut rules) = (Broker::new(settings.clone()), ListenerRules::default());
         (rules.port, rules.policy.allow_anonymous) = (1883, true);
         let listener = broker.add_listener(rules);
-        broker.share_store(epoch);
+        broker.set_time(clock.at(now.time));
+        broker.set_date(now.unix_millis);
+        broker.own_shard(place, epoch);
         snapshot.restore(&mut broker, progress)?;
-        let (sockets, batches, loads) = Default::default();
+        let (sockets, batches, loads, mailbox, written) = Default::default();
         let is_awake = true;
         Ok(Service {
             epoch,
@@ -74,6 +87,8 @@ impl Replayed {
             sockets,
             batches,
             loads,
+            mailbox,
+            written,
             is_awake,
         })
     }
@@ -82,6 +97,22 @@ impl Replayed {
 impl Service {
     pub(super) fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    pub(super) fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    pub(super) fn written(&self) -> usize {
+        self.written
+    }
+
+    pub(super) fn post(&mut self, parcel: Bytes) {
+        self.mailbox.push(parcel);
+    }
+
+    pub(super) fn parcels(&mut self) -> impl Iterator<Item = (ShardId, Vec<u8>)> {
+        self.broker.parcels()
     }
 
     pub(super) fn accept(&mut self) -> Rc<RefCell<Wire>> {
@@ -99,9 +130,14 @@ impl Service {
     }
 
     /// Takes a turn, if the event loop would wake for one.
-    pub(super) fn turn(&mut self, local: Time, is_deposed: bool, tally: &mut Tally) {
-        let now = self.clock.at(local);
+    pub(super) fn turn(&mut self, local: Stamp, is_deposed: bool, tally: &mut Tally) {
+        let now = self.clock.at(local.time);
         self.broker.set_time(now);
+        self.broker.set_date(local.unix_millis);
+        for parcel in self.mailbox.drain(..) {
+            assert!(self.broker.take_parcel(&parcel), "a parcel is refused");
+            self.is_awake = true;
+        }
         for link in 0..self.sockets.0.len() {
             self.read(link, is_deposed, tally);
         }
@@ -139,7 +175,10 @@ impl Service {
     fn take_requests(&mut self) {
         for request in self.broker.requests() {
             match request {
-                Request::Commit(batch) => self.batches.push_back(batch),
+                Request::Commit(batch) => {
+                    self.written += batch.records.len();
+                    self.batches.push_back(batch);
+                }
                 Request::Load(load) => self.loads.push_back(load),
             }
         }
