@@ -8,13 +8,8 @@ use rustix::process::Signal;
 use crate::lab::*;
 use crate::support::library::{self, bridge};
 use crate::support::peer::Peer;
-use crate::support::socket::dial;
 use crate::support::wait::eventually;
 use crate::support::*;
-
-fn peer(node: &admin::AdminBroker, hello: impl Into<Hello>) -> Peer {
-    Peer::on(dial(mqtt(node))).greet(hello).unwrap()
-}
 
 #[test]
 #[ignore = "needs nats-server"]
@@ -111,7 +106,7 @@ fn a_bridge_runs_on_the_owner_alone_and_its_queue_moves_with_it() {
     peer(&follower, "writer").publish(msg("up/1", "before").qos(2));
     assert_eq!(far.take(1)[0].text(), "before");
     assert_eq!(hub.get("/client?id=edge")["state"], "online");
-    assert_eq!(follower.metric("culex_bridge_connected{bridge=\"b\"}"), None);
+    assert_eq!(follower.metric(r#"culex_bridge_connected{bridge="b",shard="0"}"#), None);
 
     hub.culex.signal(Signal::STOP);
     peer(&follower, "writer").publish(msg("up/2", "queued").qos(2));
