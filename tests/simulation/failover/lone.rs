@@ -54,7 +54,8 @@ impl LoneNode {
             if let Some(service) = &mut self.service {
                 let epoch = service.epoch();
                 service.turn(now, false, &mut Tally::default());
-                service.take_batches().for_each(|batch| self.shard.submit(epoch, batch, time));
+                let batches = service.take_batches(usize::MAX);
+                batches.for_each(|batch| self.shard.submit(epoch, batch, time));
                 if let Err(cause) = service.load(&mut Tally::default()) {
                     self.shard.abandon(epoch, cause);
                 }

@@ -109,7 +109,7 @@ impl Process {
         self.stop_by = Some(now + STOP_TIMEOUT);
         self.shard.claim_after(None);
         self.service.iter_mut().for_each(Service::shut_down);
-        self.submit(self.local(now));
+        self.submit(usize::MAX, self.local(now));
         self.shard.release(self.shard.position().0);
     }
 
@@ -195,7 +195,8 @@ impl Process {
         let is_deposed = link.streams().claims() > epoch;
         service.turn(now, is_deposed, scene.tally());
         if !scene.dice().one_in(8) {
-            self.submit(now.time);
+            let is_split = scene.setting().splits_turns() && scene.dice().one_in(2);
+            self.submit(if is_split { 1 } else { usize::MAX }, now.time);
         }
     }
 
@@ -243,10 +244,10 @@ impl Process {
         Ok(())
     }
 
-    fn submit(&mut self, local: Time) {
+    fn submit(&mut self, most: usize, local: Time) {
         if let Some(service) = &mut self.service {
             let epoch = service.epoch();
-            service.take_batches().for_each(|batch| self.shard.submit(epoch, batch, local));
+            service.take_batches(most).for_each(|batch| self.shard.submit(epoch, batch, local));
         }
     }
 }

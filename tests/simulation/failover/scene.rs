@@ -19,6 +19,8 @@ pub(super) struct Setting {
     padding: usize,
     /// Whether some batches and documents are larger than an entry, which makes a history slow.
     has_large_writes: bool,
+    /// Whether an append can come between the batches of one turn.
+    splits_turns: bool,
 }
 
 pub(super) struct Scene {
@@ -43,7 +45,7 @@ impl Setting {
         }
         let checkpoint_after = (dice.pick(&[2, 8, 32, 128]) * KIB) as u64;
         let (disk_size, padding) = (1024 * MIB, dice.pick(&[1, 100, 1500]));
-        Self { broker, disk_size, checkpoint_after, padding, has_large_writes }
+        Self { broker, disk_size, checkpoint_after, padding, has_large_writes, splits_turns: false }
     }
 
     /// Makes every queue so short that publishers are often held.
@@ -55,6 +57,15 @@ impl Setting {
     pub(super) fn shrink_disks(&mut self, size: usize) {
         (self.disk_size, self.broker.queue_overflow) = (size, None);
         (self.padding, self.has_large_writes) = (1, false);
+    }
+
+    /// Lets a crash keep some of a turn's batches, and lose the rest.
+    pub(super) fn split_turns(&mut self) {
+        self.splits_turns = true;
+    }
+
+    pub(super) fn splits_turns(&self) -> bool {
+        self.splits_turns
     }
 
     pub(super) fn broker(&self) -> &Settings {

@@ -125,6 +125,7 @@ impl Service {
     }
 
     pub(super) fn stored(&mut self, progress: Progress) {
+        if std::env::var_os("DBG").is_some() { println!("{:?} {progress:?}", self as *const Self); } // TEMP
         self.broker.stored(progress, &mut self.sockets);
         self.is_awake = true;
     }
@@ -184,8 +185,8 @@ impl Service {
         }
     }
 
-    pub(super) fn take_batches(&mut self) -> impl Iterator<Item = Batch> {
-        self.batches.drain(..)
+    pub(super) fn take_batches(&mut self, most: usize) -> impl Iterator<Item = Batch> {
+        self.batches.drain(..most.min(self.batches.len()))
     }
 
     /// Serves the oldest load, if there is one.

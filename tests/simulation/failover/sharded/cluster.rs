@@ -114,6 +114,21 @@ impl Cluster {
         self.shards[shard].engine.streams().claims()
     }
 
+    pub(super) fn has_parcel_from(&self, shard: usize) -> bool {
+        self.network.has_parcel_from(shard)
+    }
+
+    /// Puts each owner's backlogs in the transcript, to show what a history is stuck on.
+    pub(super) fn note_backlogs(&mut self, scene: &mut Scene) {
+        for shard in 0..self.shards.len() {
+            let Some(broker) = self.owner(shard).map(Service::broker) else { continue };
+            scene.note(format_args!("shard {shard} has {:?}", broker.usage()));
+            for backlog in broker.inspect().backlogs(0, usize::MAX).into_iter().flatten() {
+                scene.note(format_args!("shard {shard} has {backlog:?}"));
+            }
+        }
+    }
+
     /// The broker of a shard's present epoch, if that takes clients.
     pub(super) fn owner(&mut self, shard: usize) -> Option<&Service> {
         let epoch = Some(self.epoch(shard));

@@ -112,7 +112,10 @@ impl History {
     fn await_no(&mut self, mut lack: impl FnMut(&mut Self) -> Option<String>) {
         let limit = self.scene.now() + RECOVERY;
         while let Some(what) = lack(self) {
-            assert!(self.scene.now() < limit, "in the end, {what}");
+            if self.scene.now() >= limit {
+                self.cluster.note_backlogs(&mut self.scene);
+                panic!("in the end, {what}");
+            }
             (0..4).for_each(|_| self.tick_by(&[10, 100, 100]));
         }
     }
@@ -180,6 +183,7 @@ impl History {
         self.scene.tally().count("outages of a shard");
         self.cluster.wipe(down, &mut self.scene);
         // Until the others have missed its heartbeats, they still give its members their turns.
+        self.await_no(|it| it.cluster.has_parcel_from(down).then(|| "a parcel is late".into()));
         self.wait(3000);
         let first = self.model.next_number();
         for &name in up.iter().cycle().take(12) {

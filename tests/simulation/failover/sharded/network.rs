@@ -60,6 +60,11 @@ impl Network {
         arrivals
     }
 
+    /// Whether a parcel from this shard is still on its way.
+    pub(super) fn has_parcel_from(&self, shard: usize) -> bool {
+        self.on_the_way.iter().any(|parcel| parcel.from == shard)
+    }
+
     /// Cuts one shard off from another or from all, in one direction or in both.
     pub(super) fn strike(&mut self, scene: &mut Scene) {
         let (shards, now, dice) = (self.cuts.len(), scene.now(), scene.dice());

@@ -30,6 +30,9 @@ impl Plan {
             let messages = scene.dice().pick(&[1, 3, 10]);
             scene.setting_mut().cap_queues(messages);
         }
+        if seed % 2 == 1 && std::env::var_os("OLD").is_none() {
+            scene.setting_mut().split_turns();
+        }
         let dice = scene.dice();
         Self {
             count: ShardCount::new(dice.pick(&[2, 2, 3, 3, 3, 4, 5, 6])).unwrap(),
