@@ -86,6 +86,9 @@ tagged! {
     /// This shard will send no retained message with a time up to `marked`, and be sent none with
     /// a time up to `horizon`. The versions up to `horizon` are forgotten.
     28 Horizon { marked: u64, horizon: u64 }
+    /// A message like `crossing` waits in the channel's first block from `sequence` on. This
+    /// replaces the channel's earlier sample in the same slot.
+    29 Sample { channel: ChannelId, slot: u16, sequence: u64, crossing: &'a [u8] }
 }
 
 /// A message as the format has it.

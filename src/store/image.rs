@@ -192,6 +192,7 @@ impl Image {
             Record::Forget { session, id } => _ = self.session(session)?.received.remove(&id),
             Record::NextId { session, id } => self.session(session)?.next_id = Some(id),
             Record::Channel { .. }
+            | Record::Sample { .. }
             | Record::Announce { .. }
             | Record::Withdraw { .. }
             | Record::Version { .. }

@@ -75,3 +75,61 @@ fn a_message_far_behind_a_held_one_counts_as_delayed() {
     cluster.wait(5);
     assert_eq!(alarm.texts(), ["rings"]);
 }
+
+/// As [`with_stuck_subscriber`], with windows of about 85 KiB and a backlog that is full.
+fn with_full_backlog() -> Cluster {
+    let cluster = Cluster::on_disks_of(3, 4 * MIB, |settings| settings.queue_budget = MIB);
+    cluster.subscribed(cluster.resume(1, "stuck"), "t", 1).disconnect();
+    let writer = cluster.connect_with(0, "writer", |it| it.version(V311));
+    writer.publish_all((0..100).map(|number| msg("t", number).qos(1).sized(12 * KIB)));
+    cluster.wait(3);
+    cluster
+}
+
+/// Publishes on `bell`, between two messages for the stuck subscriber that each fill a window.
+fn ring_behind_a_window(cluster: &Cluster) {
+    let large = msg("t", 0).qos(1).sized(90 * KIB);
+    cluster.publish(2, [large.clone(), msg("bell", "rings").qos(1), large]);
+    cluster.wait(1);
+}
+
+#[test]
+fn a_new_owner_knows_what_waits_behind_a_window() {
+    for compacts in [false, true] {
+        let cluster = with_full_backlog();
+        let alarm = cluster.subscribed(cluster.connect(1, "alarm"), "bell", 1);
+        ring_behind_a_window(&cluster);
+        if compacts {
+            cluster[2].compact();
+        }
+        cluster.crash(2);
+        assert_eq!(alarm.messages(), []);
+        cluster.wait(8);
+        assert_eq!(alarm.texts(), ["rings"]);
+    }
+}
+
+#[test]
+fn a_groups_message_behind_a_window_counts_as_delayed() {
+    let cluster = with_full_backlog();
+    let member = cluster.subscribed(cluster.connect(1, "member"), "$share/crew/bell", 1);
+    ring_behind_a_window(&cluster);
+    assert_eq!(member.messages(), []);
+    cluster.wait(8);
+    assert_eq!(member.texts(), ["rings"]);
+}
+
+#[test]
+fn what_has_been_sent_to_a_shard_that_is_down_counts_toward_its_share() {
+    let cluster = Cluster::on_disks_of(2, 2 * MIB, |_| {});
+    let reader = cluster.subscribed(cluster.connect(1, "reader"), "t", 1);
+    cluster.set_cut_off(1, true);
+    let writer = cluster.connect_with(0, "writer", |it| it.version(V311));
+    writer.publish_all((0..60).map(|number| msg("t", number).qos(1).sized(12 * KIB)));
+    cluster.wait(3);
+    let taken = writer.receipts().len();
+    assert!((10..40).contains(&taken), "{taken}");
+    cluster.set_cut_off(1, false);
+    cluster.wait(10);
+    assert_eq!(reader.numbers(), list(0..60));
+}

@@ -40,8 +40,8 @@ tagged! {
     /// A durable block, which follows the block `after` on its channel.
     1 Block { kind: ChannelKind, after: u64, sequence: u64, now: Time, bytes: &'a [u8] }
     /// The sender has sent the blocks up to `last`, and waits for a `Status`. Later blocks have
-    /// messages with these `topics`. If the channel `is_awaited`, it delays somebody at the sender.
-    2 Probe { kind: ChannelKind, last: u64, is_awaited: bool, topics: &'a [u8] }
+    /// crossings like the `samples`. If the channel `is_awaited`, it delays somebody at the sender.
+    2 Probe { kind: ChannelKind, last: u64, is_awaited: bool, samples: &'a [u8] }
     /// The blocks up to `received` have come, and those up to `stored` are durably taken. If one
     /// `is_missing`, the rest must be sent again.
     3 Status { kind: ChannelKind, received: u64, stored: u64, is_missing: bool }

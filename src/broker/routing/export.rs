@@ -53,7 +53,10 @@ impl Router {
     /// Notes a topic that waits for the shards on the current route.
     #[inline]
     pub(super) fn sample(&self, cx: &Context<'_>, sessions: &mut Sessions, topic: TopicName<'_>) {
-        sessions.sample_topic(cx.journal, self.route.shards(), || (self.route.signature(), topic));
+        sessions.sample(cx.journal, self.route.shards(), || {
+            let message = MessageRef::plain(topic, b"", QoS::AtLeastOnce, false).into();
+            (self.route.signature(), Crossing::Message { message })
+        });
     }
 
     /// Changes a topic's retained message on every shard, where the message is also delivered.

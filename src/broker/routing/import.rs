@@ -17,7 +17,7 @@ use crate::codec::QoS;
 use crate::message::MessageRef;
 use crate::shards::{ChannelId, ChannelKind};
 use crate::time::Time;
-use crate::topic::{Subscription, TopicName};
+use crate::topic::Subscription;
 
 /// How many of a held channel's messages one review looks at.
 const SEARCH: usize = 8192;
@@ -236,18 +236,19 @@ impl Router {
             return true;
         }
         let blocks = Vec::from_iter(channel.unread());
-        let named = Vec::from_iter(channel.waiting_topics(now).map(|it| it.as_bytes().to_vec()));
-        let is_named = named.iter().any(|topic| {
-            let topic = TopicName::from_checked(topic);
-            let message = MessageRef::plain(topic, b"", QoS::AtLeastOnce, false);
-            self.plan(it.cx, it.topics, it.sessions, ELSEWHERE, &message);
-            self.has_taker(it.cx, it.sessions, &message)
-        });
-        is_named || {
+        let samples = channel.heard_samples(now).to_vec();
+        let mut rest = &samples[..];
+        std::iter::from_fn(|| Crossing::decode(&mut rest)).any(|one| self.is_wanted(it, &one)) || {
             let (searched, is_found) = self.search(it, &blocks, searched);
             it.sessions.note_searched(id, searched);
             is_found
         }
+    }
+
+    /// Whether a subscriber with room would get a crossing's message.
+    fn is_wanted(&mut self, it: &mut Import<'_, '_>, crossing: &Crossing<'_>) -> bool {
+        let message = self.plan_import(it, crossing);
+        message.is_some_and(|message| self.has_taker(it.cx, it.sessions, &message))
     }
 
     /// Looks through some of `blocks`, from this byte on, for a message that a subscriber has room
@@ -258,8 +259,7 @@ impl Router {
             let mut rest = block.bytes().get(from.saturating_sub(end)..).unwrap_or_default();
             end += block.bytes().len();
             while let (at, Some(crossing)) = (end - rest.len(), Crossing::decode(&mut rest)) {
-                let message = self.plan_import(it, &crossing);
-                let is_found = message.is_some_and(|m| self.has_taker(it.cx, it.sessions, &m));
+                let is_found = self.is_wanted(it, &crossing);
                 left -= 1;
                 if is_found || left == 0 {
                     return (at, is_found);

@@ -21,6 +21,8 @@ use crate::topic::TopicName;
 
 /// The topic of the message that a block is stored as.
 const BLOCK_TOPIC: &[u8] = b"$block";
+/// The most that one batch puts in blocks before its last message.
+const BATCH_GROWTH: usize = 128 * 1024;
 
 /// Sending.
 impl Sessions {
@@ -56,18 +58,22 @@ impl Sessions {
         }
     }
 
-    /// Notes a topic that is held or about to be exported, where its shard may not see it for long.
+    /// Notes a message that is held or about to be exported, where its shard may not see it for
+    /// long. `sample` gives a number that stands for its recipients, and its crossing.
     #[inline]
-    pub(crate) fn sample_topic<'a>(
+    pub(crate) fn sample<'a>(
         &mut self,
         journal: &Journal,
         to: ShardSet,
-        sample: impl Fn() -> (usize, TopicName<'a>),
+        sample: impl FnOnce() -> (usize, Crossing<'a>),
     ) {
         let peers = self.all.peers_mut();
-        for shard in peers.backed_up.among(to).iter() {
-            let (signature, topic) = sample();
-            peers[ChannelId::for_messages(shard)].sample(signature, topic, journal.next_sequence());
+        let to = peers.backed_up.among(to);
+        if !to.is_empty() {
+            let ((signature, crossing), sequence) = (sample(), journal.next_sequence());
+            for id in to.iter().map(ChannelId::for_messages) {
+                peers[id].sample((signature, &crossing), sequence);
+            }
         }
     }
 
@@ -92,6 +98,9 @@ impl Sessions {
                 channel.inbox.written(cx.journal.open_ticket());
             }
         }
+        for id in peers.others().iter().map(ChannelId::for_messages) {
+            peers[id].samples.save(id, cx.journal);
+        }
         let is_backed_up = |&shard: &ShardId| self.is_backed_up(shard, cx.settings);
         self.all.peers_mut().backed_up =
             self.all.peers().others().iter().filter(is_backed_up).collect();
@@ -100,7 +109,7 @@ impl Sessions {
     fn is_backed_up(&self, shard: ShardId, settings: &Settings) -> bool {
         let (peers, id) = (self.all.peers(), ChannelId::for_messages(shard));
         let unsent = self.all.backlog(Recipient::Channel(id)).map_or(0, |it| it.bytes());
-        unsent + peers[id].window.bytes() > peers.window(settings) / 2
+        unsent + peers[id].window.bytes() + BATCH_GROWTH > peers.window(settings)
     }
 
     /// Puts in the turn's parcels all that is due.
@@ -115,8 +124,8 @@ impl Sessions {
                 peers.send(id.shard(), &Frame::Block { kind, after, sequence, now, bytes });
             }
             if peers[id].window.probe_deadline() <= now {
-                let mut topics = Vec::new();
-                let probe = peers[id].probe(kind, &mut topics, now);
+                let mut samples = Vec::new();
+                let probe = peers[id].probe(kind, &mut samples, now);
                 peers[id].window.note_probed(now);
                 peers.send(id.shard(), &probe);
             }
@@ -199,9 +208,9 @@ impl Sessions {
                         limit,
                     );
                 }
-                Frame::Probe { kind, last, is_awaited, topics } => {
+                Frame::Probe { kind, last, is_awaited, samples } => {
                     peers[channel(kind)].inbox.probed(last);
-                    peers[channel(kind)].hear(is_awaited, topics, now);
+                    peers[channel(kind)].hear(is_awaited, samples, now);
                 }
                 Frame::Status { kind, received, stored, is_missing } => {
                     free(&mut peers[channel(kind)], stored, cx);

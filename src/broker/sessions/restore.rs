@@ -121,6 +121,10 @@ impl Restoration {
                 sessions.all.peers_mut()[channel] = Channel::restored(progress);
                 self.recipients.insert(Key::of_channel(channel), Recipient::Channel(channel));
             }
+            Record::Sample { channel, slot, sequence, crossing } => {
+                sessions.peers().filter(|it| it.others().contains(channel.shard()))?;
+                sessions.all.peers_mut()[channel].samples.restore(slot, sequence, crossing)?;
+            }
             Record::Announce { shard, filter, group, number } => {
                 self.add_filter(cx, topics, sessions, (shard, number), (filter, group))?;
             }

@@ -165,9 +165,15 @@ impl<'a> Shares<'a> {
     fn contents(self, recipient: Recipient) -> (usize, usize) {
         let backlog = self.recipients.backlog(recipient);
         let (len, bytes) = backlog.map_or((0, 0), |it| (it.reliable_len(), it.bytes()));
-        let Recipient::Session(id) = recipient else { return (len, bytes) };
-        let in_flight = &self.recipients.sessions[id].in_flight;
-        (len + in_flight.copies(), bytes + in_flight.copy_bytes())
+        let (sent, sent_bytes) = match recipient {
+            Recipient::Session(id) => {
+                let in_flight = &self.recipients.sessions[id].in_flight;
+                (in_flight.copies(), in_flight.copy_bytes())
+            }
+            Recipient::Group(_) => (0, 0),
+            Recipient::Channel(id) => self.recipients.peers()[id].window.contents(),
+        };
+        (len + sent, bytes + sent_bytes)
     }
 
     /// Whether some of a group's messages wait with a member, where they cannot go to a spool.

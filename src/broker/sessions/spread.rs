@@ -14,6 +14,7 @@ use crate::broker::base::{Fuel, GroupId, Lane, Origin, Recipient, RoutedMessage,
 use crate::broker::context::Context;
 use crate::broker::crossing::Crossing;
 use crate::broker::topics::Topics;
+use crate::codec::QoS;
 use crate::journal::record::{AnnouncedGroup, Members, Record};
 use crate::message::MessageRef;
 use crate::shards::{ChannelId, ShardId, ShardSet};
@@ -99,6 +100,11 @@ impl Sessions {
         let (group, filter) = self.all.groups[id].names();
         let (group, filter) = (&*group, TopicFilter::from_checked(&filter));
         let denied = if let Hop::Denied(shards) = hop { shards } else { ShardSet::EMPTY };
+        if lane == Lane::Reliable {
+            let message = MessageRef::plain(message.topic, b"", QoS::AtLeastOnce, false).into();
+            let sample = Crossing::Shared { message, group, filter, denied, is_passed: false };
+            self.sample(cx.journal, to.into(), || (!id.index(), sample));
+        }
         let (message, is_passed) = ((*message).into(), matches!(hop, Hop::Passed));
         let crossing = Crossing::Shared { message, group, filter, denied, is_passed };
         self.export(cx, (to.into(), lane), &crossing);

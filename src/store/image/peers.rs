@@ -12,6 +12,7 @@ type FilterName = (ShardId, Box<str>, Box<[u8]>);
 #[derive(Default)]
 pub(super) struct PeersImage {
     channels: BTreeMap<ChannelId, EncodedRecord>,
+    samples: BTreeMap<(ChannelId, u16), EncodedRecord>,
     filters: BTreeMap<FilterName, EncodedRecord>,
     /// Each version's record, after its time.
     versions: BTreeMap<Box<[u8]>, (u64, EncodedRecord)>,
@@ -25,6 +26,9 @@ impl PeersImage {
         let encoded = || EncodedRecord::new(record);
         match *record {
             Record::Channel { channel, .. } => _ = self.channels.insert(channel, encoded()),
+            Record::Sample { channel, slot, .. } => {
+                self.samples.insert((channel, slot), encoded());
+            }
             Record::Announce { shard, filter, group, .. } => {
                 let group = group.map_or("", |group| group.name);
                 self.filters.insert((shard, group.into(), filter.as_bytes().into()), encoded());
@@ -64,7 +68,7 @@ impl PeersImage {
 
     pub(super) fn records(&self) -> impl Iterator<Item = Record<'_>> {
         let versions = self.horizon.iter().chain(self.versions.values()).map(|(_, record)| record);
-        let all = self.channels.values().chain(self.filters.values()).chain(versions);
-        all.map(EncodedRecord::decode)
+        let channels = self.channels.values().chain(self.samples.values());
+        channels.chain(self.filters.values()).chain(versions).map(EncodedRecord::decode)
     }
 }

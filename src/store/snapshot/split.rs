@@ -48,7 +48,9 @@ impl Snapshot {
 
     /// Whether there is no session, no filter of another shard and no retained message.
     pub fn is_blank(&self) -> bool {
-        self.records().all(|it| matches!(it, Record::Channel { .. } | Record::Horizon { .. }))
+        self.records().all(|it| {
+            matches!(it, Record::Channel { .. } | Record::Sample { .. } | Record::Horizon { .. })
+        })
     }
 }
 

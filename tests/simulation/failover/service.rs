@@ -125,7 +125,6 @@ impl Service {
     }
 
     pub(super) fn stored(&mut self, progress: Progress) {
-        if std::env::var_os("DBG").is_some() { println!("{:?} {progress:?}", self as *const Self); } // TEMP
         self.broker.stored(progress, &mut self.sockets);
         self.is_awake = true;
     }

@@ -1,26 +1,21 @@
 //! Both directions of one channel, and what each end tells the other of a hold.
 //!
 //! A full backlog at the receiver holds the whole channel, and is suspended if that delays anybody.
-//! The receiver sees only the blocks of one window. So the sender names some of the topics that
-//! wait behind those, and says whether its own publishers wait.
+//! The receiver sees only the blocks of one window. So the sender gives it [`Samples`] of what
+//! waits behind those, and says whether its own publishers wait.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::samples::Samples;
 use super::window::Window;
 use crate::broker::base::BacklogId;
-use crate::broker::crossing::{Frame, Inbox, Unread};
+use crate::broker::crossing::{Crossing, Frame, Inbox, Unread};
 use crate::broker::sessions::limit::SubscriberWait;
 use crate::broker::sessions::losses::Losses;
 use crate::journal::record::ChannelProgress;
-use crate::journal::wire::Field;
 use crate::shards::ChannelKind;
 use crate::time::Time;
-use crate::topic::TopicName;
 
-/// How many topics are named, and how long each may be.
-const SAMPLES: usize = 64;
-const LONGEST_SAMPLE: usize = 512;
 /// What the other end has said of a hold counts for this long.
 const FRESH: Duration = Duration::from_millis(1500);
 /// How often a held channel tries again, and how often to work out whom it delays.
@@ -36,11 +31,10 @@ pub(crate) struct Channel {
     pub(in crate::broker::sessions) mark: u64,
     /// Whether the journal lacks the channel's progress.
     pub(in crate::broker::sessions) has_moved: bool,
-    /// A recent topic for each hash of the filters that match it, with its routing sequence.
-    samples: BTreeMap<usize, (u64, Box<[u8]>)>,
+    pub(in crate::broker::sessions) samples: Samples,
     /// Until when this shard's publishers count as delaying a subscriber, by waiting for this.
     awaited_until: Time,
-    /// Whether the other end was last awaited, the topics that it named, and when it did.
+    /// Whether the other end was last awaited, the samples that it gave, and when it did.
     heard: (bool, Box<[u8]>, Time),
     hold: Option<Hold>,
 }
@@ -69,7 +63,7 @@ impl Channel {
             inbox: Inbox::starting_at(taken, offset as usize),
             mark,
             has_moved: false,
-            samples: BTreeMap::new(),
+            samples: Samples::default(),
             awaited_until: Time::ZERO,
             heard: Default::default(),
             hold: None,
@@ -91,37 +85,27 @@ impl Channel {
 impl Channel {
     pub(in crate::broker::sessions) fn sample(
         &mut self,
-        signature: usize,
-        topic: TopicName<'_>,
+        sample: (usize, &Crossing<'_>),
         sequence: u64,
     ) {
-        let topic = topic.as_bytes();
-        if topic.len() <= LONGEST_SAMPLE {
-            let (at, kept) = self.samples.entry(signature % SAMPLES).or_default();
-            *at = sequence;
-            if **kept != *topic {
-                *kept = topic.into();
-            }
-        }
+        self.samples.note(sample, sequence, self.window.first_unstored());
     }
 
     pub(in crate::broker::sessions) fn note_awaited(&mut self, now: Time) {
         self.awaited_until = now + FRESH;
     }
 
-    /// The probe to send, whose topics go into `topics`.
+    /// The probe to send, whose samples go into `samples`.
     pub(in crate::broker::sessions) fn probe<'a>(
         &mut self,
         kind: ChannelKind,
-        topics: &'a mut Vec<u8>,
+        samples: &'a mut Vec<u8>,
         now: Time,
     ) -> Frame<'a> {
         // The receiver may have taken a part of the first block, and can see the rest.
-        let first = self.window.first_unstored();
-        self.samples.retain(|_, (sequence, _)| *sequence > first);
-        self.samples.values().for_each(|(_, topic)| (&**topic).put(topics));
+        self.samples.put_after(self.window.first_unstored(), samples);
         let (last, is_awaited) = (self.window.last_sent(), now < self.awaited_until);
-        Frame::Probe { kind, last, is_awaited, topics }
+        Frame::Probe { kind, last, is_awaited, samples }
     }
 }
 
@@ -134,9 +118,13 @@ impl Channel {
         }
     }
 
-    pub(in crate::broker::sessions) fn hear(&mut self, is_awaited: bool, topics: &[u8], now: Time) {
-        let topics = &topics[..topics.len().min(SAMPLES * (LONGEST_SAMPLE + 2))];
-        self.heard = (is_awaited, topics.into(), now);
+    pub(in crate::broker::sessions) fn hear(
+        &mut self,
+        is_awaited: bool,
+        samples: &[u8],
+        now: Time,
+    ) {
+        self.heard = (is_awaited, samples[..samples.len().min(Samples::MOST_BYTES)].into(), now);
     }
 
     /// What is left of each block that has come.
@@ -149,10 +137,9 @@ impl Channel {
         self.heard.0 && now.since(self.heard.2) < FRESH
     }
 
-    /// Some of the topics in the blocks that have not come.
-    pub(crate) fn waiting_topics(&self, now: Time) -> impl Iterator<Item = TopicName<'_>> {
-        let mut rest = if now.since(self.heard.2) < FRESH { &*self.heard.1 } else { &[] };
-        std::iter::from_fn(move || TopicName::take(&mut rest))
+    /// Encoded [`Crossing`]s that stand for the blocks that have not come.
+    pub(crate) fn heard_samples(&self, now: Time) -> &[u8] {
+        if now.since(self.heard.2) < FRESH { &self.heard.1 } else { &[] }
     }
 
     pub(in crate::broker::sessions) fn advance(&mut self, bytes: usize) {

@@ -2,6 +2,7 @@
 
 mod announced;
 mod channel;
+mod samples;
 mod window;
 
 use std::collections::BTreeSet;
@@ -32,7 +33,8 @@ pub(crate) struct Peers {
     shards: Vec<PeerShard>,
     pub(super) blocks: OpenBlocks,
     pub(super) announced: Announced,
-    /// The shards whose channel for messages has more than they can see of it.
+    /// The shards whose channel for messages may, by the end of the batch, have more than they can
+    /// see of it.
     pub(super) backed_up: ShardSet,
     /// The groups that may have messages to pass on, and when to look at them.
     pub(super) passing: (BTreeSet<GroupId>, Time),

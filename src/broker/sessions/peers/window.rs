@@ -36,6 +36,11 @@ impl Window {
         self.bytes
     }
 
+    /// The number of the blocks, and their size.
+    pub(crate) fn contents(&self) -> (usize, usize) {
+        (self.blocks.len(), self.bytes)
+    }
+
     pub(super) fn first_unstored(&self) -> u64 {
         self.blocks.front().map_or(self.freed, Entry::sequence)
     }

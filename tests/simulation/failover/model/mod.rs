@@ -229,8 +229,12 @@ impl Model {
         assert!(is_first || qos < 2, "client {client} gets #{number} twice at QoS 2");
         // An earlier message can be routed before the subscription, and again after it.
         let is_covered = matches!(standing, Standing::Subscribed(since) if number >= since);
-        // A message that has expired comes late if its publisher sends it again.
-        let has_no_place = purpose == Purpose::Will || purpose == Purpose::Brief && level > 0;
+        // A message that has expired or been missed comes late if its publisher sends it again.
+        let may_be_late = match branch {
+            Branch::Flood => level == 1,
+            _ => purpose == Purpose::Brief && level > 0,
+        };
+        let has_no_place = purpose == Purpose::Will || may_be_late;
         if is_covered && (is_first || qos == 0) && !has_no_place {
             let latest = session.latest[publisher][usize::from(level)].replace(number);
             assert!(latest < Some(number), "client {client} gets #{number} after {latest:?}");

@@ -30,7 +30,7 @@ impl Plan {
             let messages = scene.dice().pick(&[1, 3, 10]);
             scene.setting_mut().cap_queues(messages);
         }
-        if seed % 2 == 1 && std::env::var_os("OLD").is_none() {
+        if seed % 2 == 1 {
             scene.setting_mut().split_turns();
         }
         let dice = scene.dice();
