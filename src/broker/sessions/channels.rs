@@ -8,7 +8,7 @@ use super::Sessions;
 use super::limit::SubscriberWait;
 use super::peers::{Channel, HEARTBEAT, Peers, Source};
 use super::queue::DeliveryOptions;
-use crate::broker::base::{DropReason, Figures, Fuel, Lane, Recipient, RoutedMessage};
+use crate::broker::base::{DropReason, Figures, Fuel, Lane, Recipient, RoutedMessage, Settings};
 use crate::broker::context::Context;
 use crate::broker::crossing::{Crossing, Frame, Unread, open_parcel};
 use crate::codec::QoS;
@@ -21,6 +21,8 @@ use crate::topic::TopicName;
 
 /// The topic of the message that a block is stored as.
 const BLOCK_TOPIC: &[u8] = b"$block";
+/// The most that one batch puts in blocks before its last message.
+const BATCH_GROWTH: usize = 128 * 1024;
 
 /// Sending.
 impl Sessions {
@@ -56,18 +58,22 @@ impl Sessions {
         }
     }
 
-    /// Notes a topic that is about to be exported, where its shard may not see it for long.
+    /// Notes a message that is held or about to be exported, where its shard may not see it for
+    /// long. `sample` gives a number that stands for its recipients, and its crossing.
     #[inline]
-    pub(crate) fn sample_topic<'a>(
+    pub(crate) fn sample<'a>(
         &mut self,
         journal: &Journal,
         to: ShardSet,
-        sample: impl Fn() -> (usize, TopicName<'a>),
+        sample: impl FnOnce() -> (usize, Crossing<'a>),
     ) {
         let peers = self.all.peers_mut();
-        for shard in peers.backed_up.among(to).iter() {
-            let (signature, topic) = sample();
-            peers[ChannelId::for_messages(shard)].sample(signature, topic, journal.next_sequence());
+        let to = peers.backed_up.among(to);
+        if !to.is_empty() {
+            let ((signature, crossing), sequence) = (sample(), journal.next_sequence());
+            for id in to.iter().map(ChannelId::for_messages) {
+                peers[id].sample((signature, &crossing), sequence);
+            }
         }
     }
 
@@ -92,15 +98,18 @@ impl Sessions {
                 channel.inbox.written(cx.journal.open_ticket());
             }
         }
-        let is_backed_up = |&shard: &ShardId| self.is_backed_up(shard);
+        for id in peers.others().iter().map(ChannelId::for_messages) {
+            peers[id].samples.save(id, cx.journal);
+        }
+        let is_backed_up = |&shard: &ShardId| self.is_backed_up(shard, cx.settings);
         self.all.peers_mut().backed_up =
             self.all.peers().others().iter().filter(is_backed_up).collect();
     }
 
-    fn is_backed_up(&self, shard: ShardId) -> bool {
+    fn is_backed_up(&self, shard: ShardId, settings: &Settings) -> bool {
         let (peers, id) = (self.all.peers(), ChannelId::for_messages(shard));
         let unsent = self.all.backlog(Recipient::Channel(id)).map_or(0, |it| it.bytes());
-        unsent + peers[id].window.bytes() > peers.window() / 2
+        unsent + peers[id].window.bytes() + BATCH_GROWTH > peers.window(settings)
     }
 
     /// Puts in the turn's parcels all that is due.
@@ -115,8 +124,8 @@ impl Sessions {
                 peers.send(id.shard(), &Frame::Block { kind, after, sequence, now, bytes });
             }
             if peers[id].window.probe_deadline() <= now {
-                let mut topics = Vec::new();
-                let probe = peers[id].probe(kind, &mut topics, now);
+                let mut samples = Vec::new();
+                let probe = peers[id].probe(kind, &mut samples, now);
                 peers[id].window.note_probed(now);
                 peers.send(id.shard(), &probe);
             }
@@ -137,7 +146,7 @@ impl Sessions {
     /// Moves durable blocks from a channel's backlog to its window.
     fn fill_window(&mut self, cx: &Context<'_>, id: ChannelId) {
         let Some(backlog) = self.all.peers()[id].backlog else { return };
-        let (limit, durable) = (self.all.peers().window(), cx.journal.readable_to());
+        let (limit, durable) = (self.all.peers().window(cx.settings), cx.journal.readable_to());
         while self.all.peers()[id].window.bytes() < limit {
             let queue = &mut self.all.backlogs[backlog].reliable;
             let is_ready = queue.head().is_some_and(|it| it.in_memory && it.sequence <= durable);
@@ -187,17 +196,21 @@ impl Sessions {
         peers.others().contains(from).then_some(())?;
         peers[from].heard_at = Some(cx.now);
         let (now, lossy_limit) = (cx.now, cx.settings.qos0_budget / 4);
-        let unread = |bytes, sent| Unread::new(parcel.slice_ref(bytes), sent, now);
+        let unread = |bytes, sent| Unread::within(parcel, bytes, sent, now);
         let channel = |kind| ChannelId::new(from, kind);
-        let confirmed = peers.confirmed();
+        let (confirmed, limit) = (peers.confirmed(), 2 * peers.largest_window());
         for frame in frames {
             match frame {
                 Frame::Block { kind, after, sequence, now, bytes } => {
-                    peers[channel(kind)].inbox.receive(after, sequence, unread(bytes, now));
+                    peers[channel(kind)].inbox.receive(
+                        (after, sequence),
+                        unread(bytes, now),
+                        limit,
+                    );
                 }
-                Frame::Probe { kind, last, is_awaited, topics } => {
+                Frame::Probe { kind, last, is_awaited, samples } => {
                     peers[channel(kind)].inbox.probed(last);
-                    peers[channel(kind)].hear(is_awaited, topics, now);
+                    peers[channel(kind)].hear(is_awaited, samples, now);
                 }
                 Frame::Status { kind, received, stored, is_missing } => {
                     free(&mut peers[channel(kind)], stored, cx);
@@ -209,8 +222,8 @@ impl Sessions {
                     let (numbers, limit) =
                         ((epoch, before, count), lossy_limit / peers.others().len());
                     let lost = peers[from].lossy_in.receive(numbers, unread(bytes, now), limit);
-                    let dropped = &mut cx.counters.dropped[DropReason::Qos0];
-                    *dropped = dropped.saturating_add(lost);
+                    // The sender chooses the count, which must not make the totals overflow.
+                    cx.counters.dropped[DropReason::Qos0] += lost.min(1 << 24);
                 }
                 Frame::Figures { values } => peers[from].figures = Figures::from_values(&values),
             }
@@ -253,6 +266,11 @@ impl Sessions {
     /// Notes that a channel's first message waits for room. Returns whether a review is due.
     pub(crate) fn hold_channel(&mut self, id: ChannelId, now: Time) -> bool {
         self.all.peers_mut()[id].hold(now)
+    }
+
+    /// Notes where the next review is to go on in the channel's inbox.
+    pub(crate) fn note_searched(&mut self, id: ChannelId, bytes: usize) {
+        self.all.peers_mut()[id].note_searched(bytes);
     }
 
     /// Takes the outcome of that review.

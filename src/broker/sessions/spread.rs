@@ -14,6 +14,7 @@ use crate::broker::base::{Fuel, GroupId, Lane, Origin, Recipient, RoutedMessage,
 use crate::broker::context::Context;
 use crate::broker::crossing::Crossing;
 use crate::broker::topics::Topics;
+use crate::codec::QoS;
 use crate::journal::record::{AnnouncedGroup, Members, Record};
 use crate::message::MessageRef;
 use crate::shards::{ChannelId, ShardId, ShardSet};
@@ -45,11 +46,12 @@ impl Sessions {
     }
 
     /// Tells which shards are up, with a channel that has room.
-    fn open_shards(&self, now: Time) -> impl Fn(ShardId) -> bool + use<'_> {
+    fn open_shards<'a>(&'a self, cx: &Context<'_>) -> impl Fn(ShardId) -> bool + use<'a> {
         let peers = self.all.peers();
+        let (now, window) = (cx.now, peers.window(cx.settings));
         move |shard| {
             let backlog = self.all.backlog(Recipient::Channel(ChannelId::for_messages(shard)));
-            peers.is_up(shard, now) && backlog.is_none_or(|it| it.bytes() < peers.window())
+            peers.is_up(shard, now) && backlog.is_none_or(|it| it.bytes() < window)
         }
     }
 
@@ -65,7 +67,7 @@ impl Sessions {
         let group = &mut self.all.groups[id];
         let own = if group.is_blocked() { 0 } else { group.online() };
         let mut remote = std::mem::take(&mut group.remote);
-        let to = remote.take_turn(own, self.open_shards(cx.now));
+        let to = remote.take_turn(own, self.open_shards(cx));
         self.all.groups[id].remote = remote;
         to.inspect(|&to| self.export_shared(cx, id, message, (to, lane), Hop::First)).is_some()
     }
@@ -98,6 +100,11 @@ impl Sessions {
         let (group, filter) = self.all.groups[id].names();
         let (group, filter) = (&*group, TopicFilter::from_checked(&filter));
         let denied = if let Hop::Denied(shards) = hop { shards } else { ShardSet::EMPTY };
+        if lane == Lane::Reliable {
+            let message = MessageRef::plain(message.topic, b"", QoS::AtLeastOnce, false).into();
+            let sample = Crossing::Shared { message, group, filter, denied, is_passed: false };
+            self.sample(cx.journal, to.into(), || (!id.index(), sample));
+        }
         let (message, is_passed) = ((*message).into(), matches!(hop, Hop::Passed));
         let crossing = Crossing::Shared { message, group, filter, denied, is_passed };
         self.export(cx, (to.into(), lane), &crossing);
@@ -148,7 +155,7 @@ impl Sessions {
         {
             cx.fuel.spend(Fuel::UPDATE / 4);
             let mut remote = std::mem::take(&mut self.all.groups[id].remote);
-            let to = remote.has_credit().then(|| self.open_shards(cx.now));
+            let to = remote.has_credit().then(|| self.open_shards(cx));
             let to = to.and_then(|is_open| remote.spend_credit(is_open));
             self.all.groups[id].remote = remote;
             let Some(to) = to else { break };
