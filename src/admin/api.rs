@@ -1,24 +1,20 @@
-//! Retained messages, publishing, bridges and reload. `openapi.json` describes each.
+//! Retained messages, bridges and reload. `openapi.json` describes each.
 //!
 //! In a cluster, a request about messages has been passed to the owner of the first shard.
 
 use axum::extract::Query;
 use axum::{Extension, Json};
-use base64ct::{Base64, Encoding};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::State;
-use super::error::{ApiError, Params, Posted, Reply};
+use super::error::{ApiError, Params, Reply};
 use super::guard::Authorization;
 use super::paging::{PageLimit, Room};
 use super::scope::FilterParam;
 use super::shards::{Listing, Missing, Question, Shards, Visit};
 use crate::bridge::Report;
 use crate::broker::ops::{Page, RetainedSummary};
-use crate::codec::QoS;
-use crate::server::LoopView;
-use crate::topic::TopicName;
 
 /// How much of a payload is given when one topic is asked for, and when a filter is.
 const WHOLE_PAYLOAD: usize = 1 << 20;
@@ -104,84 +100,6 @@ pub(super) async fn delete_retained(
     let mut answer = json!({ "deleted": total });
     unheard(&shared.shards, &caller).note_in(&mut answer);
     Ok(Json(answer))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Publication {
-    topic: String,
-    text: Option<String>,
-    base64: Option<String>,
-    #[serde(default)]
-    qos: u8,
-    #[serde(default)]
-    retain: bool,
-}
-
-pub(super) async fn publish(
-    shared: State,
-    Extension(caller): Extension<Authorization>,
-    body: Posted<Publication>,
-) -> Reply<Value> {
-    let Json(Publication { topic, text, base64, qos, retain }) = body?;
-    let payload = match (text, base64) {
-        (Some(text), None) => text.into_bytes(),
-        (None, Some(encoded)) => Base64::decode_vec(&encoded).map_err(ApiError::invalid)?,
-        _ => {
-            return Err(ApiError::invalid(
-                "the payload must be given as either `text` or `base64`",
-            ));
-        }
-    };
-    let qos = QoS::try_from(qos).map_err(|_| ApiError::invalid("`qos` must be 0, 1 or 2"))?;
-    caller.scope().check_topic(TopicName::new(topic.as_bytes())?)?;
-    // A subscriber may leave as soon as it has the message, so the count comes first.
-    let (elsewhere, missing) = count_elsewhere(&shared.shards, &topic).await?;
-    let publish = move |it: LoopView<'_>| {
-        it.broker.operate().publish(
-            TopicName::from_checked(topic.as_bytes()),
-            &payload,
-            qos,
-            retain,
-        )
-    };
-    let done = shared.shards.first().ask(publish).await??;
-    let here = shared.shards.first().await_durable(done).await?;
-    let mut answer = json!({ "subscribers": here + elsewhere });
-    missing.shown_to(caller.scope().filter().is_some()).note_in(&mut answer);
-    Ok(Json(answer))
-}
-
-/// How many sessions are subscribed to a topic on the shards other than the first. The groups are
-/// left out, since the first shard has them all.
-async fn count_elsewhere(shards: &Shards, topic: &str) -> Result<(usize, Missing), ApiError> {
-    if shards.count()?.get() == 1 {
-        return Ok(Default::default());
-    }
-    let (question, topic) = (CountSessions { topic: topic.into() }, topic.to_owned());
-    let route = move |it: LoopView<'_>| {
-        it.broker.operate().audience(TopicName::from_checked(topic.as_bytes()))
-    };
-    let (_, whom) = shards.first().ask(route).await?;
-    let (counts, missing) = shards.ask_each(whom, question).await.split();
-    Ok((counts.into_iter().sum(), missing))
-}
-
-#[derive(Clone, Deserialize, Serialize)]
-pub(super) struct CountSessions {
-    topic: String,
-}
-
-impl Question for CountSessions {
-    const NAME: &str = "count_sessions";
-    type Answer = usize;
-
-    async fn answer(self, visit: &Visit) -> Result<usize, ApiError> {
-        let count = move |it: LoopView<'_>| {
-            Ok(it.broker.operate().audience(TopicName::new(self.topic.as_bytes())?).0)
-        };
-        visit.event_loop().ask(count).await?
-    }
 }
 
 pub(super) async fn bridges(shared: State) -> Reply<Value> {

@@ -8,7 +8,7 @@ use super::error::ApiError;
 use super::shards::{OnShard, Visit};
 use crate::broker::ops::{BacklogPage, BacklogSummary};
 
-/// How many of the longest backlogs are named.
+/// How many of the longest backlogs are named, and of the largest.
 const LONGEST: usize = 5;
 /// How many backlogs that are suspended or past half of their share are named. This bounds the
 /// metrics' series.
@@ -20,6 +20,7 @@ pub(super) type Backlog = OnShard<BacklogSummary>;
 #[derive(Default, Deserialize, Serialize)]
 pub(super) struct Backlogs {
     longest: Vec<Backlog>,
+    largest: Vec<Backlog>,
     strained: Vec<Backlog>,
     large: usize,
     waiting_since: Option<u64>,
@@ -28,14 +29,14 @@ pub(super) struct Backlogs {
 impl Backlogs {
     pub(super) async fn of(visit: &Visit) -> Result<Self, ApiError> {
         let (mut all, mut page) = (Self::default(), 0);
-        while let Some(BacklogPage { longest, strained, large, waiting_since }) = visit
+        while let Some(BacklogPage { longest, largest, strained, large, waiting_since }) = visit
             .event_loop()
             .ask(move |it| it.broker.inspect().backlog_page(page, STRAINED))
             .await?
         {
-            let [longest, strained] = [longest, strained]
+            let [longest, largest, strained] = [longest, largest, strained]
                 .map(|list| list.into_iter().map(|it| visit.label(it)).collect());
-            all.include(Self { longest, strained, large, waiting_since });
+            all.include(Self { longest, largest, strained, large, waiting_since });
             page += 1;
         }
         Ok(all)
@@ -45,6 +46,9 @@ impl Backlogs {
         self.longest.extend(other.longest);
         self.longest.sort_by_key(|it| Reverse(it.report().messages));
         self.longest.truncate(LONGEST);
+        self.largest.extend(other.largest);
+        self.largest.sort_by_key(|it| Reverse(it.report().bytes));
+        self.largest.truncate(LONGEST);
         self.strained.extend(other.strained);
         self.strained.sort_by_key(|it| Reverse((it.report().suspended, it.report().bytes)));
         self.strained.truncate(STRAINED);
@@ -55,6 +59,11 @@ impl Backlogs {
     /// The backlogs with the most messages.
     pub(super) fn longest(&self) -> &[Backlog] {
         &self.longest
+    }
+
+    /// The backlogs with the most bytes.
+    pub(super) fn largest(&self) -> &[Backlog] {
+        &self.largest
     }
 
     /// The backlogs that are suspended or past half of their share, the suspended and the largest

@@ -1,4 +1,4 @@
-//! Listing clients, and showing, disconnecting or dropping one.
+//! Listing clients, and showing one.
 
 use std::sync::Arc;
 
@@ -12,8 +12,10 @@ use super::State;
 use super::error::{ApiError, Params, Reply};
 use super::groups::{GroupKey, look_up};
 use super::paging::{PageLimit, Room};
+use super::ranking::{self, Sorting};
+use super::scope::FilterParam;
 use super::shards::{Listing, Missing, Question, Shards, Visit};
-use crate::broker::ops::{ClientQuery, ClientSummary, Page, Presence};
+use crate::broker::ops::{ClientOrder, ClientQuery, ClientSummary, Page, Presence};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,69 +23,90 @@ pub(super) struct ClientListParams {
     #[serde(default)]
     search: String,
     state: Option<Presence>,
+    group: Option<String>,
+    filter: Option<FilterParam>,
+    #[serde(default)]
+    sort: ClientOrder,
+    #[serde(default)]
+    reverse: bool,
+    #[serde(default)]
+    count: bool,
     after: Option<String>,
     #[serde(default)]
     limit: PageLimit,
 }
 
-pub(super) async fn list(
-    shared: State,
-    params: Params<ClientListParams>,
-) -> Reply<Listing<Box<RawValue>, String>> {
-    let Query(ClientListParams { search, state, after, limit }) = params?;
-    let room = Room::shared_by(shared.shards.count()?.get(), limit);
-    let answers = shared.shards.ask_all(ListClients { search, state, after, room }).await;
-    let (pages, missing) = answers.at_least_one()?;
-    let Page { items, next } = merge(pages, limit);
-    Ok(Json(Listing { items: items.into_iter().map(|(_, it)| it).collect(), next, missing }))
+#[derive(Serialize)]
+pub(super) struct ClientListing {
+    #[serde(flatten)]
+    page: Listing<Box<RawValue>, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total: Option<usize>,
 }
 
-/// Clients by their ids, in order.
-type ClientPage<T> = Page<(String, T), String>;
-
-/// The page ends where the first shard has stopped, since that one may have more ids beyond there.
-fn merge<T>(pages: Vec<ClientPage<T>>, PageLimit(limit): PageLimit) -> ClientPage<T> {
-    let mut next = pages.iter().filter_map(|page| page.next.clone()).min();
-    let mut items = Vec::from_iter(pages.into_iter().flat_map(|page| page.items));
-    items.retain(|(id, _)| next.as_ref().is_none_or(|end| id <= end));
-    items.sort_by(|a, b| a.0.cmp(&b.0));
-    if items.len() > limit {
-        items.truncate(limit);
-        next = items.last().map(|(id, _)| id.clone());
+pub(super) async fn list(shared: State, params: Params<ClientListParams>) -> Reply<ClientListing> {
+    let Query(ClientListParams {
+        search,
+        state,
+        group,
+        filter,
+        sort,
+        reverse,
+        count,
+        after,
+        limit,
+    }) = params?;
+    if group.is_some() != filter.is_some() {
+        return Err(ApiError::invalid("`group` and `filter` must be given together"));
     }
-    Page { items, next }
+    let query = ClientQuery { search, state, group: group.zip(filter.map(String::from)) };
+    let (Page { items, next }, total, missing) = if sort == ClientOrder::Id && !reverse {
+        let room = Room::shared_by(shared.shards.count()?.get(), limit);
+        let answers = shared.shards.ask_all(ListClients { query, count, after, room }).await;
+        let (parts, missing) = answers.at_least_one()?;
+        let (pages, totals): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        (limit.merge(pages, String::cmp), totals.into_iter().flatten().sum(), missing)
+    } else {
+        let sorting = Sorting { order: sort, reverse };
+        ranking::list(&shared.shards, (query, sorting), after.as_deref(), limit).await?
+    };
+    Ok(Json(ClientListing {
+        page: Listing { items, next, missing },
+        total: count.then_some(total),
+    }))
 }
 
 #[derive(Clone, Deserialize, Serialize)]
 pub(super) struct ListClients {
-    search: String,
-    state: Option<Presence>,
+    query: ClientQuery,
+    count: bool,
     after: Option<String>,
     room: Room,
 }
 
 impl Question for ListClients {
     const NAME: &str = "list_clients";
-    type Answer = ClientPage<Box<RawValue>>;
+    /// Clients by their ids, and how many match if that is asked.
+    type Answer = (Page<(String, Box<RawValue>), String>, Option<usize>);
 
     async fn answer(self, visit: &Visit) -> Result<Self::Answer, ApiError> {
-        let Self { search, state, after, room } = self;
-        let query = Arc::new(ClientQuery { search, state });
-        let size = |it: &ClientSummary| it.id.len() + it.username.as_ref().map_or(0, String::len);
+        let Self { query, count, after, room } = self;
+        let total = if count { Some(ranking::count(visit, query.clone()).await?) } else { None };
+        let query = Arc::new(query);
         let mut page = Page { items: Vec::new(), next: after };
         loop {
             let (query, after, left) = (Arc::clone(&query), page.next.take(), room.left(&page));
             let slice = visit
                 .event_loop()
                 .ask(move |it| it.broker.inspect().clients(&query, after.as_deref(), left));
-            if room.add(slice.await?, &mut page, size) {
+            if room.add(slice.await?, &mut page, ClientSummary::text_len) {
                 break;
             }
         }
         let describe = |it: ClientSummary| {
             (it.id.clone(), to_raw_value(&visit.label(it)).expect("every key is text"))
         };
-        Ok(Page { items: page.items.into_iter().map(describe).collect(), next: page.next })
+        Ok((Page { items: page.items.into_iter().map(describe).collect(), next: page.next }, total))
     }
 }
 
@@ -140,76 +163,5 @@ impl Question for ShowClient {
         let detail =
             visit.event_loop().ask(move |it| it.broker.inspect().client(&self.id, self.after));
         Ok(detail.await?.map(|it| json!(visit.label(it))))
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ClientIdParam {
-    id: String,
-}
-
-pub(super) async fn disconnect(shared: State, params: Params<ClientIdParam>) -> Reply<Value> {
-    let Query(ClientIdParam { id }) = params?;
-    shared.shards.ask_about(&id, Disconnect { id: id.clone() }).await?;
-    Ok(Json(json!({})))
-}
-
-#[derive(Clone, Deserialize, Serialize)]
-pub(super) struct Disconnect {
-    id: String,
-}
-
-impl Question for Disconnect {
-    const NAME: &str = "disconnect";
-    const IS_ACTION: bool = true;
-    type Answer = ();
-
-    async fn answer(self, visit: &Visit) -> Result<(), ApiError> {
-        Ok(visit.event_loop().ask(move |it| it.broker.operate().disconnect(&self.id)).await??)
-    }
-}
-
-pub(super) async fn drop_session(shared: State, params: Params<ClientIdParam>) -> Reply<Value> {
-    let Query(ClientIdParam { id }) = params?;
-    let dropped = shared.shards.ask_about(&id, DropSession { id: id.clone() }).await?;
-    Ok(Json(json!({ "dropped": dropped })))
-}
-
-#[derive(Clone, Deserialize, Serialize)]
-pub(super) struct DropSession {
-    id: String,
-}
-
-impl Question for DropSession {
-    const NAME: &str = "drop_session";
-    const IS_ACTION: bool = true;
-    type Answer = usize;
-
-    async fn answer(self, visit: &Visit) -> Result<usize, ApiError> {
-        let event_loop = visit.event_loop();
-        let done = event_loop.ask(move |it| it.broker.operate().drop_session(&self.id)).await??;
-        event_loop.await_durable(done).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn merged(pages: &[(&str, Option<&str>)], limit: usize) -> (String, Option<String>) {
-        let page = |&(ids, next): &(&str, Option<&str>)| Page {
-            items: ids.chars().map(|id| (id.to_string(), ())).collect(),
-            next: next.map(String::from),
-        };
-        let Page { items, next } = merge(pages.iter().map(page).collect(), PageLimit(limit));
-        (items.into_iter().map(|(id, ())| id).collect(), next)
-    }
-
-    #[test]
-    fn a_merged_page_passes_over_no_id_that_a_shard_has_yet_to_give() {
-        assert_eq!(merged(&[("ad", None), ("bc", None)], 4), ("abcd".into(), None));
-        assert_eq!(merged(&[("ad", None), ("bc", None)], 3), ("abc".into(), Some("c".into())));
-        assert_eq!(merged(&[("az", None), ("b", Some("m"))], 9), ("ab".into(), Some("m".into())));
     }
 }

@@ -23,7 +23,10 @@ use super::listener::{self, Caller};
 use super::nodes::NodeSummary;
 use super::scope::Scope;
 use super::shards::{self, Asked, Visit};
-use super::{API_ROOT, AdminState, State, api, clients, groups, status, topics, trace, users};
+use super::{
+    API_ROOT, AdminState, State, api, clients, groups, publish, ranking, refused, removal, status,
+    topics, trace, users,
+};
 use crate::cluster::node::{AdminHook, Node, Status};
 use crate::cluster::tunnel::{AdminPurpose, Purpose};
 use crate::shards::ShardId;
@@ -105,6 +108,12 @@ pub(super) fn hook(runtime: Handle, router: Router, shared: Arc<AdminState>) -> 
                 shards::reply(tunnel.into_tunnel()?, NodeSummary::own(&shared).await).await
             });
         }
+        AdminPurpose::Refused => {
+            let front = shared.shards.front().clone();
+            runtime.spawn(async move {
+                shards::reply(tunnel.into_tunnel()?, refused::AllRefused::of(&front).await).await
+            });
+        }
     })
 }
 
@@ -118,15 +127,17 @@ async fn answer(asked: &Asked, visit: &Visit) -> Option<Vec<u8>> {
         )+};
     }
     any_of!(
-        api::CountSessions,
         api::ListBridges,
-        clients::Disconnect,
-        clients::DropSession,
         clients::ListClients,
         clients::ShowClient,
         groups::DropBacklog,
         groups::ListGroups,
         groups::ShowGroups,
+        publish::Foretell,
+        ranking::RankClients,
+        refused::ListRefused,
+        removal::Remove,
+        removal::WeighRemovals,
         status::Summarize,
         topics::CollectSamples,
         trace::CollectLines,

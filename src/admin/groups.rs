@@ -1,7 +1,6 @@
 //! Shared groups. Every shard has each group, with its own members and its own part of the queue.
 
 use axum::Json;
-use axum::extract::Query;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -10,7 +9,7 @@ use super::error::{ApiError, Params, Reply};
 use super::paging::{PageLimit, Room};
 use super::scope::FilterParam;
 use super::shards::{Listing, Missing, Question, Shards, Visit};
-use crate::broker::ops::{ActionError, GroupDetail, Page};
+use crate::broker::ops::{ActionError, GroupDetail, Owed, Page};
 use crate::server::LoopView;
 use crate::shards::{ShardId, ShardSet};
 
@@ -31,7 +30,7 @@ impl GroupKey {
         Self::new(name, filter).ok()
     }
 
-    fn new(name: &str, filter: &str) -> Result<Self, ApiError> {
+    pub(super) fn new(name: &str, filter: &str) -> Result<Self, ApiError> {
         Ok(Self { name: name.into(), filter: filter.to_owned().try_into()? })
     }
 }
@@ -160,22 +159,44 @@ pub(super) struct GroupParams {
     filter: Option<FilterParam>,
 }
 
-/// Drops a group's backlog. The log gives only a group's name, which is enough unless several
-/// filters share it.
-pub(super) async fn drop_backlog(shared: State, params: Params<GroupParams>) -> Reply<Value> {
-    let key = match params? {
-        Query(GroupParams { name, filter: Some(filter) }) => GroupKey { name, filter },
-        Query(GroupParams { name, filter: None }) => only_group(&shared.shards, name).await?,
+impl GroupParams {
+    /// The log gives only a group's name, which is enough unless several filters share it.
+    async fn key(self, shards: &Shards) -> Result<GroupKey, ApiError> {
+        match self {
+            Self { name, filter: Some(filter) } => Ok(GroupKey { name, filter }),
+            Self { name, filter: None } => only_group(shards, name).await,
+        }
+    }
+}
+
+pub(super) async fn one(shared: State, params: Params<GroupParams>) -> Reply<Value> {
+    let key = params?.0.key(&shared.shards).await?;
+    let (mut found, missing) =
+        look_up(&shared.shards, shared.shards.count()?.all(), vec![key]).await;
+    let group = found.pop().flatten().filter(|it| it.members > 0 || it.queued > 0);
+    let mut answer = match (group, missing.clause()) {
+        (Some(group), _) => json!(group),
+        (None, None) => return Err(ApiError::not_found(ABSENT)),
+        (None, Some(clause)) => return Err(ApiError::unavailable(clause)),
     };
+    missing.note_in(&mut answer);
+    Ok(Json(answer))
+}
+
+pub(super) async fn drop_backlog(shared: State, params: Params<GroupParams>) -> Reply<Value> {
+    let key = params?.0.key(&shared.shards).await?;
     let (parts, missing) = shared.shards.ask_all(DropBacklog(key)).await.at_least_one()?;
-    let dropped = parts.into_iter().flatten().reduce(|sum, part| sum + part);
+    let parts = Vec::from_iter(parts.into_iter().flatten());
+    let dropped: usize = parts.iter().map(|it| it.queued).sum();
     if let Some(clause) = missing.clause() {
-        let dropped = dropped.unwrap_or(0);
         return Err(ApiError::unavailable(format!(
             "{dropped} messages were dropped, and more may be left, as {clause}"
         )));
+    } else if parts.is_empty() {
+        return Err(ApiError::not_found(ABSENT));
     }
-    Ok(Json(json!({ "dropped": dropped.ok_or_else(|| ApiError::not_found(ABSENT))? })))
+    let bytes: usize = parts.iter().map(|it| it.queued_bytes).sum();
+    Ok(Json(json!({ "dropped": dropped, "dropped_bytes": bytes })))
 }
 
 async fn only_group(shards: &Shards, name: String) -> Result<GroupKey, ApiError> {
@@ -198,7 +219,7 @@ impl Question for DropBacklog {
     const NAME: &str = "drop_backlog";
     const IS_ACTION: bool = true;
     /// `None` if the shard does not have the group.
-    type Answer = Option<usize>;
+    type Answer = Option<Owed>;
 
     async fn answer(self, visit: &Visit) -> Result<Self::Answer, ApiError> {
         let (Self(GroupKey { name, filter }), event_loop) = (self, visit.event_loop());

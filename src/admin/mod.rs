@@ -20,13 +20,19 @@ mod figures;
 mod groups;
 mod guard;
 mod health;
+mod incidents;
 mod limited;
 mod listener;
 mod loop_client;
+mod loss;
 mod metrics;
 mod nodes;
 mod page;
 mod paging;
+mod publish;
+mod ranking;
+mod refused;
+mod removal;
 mod samples;
 mod scope;
 mod service;
@@ -46,11 +52,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, from_fn_with_state};
-use axum::routing::{delete, get, post};
+use axum::routing::{get, post};
 
 pub use self::embedded::Admin;
 use self::error::ApiError;
 pub(crate) use self::listener::AdminPort;
+pub(crate) use self::removal::MAX_REMOVALS;
 pub(crate) use self::service::Service;
 use self::shards::Shards;
 pub(crate) use self::token::{Secret, Token, TokenError};
@@ -146,12 +153,15 @@ fn router(shared: Arc<AdminState>) -> Router {
     let with_token = Router::new()
         .route("/status", get(status::status))
         .route("/clients", get(clients::list))
-        .route("/client", get(clients::one).delete(clients::drop_session))
-        .route("/client/disconnect", post(clients::disconnect))
+        .route("/clients/disconnect", post(removal::disconnect_many))
+        .route("/clients/drop", post(removal::drop_many))
+        .route("/client", get(clients::one).delete(removal::drop_session))
+        .route("/client/disconnect", post(removal::disconnect))
+        .route("/refused", get(refused::list))
         .route("/groups", get(groups::list))
-        .route("/group", delete(groups::drop_backlog))
+        .route("/group", get(groups::one).delete(groups::drop_backlog))
         .route("/retained", get(api::retained).delete(api::delete_retained))
-        .route("/publish", post(api::publish))
+        .route("/publish", post(publish::publish))
         .route("/bridges", get(api::bridges))
         .route("/reload", post(api::reload))
         .route("/topics", get(topics::list))

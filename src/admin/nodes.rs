@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::AdminState;
 use super::certificates::{self, ExpiryReport};
 use super::error::ApiError;
-use super::warnings::{self, RecentIncidents, Warning};
+use super::warnings::{self, Warning};
+use crate::broker::ops::RecentIncidents;
+#[cfg(feature = "cluster")]
+use crate::cluster::tunnel::AdminPurpose;
 use crate::server::LoopView;
 
 /// What some nodes say of themselves. It crosses between nodes as a shard's answers do.
@@ -35,11 +38,8 @@ impl NodeSummary {
         let is_node = node.is_some();
         let look = move |it: LoopView<'_>| {
             let broker = it.broker.inspect();
-            let logins = is_node.then(|| {
-                let incidents =
-                    RecentIncidents::new(broker.incidents(), crate::clock::unix_millis());
-                (broker.stats().counters.refused_logins, incidents)
-            });
+            let logins =
+                is_node.then(|| (broker.stats().counters.refused_logins, broker.incidents()));
             (it.listeners.failures().to_vec(), it.failed_handshakes, logins.unwrap_or_default())
         };
         let (late, failed_handshakes, (refused_logins, incidents)) =
@@ -61,7 +61,7 @@ impl NodeSummary {
         let own = Self::own(shared).await?;
         #[cfg(feature = "cluster")]
         if let Some(node) = shared.broker.node() {
-            let others = super::shards::ask_other_nodes(node).await.into_iter();
+            let others = super::shards::ask_other_nodes(node, AdminPurpose::Node).await.into_iter();
             let others = others.map(|(address, answer)| {
                 answer.unwrap_or_else(|ApiError(_, cause)| Self {
                     of_missing: vec![warnings::of_missing_node(&address, &cause)],

@@ -35,6 +35,7 @@ impl Need {
             ("GET", "/status" | "/clients" | "/client" | "/groups" | "/bridges" | "/cluster") => {
                 Self::ReadBroker
             }
+            ("GET", "/refused" | "/group") => Self::ReadBroker,
             ("GET", "/users" | "/user" | "/users/groups" | "/users/roles") => Self::ReadBroker,
             _ => Self::Everything,
         }

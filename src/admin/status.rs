@@ -11,8 +11,9 @@ use super::figures::{Figures, Load};
 use super::health::store_failure;
 use super::nodes::NodeSummary;
 use super::shards::{OnShard, Question, Visit};
-use super::warnings::{self, RecentIncidents, Warning};
+use super::warnings::{self, Warning};
 use crate::bridge::Report;
+use crate::broker::ops::RecentIncidents;
 use crate::server::LoopView;
 
 pub(super) async fn status(shared: State) -> Reply<Value> {
@@ -51,8 +52,9 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
     warnings.extend(warnings::of_logins(troubles));
     warnings.extend(warnings::of_shards(of_stats));
     warnings.extend(warnings::of_strained(backlogs.strained(), now));
-    warnings.extend(shared.growth.warnings(backlogs.longest(), now));
-    warnings.extend(incidents.warnings());
+    warnings.extend(shared.growth.warnings(&backlogs, now));
+    let refused_clients = incidents.refused_clients;
+    warnings.extend(super::incidents::warnings(incidents));
     warnings.extend(warnings::of_bridges(&bridges));
     warnings.extend(warnings::of_certificates(&nodes.certificates, now));
     warnings.extend(nodes.of_restart);
@@ -67,6 +69,8 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
         ("waiting_since", json!(backlogs.waiting_since().map(|since| since.min(now)))),
         ("large_backlogs", json!(backlogs.large())),
         ("backlogs", json!(backlogs.longest())),
+        ("largest", json!(backlogs.largest())),
+        ("refused_clients", json!(refused_clients)),
         ("strained", json!(backlogs.strained())),
         ("bridges", json!(bridges)),
         ("certificates", json!(nodes.certificates)),
@@ -119,7 +123,7 @@ impl Question for Summarize {
             figures,
             backlogs,
             bridges,
-            incidents: RecentIncidents::new(incidents, crate::clock::unix_millis()),
+            incidents,
             troubles,
             of_store: Vec::from_iter(failure.map(|it| warnings::of_store(it).on(shard))),
             of_stats: warnings::of_stats(&stats).into_iter().map(|it| it.on(shard)).collect(),

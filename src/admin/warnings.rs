@@ -1,29 +1,26 @@
 //! What an operator should be told, in plain words.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use super::backlogs::Backlog;
+use super::backlogs::{Backlog, Backlogs};
 use super::certificates::ExpiryReport;
 use super::shards::Missing;
 use crate::bridge::Report;
-use crate::broker::ops::{BacklogSummary, Incident, Incidents, Stats};
-use crate::broker::{DropReason, Peer};
+use crate::broker::DropReason;
+use crate::broker::ops::{BacklogSummary, Stats};
 use crate::shards::ShardId;
 
-/// How far back incidents count, in milliseconds, and how many make a pattern.
-const WINDOW: u64 = 5 * 60 * 1000;
-const TAKEOVERS: usize = 3;
-const REFUSALS: usize = 5;
 /// The most warnings of one kind.
-const MOST: usize = 5;
-/// A backlog gets a warning from this length, once it has waited for this many milliseconds.
+pub(super) const MOST: usize = 5;
+/// A backlog gets a warning from this length or size, once it has waited for this many milliseconds.
 const LONG: usize = 100;
+const LARGE: usize = 1 << 20;
 const OLD: u64 = 5000;
-/// A backlog counts as growing for this many milliseconds after it last grew.
-const GROWING: u64 = 60 * 1000;
+/// A backlog is said to be growing if it is known to have grown within this many milliseconds.
+const GROWING: u64 = 5000;
 const HOUR: u64 = 3600 * 1000;
 const DAY: u64 = 24 * HOUR;
 
@@ -33,19 +30,39 @@ pub(super) struct Warning {
     text: String,
     /// The client whose details say more.
     client: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<GroupName>,
+    /// The host whose refused clients say more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct GroupName {
+    name: String,
+    filter: String,
 }
 
 impl Warning {
-    fn new(kind: &str, text: String) -> Self {
-        Self { kind: kind.into(), text, client: None }
+    pub(super) fn new(kind: &str, text: String) -> Self {
+        Self { kind: kind.into(), text, client: None, group: None, host: None }
     }
 
     fn of_backlog(kind: &str, text: String, backlog: &Backlog) -> Self {
-        let BacklogSummary { name, is_group, to_shard, .. } = backlog.report();
+        let BacklogSummary { name, is_group, filter, to_shard, .. } = backlog.report();
+        let group = filter.clone().map(|filter| GroupName { name: name.clone(), filter });
         match *is_group || to_shard.is_some() {
-            true => Self::new(kind, text).on(backlog.shard()),
-            false => Self { client: Some(name.clone()), ..Self::new(kind, text) },
+            true => Self { group, ..Self::new(kind, text) }.on(backlog.shard()),
+            false => Self::new(kind, text).about_client(Some(name.clone())),
         }
+    }
+
+    pub(super) fn about_client(self, client: Option<String>) -> Self {
+        Self { client, ..self }
+    }
+
+    pub(super) fn about_host(self, host: String) -> Self {
+        Self { host: Some(host), ..self }
     }
 
     /// Says which of a cluster's shards the warning is about.
@@ -170,118 +187,52 @@ pub(super) fn of_strained(backlogs: &[Backlog], now: u64) -> impl Iterator<Item 
     })
 }
 
-/// The longest backlogs as they last were, each with when it was last seen to grow.
+/// The largest and the longest backlogs as they were last seen.
 #[derive(Default)]
-pub(super) struct Growth(Mutex<BTreeMap<BacklogKey, (usize, u64)>>);
+pub(super) struct Growth(Mutex<BTreeMap<BacklogKey, Sighting>>);
 
-/// A backlog's shard, whether it is a group's, and its name.
-type BacklogKey = (Option<ShardId>, bool, String);
+/// A backlog's shard, the shard that it is for, its name, and its filter if it is a group's.
+type BacklogKey = (Option<ShardId>, Option<ShardId>, String, Option<String>);
+
+struct Sighting {
+    at: u64,
+    messages: usize,
+    /// The backlog has grown since this time. That of the look which found it longer would be too
+    /// late, as the look before may be from hours ago.
+    grew_after: u64,
+}
 
 impl Growth {
-    pub(super) fn warnings(&self, backlogs: &[Backlog], now: u64) -> Vec<Warning> {
+    /// The backlogs with the most bytes come first.
+    pub(super) fn warnings(&self, backlogs: &Backlogs, now: u64) -> Vec<Warning> {
         let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (before, mut warnings) = (std::mem::take(&mut *seen), Vec::new());
-        // Suspended and large backlogs have a warning already.
-        for backlog in
-            backlogs.iter().filter(|it| !it.report().suspended && !it.report().share.is_large)
-        {
-            let &BacklogSummary { ref name, is_group, online, messages, waiting_since, .. } =
-                backlog.report();
-            let key = (backlog.shard(), is_group, name.clone());
-            let grew_at =
-                before.get(&key).map_or(0, |&(was, at)| if messages > was { now } else { at });
-            seen.insert(key, (messages, grew_at));
-            if messages < LONG || now < waiting_since + OLD {
+        // Suspended backlogs, and those past half of their share, have a warning already.
+        let all = backlogs.largest().iter().chain(backlogs.longest());
+        for backlog in all.filter(|it| !it.report().suspended && !it.report().share.is_large) {
+            let it = backlog.report();
+            let key = (backlog.shard(), it.to_shard, it.name.clone(), it.filter.clone());
+            let grew_after = before.get(&key).map_or(0, |last| {
+                if it.messages > last.messages { last.at } else { last.grew_after }
+            });
+            if seen.insert(key, Sighting { at: now, messages: it.messages, grew_after }).is_some()
+                || it.messages < LONG && it.bytes < LARGE
+                || now < it.waiting_since + OLD
+            {
                 continue;
             }
-            let (whom, length) = (recipient(backlog.report()), length(backlog.report()));
-            let trend = if now < grew_at + GROWING { ", and the backlog is growing" } else { "" };
-            let cause = if online { "is not keeping up" } else { "is offline" };
-            let text = format!("{length} wait for {whom}, which {cause}{trend}.");
+            let (whom, length) = (recipient(it), length(it));
+            let size = (it.bytes >= LARGE).then(|| format!(" ({} MiB)", it.bytes >> 20));
+            let trend =
+                if now < grew_after + GROWING { ", and the backlog is growing" } else { "" };
+            let cause = if it.online { "is not keeping up" } else { "is offline" };
+            let size = size.unwrap_or_default();
+            let text = format!("{length}{size} wait for {whom}, which {cause}{trend}.");
             warnings.push(Warning::of_backlog("backlog", text, backlog));
         }
+        warnings.truncate(MOST);
         warnings
     }
-}
-
-/// The refused logins and takeovers that count. One address's logins may be spread over the shards.
-#[derive(Default, Deserialize, Serialize)]
-pub(super) struct RecentIncidents {
-    refusals: Vec<RecentIncident>,
-    takeovers: Vec<RecentIncident>,
-}
-
-#[derive(Deserialize, Serialize)]
-struct RecentIncident {
-    at: u64,
-    client: Option<String>,
-    username: Option<String>,
-    host: String,
-    reason: String,
-}
-
-impl RecentIncidents {
-    pub(super) fn new(Incidents { refusals, takeovers }: Incidents, now: u64) -> Self {
-        let recent = |all: VecDeque<Incident>| {
-            let recent = all.into_iter().filter(|it| it.at + WINDOW > now);
-            Vec::from_iter(recent.map(|Incident { at, client, username, address, reason }| {
-                RecentIncident { at, client, username, host: host(address), reason }
-            }))
-        };
-        Self { refusals: recent(refusals), takeovers: recent(takeovers) }
-    }
-
-    pub(super) fn include(&mut self, other: Self) {
-        self.refusals.extend(other.refusals);
-        self.takeovers.extend(other.takeovers);
-    }
-
-    pub(super) fn warnings(&self) -> Vec<Warning> {
-        let conflicts =
-            patterns(&self.takeovers, TAKEOVERS, |it| it.client.as_deref().unwrap_or_default());
-        let conflicts = conflicts.map(|(id, incidents)| {
-            let hosts: BTreeSet<_> = incidents.iter().map(|it| &*it.host).collect();
-            let hosts = hosts.into_iter().take(MOST).collect::<Vec<_>>().join(", ");
-            let text = format!(
-                "The client id {id} was taken over {} times in five minutes, from {hosts}. Two \
-                 devices may be using it: give each its own.",
-                incidents.len(),
-            );
-            let client = (!id.ends_with('…')).then(|| id.into());
-            Warning { client, ..Warning::new("takeover", text) }
-        });
-        let logins = patterns(&self.refusals, REFUSALS, |it| &it.host);
-        let logins = logins.filter_map(|(host, incidents)| {
-            let RecentIncident { client, username, reason, .. } =
-                incidents.iter().max_by_key(|it| it.at)?;
-            let named = [("client", client), ("user", username)].into_iter();
-            let named =
-                named.filter_map(|(what, name)| Some(format!(", {what} {}", name.as_ref()?)));
-            let (count, named) = (incidents.len(), named.collect::<String>());
-            let text = format!(
-                "{count} logins from {host} failed in five minutes. The last{named}: {reason}."
-            );
-            Some(Warning::new("logins", text))
-        });
-        conflicts.chain(logins).collect()
-    }
-}
-
-/// The incidents by `key`, where there are at least `least`.
-fn patterns(
-    incidents: &[RecentIncident],
-    least: usize,
-    key: fn(&RecentIncident) -> &str,
-) -> impl Iterator<Item = (&str, Vec<&RecentIncident>)> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for incident in incidents {
-        groups.entry(key(incident)).or_default().push(incident);
-    }
-    groups.into_iter().filter(move |(_, group)| group.len() >= least).take(MOST)
-}
-
-fn host(peer: Peer) -> String {
-    if let Peer::Ip(address) = peer { address.ip().to_string() } else { peer.address() }
 }
 
 pub(super) fn of_bridges(bridges: &[Report]) -> impl Iterator<Item = Warning> {

@@ -35,7 +35,7 @@ pub use self::auth::{AuthMethod, ListenerId, ListenerRules, LoginSource};
 pub use self::auth::{BackendQuestion, PasswordCheck, Question};
 pub(crate) use self::base::Pace;
 use self::base::{Budget, Calendar, CloseReason, Fuel, Tracer};
-pub use self::base::{CertificateName, Overflow, Peer, Policy, Settings, Takeover};
+pub use self::base::{CertificateName, Overflow, Peer, Policy, RefusalCause, Settings, Takeover};
 pub use self::base::{Counters, DropReason, Drops, LossBound, Packets, Usage};
 use self::context::{Context, Resources};
 pub(crate) use self::crossing::Crossing;
@@ -118,6 +118,7 @@ impl Broker {
     #[inline]
     pub fn set_date(&mut self, unix_millis: u64) {
         self.calendar = Calendar::new(self.now, unix_millis);
+        self.ops.steady_calendar.follow(self.calendar);
     }
 
     /// Notes that the time that was last set includes this much for which the machine was
@@ -318,6 +319,19 @@ impl Broker {
     /// Notes that a connection's input has ended.
     pub fn lost(&mut self, connection: ConnectionHandle) {
         self.handle(|core| core.close(connection.0, CloseReason::Lost));
+    }
+
+    /// Lists a connection whose TLS, WebSocket or PROXY handshake has failed as refused. The caller
+    /// must then report it as [lost](Self::lost).
+    pub(crate) fn handshake_failed(
+        &mut self,
+        connection: ConnectionHandle,
+        peer: Peer,
+        why: (RefusalCause, &str),
+    ) {
+        self.handle(|core| {
+            core.sessions.note_failed_handshake(&core.cx, (connection.0, peer), why)
+        });
     }
 
     /// Closes a connection that no listener would now take. The new rules judge its will.

@@ -344,7 +344,7 @@ impl EventLoop {
             && stream.input == InputState::Handshaking
             && stream.has_abandoned_handshake()
         {
-            return self.broker.lost(connection);
+            return intake::lose(token, connection, &mut self.streams, &mut self.broker);
         }
         if event.is_writable() || event.is_write_closed() {
             stream.flush();

@@ -19,7 +19,7 @@ use super::packet_sizes::PacketSizes;
 use super::renewal::Certificates;
 use super::renewed::Renewed;
 use super::{Listener, Proxy, StartError};
-use crate::broker::{CertificateName, HandshakeStage, Introduction, Peer};
+use crate::broker::{CertificateName, HandshakeStage, Introduction, Peer, RefusalCause};
 use crate::logging::CONNECTION;
 #[cfg(feature = "tls")]
 use crate::transport::tls;
@@ -283,6 +283,28 @@ impl Filters {
     /// The client's address, which a proxy may have named.
     pub(super) fn client(&self) -> Peer {
         self.stack.proxy_header().and_then(|header| header.source).map_or(self.peer, Peer::Ip)
+    }
+
+    /// Who the client is and why its handshakes have failed, if they have. Call this once its input
+    /// has ended. A client that has sent nothing has not failed.
+    pub(super) fn refusal(&self) -> Option<(Peer, RefusalCause, String)> {
+        let (cause, reason) = match self.stack.end() {
+            _ if self.introduced || self.tunnel.is_some() => return None,
+            #[cfg(feature = "tls")]
+            None | Some(InputEnd::Closed)
+                if self.handshake().is_some_and(|it| it != TlsProgress::Silent) =>
+            {
+                (RefusalCause::Tls, tls::TlsError::Unfinished.to_string())
+            }
+            None | Some(InputEnd::Closed) => return None,
+            #[cfg(feature = "tls")]
+            Some(InputEnd::Tls(fault)) => match fault.is_about_credentials() {
+                true => (RefusalCause::Certificate, fault.to_string()),
+                false => (RefusalCause::Tls, fault.to_string()),
+            },
+            Some(fault) => (RefusalCause::Protocol, fault.to_string()),
+        };
+        Some((self.client(), cause, reason))
     }
 
     /// Queues each filter's closing message, and logs the client's error if there was one. If the

@@ -60,9 +60,23 @@ pub(super) fn deliver(
             broker.pause_clock(connection);
             streams.queue_handshake(token, client, has_begun);
         }
-        (ReadResult::End, Some(connection)) => return broker.lost(connection),
+        (ReadResult::End, Some(connection)) => return lose(token, connection, streams, broker),
         (ReadResult::End, None) => return streams.remove(token),
         _ => {}
     }
     streams.schedule(token);
+}
+
+/// Tells the broker that a stream's input has ended, and why if that was in a handshake.
+#[inline(never)]
+pub(super) fn lose(
+    token: Token,
+    connection: ConnectionHandle,
+    streams: &mut ClientStreams,
+    broker: &mut Broker,
+) {
+    if let Some((peer, cause, reason)) = streams.get_mut(token).and_then(|it| it.refusal()) {
+        broker.handshake_failed(connection, peer, (cause, &reason));
+    }
+    broker.lost(connection);
 }

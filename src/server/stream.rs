@@ -16,7 +16,7 @@ pub(super) use self::handshake::Step;
 pub(super) use self::output::Staged;
 use super::filters::{Filters, TlsProgress, Transport, TunnelState};
 use super::read_batch::{Received, SLOT, Slot};
-use crate::broker::{Broker, ConnectionHandle, Peer};
+use crate::broker::{Broker, ConnectionHandle, Peer, RefusalCause};
 use crate::transport::{FilterScratch, MAX_HELD};
 
 const READ_BUFFER: usize = 256 * 1024;
@@ -277,6 +277,11 @@ impl ClientStream {
     pub(super) fn has_abandoned_handshake(&self) -> bool {
         let progress = || self.filters.as_ref()?.handshake();
         self.ending && progress().is_some_and(|it| it != TlsProgress::Answered)
+    }
+
+    /// As [`Filters::refusal`].
+    pub(super) fn refusal(&self) -> Option<(Peer, RefusalCause, String)> {
+        self.filters.as_ref()?.refusal()
     }
 
     pub(super) fn wants_turn(&self) -> bool {

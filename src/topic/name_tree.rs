@@ -168,7 +168,7 @@ impl<T: AsRef<[u8]>> NameTree<T> {
         &mut self,
         cursor: &mut Cursor,
         steps: &mut usize,
-        wanted: impl Fn(&T) -> bool,
+        mut wanted: impl FnMut(&T) -> bool,
     ) -> Step<&T> {
         let start = cursor.node;
         let step = loop {

@@ -74,6 +74,10 @@ impl Missing {
         }
     }
 
+    pub(in crate::admin) fn include(&mut self, other: Self) {
+        other.0.into_iter().for_each(|it| self.add(it.shard, ApiError::unavailable(it.cause)));
+    }
+
     pub(in crate::admin) fn remove(&mut self, shard: ShardId) {
         self.0.retain(|it| it.shard != shard);
     }

@@ -94,6 +94,10 @@ impl<T> OnShard<T> {
         &self.report
     }
 
+    pub(in crate::admin) fn into_report(self) -> T {
+        self.report
+    }
+
     pub(in crate::admin) fn shard(&self) -> Option<ShardId> {
         self.shard
     }

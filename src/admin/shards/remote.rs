@@ -89,12 +89,13 @@ impl Remote {
 /// cluster's own warnings name it.
 pub(in crate::admin) async fn ask_other_nodes<T: DeserializeOwned>(
     node: &Node,
+    purpose: AdminPurpose,
 ) -> Vec<(String, Result<T, ApiError>)> {
     let (own, all) = (node.address(), node.status().nodes);
     let others = all.iter().filter(|it| it.address != own && it.state != NodeState::Silent);
+    let purpose = Purpose::Admin(purpose);
     let ask = async |address| {
         let exchange = async {
-            let purpose = Purpose::Admin(AdminPurpose::Node);
             let mut tunnel = node.forwarder().open_to(address, &purpose).await?;
             io::Result::Ok(serde_json::from_slice::<Outcome<T>>(&read_message(&mut tunnel).await?)?)
         };

@@ -44,7 +44,7 @@ pub(super) async fn users(
 }
 
 fn search(users: &Users, query: &UserListParams) -> (Vec<(ArcStr, User)>, Option<String>) {
-    let needle = query.search.to_lowercase();
+    let needle = query.search.trim().to_lowercase();
     let is_wanted = |&(name, user): &(&ArcStr, &User)| {
         let Description { name: title, text } = &user.description;
         let texts = [Some(&**name), user.client_id.as_deref(), title.as_deref(), text.as_deref()];

@@ -1,7 +1,7 @@
 //! The other end of a connection.
 
 use std::fmt;
-use std::net::{Ipv6Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 
 /// Where a connection comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,46 @@ impl Peer {
             Self::Ip(address) => address.to_string(),
             Self::Unix => "unix".into(),
             Self::Bridge => "bridge".into(),
+        }
+    }
+
+    pub(crate) fn host(self) -> Host {
+        match self {
+            Self::Ip(address) => Host::Ip(address.ip()),
+            Self::Unix => Host::Unix,
+            Self::Bridge => Host::Bridge,
+        }
+    }
+}
+
+/// A [`Peer`] without its port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Host {
+    Ip(IpAddr),
+    Unix,
+    Bridge,
+}
+
+impl Host {
+    /// No host comes before this one in their order.
+    pub(crate) const FIRST: Self = Self::Ip(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
+
+    /// What one party is likely to have the whole of: an IPv4 address, or a /64 of IPv6.
+    pub(crate) fn network(self) -> Self {
+        let Self::Ip(address) = self else { return self };
+        Self::Ip(match address.to_canonical() {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        })
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(address) => address.fmt(f),
+            Self::Unix => f.write_str("unix"),
+            Self::Bridge => f.write_str("bridge"),
         }
     }
 }

@@ -84,6 +84,15 @@ impl Calendar {
         Self { offset: unix_millis.wrapping_sub(now.as_millis()) }
     }
 
+    /// Takes on another calendar, unless they differ by no more than the reading of two clocks can.
+    #[inline]
+    pub(crate) fn follow(&mut self, other: Self) {
+        const JITTER: u64 = 250;
+        if (other.offset.wrapping_sub(self.offset) as i64).unsigned_abs() > JITTER {
+            *self = other;
+        }
+    }
+
     pub(crate) fn date(self, time: Time) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.unix_millis(time))
     }

@@ -3,7 +3,7 @@
 use super::events::{self, ClientEvent};
 use super::{Handler, log_lines, reply};
 use crate::broker::base::{CloseReason, ConnectionId, Figure, Fuel, SessionId};
-use crate::broker::link::{Connection, Phase, Vacancy};
+use crate::broker::link::{Connection, HandshakeStage, Phase, Vacancy};
 
 impl Handler<'_> {
     /// Ends a connection, telling the client why if it can be told. The next flush closes the link.
@@ -43,6 +43,11 @@ impl Handler<'_> {
             reply::refuse_connect(cx, id, reason);
             cx.tracer.release(id, reason);
             sessions.note_refusal(cx, id, reason);
+        } else if let CloseReason::ConnectTimeout(_) = reason
+            && cx.connections[id].stage() != HandshakeStage::Silent
+        {
+            let peer = cx.connections[id].peer();
+            sessions.note_failed_handshake(cx, (id, peer), (reason.into(), &reason.to_string()));
         }
     }
 

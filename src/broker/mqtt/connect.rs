@@ -82,6 +82,7 @@ impl Handler<'_> {
         let Self { cx, topics, sessions, router, .. } = self;
         log_lines::logged_in(cx, id, connect, &request);
         let session = sessions.attach(cx, id, request, approval);
+        sessions.note_admission(cx, id, (connect.client_id, connect.username));
         sessions.serve_now(cx, topics, session);
         let event = ClientEvent::Connected { session_present: resumed.is_some() };
         events::publish(cx, topics, sessions, router, (id, session), event);

@@ -16,6 +16,7 @@ use crate::shards::ShardId;
 pub struct BacklogSummary {
     pub name: String,
     pub is_group: bool,
+    pub filter: Option<String>,
     pub online: bool,
     pub messages: usize,
     pub bytes: usize,
@@ -82,6 +83,8 @@ fn known_reasons<'de, D: Deserializer<'de>>(
 pub struct BacklogPage {
     /// The backlogs with the most messages.
     pub longest: Vec<BacklogSummary>,
+    /// The backlogs with the most bytes.
+    pub largest: Vec<BacklogSummary>,
     /// The backlogs that are suspended or past half of their share, the suspended and the largest
     /// first.
     pub strained: Vec<BacklogSummary>,
@@ -103,12 +106,15 @@ impl Inspector<'_> {
         let mut strained = all.clone();
         strained.retain(|it| is_suspended(it) || is_large(it));
         strained.sort_unstable_by_key(|it| Reverse((is_suspended(it), it.bytes())));
+        let mut largest = all.clone();
+        largest.sort_unstable_by_key(|backlog| Reverse(backlog.total_bytes()));
         all.sort_unstable_by_key(|backlog| Reverse(backlog.messages()));
         let summaries = |list: &[&Backlog]| {
             list.iter().take(limit).map(|it| self.backlog_summary(it)).collect()
         };
         Some(BacklogPage {
             longest: summaries(&all),
+            largest: summaries(&largest),
             strained: summaries(&strained),
             large: strained.iter().filter(|it| is_large(it)).count(),
             waiting_since: all.iter().map(|it| it.oldest()).min().map(|it| self.date(it)),
@@ -125,6 +131,12 @@ impl Inspector<'_> {
         BacklogSummary {
             name: recipients.actor(recipient).name().unwrap_or_default().into(),
             is_group: matches!(recipient, Recipient::Group(_)),
+            filter: match recipient {
+                Recipient::Group(id) => {
+                    Some(self.topics.subscriptions.text(self.sessions.groups()[id].filter()))
+                }
+                Recipient::Session(_) | Recipient::Channel(_) => None,
+            },
             online: recipients.is_online(recipient),
             messages: backlog.messages(),
             bytes: backlog.total_bytes(),
@@ -134,6 +146,11 @@ impl Inspector<'_> {
             missed: self.missed(recipient),
             to_shard: if let Recipient::Channel(id) = recipient { Some(id.shard()) } else { None },
         }
+    }
+
+    /// When the oldest message in a backlog began to wait, if it has any.
+    pub(super) fn waiting_since(self, backlog: Option<&Backlog>) -> Option<u64> {
+        backlog.filter(|it| it.messages() > 0).map(|it| self.date(it.oldest()))
     }
 
     pub(super) fn share_summary(self, recipient: Recipient) -> ShareSummary {

@@ -2,15 +2,18 @@
 
 use std::ops::Bound;
 
+use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
 
 use super::backlogs::{Missed, ShareSummary};
+use super::incidents::Incident;
 use super::{Inspector, Page};
 use crate::broker::auth::Identity;
 use crate::broker::base::{Excerpt, Fuel, GroupId, Peer, Recipient, SessionId};
 use crate::broker::link::Connection;
-use crate::broker::sessions::{Departure, FormerClient, Incident, Session};
-use crate::topic::FilterId;
+use crate::broker::sessions::{Departure, FormerClient, Session};
+use crate::time::Time;
+use crate::topic::{FilterId, TopicFilter};
 
 /// How much of a will's payload is shown.
 const WILL_BYTES: usize = 1024;
@@ -28,12 +31,14 @@ pub enum Presence {
 }
 
 /// Which clients to list.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct ClientQuery {
-    /// A part of the id, user name or address, in any letter case.
+    /// A part of the id, user name or address, in any letter case. Blanks around it are ignored.
     pub search: String,
     /// The state that the clients must be in, if any.
     pub state: Option<Presence>,
+    /// The name and the filter of the shared group that they must be in, if any.
+    pub group: Option<(String, String)>,
 }
 
 /// One client in a list.
@@ -50,11 +55,20 @@ pub struct ClientSummary {
     pub subscriptions: usize,
     pub queued: usize,
     pub queued_bytes: usize,
+    pub waiting_since: Option<u64>,
     pub in_flight: usize,
     pub suspended: bool,
     pub missed: Option<Missed>,
     pub disconnects: u32,
+    pub takeovers: u32,
     pub last_disconnect: Option<DisconnectSummary>,
+}
+
+impl ClientSummary {
+    /// The length of all the text in it that the client has chosen.
+    pub fn text_len(&self) -> usize {
+        self.id.len() + self.username.as_ref().map_or(0, String::len)
+    }
 }
 
 /// How a connection ended.
@@ -112,7 +126,7 @@ pub struct GroupSummary {
 
 /// What the core has of one client. A client whose session has ended has only its departure.
 #[derive(Clone, Copy)]
-struct KnownClient<'a> {
+pub(super) struct KnownClient<'a> {
     identity: &'a Identity,
     departure: Option<&'a Departure>,
     session: Option<(SessionId, &'a Session)>,
@@ -126,7 +140,22 @@ impl<'a> From<&'a FormerClient> for KnownClient<'a> {
     }
 }
 
-impl KnownClient<'_> {
+impl<'a> KnownClient<'a> {
+    pub(super) fn id(self) -> &'a ArcStr {
+        &self.identity.client_id
+    }
+
+    pub(super) fn session_id(self) -> Option<SessionId> {
+        self.session.map(|(id, _)| id)
+    }
+
+    /// The store keeps only when a session went offline, so that stands in after a restart.
+    pub(super) fn last_seen(self) -> Time {
+        let heard = self.connection.map(|it| it.inbound().last_heard());
+        let heard = heard.or(self.departure.map(|it| it.last_heard));
+        heard.or(self.session.map(|(_, it)| it.offline_since())).unwrap_or_default()
+    }
+
     fn presence(self) -> Presence {
         match (self.connection, self.session) {
             (Some(_), _) => Presence::Online,
@@ -156,6 +185,25 @@ impl<'a> Inspector<'a> {
         after: Option<&str>,
         limit: usize,
     ) -> Page<ClientSummary, String> {
+        self.search(query, after, limit, |client| self.client_summary(client))
+    }
+
+    /// Describes up to `limit` clients that match, as far as a slice of fuel goes.
+    pub(super) fn search<T>(
+        self,
+        query: &ClientQuery,
+        after: Option<&str>,
+        limit: usize,
+        describe: impl Fn(KnownClient<'a>) -> T,
+    ) -> Page<T, String> {
+        let (groups, mut page) = (self.sessions.groups(), Page { items: Vec::new(), next: None });
+        let group = query.group.as_ref().map(|(name, filter)| {
+            groups.find(name, TopicFilter::new(filter.as_bytes()).ok()?, &self.topics.subscriptions)
+        });
+        let group = match group {
+            Some(None) => return page,
+            group => group.flatten().map(|id| &groups[id]),
+        };
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
         let mut current = self.sessions.table().from(start).map(|id| self.known(id)).peekable();
         let mut former = self.sessions.history().from(start).map(KnownClient::from).peekable();
@@ -166,14 +214,15 @@ impl<'a> Inspector<'a> {
             _ => current.next().or_else(|| former.next()),
         });
 
-        let (needle, mut fuel) = (query.search.to_lowercase(), Fuel::SLICE);
-        let mut page = Page { items: Vec::new(), next: None };
+        let (needle, mut fuel) = (query.search.trim().to_lowercase(), Fuel::SLICE);
         while let Some(client) = all.next() {
             fuel.spend(Fuel::UPDATE / 2 + client.identity.text_len() / 16);
             if query.state.is_none_or(|state| state == client.presence())
+                && group
+                    .is_none_or(|it| client.session_id().and_then(|id| it.options_of(id)).is_some())
                 && client.mentions(&needle)
             {
-                page.items.push(self.client_summary(client));
+                page.items.push(describe(client));
             }
             if page.items.len() >= limit || fuel.is_spent() {
                 page.next = all.next().map(|_| client.identity.client_id.to_string());
@@ -185,11 +234,8 @@ impl<'a> Inspector<'a> {
 
     /// One client, with a page of its subscriptions from `offset` on.
     pub fn client(self, client_id: &str, offset: usize) -> Option<ClientDetail> {
-        let (id, history) = (self.sessions.table().find(client_id), self.sessions.history());
-        let client =
-            id.map(|id| self.known(id)).or(history.find(client_id).map(KnownClient::from))?;
-        let session = client.session.map(|(_, session)| session);
-        let refusals = history.incidents().refusals.iter().rev();
+        let client = self.find(client_id)?;
+        let (id, session) = client.session.unzip();
         Some(ClientDetail {
             summary: self.client_summary(client),
             port: self.resources.listeners.port_of(client.identity.listener),
@@ -207,11 +253,13 @@ impl<'a> Inspector<'a> {
             }),
             filters: id
                 .map_or(Page { items: Vec::new(), next: None }, |id| self.filters(id, offset)),
-            refusals: refusals
-                .filter(|it| it.client.as_deref() == Some(client_id))
-                .cloned()
-                .collect(),
+            refusals: self.refusals_of(client_id),
         })
+    }
+
+    pub(super) fn find(self, client_id: &str) -> Option<KnownClient<'a>> {
+        let current = self.sessions.table().find(client_id).map(|id| self.known(id));
+        current.or_else(|| self.sessions.history().find(client_id).map(KnownClient::from))
     }
 
     fn known(self, id: SessionId) -> KnownClient<'a> {
@@ -224,12 +272,10 @@ impl<'a> Inspector<'a> {
         }
     }
 
-    fn client_summary(self, client: KnownClient<'_>) -> ClientSummary {
+    pub(super) fn client_summary(self, client: KnownClient<'_>) -> ClientSummary {
         let KnownClient { identity, departure, connection, .. } = client;
         let (id, session) = client.session.unzip();
         let backlog = id.and_then(|id| self.sessions.recipients().backlog(Recipient::Session(id)));
-        let left = session.map(Session::offline_since).or(departure.map(|it| it.at));
-        let last_seen = connection.map(|it| it.inbound().last_heard()).or(left).unwrap_or_default();
         let version = connection.map(Connection::version).or(departure.map(|it| it.version));
         ClientSummary {
             id: identity.client_id.to_string(),
@@ -238,14 +284,16 @@ impl<'a> Inspector<'a> {
             address: client.address(),
             version: version.map(|version| version.name()),
             connected_at: connection.map(|it| self.date(it.opened())),
-            last_seen: self.date(last_seen),
+            last_seen: self.date(client.last_seen()),
             subscriptions: session.map_or(0, Session::subscription_count),
             queued: backlog.map_or(0, |it| it.messages()),
             queued_bytes: backlog.map_or(0, |it| it.total_bytes()),
+            waiting_since: self.waiting_since(backlog),
             in_flight: session.map_or(0, Session::in_flight_len),
             suspended: session.is_some_and(|it| it.losses().is_suspended()),
             missed: id.and_then(|id| self.missed(Recipient::Session(id))),
             disconnects: departure.map_or(0, |it| it.count),
+            takeovers: departure.map_or(0, |it| it.takeovers),
             last_disconnect: departure.map(|it| DisconnectSummary {
                 at: self.date(it.at),
                 address: it.peer,

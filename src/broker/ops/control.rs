@@ -3,11 +3,11 @@
 use log::info;
 
 use super::Operator;
-use super::bridge_id::{Part, bridge_name};
 use crate::broker::auth::is_public;
-use crate::broker::base::{CloseReason, Fuel, Policy, Recipient, SessionId, Subject, Trace};
+use crate::broker::base::{Fuel, Policy, Receipt, Recipient, Subject, Trace};
 use crate::broker::routing::rules::{self, PublishRefusal};
 use crate::broker::routing::{Rejection, Samples};
+use crate::broker::sessions::Owed;
 use crate::codec::QoS;
 use crate::journal::Ticket;
 use crate::message::MessageRef;
@@ -16,7 +16,6 @@ use crate::topic::{TopicFilter, TopicName};
 
 /// How many retained messages one call deletes at most.
 const DELETIONS: usize = 512;
-const CONFIGURED: &str = "that is a bridge, which the configuration controls";
 
 /// Why an action was not taken.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,66 +42,22 @@ pub struct Done<T> {
 }
 
 impl Operator<'_> {
-    /// Closes a client's connection. Its session and its will follow their own rules.
-    pub fn disconnect(&mut self, client_id: &str) -> Result<(), ActionError> {
-        let session = &self.core.sessions[self.session_of(client_id)?];
-        if self.core.cx.listeners[session.identity().listener].is_for_bridges {
-            return Err(ActionError::Invalid(CONFIGURED.into()));
-        }
-        let connection =
-            session.connection().ok_or(ActionError::Absent("that client is not connected"))?;
-        self.core.operation(|core| core.close(connection, CloseReason::Administrator));
-        Ok(())
-    }
-
-    /// Ends a session, and gives the number of messages that waited for it. A bridge's session
-    /// takes with it what the bridge has set aside, and may be dropped only once the bridge is not
-    /// configured.
-    pub fn drop_session(&mut self, client_id: &str) -> Result<Done<usize>, ActionError> {
-        let (id, sessions) = (self.session_of(client_id)?, &*self.core.sessions);
-        let ids = match bridge_name(client_id) {
-            None => vec![id],
-            Some((name, Part::Queue)) if self.ops.bridges.contains(&name) => {
-                return Err(ActionError::Invalid(CONFIGURED.into()));
-            }
-            Some((name, part)) => {
-                let parts = if part == Part::Queue { &Part::ALL[..] } else { &Part::ASIDE };
-                parts.iter().filter_map(|part| sessions.table().find(&part.id(&name))).collect()
-            }
-        };
-        let queued =
-            ids.iter().map(|&id| sessions.recipients().queued(Recipient::Session(id))).sum();
-        let is_stored = ids.iter().any(|&id| sessions[id].is_stored());
-        info!("An administrator drops the session of {client_id}, with {queued} queued messages.");
-        self.core.operation(|core| {
-            ids.into_iter().for_each(|id| core.end_session(id, CloseReason::Administrator))
-        });
-        Ok(self.done(queued, is_stored))
-    }
-
-    fn session_of(&self, client_id: &str) -> Result<SessionId, ActionError> {
-        self.core
-            .sessions
-            .table()
-            .find(client_id)
-            .ok_or(ActionError::Absent("there is no such session"))
-    }
-
-    /// Drops the messages that wait for a group, and gives their number. The group's members stay
+    /// Drops the messages that wait for a group, and says what they were. The group's members stay
     /// in it, and keep what they have been sent.
     pub fn drop_group_backlog(
         &mut self,
         name: &str,
         filter: TopicFilter<'_>,
-    ) -> Result<Done<usize>, ActionError> {
+    ) -> Result<Done<Owed>, ActionError> {
         let (sessions, subscriptions) = (&*self.core.sessions, &self.core.topics.subscriptions);
         let id = sessions.groups().find(name, filter, subscriptions);
         let id = id.ok_or(ActionError::Absent("there is no such group"))?;
-        let (queued, is_stored) =
-            (sessions.recipients().queued(Recipient::Group(id)), sessions.groups()[id].is_stored());
+        let (waiting, is_stored) =
+            (sessions.waiting_for(Recipient::Group(id)), sessions.groups()[id].is_stored());
+        let queued = waiting.queued;
         info!("An administrator drops the {queued} queued messages of shared group {name}.");
         self.core.operation(|core| core.sessions.drop_group_backlog(&mut core.cx, core.topics, id));
-        Ok(self.done(queued, is_stored))
+        Ok(self.done(waiting, is_stored))
     }
 
     /// Publishes a message, and gives the number of sessions and groups that are subscribed to it.
@@ -126,10 +81,31 @@ impl Operator<'_> {
         Ok(Done { outcome, ticket: self.core.cx.journal.ticket_since(mark) })
     }
 
-    /// How many of this broker's sessions are subscribed to a topic other than by a group, and
-    /// which other shards of its cluster have a filter that matches.
-    pub fn audience(&mut self, topic: TopicName<'_>) -> (usize, ShardSet) {
-        self.core.router.audience(&mut self.core.cx, self.core.topics, topic)
+    /// As [`publish`](Self::publish), and also gives what has become of the message for each.
+    pub fn publish_with_receipt(
+        &mut self,
+        topic: TopicName<'_>,
+        payload: &[u8],
+        qos: QoS,
+        retain: bool,
+    ) -> Result<Done<(usize, Receipt)>, ActionError> {
+        self.core.cx.tracer.open_receipt(topic);
+        let done = self.publish(topic, payload, qos, retain);
+        let receipt = self.core.cx.tracer.close_receipt();
+        done.map(|Done { outcome, ticket }| Done { outcome: (outcome, receipt), ticket })
+    }
+
+    /// The other shards of the cluster that have a filter which matches a topic.
+    pub fn shards_for(&mut self, topic: TopicName<'_>) -> ShardSet {
+        self.core.router.shards_for(&mut self.core.cx, self.core.topics, topic)
+    }
+
+    /// What would become of a message with this QoS and payload length for each of this broker's
+    /// sessions, to judge by their present state. The shared groups are left out.
+    pub fn foretell(&mut self, topic: TopicName<'_>, qos: QoS, payload_len: usize) -> Receipt {
+        let size = MessageRef::plain(topic, b"", qos, false).size() + payload_len;
+        let core = &mut self.core;
+        core.router.foretell(&mut core.cx, (core.topics, core.sessions), (topic, qos, size))
     }
 
     /// Deletes some of the retained messages that match, from the place `start` on, as empty
@@ -181,7 +157,7 @@ impl Operator<'_> {
         self.done((), true)
     }
 
-    fn done<T>(&mut self, outcome: T, has_written: bool) -> Done<T> {
+    pub(super) fn done<T>(&mut self, outcome: T, has_written: bool) -> Done<T> {
         let journal = &mut *self.core.cx.journal;
         let ticket = (has_written && journal.is_enabled()).then(|| journal.request_sync());
         Done { outcome, ticket: ticket.unwrap_or_default() }

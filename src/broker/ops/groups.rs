@@ -20,6 +20,8 @@ pub struct GroupDetail {
     pub online: usize,
     pub member_ids: Vec<String>,
     pub queued: usize,
+    pub queued_bytes: usize,
+    pub waiting_since: Option<u64>,
     pub share: ShareSummary,
     pub suspended: bool,
     pub missed: Option<Missed>,
@@ -58,6 +60,7 @@ impl Inspector<'_> {
     fn group_detail(self, id: GroupId) -> GroupDetail {
         let (group, recipient) = (&self.sessions.groups()[id], Recipient::Group(id));
         let ids = group.members().take(NAMED).map(|it| self.sessions[it].client_id().to_string());
+        let backlog = self.sessions.recipients().backlog(recipient);
         GroupDetail {
             name: group.name().to_string(),
             filter: self.topics.subscriptions.text(group.filter()),
@@ -65,6 +68,8 @@ impl Inspector<'_> {
             online: group.online(),
             member_ids: ids.collect(),
             queued: self.sessions.recipients().queued(recipient),
+            queued_bytes: backlog.map_or(0, |it| it.total_bytes()),
+            waiting_since: self.waiting_since(backlog),
             share: self.share_summary(recipient),
             suspended: self.sessions.recipients().losses(recipient).is_suspended(),
             missed: self.missed(recipient),
@@ -81,6 +86,8 @@ impl GroupDetail {
         self.member_ids.extend(other.member_ids);
         self.member_ids.truncate(NAMED);
         self.queued += other.queued;
+        self.queued_bytes += other.queued_bytes;
+        self.waiting_since = self.waiting_since.into_iter().chain(other.waiting_since).min();
         self.suspended |= other.suspended;
         self.missed = self.missed.take().into_iter().chain(other.missed).reduce(Missed::add);
         let fullness = |it: ShareSummary| it.used as f64 / it.limit.max(1) as f64;

@@ -10,9 +10,12 @@ mod bridges;
 mod clients;
 mod control;
 mod groups;
+mod incidents;
+mod removal;
 mod restore;
 mod review;
 mod summary;
+mod survey;
 mod sys;
 mod watch;
 
@@ -21,20 +24,23 @@ pub(crate) use self::bridge_id::{Part, bridge_name};
 pub use self::clients::{ClientDetail, ClientQuery, ClientSummary, Presence};
 pub use self::control::{ActionError, Done};
 pub use self::groups::GroupDetail;
+pub use self::incidents::{ContestedId, HostFailures, Incident, RecentIncidents, RefusedClient};
+pub use self::removal::{GroupStake, Removal, Stake};
 pub use self::restore::Restorer;
 use self::review::Review;
 pub use self::summary::{RetainedSummary, Stats};
+pub use self::survey::ClientOrder;
 use self::sys::SysTree;
 use self::watch::BacklogWatch;
 use super::base::{Calendar, Counters, Figures, Fuel};
-pub use super::base::{Excerpt, Subject, Trace, TraceLine};
+pub use super::base::{Delivered, Excerpt, Outcome, Receipt, Subject, Trace, TraceLine};
 use super::context::Resources;
 use super::link::Connections;
 use super::mqtt::Handler;
 use super::routing::Router;
 pub use super::routing::{Sample, Samples};
 use super::sessions::Sessions;
-pub use super::sessions::{Incident, Incidents};
+pub use super::sessions::{Claimant, Owed};
 use super::topics::Topics;
 use crate::time::Time;
 
@@ -46,6 +52,8 @@ pub(super) struct Ops {
     watch: BacklogWatch,
     /// The names of the bridges that are configured.
     bridges: Vec<String>,
+    /// Gives a time the same date from one page of a ranking to the next.
+    pub(super) steady_calendar: Calendar,
 }
 
 /// What an operator can see of a broker.

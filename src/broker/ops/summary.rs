@@ -7,7 +7,6 @@ use serde::Serialize;
 use super::{Inspector, Page};
 use crate::broker::base::{Counters, Excerpt, Fuel, Meter, Usage};
 use crate::broker::context::Resources;
-use crate::broker::sessions::Incidents;
 use crate::journal::{DiskState, Ticket};
 use crate::message::Message;
 use crate::time::Time;
@@ -42,11 +41,6 @@ impl Inspector<'_> {
     /// Whether the store has this batch.
     pub fn is_durable(self, ticket: Ticket) -> bool {
         self.resources.journal.is_durable(ticket)
-    }
-
-    /// The latest refused logins and takeovers.
-    pub fn incidents(self) -> Incidents {
-        self.sessions.history().incidents().clone()
     }
 
     pub(in crate::broker) fn counters(self) -> Counters {

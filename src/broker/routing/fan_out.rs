@@ -5,7 +5,7 @@ use log::warn;
 use super::Router;
 use crate::broker::auth::Identity;
 use crate::broker::base::{
-    Actor, DropReason, Fuel, Lane, Origin, Recipient, RoutedMessage, SessionId, TraceEvent,
+    Actor, DropReason, Fuel, Lane, Origin, Receipt, Recipient, RoutedMessage, SessionId, TraceEvent,
 };
 use crate::broker::context::Context;
 use crate::broker::sessions::{DeliveryOptions, Sessions};
@@ -64,16 +64,34 @@ impl Router {
         self.route.is_matched()
     }
 
-    /// How many sessions a message would reach here, and the other shards that it would go to.
-    pub(crate) fn audience(
+    /// The other shards that have a subscriber for a topic, outside of the shared groups.
+    pub(crate) fn shards_for(
         &mut self,
         cx: &mut Context<'_>,
         topics: &mut Topics,
         topic: TopicName<'_>,
-    ) -> (usize, ShardSet) {
+    ) -> ShardSet {
         self.find_route(cx, topics, SessionId::MAX, topic);
-        let sessions = self.route.recipients().filter(|it| matches!(it, Recipient::Session(_)));
-        (sessions.count(), self.route.shards())
+        self.route.shards()
+    }
+
+    /// What would become of a message of this QoS and size here, for each session that is
+    /// subscribed to it outside of the shared groups.
+    pub(crate) fn foretell(
+        &mut self,
+        cx: &mut Context<'_>,
+        (topics, sessions): (&mut Topics, &mut Sessions),
+        (topic, qos, size): (TopicName<'_>, QoS, usize),
+    ) -> Receipt {
+        let mut receipt = Receipt::default();
+        self.find_route(cx, topics, SessionId::MAX, topic);
+        for target in self.route.targets() {
+            if let Recipient::Session(id) = target.recipient {
+                let qos = cx.settings.delivery_qos(qos, target.qos);
+                sessions.foretell(cx, (id, qos), (topic, size), &mut receipt);
+            }
+        }
+        receipt
     }
 
     /// The reason code for a message of this size on the current route, before it is delivered.

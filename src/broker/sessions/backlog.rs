@@ -131,6 +131,12 @@ impl Backlog {
         self.unacked.ids()
     }
 
+    /// Some of the QoS 1 and 2 messages, among them all that came through a shared group.
+    pub(super) fn maybe_shared(&self) -> impl Iterator<Item = &Entry> {
+        let queued = (self.reliable.diverted_bytes() > 0).then(|| self.reliable.in_memory());
+        self.unacked.entries().chain(queued.into_iter().flatten())
+    }
+
     pub(super) fn unacked_bytes(&self) -> usize {
         self.unacked.bytes()
     }

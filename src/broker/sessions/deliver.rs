@@ -1,14 +1,17 @@
 //! Handing one message to one recipient: sending it at once if that is possible, or queueing it.
 
+use std::fmt::Display;
+
 use super::Sessions;
 use super::backlog::Backlog;
 use super::groups::Readiness;
+use super::limit::NoRoom;
 use super::queue::{DeliveryOptions, ENTRY_SIZE, Entry};
 use super::sender::Sender;
 use crate::broker::base::run::Run;
 use crate::broker::base::{
-    BacklogId, DropReason, Fuel, GroupId, Lane, Origin, Recipient, RoutedMessage, SessionId,
-    Settings, TraceEvent,
+    BacklogId, DropReason, Fuel, GroupId, Lane, Origin, Outcome, Overflow, Receipt, Recipient,
+    RoutedMessage, SessionId, Settings, TraceEvent,
 };
 use crate::broker::context::Context;
 use crate::broker::topics::GrantedOptions;
@@ -17,6 +20,11 @@ use crate::journal::DiskState;
 use crate::journal::record::Key;
 use crate::message::MessageRef;
 use crate::shards::ShardSet;
+use crate::topic::TopicName;
+
+const OFFLINE: &str = "it is offline";
+const OFFLINE_AT_QOS0: &str = "it is offline, and queue_qos0_messages is false";
+const BEHIND: &str = "it has not taken the earlier ones";
 
 /// How a member of a group gets one of the group's messages.
 #[inline]
@@ -57,6 +65,34 @@ impl Sessions {
                 }
             }
         }
+    }
+
+    /// Notes what a session's present state suggests would become of a message at this QoS.
+    pub(crate) fn foretell(
+        &mut self,
+        cx: &mut Context<'_>,
+        (id, qos): (SessionId, QoS),
+        (topic, size): (TopicName<'_>, usize),
+        receipt: &mut Receipt,
+    ) {
+        let recipient = Recipient::Session(id);
+        let is_ready = Sender::to(&mut self.all, cx, id).is_some_and(|it| it.is_ready_for(qos));
+        let (all, online) = (&self.all, self.all.is_online(recipient));
+        let overflows = |it: NoRoom| it.policy == Overflow::DropNewest;
+        let (outcome, why): (_, &dyn Display) = match qos {
+            _ if all.has_ended(recipient) => return,
+            _ if !all.may_read(cx, recipient, topic) => (Outcome::Missed, &DropReason::Denied),
+            _ if is_ready => (Outcome::Sent, &""),
+            QoS::AtMostOnce if !online && !cx.settings.queue_qos0_messages => {
+                (Outcome::Missed, &OFFLINE_AT_QOS0)
+            }
+            _ if all.losses(recipient).is_suspended() => (Outcome::Missed, &DropReason::Suspended),
+            _ if self.lacks_room(cx, recipient, qos, size).is_some_and(overflows) => {
+                (Outcome::Missed, &DropReason::Overflow)
+            }
+            _ => (Outcome::Queued, if online { &BEHIND } else { &OFFLINE }),
+        };
+        receipt.add(all.actor(recipient), outcome, why);
     }
 
     /// Counts a message that has expired on its way from another shard.
@@ -228,8 +264,13 @@ impl Sessions {
         let lane = match options.qos.into() {
             _ if self.all.has_ended(recipient) => return,
             Lane::Lossy if !online && !cx.settings.queue_qos0_messages => {
-                let why = "it is offline, and queue_qos0_messages is false";
-                return self.all.trace(cx, TraceEvent::Dropped, recipient, message, why);
+                return self.all.trace(
+                    cx,
+                    TraceEvent::Dropped,
+                    recipient,
+                    message,
+                    OFFLINE_AT_QOS0,
+                );
             }
             // A suspended member does not miss a message that its group has already taken on.
             _ if options.group.is_none()
@@ -252,7 +293,7 @@ impl Sessions {
             }
             lane => lane,
         };
-        let why = if online { "it has not taken the earlier ones" } else { "it is offline" };
+        let why = if online { BEHIND } else { OFFLINE };
         self.all.trace(cx, TraceEvent::Queued, recipient, message, why);
         cx.fuel.spend(2 + options.subscription_ids.len() / 4);
         if let Recipient::Session(id) = recipient

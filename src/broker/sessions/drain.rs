@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::fmt::Display;
 
 use smallvec::SmallVec;
 
@@ -13,14 +14,16 @@ use super::queue::{DeliveryOptions, Entry};
 use super::sender::Sender;
 use crate::broker::auth::Identity;
 use crate::broker::base::{
-    BacklogId, DropReason, Fuel, GroupId, Lane, Recipient, RoutedMessage, SessionId, TraceEvent,
+    Actor, BacklogId, DropReason, Fuel, GroupId, Lane, Recipient, RoutedMessage, SessionId,
+    TraceEvent,
 };
 use crate::broker::context::Context;
 use crate::broker::topics::Topics;
 use crate::codec::{PacketId, QoS};
 use crate::journal::record::Record;
+use crate::message::MessageRef;
 use crate::shards::ShardSet;
-use crate::topic::{Step, TopicName};
+use crate::topic::Step;
 
 /// A group with a backlog, ordered so that a heap gives the one with the oldest message first.
 type GroupByAge = Reverse<(u64, GroupId)>;
@@ -247,10 +250,22 @@ impl Sessions {
         cx.fuel.spend(Fuel::UPDATE);
         let proceed = loop {
             let reader = &self.all.sessions[id];
-            let is_allowed = |topic: TopicName<'_>, source: Option<&Identity>| {
+            let is_allowed = |message: MessageRef<'_>, source: Option<&Identity>| {
                 let source = source.filter(|_| settings.check_retain_source);
-                reader.may_read(topic)
-                    && source.is_none_or(|who| listeners.may_still_retain(who, topic))
+                let why: &dyn Display = if !reader.may_read(message.topic) {
+                    &DropReason::Denied
+                } else if source.is_some_and(|it| !listeners.may_still_retain(it, message.topic)) {
+                    &"its publisher may no longer write to the topic"
+                } else {
+                    return true;
+                };
+                if cx.tracer.is_on() && is_subscribed {
+                    let (actor, detail) =
+                        (Actor::Client(reader.client_id()), format_args!("{why}"));
+                    let message = MessageRef { retain: true, ..message };
+                    cx.tracer.message(TraceEvent::Dropped, actor, Some(&message), detail);
+                }
+                false
             };
             let mut message = match retained.seek(&mut replay, cx.now, &mut cx.fuel, is_allowed) {
                 Step::Found(message) if is_subscribed => RoutedMessage::of(message),

@@ -251,6 +251,11 @@ impl InFlight {
         self.lists.as_ref().map_or(0, |lists| lists.copies.len())
     }
 
+    /// The copies, in the order of sending.
+    pub(super) fn copied(&self) -> impl Iterator<Item = &Entry> {
+        self.lists.iter().flat_map(|lists| lists.copies.entries())
+    }
+
     /// What the copies hold of the queue budget.
     #[inline]
     pub(super) fn copy_bytes(&self) -> usize {
@@ -333,6 +338,10 @@ impl Unacked {
 
     pub(super) fn ids(&self) -> impl Iterator<Item = PacketId> {
         self.entries.iter().map(|&(id, _)| id)
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().map(|(_, entry)| entry)
     }
 
     /// Takes out the chosen ones, in order.

@@ -7,6 +7,7 @@
 //! | Transitions | File |
 //! |---|---|
 //! | A connection gets a session | `attach.rs` |
+//! | A connection is refused | `refusals.rs` |
 //! | A session goes offline, or ends | `offline.rs` |
 //! | A subscription comes or goes | `subscribe.rs` |
 //! | A message is sent or queued, if there is room | `deliver.rs`, `room.rs` |
@@ -30,7 +31,9 @@ mod drain;
 mod groups;
 mod history;
 mod in_flight;
+mod incidents;
 mod invariants;
+mod ledger;
 mod limit;
 mod load;
 mod losses;
@@ -43,6 +46,7 @@ mod queue;
 mod reaper;
 mod recipients;
 mod reclaim;
+mod refusals;
 mod remote;
 mod restore;
 mod rights;
@@ -51,6 +55,7 @@ mod sender;
 mod session;
 mod share;
 mod spread;
+mod stake;
 mod subscribe;
 mod table;
 
@@ -62,8 +67,10 @@ use self::backlog::Backlogs;
 use self::groups::Groups;
 use self::history::History;
 pub(super) use self::history::{Departure, FormerClient};
-pub use self::history::{Incident, Incidents};
 pub(super) use self::in_flight::Window;
+pub(super) use self::incidents::Attempts;
+pub use self::incidents::Claimant;
+use self::incidents::Incidents;
 pub(super) use self::limit::{Limit, Medium, NoRoom, SubscriberWait};
 use self::load::Loads;
 pub(super) use self::offline::WillPublisher;
@@ -78,6 +85,7 @@ pub(super) use self::restore::{Restoration, identity};
 pub(super) use self::room::caps_hold;
 pub(super) use self::session::{Expiry, Session, WillMessage};
 pub(super) use self::share::{Share, Shares};
+pub use self::stake::Owed;
 use self::table::SessionTable;
 use super::base::{Fuel, SessionId};
 use super::context::Resources;
@@ -91,6 +99,7 @@ pub(crate) struct Sessions {
     reclaims: Reclaims,
     reaper: Reaper,
     history: History,
+    incidents: Incidents,
     /// What is left of this turn's work for sessions that are served ahead of their turn.
     eager_fuel: Fuel,
     subscribe_warning: Throttle,
@@ -126,6 +135,10 @@ impl Sessions {
         &self.history
     }
 
+    pub(crate) fn incidents(&self) -> &Incidents {
+        &self.incidents
+    }
+
     #[inline]
     pub(crate) fn shares<'a>(&'a self, resources: Resources<'a>) -> Shares<'a> {
         Shares::new(&self.all, resources)
@@ -146,6 +159,7 @@ impl Default for Sessions {
             reclaims: Reclaims::default(),
             reaper: Reaper::default(),
             history: History::default(),
+            incidents: Incidents::default(),
             eager_fuel: Fuel::EAGER,
             subscribe_warning: Throttle::default(),
             takeover_warning: Throttle::default(),

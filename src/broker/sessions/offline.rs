@@ -5,9 +5,7 @@ use log::info;
 use super::Sessions;
 use super::history::Departure;
 use super::session::{Expiry, WillMessage};
-use crate::broker::base::{
-    CloseReason, ConnectionId, DropReason, Fuel, Recipient, SessionId, connection_log,
-};
+use crate::broker::base::{CloseReason, DropReason, Fuel, Recipient, SessionId, connection_log};
 use crate::broker::context::Context;
 use crate::broker::topics::Topics;
 use crate::message::Message;
@@ -48,19 +46,6 @@ impl Sessions {
         self.all.sessions[id].will = None;
     }
 
-    /// Remembers a connection that sent something and was not let in.
-    pub(crate) fn note_refusal(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: ConnectionId,
-        why: CloseReason,
-    ) {
-        let connection = &cx.connections[id];
-        let claims = connection.credentials().map(|it| it.claims()).unwrap_or_default();
-        cx.counters.refused_logins += 1;
-        self.history.note(cx.calendar.unix_millis(cx.now), claims, connection.peer(), why);
-    }
-
     /// Takes a session from its connection, which has been closed. The session then ends, or waits
     /// for its client. `announce` runs in between, so that its message precedes the will.
     pub(crate) fn detach<W: WillPublisher>(
@@ -93,12 +78,15 @@ impl Sessions {
         let session = &mut self.all.sessions[id];
         let Some(connection) = session.connection.map(|id| &cx.connections[id]) else { return };
         let (at, peer, version) = (cx.now, connection.peer(), connection.version());
-        let count = session.departure().map_or(0, |last| last.count).saturating_add(1);
+        let (last_heard, is_takeover) =
+            (connection.inbound().last_heard(), why == CloseReason::TakenOver);
+        let (count, takeovers) = session.departure().map_or((0, 0), |it| (it.count, it.takeovers));
+        let (count, takeovers) =
+            (count.saturating_add(1), takeovers.saturating_add(is_takeover.into()));
         session.absence_mut().departure =
-            Some(Box::new(Departure { at, peer, version, why, count }));
-        if why == CloseReason::TakenOver {
-            let names = (Some(&**session.client_id()), session.identity.username.as_deref());
-            self.history.note(cx.calendar.unix_millis(at), names, peer, why);
+            Some(Box::new(Departure { at, last_heard, peer, version, why, count, takeovers }));
+        if is_takeover {
+            self.incidents.note_takeover(session.client_id(), peer.host(), at);
         }
     }
 

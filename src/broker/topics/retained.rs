@@ -281,13 +281,13 @@ impl Retained {
         replay: &mut Replay,
         now: Time,
         fuel: &mut Fuel,
-        allowed: impl Fn(TopicName<'_>, Option<&Identity>) -> bool,
+        mut allowed: impl FnMut(MessageRef<'_>, Option<&Identity>) -> bool,
     ) -> Step<&Message> {
         let sequence = replay.sequence;
         let is_owed = |RetainedValue { message, source }: &RetainedValue| {
             message.sequence() < sequence
                 && !message.has_expired(now)
-                && allowed(message.parts().topic, source.as_deref())
+                && allowed(message.parts(), source.as_deref())
         };
         self.tree
             .seek_where(&mut replay.cursor, fuel.steps_mut(), is_owed)

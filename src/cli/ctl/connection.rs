@@ -42,7 +42,7 @@ pub(super) struct ApiConnection {
     listener: Option<ListenerUrl>,
     token: Option<Secret>,
     /// The shards whose part any answer has lacked, each with the cause.
-    missing: BTreeMap<u64, String>,
+    missing: BTreeMap<String, String>,
 }
 
 struct ListenerUrl {
@@ -153,12 +153,20 @@ impl ApiConnection {
         query: &Query<'_>,
     ) -> Result<Value, Error> {
         let answer = parse(self.send(method, &target(path, query)).await?).await?;
-        let gap = |it: &Value| Some((it["shard"].as_u64()?, show::text(&it["cause"])));
-        self.missing.extend(show::list(&answer["missing"]).iter().filter_map(gap));
-        Ok(answer)
+        Ok(self.note_missing(answer))
     }
 
-    /// Fails if any answer so far has lacked a shard's part.
+    fn note_missing(&mut self, answer: Value) -> Value {
+        for (list, part) in [("missing", "shard"), ("missing_nodes", "node")] {
+            let gap = |it: &Value| {
+                (format!("{part} {}", show::text(&it[part])), show::text(&it["cause"]))
+            };
+            self.missing.extend(show::list(&answer[list]).iter().map(gap));
+        }
+        answer
+    }
+
+    /// Fails if any answer so far has lacked a shard's or a node's part.
     pub(super) fn check_complete(&self) -> Result<(), Error> {
         match self.missing.is_empty() {
             true => Ok(()),
@@ -178,7 +186,9 @@ impl ApiConnection {
         query: &Query<'_>,
         upload: Option<Upload>,
     ) -> Result<Value, Error> {
-        parse(self.exchange(Method::POST, &target(path, query), upload).await?).await
+        let answer =
+            parse(self.exchange(Method::POST, &target(path, query), upload).await?).await?;
+        Ok(self.note_missing(answer))
     }
 
     pub(super) async fn check_health(&mut self) -> Result<(), Error> {

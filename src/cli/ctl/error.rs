@@ -46,11 +46,11 @@ pub(in crate::cli) enum Error {
     Refused(String),
     #[error(
         "the answer is incomplete:{}",
-        String::from_iter(.0.iter().map(|(shard, cause)| {
-            format!("\nshard {shard} is missing, as {}", escaped(cause))
+        String::from_iter(.0.iter().map(|(part, cause)| {
+            format!("\n{} is missing, as {}", escaped(part), escaped(cause))
         }))
     )]
-    Incomplete(BTreeMap<u64, String>),
+    Incomplete(BTreeMap<String, String>),
     #[error("the broker must be restarted for the rest of the changes")]
     NeedsRestart,
     #[error("the broker has ended the trace")]

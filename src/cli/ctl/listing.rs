@@ -10,6 +10,38 @@ use super::show;
 /// The most items that the API gives at once.
 const PAGE: &str = "1000";
 
+/// Which clients a command is about.
+#[derive(clap::Args)]
+pub(super) struct ClientFlags {
+    /// Only those with this in their id, user name or address
+    #[arg(short, long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only those in this state
+    #[arg(long, value_parser = ["online", "offline", "gone"])]
+    state: Option<String>,
+    /// Only the members of the group `$share/NAME/FILTER`
+    #[arg(long, value_name = "NAME/FILTER", value_parser = name_and_filter)]
+    group: Option<(String, String)>,
+}
+
+impl ClientFlags {
+    pub(super) fn query(&self) -> [(&'static str, Option<&str>); 4] {
+        let (name, filter) = self.group.as_ref().map(|it| (&*it.0, &*it.1)).unzip();
+        let (search, state) = (self.search.as_deref(), self.state.as_deref());
+        [("search", search), ("state", state), ("group", name), ("filter", filter)]
+    }
+
+    /// Whether the search is one that every client matches, as an unset shell variable would be.
+    pub(super) fn is_blank(&self) -> bool {
+        self.search.as_ref().is_some_and(|text| text.trim().is_empty())
+    }
+}
+
+fn name_and_filter(text: &str) -> Result<(String, String), &'static str> {
+    let (name, filter) = text.split_once('/').ok_or("it has no / after the group's name")?;
+    Ok((name.into(), filter.into()))
+}
+
 /// Prints every page of a listing, each as it comes.
 pub(super) async fn list(
     api: &mut ApiConnection,

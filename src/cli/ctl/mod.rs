@@ -5,6 +5,9 @@ mod connection;
 mod error;
 mod listing;
 pub(super) mod print;
+mod publish;
+mod refused;
+mod removal;
 pub(super) mod show;
 mod tokens;
 mod users;
@@ -16,8 +19,9 @@ use serde_json::json;
 
 use self::connection::ApiConnection;
 pub(super) use self::error::Error;
-use self::listing::{list, pages};
+use self::listing::{ClientFlags, list, pages};
 use self::print::ApiPrinter;
+use crate::broker::ops::Removal;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,30 +38,32 @@ pub(super) struct Args {
 
 #[derive(clap::Subcommand)]
 enum CtlCommand {
-    /// Show the figures, the longest backlogs, the bridges and any warnings
+    /// Show the figures, the largest backlogs, the bridges and any warnings
     Status,
     /// List clients, or show all that is known of one
     Clients {
         /// The client to show
-        #[arg(conflicts_with_all = ["search", "state"])]
+        #[arg(conflicts_with_all = ["search", "state", "group", "sort", "count"])]
         id: Option<String>,
+        #[command(flatten)]
+        matching: ClientFlags,
+        /// Put first the most messages, the most bytes, the longest wait or the longest silence
+        #[arg(long, value_parser = ["queued", "queued_bytes", "waiting_since", "last_seen"])]
+        sort: Option<String>,
+        /// Print only how many match
+        #[arg(long, conflicts_with = "sort")]
+        count: bool,
+    },
+    /// List the clients that were not let in, and why
+    Refused {
         /// Only those with this in their id, user name or address
         #[arg(short, long, value_name = "TEXT")]
         search: Option<String>,
-        /// Only those in this state
-        #[arg(long, value_parser = ["online", "offline", "gone"])]
-        state: Option<String>,
     },
-    /// Close a client's connection
-    Kick {
-        /// Its client id
-        id: String,
-    },
-    /// End a session, with its subscriptions and all that waits for it
-    DropSession {
-        /// Its client id
-        id: String,
-    },
+    /// Close the connections of some clients, and say what that has lost
+    Kick(removal::RemovalArgs),
+    /// End some sessions, with their subscriptions and all that waits for them
+    DropSession(removal::RemovalArgs),
     /// List shared groups, or show all that is known of those with one name
     Groups {
         /// The name in `$share/NAME/FILTER`
@@ -69,7 +75,12 @@ enum CtlCommand {
         name: String,
         /// The filter, if several groups have that name
         filter: Option<String>,
+        /// Only say what would be lost
+        #[arg(short = 'n', long)]
+        dry_run: bool,
     },
+    /// Publish a message whatever the ACL, and say who has got it
+    Publish(publish::PublishArgs),
     /// List retained messages, or delete them
     Retained {
         /// A topic or filter. Without one, all are listed
@@ -123,7 +134,10 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
     match command {
         CtlCommand::Status => out.object(&api.get("status", &[]).await?, show::status)?,
         CtlCommand::Clients { id: Some(id), .. } => {
-            let mut client = api.get("client", &[("id", Some(id))]).await?;
+            let mut client = match api.get("client", &[("id", Some(id))]).await {
+                Err(Error::Refused(why)) => return Err(refused::explain(&mut api, id, why).await),
+                answer => answer?,
+            };
             while let Some(after) = client["filters"]["next"].as_u64().map(|it| it.to_string()) {
                 let mut more =
                     api.get("client", &[("id", Some(id)), ("after", Some(&after))]).await?;
@@ -133,20 +147,26 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
             }
             out.object(&client, show::client)?;
         }
-        CtlCommand::Clients { search, state, .. } => {
-            let query = [("search", search.as_deref()), ("state", state.as_deref())];
+        CtlCommand::Clients { matching, count: true, .. } => {
+            let query = [&matching.query()[..], &[("count", Some("true")), ("limit", Some("1"))]];
+            let total = api.get("clients", &query.concat()).await?["total"].take();
+            out.object(&json!({ "total": total }), |_| vec![total.to_string()])?;
+        }
+        CtlCommand::Clients { matching, sort, .. } => {
+            let query = [&matching.query()[..], &[("sort", sort.as_deref())]].concat();
             list(&mut api, "clients", &query, &mut out, &show::CLIENTS).await?;
         }
-        CtlCommand::Kick { id } => {
-            let answer = api.call(Method::POST, "client/disconnect", &[("id", Some(id))]).await?;
-            out.object(&answer, |_| vec![format!("Disconnected {id}.")])?;
+        CtlCommand::Refused { search } => {
+            let query = [("search", search.as_deref())];
+            list(&mut api, "refused", &query, &mut out, &refused::TABLE).await?;
         }
-        CtlCommand::DropSession { id } => {
-            let answer = api.call(Method::DELETE, "client", &[("id", Some(id))]).await?;
-            out.object(&answer, |it| {
-                vec![format!("Dropped {id}, with {} queued messages.", it["dropped"])]
-            })?;
+        CtlCommand::Kick(args) => {
+            removal::run(Removal::Disconnect, args, &mut api, &mut out).await?
         }
+        CtlCommand::DropSession(args) => {
+            removal::run(Removal::DropSession, args, &mut api, &mut out).await?
+        }
+        CtlCommand::Publish(args) => publish::run(args, &mut api, &mut out).await?,
         CtlCommand::Groups { name: None } => {
             list(&mut api, "groups", &[], &mut out, &show::GROUPS).await?
         }
@@ -160,11 +180,8 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
             api.check_complete()?;
             found.then_some(()).ok_or_else(|| Error::Refused("there is no such group".into()))?;
         }
-        CtlCommand::DropGroup { name, filter } => {
-            let query = [("name", Some(&**name)), ("filter", filter.as_deref())];
-            out.object(&api.call(Method::DELETE, "group", &query).await?, |it| {
-                vec![format!("Dropped the {} queued messages of group {name}.", it["dropped"])]
-            })?;
+        CtlCommand::DropGroup { name, filter, dry_run } => {
+            removal::drop_group((name, filter.as_deref()), *dry_run, &mut api, &mut out).await?
         }
         CtlCommand::Retained { filter, delete: false } => {
             list(&mut api, "retained", &[("filter", filter.as_deref())], &mut out, &show::RETAINED)

@@ -23,23 +23,35 @@ pub(super) const CLIENTS: Table = Table {
         "MQTT",
         "SUBS",
         "QUEUED",
+        "SIZE",
+        "OLDEST",
         "MISSED",
         "SEEN",
         "LAST DISCONNECT",
     ],
     row: |it| {
         let plain = ["id", "state", "username", "address", "version", "subscriptions", "queued"];
-        let rest = [missed(it), ago(&it["last_seen"]), text(&it["last_disconnect"]["reason"])];
+        let rest = [
+            bytes(&it["queued_bytes"]),
+            ago(&it["waiting_since"]),
+            missed(it),
+            ago(&it["last_seen"]),
+            text(&it["last_disconnect"]["reason"]),
+        ];
         plain.iter().map(|field| text(&it[field])).chain(rest).collect()
     },
     empty: "There is no such client.",
 };
 
 pub(super) const GROUPS: Table = Table {
-    heading: &["GROUP", "FILTER", "MEMBERS", "ONLINE", "QUEUED", "MISSED"],
+    heading: &["GROUP", "FILTER", "MEMBERS", "ONLINE", "QUEUED", "SIZE", "OLDEST", "MISSED"],
     row: |it| {
         let plain = ["name", "filter", "members", "online", "queued"];
-        plain.iter().map(|field| text(&it[field])).chain([missed(it)]).collect()
+        plain
+            .iter()
+            .map(|field| text(&it[field]))
+            .chain([bytes(&it["queued_bytes"]), ago(&it["waiting_since"]), missed(it)])
+            .collect()
     },
     empty: "There is no shared group.",
 };
@@ -91,6 +103,12 @@ pub(super) fn status(it: &Value) -> Vec<String> {
         ),
         field("Kept", format!("{} retained, {} queued", it["retained"], it["queued"])),
     ];
+    let refused = Some(&it["refused_clients"]).filter(|count| count.as_u64() > Some(0));
+    lines.extend(
+        refused.map(|count| {
+            field("Refused clients", format!("{count}; `culex ctl refused` says why"))
+        }),
+    );
     lines.extend(it["node"].as_str().map(|node| field("Cluster", format!("seen from {node}"))));
     lines.extend(
         it["waiting_since"].is_u64().then(|| field("Oldest queued", ago(&it["waiting_since"]))),
@@ -110,7 +128,7 @@ pub(super) fn status(it: &Value) -> Vec<String> {
         field(&text(&it["name"]), format!("{} of {}", bytes(&it["used"]), bytes(&it["limit"])))
     }));
     let is_calm = |it: &&Value| it["suspended"] != true && it["share"]["is_large"] != true;
-    let backlogs = list(&it["strained"]).iter().chain(list(&it["backlogs"]).iter().filter(is_calm));
+    let backlogs = list(&it["strained"]).iter().chain(list(&it["largest"]).iter().filter(is_calm));
     lines.extend(backlogs.map(|it| {
         let (name, from) = (text(&it["name"]), &it["shard"]);
         let (whom, unit) = match it["to_shard"].as_u64() {
@@ -175,9 +193,13 @@ pub(super) fn client(it: &Value) -> Vec<String> {
             "Messages",
             format!("{} queued, {} in flight, {} held", it["queued"], it["in_flight"], it["held"]),
         ),
-        field("Disconnects", &it["disconnects"]),
+        field(
+            "Disconnects",
+            format!("{}, of which {} were takeovers", it["disconnects"], it["takeovers"]),
+        ),
     ];
     lines.extend(it["shard"].as_u64().map(|shard| field("Shard", shard)));
+    lines.extend(backlog(it));
     lines.extend(losses(it));
     lines.extend(last.is_object().then(|| field("Last disconnect", incident(last))));
     lines.extend(list(&it["refusals"]).iter().map(|it| field("Refused", incident(it))));
@@ -203,9 +225,21 @@ pub(super) fn group(it: &Value) -> Vec<String> {
         field("Members", format!("{}, with {} online", it["members"], it["online"])),
         field("Messages", format!("{} queued", it["queued"])),
     ];
+    lines.extend(backlog(it));
     lines.extend(losses(it));
-    lines.extend(list(&it["member_ids"]).iter().map(|id| field("Member", text(id))));
+    let named = list(&it["member_ids"]);
+    lines.extend(named.iter().map(|id| field("Member", text(id))));
+    let has_more = it["members"].as_u64() > Some(named.len() as u64);
+    lines.extend(has_more.then(|| field("", "`culex ctl clients --group NAME/FILTER` lists all")));
     lines
+}
+
+/// The size and the age of a session's or a group's backlog, if it has one.
+fn backlog(it: &Value) -> Option<String> {
+    let (size, oldest) = (bytes(&it["queued_bytes"]), ago(&it["waiting_since"]));
+    it["waiting_since"]
+        .is_u64()
+        .then(|| field("Backlog", format!("{size}, the oldest from {oldest}")))
 }
 
 fn store(status: &Value) -> String {
@@ -291,7 +325,7 @@ fn payload(it: &Value) -> String {
     if it["size"] == start.len() { start } else { start + "…" }
 }
 
-fn ago(at: &Value) -> String {
+pub(super) fn ago(at: &Value) -> String {
     let since = |at| crate::clock::unix_millis().saturating_sub(at);
     at.as_u64().map_or("-".into(), |at| format!("{} ago", span(since(at))))
 }

@@ -34,6 +34,8 @@ pub(crate) enum AdminPurpose {
     Shard(ShardId),
     /// The node's own part of the status.
     Node,
+    /// The clients that the node has refused before they reached a shard.
+    Refused,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -90,7 +92,9 @@ impl Purpose {
             Self::Admin(AdminPurpose::Requests(_)) | Self::Call(Call::Commands) => {
                 Some(ShardId::FIRST)
             }
-            Self::Admin(AdminPurpose::Node) | Self::Parcels | Self::Call(Call::Addresses) => None,
+            Self::Admin(AdminPurpose::Node | AdminPurpose::Refused)
+            | Self::Parcels
+            | Self::Call(Call::Addresses) => None,
         }
     }
 

@@ -62,6 +62,25 @@ impl TlsError {
         Self::WrongPsk(quoted(identity))
     }
 
+    /// Whether either side's certificate, or a pre-shared key, is what has failed.
+    pub(crate) fn is_about_credentials(&self) -> bool {
+        matches!(
+            self,
+            Self::NoCertificate
+                | Self::WrongSignature
+                | Self::Refused(_)
+                | Self::UnknownPsk(_)
+                | Self::WrongPsk(_)
+                | Self::Alert(
+                    Alert::UnknownCA
+                        | Alert::CertificateExpired
+                        | Alert::BadCertificate
+                        | Alert::CertificateUnknown
+                        | Alert::UnsupportedCertificate
+                )
+        )
+    }
+
     /// The error in words for a client. `Display` gives the words for a listener's log.
     pub fn for_client(&self) -> String {
         let cause = match self {

@@ -4,6 +4,7 @@
 //! then, so a slow viewer or a flood costs the broker nothing more.
 
 mod describe;
+mod receipt;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Arguments};
@@ -12,6 +13,7 @@ use serde::Serialize;
 
 use arcstr::ArcStr;
 
+pub use self::receipt::{Delivered, Outcome, Receipt};
 use super::excerpt::Excerpt;
 use super::ids::ConnectionId;
 use super::timers::Calendar;
@@ -141,13 +143,16 @@ struct Watcher {
 
 #[derive(Default)]
 pub(crate) struct Tracer {
-    /// Whether any watcher has room. Nothing else here is looked at unless one has.
+    /// Whether any watcher has room, or a receipt is open. Otherwise nothing here is looked at.
     is_on: bool,
     watchers: BTreeMap<u64, Watcher>,
     /// The connections that have, or ask for, a client id that is watched.
     followed: BTreeMap<ConnectionId, ArcStr>,
     /// The publisher of the message that is being routed.
     publisher: Option<ArcStr>,
+    /// The receipt that is open, with the address of its message's topic. Routing one message can
+    /// drop older ones, and the address tells those apart even if they are alike.
+    receipt: Option<Box<(usize, Receipt)>>,
     now: Time,
 }
 
@@ -227,6 +232,11 @@ impl Tracer {
     ) {
         let packet =
             matches!(event, TraceEvent::Received | TraceEvent::Sent).then_some(Kind::Publish);
+        if let Some((address, receipt)) = self.receipt.as_deref_mut()
+            && message.is_some_and(|it| address_of(it.topic) == *address)
+        {
+            receipt.take_step(event, actor, detail);
+        }
         self.note(event, actor, packet, message, detail);
     }
 
@@ -278,8 +288,13 @@ impl Tracer {
     }
 
     fn refresh(&mut self) {
-        self.is_on = self.watchers.values().any(|watcher| watcher.trace.lost_since.is_none());
+        self.is_on = self.receipt.is_some()
+            || self.watchers.values().any(|watcher| watcher.trace.lost_since.is_none());
     }
+}
+
+fn address_of(topic: TopicName<'_>) -> usize {
+    topic.as_bytes().as_ptr().addr()
 }
 
 /// Commands under `$CONTROL` may hold passwords, even those that are refused.
@@ -306,6 +321,18 @@ impl Tracer {
             *at = calendar.unix_millis(Time::from_millis(*at));
         }
         trace
+    }
+
+    /// Notes what becomes of the message that has this very topic, until the receipt is closed.
+    pub(crate) fn open_receipt(&mut self, topic: TopicName<'_>) {
+        self.receipt = Some(Box::new((address_of(topic), Receipt::default())));
+        self.refresh();
+    }
+
+    pub(crate) fn close_receipt(&mut self) -> Receipt {
+        let receipt = self.receipt.take().map(|it| it.1).unwrap_or_default();
+        self.refresh();
+        receipt
     }
 
     pub(crate) fn stop(&mut self, id: u64) {

@@ -274,6 +274,15 @@ impl Queue {
         ((before - self.len()) as u64, next)
     }
 
+    /// The messages that are in memory, in order.
+    pub(super) fn in_memory(&self) -> impl Iterator<Item = &Entry> {
+        let hot = self.blocks.iter().filter_map(|block| match &block.contents {
+            Contents::Hot(entries) => Some(entries),
+            Contents::Cold(_) | Contents::Spool(_) => None,
+        });
+        hot.flatten()
+    }
+
     /// Takes out the messages that a shared group would take back, in order.
     pub(super) fn take_returnable(
         &mut self,
