@@ -127,6 +127,7 @@ async fn answer(asked: &Asked, visit: &Visit) -> Option<Vec<u8>> {
         groups::DropBacklog,
         groups::ListGroups,
         groups::ShowGroups,
+        super::history::TakeReading,
         status::Summarize,
         topics::CollectSamples,
         trace::CollectLines,

@@ -20,6 +20,7 @@ mod figures;
 mod groups;
 mod guard;
 mod health;
+mod history;
 mod limited;
 mod listener;
 mod loop_client;
@@ -27,6 +28,7 @@ mod metrics;
 mod nodes;
 mod page;
 mod paging;
+mod retained;
 mod samples;
 mod scope;
 mod service;
@@ -110,6 +112,7 @@ struct AdminState {
     /// The TLS handshakes on the admin listeners that were begun and not completed.
     failed_handshakes: Arc<AtomicU64>,
     growth: warnings::Growth,
+    history: history::History,
     topics: topics::LiveTree,
     traces: trace::TraceSlots,
 }
@@ -127,6 +130,7 @@ impl AdminState {
             started_at: crate::clock::unix_millis(),
             failed_handshakes: Arc::default(),
             growth: Default::default(),
+            history: Default::default(),
             topics: Default::default(),
             traces: Default::default(),
         }
@@ -150,10 +154,13 @@ fn router(shared: Arc<AdminState>) -> Router {
         .route("/client/disconnect", post(clients::disconnect))
         .route("/groups", get(groups::list))
         .route("/group", delete(groups::drop_backlog))
-        .route("/retained", get(api::retained).delete(api::delete_retained))
+        .route("/retained", get(retained::list).delete(retained::delete))
+        .route("/retained/count", get(retained::count))
         .route("/publish", post(api::publish))
         .route("/bridges", get(api::bridges))
         .route("/reload", post(api::reload))
+        .route("/history", get(history::figures))
+        .route("/events", get(history::events))
         .route("/topics", get(topics::list))
         .route("/topic", get(topics::one))
         .route("/trace", get(trace::stream))

@@ -30,11 +30,13 @@ impl Need {
     fn of(method: &Method, path: &str) -> Self {
         match (method.as_str(), path) {
             ("GET", "/token" | "/openapi.json") => Self::ReadTopics,
+            ("GET", "/retained/count") => Self::ReadTopics,
             ("GET", "/retained" | "/topics" | "/topic" | "/trace") => Self::ReadTopics,
             ("POST", "/publish") | ("DELETE", "/retained") => Self::WriteTopics,
             ("GET", "/status" | "/clients" | "/client" | "/groups" | "/bridges" | "/cluster") => {
                 Self::ReadBroker
             }
+            ("GET", "/history" | "/events") => Self::ReadBroker,
             ("GET", "/users" | "/user" | "/users/groups" | "/users/roles") => Self::ReadBroker,
             _ => Self::Everything,
         }
@@ -118,10 +120,6 @@ fn covers(outer: &str, inner: &str) -> bool {
 pub(super) struct FilterParam(Arc<str>);
 
 impl FilterParam {
-    pub(super) fn everything() -> Self {
-        Self("#".into())
-    }
-
     pub(super) fn get(&self) -> TopicFilter<'_> {
         TopicFilter::from_checked(self.0.as_bytes())
     }

@@ -2,19 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 use std::{io, mem};
 
-use log::warn;
-use mio::{Events, Poll};
 use tokio::sync::oneshot;
 
 use super::listener::AdminListeners;
-use super::{AdminContext, AdminState, Reload, lock, router};
+use super::{AdminContext, AdminState, Reload, history, lock, router};
 use crate::server::{Handle, ListenSocket};
-
-/// How long to wait when the system has refused the admin thread or its descriptors.
-const RETRY: Duration = Duration::from_secs(1);
 
 /// The API, with the sockets that it is served on.
 pub(crate) struct Service {
@@ -50,6 +44,7 @@ impl Service {
             let (runtime, shared) = (runtime.handle().clone(), Arc::clone(&self.shared));
             node.set_admin(Some(super::cluster::hook(runtime, router.clone(), shared)));
         }
+        runtime.spawn(history::keep(Arc::clone(&self.shared)));
         let listeners = AdminListeners::new(runtime.handle().clone(), router, failures);
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("culex-admin".into()).spawn(move || {
@@ -73,31 +68,13 @@ impl Service {
         }
     }
 
-    /// Serves the control socket. Until its first connection, that takes only a thread that waits.
-    pub(crate) fn serve_control(self: &Arc<Self>, socket: ListenSocket) -> io::Result<()> {
-        let (service, socket) = (Arc::clone(self), Arc::new(socket));
+    /// Serves the control socket.
+    pub(crate) fn serve_control(&self, socket: ListenSocket) -> io::Result<()> {
+        self.start()?;
         if let ServiceState::Running { listeners, .. } = &mut *lock(&self.state) {
-            listeners.serve_control(socket);
-            return Ok(());
+            listeners.serve_control(Arc::new(socket));
         }
-        let mut poll = Poll::new()?;
-        socket.register(poll.registry(), mio::Token(0))?;
-        let wait = move || {
-            let mut events = Events::with_capacity(1);
-            let is_signal = |error: io::Error| error.kind() == io::ErrorKind::Interrupted;
-            while poll.poll(&mut events, None).is_err_and(is_signal) {}
-            drop(poll);
-            if let Err(error) = service.start() {
-                warn!("Cannot answer `culex ctl` yet: {error}.");
-                while service.start().is_err() {
-                    thread::sleep(RETRY);
-                }
-            }
-            if let ServiceState::Running { listeners, .. } = &mut *lock(&service.state) {
-                listeners.serve_control(socket);
-            }
-        };
-        thread::Builder::new().name("culex-control".into()).spawn(wait).map(drop)
+        Ok(())
     }
 
     pub(crate) fn stop(&self) {

@@ -15,13 +15,16 @@ use super::paging::PageLimit;
 use super::samples::ShardSamples;
 use super::scope::FilterParam;
 use super::shards::{Question, Rounds, Visit};
-use super::tree::{TopicHistory, TopicListing, TopicTree};
+use super::tree::{PREVIEW, Start, TopicHistory, TopicListing, TopicTree};
 use super::{AdminState, State};
 use crate::broker::ops::Sample;
+use crate::server::LoopView;
 use crate::shards::ShardId;
-use crate::topic::{TopicFilter, TopicName};
+use crate::topic::TopicName;
 
 const INTERVAL: Duration = Duration::from_millis(200);
+/// A scan of the retained topics takes at most one part in so many of the time.
+const SCAN_SPACING: u32 = 8;
 /// How long the tree outlives the last request for it.
 const LINGER: Duration = Duration::from_secs(60);
 
@@ -45,6 +48,7 @@ pub(super) struct TopicListParams {
     parent: Option<String>,
     search: Option<String>,
     after: Option<String>,
+    from: Option<String>,
     #[serde(default)]
     limit: PageLimit,
 }
@@ -54,12 +58,25 @@ pub(super) async fn list(
     Extension(caller): Extension<Authorization>,
     params: Params<TopicListParams>,
 ) -> Reply<TopicListing> {
-    let Query(TopicListParams { parent, search, after, limit: PageLimit(limit) }) = params?;
+    let Query(TopicListParams { parent, search, after, from, limit: PageLimit(limit) }) = params?;
+    let start = after.map(Start::After).or(from.map(Start::At)).unwrap_or(Start::First);
     let within = caller.scope().filter().map(FilterParam::get);
-    Ok(Json(read(&shared, |tree| match &search {
-        Some(text) => tree.search(text, after.as_deref(), limit, within),
-        None => tree.children(parent.as_deref(), after.as_deref(), limit, within),
-    })))
+    let listing = read(&shared, |tree| match &search {
+        Some(text) => tree.search(text, &start, limit, within),
+        None => tree.children(parent.as_deref(), &start, limit, within),
+    });
+    let (topics, within) = (listing.topics(), caller.scope().filter().cloned());
+    let look = move |it: LoopView<'_>| {
+        // A level on the way to a token's topics is listed, and need not be one of them.
+        let is_within =
+            |&topic: &TopicName<'_>| within.as_ref().is_none_or(|it| it.get().matches(topic));
+        let retained = |topic: &String| {
+            let topic = TopicName::new(topic.as_bytes()).ok().filter(is_within)?;
+            it.broker.inspect().retained_on(topic, PREVIEW)
+        };
+        topics.iter().map(retained).collect()
+    };
+    Ok(Json(listing.with_retained(shared.shards.first().ask(look).await?)))
 }
 
 #[derive(Deserialize)]
@@ -78,7 +95,14 @@ pub(super) async fn one(
     if is_limited {
         caller.scope().check_topic(TopicName::new(name.as_bytes())?)?;
     }
-    let history = read(&shared, |tree| tree.history(&name));
+    let topic = name.clone();
+    let look = move |it: LoopView<'_>| {
+        it.broker
+            .inspect()
+            .retained_on(TopicName::new(topic.as_bytes()).ok()?, Sample::PAYLOAD_BYTES)
+    };
+    let retained = shared.shards.first().ask(look).await?;
+    let history = read(&shared, |tree| tree.history(&name, retained));
     let history = history.map(|it| if is_limited { it.without_publishers() } else { it });
     history.map(Json).ok_or_else(|| ApiError::not_found("no message has been seen on that topic"))
 }
@@ -101,28 +125,26 @@ async fn keep(shared: Arc<AdminState>) {
 
 async fn fill(shared: &AdminState) -> Result<(), ApiError> {
     let mut rounds = Rounds::new(&shared.shards, shared.shards.count()?.all(), CollectSamples);
-    let mut collected = collect(shared, &mut rounds).await?;
-    for filter in ["#", "$SYS/#"].map(|text| TopicFilter::from_checked(text.as_bytes())) {
-        let mut next = Some(0);
-        while let Some(start) = next {
-            let page = shared
-                .shards
-                .first()
-                .ask(move |it| {
-                    it.broker.inspect().retained(filter, start, 1000, Sample::PAYLOAD_BYTES)
-                })
-                .await?;
-            let has_room = shared.topics.change(|tree| tree.seed(page.items));
-            next = page.next.filter(|_| has_room == Some(true));
-            if collected.elapsed() >= INTERVAL {
-                collected = collect(shared, &mut rounds).await?;
-            }
-        }
-    }
-    shared.topics.change(TopicTree::finish_seeding);
+    let (mut collected, first) = (collect(shared, &mut rounds).await?, shared.shards.first());
+    let (mut scanned, mut next_scan) = (None, Instant::now());
     while shared.topics.lock().as_ref().is_some_and(|(_, asked_at)| asked_at.elapsed() < LINGER) {
+        let (began, revision) =
+            (Instant::now(), first.ask(|it| it.broker.inspect().retained_revision()).await?);
+        if began >= next_scan && (revision.is_none() || revision != scanned) {
+            let mut next = Some(0);
+            while let Some(start) = next {
+                let page = first.ask(move |it| it.broker.inspect().retained_topics(start)).await?;
+                shared.topics.change(|tree| tree.mark_retained(&page.items));
+                next = page.next;
+                if collected.elapsed() >= INTERVAL {
+                    collected = collect(shared, &mut rounds).await?;
+                }
+            }
+            shared.topics.change(TopicTree::end_scan);
+            (scanned, next_scan) = (revision, began + began.elapsed() * SCAN_SPACING);
+        }
         tokio::time::sleep(INTERVAL).await;
-        collect(shared, &mut rounds).await?;
+        collected = collect(shared, &mut rounds).await?;
     }
     Ok(())
 }

@@ -1,5 +1,8 @@
-//! The recent values of each topic, within a budget.
+//! The topics that have a retained message or recent values, within a budget.
+//!
+//! The tree has only the names of the former. An answer takes their messages from the broker.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::time::{Duration, Instant};
@@ -18,7 +21,7 @@ const BUDGET: usize = 96 << 20;
 const TOPIC_OVERHEAD: usize = 128;
 const VALUES_PER_TOPIC: usize = 120;
 /// How much of a value is in a listing, or is kept once the budget is used.
-const PREVIEW: usize = 120;
+pub(super) const PREVIEW: usize = 120;
 /// For how long the tree says that it is sampled after a message was passed over.
 const SAMPLED_FOR: Duration = Duration::from_secs(5);
 
@@ -49,8 +52,11 @@ pub(super) struct TopicTree {
     /// The topic whose history was last asked for. This topic keeps a history even when the budget
     /// allows no other to.
     focus: TopicKey,
-    is_loading: bool,
+    /// How many scans of the retained topics have ended.
+    scans: u64,
+    /// Whether a sampled topic was ever left out, and a retained one in the last scan or this one.
     is_full: bool,
+    left_out_in: Option<u64>,
     sampled_at: Option<Instant>,
     /// The shards whose samples do not come at present.
     missing: Missing,
@@ -59,8 +65,10 @@ pub(super) struct TopicTree {
 #[derive(Default)]
 struct TopicValues {
     messages: u64,
-    /// The recent values, oldest first. There is always at least one.
+    /// The recent values, oldest first.
     values: VecDeque<Sample>,
+    /// The last scan that found a retained message here, unless a later one has found none.
+    retained_in: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -83,6 +91,15 @@ struct Branch {
     messages: u64,
     updated_at: Option<u64>,
     last: Option<Sample>,
+    retained: Option<RetainedSummary>,
+    retained_below: usize,
+}
+
+/// Where a page of a listing begins.
+pub(super) enum Start {
+    First,
+    At(String),
+    After(String),
 }
 
 #[derive(Serialize)]
@@ -90,6 +107,7 @@ pub(super) struct TopicHistory {
     topic: String,
     messages: u64,
     values: VecDeque<Sample>,
+    retained: Option<RetainedSummary>,
     #[serde(skip_serializing_if = "Missing::is_empty")]
     missing: Missing,
 }
@@ -102,33 +120,41 @@ impl TopicTree {
             bytes: 0,
             budget: BUDGET.min(memory / 16),
             focus: TopicKey::default(),
-            is_loading: true,
+            scans: 0,
             is_full: false,
+            left_out_in: None,
             sampled_at: None,
             missing: Missing::default(),
         }
     }
 
-    /// Adds the retained values of topics that have no newer one. Returns whether there is room
-    /// left.
-    pub(super) fn seed(&mut self, retained: Vec<RetainedSummary>) -> bool {
-        for RetainedSummary { topic, qos, payload, .. } in retained {
-            let key = key(&topic);
-            if !self.topics.contains_key(&key) {
-                self.update(
-                    key,
-                    0,
-                    [Sample { at: None, publisher: None, qos, retain: true, payload }],
-                );
+    /// Notes some of the topics that the present scan finds a retained message on.
+    pub(super) fn mark_retained(&mut self, topics: &[String]) {
+        for key in topics.iter().map(|topic| key(topic)) {
+            match self.topics.entry(key) {
+                Entry::Occupied(known) => known.into_mut().retained_in = Some(self.scans),
+                // A quarter is left for what is published live.
+                Entry::Vacant(_) if self.bytes > self.budget / 4 * 3 => {
+                    self.left_out_in = Some(self.scans);
+                }
+                Entry::Vacant(new) => {
+                    self.bytes += TOPIC_OVERHEAD + new.key().len();
+                    new.insert(TopicValues::default()).retained_in = Some(self.scans);
+                }
             }
         }
-        // Half is left for what is published live.
-        self.is_full |= self.bytes > self.budget / 2;
-        !self.is_full
     }
 
-    pub(super) fn finish_seeding(&mut self) {
-        self.is_loading = false;
+    /// Forgets the retained messages that the scan has not found.
+    pub(super) fn end_scan(&mut self) {
+        self.left_out_in.take_if(|scan| *scan != self.scans);
+        self.topics.retain(|key, topic| {
+            topic.retained_in.take_if(|scan| *scan != self.scans);
+            let is_kept = topic.retained_in.is_some() || !topic.values.is_empty();
+            self.bytes -= if is_kept { 0 } else { TOPIC_OVERHEAD + key.len() };
+            is_kept
+        });
+        self.scans += 1;
     }
 
     pub(super) fn add(&mut self, shard: ShardId, samples: ShardSamples) {
@@ -146,15 +172,16 @@ impl TopicTree {
 
     fn update(&mut self, key: TopicKey, count: u64, values: impl IntoIterator<Item = Sample>) {
         let (is_spent, is_focus) = (self.bytes >= self.budget, key == self.focus);
-        if is_spent && !self.topics.contains_key(&key) {
+        if is_spent && !is_focus && self.topics.get(&key).is_none_or(|it| it.values.is_empty()) {
             self.is_full = true;
             return;
         }
         let may_grow = is_focus || self.bytes < self.budget / 4;
         let topic = self.topics.entry(key).or_insert_with_key(|key| {
             self.bytes += TOPIC_OVERHEAD + key.len();
-            TopicValues { messages: 0, values: VecDeque::with_capacity(1) }
+            TopicValues::default()
         });
+        topic.values.reserve_exact(usize::from(topic.values.is_empty()));
         topic.messages += count;
         for mut value in values {
             if is_spent && !is_focus {
@@ -178,32 +205,54 @@ impl TopicTree {
         }
     }
 
-    pub(super) fn history(&mut self, name: &str) -> Option<TopicHistory> {
+    /// `None` if the topic has neither a recent value nor this `retained` message.
+    pub(super) fn history(
+        &mut self,
+        name: &str,
+        retained: Option<RetainedSummary>,
+    ) -> Option<TopicHistory> {
         let old = std::mem::replace(&mut self.focus, key(name));
         // Take back what the last focused topic was allowed beyond the budget.
         if let Some(old) =
             self.topics.get_mut(&old).filter(|_| old != self.focus && self.bytes > self.budget)
         {
-            self.bytes -=
-                old.values.drain(..old.values.len() - 1).map(|it| size(&it)).sum::<usize>();
+            self.bytes -= old
+                .values
+                .drain(..old.values.len().saturating_sub(1))
+                .map(|it| size(&it))
+                .sum::<usize>();
             old.values.shrink_to_fit();
         }
-        let TopicValues { messages, values } = self.topics.get(&self.focus)?;
-        let (values, missing) = (values.clone(), self.missing.clone());
-        Some(TopicHistory { topic: name.into(), messages: *messages, values, missing })
+        let known = self.topics.get(&self.focus);
+        let (messages, mut values) =
+            known.map(|it| (it.messages, it.values.clone())).unwrap_or_default();
+        match (&retained, values.iter().rfind(|it| it.retain)) {
+            (Some(retained), None) => values.push_front(value_of(retained)),
+            (Some(retained), Some(seen)) if !is_value_of(seen, retained) => {
+                values.push_back(value_of(retained));
+            }
+            _ => {}
+        }
+        values.drain(..values.len().saturating_sub(VALUES_PER_TOPIC));
+        let (topic, missing) = (name.into(), self.missing.clone());
+        (!values.is_empty()).then_some(TopicHistory { topic, messages, values, retained, missing })
     }
 
-    /// The levels under `parent`, or at the top, that come after the topic `after`.
+    /// The levels under `parent`, or at the top.
     pub(super) fn children(
         &self,
         parent: Option<&str>,
-        after: Option<&str>,
+        start: &Start,
         limit: usize,
         within: Within<'_>,
     ) -> TopicListing {
         let prefix = parent.map_or(String::new(), |parent| format!("{}\0", key(parent)));
-        let start =
-            after.map_or(String::new(), |after| format!("{}\u{1}", key(after))).max(prefix.clone());
+        let start = match start {
+            Start::First => String::new(),
+            Start::At(topic) => key(topic).into(),
+            Start::After(topic) => format!("{}\u{1}", key(topic)),
+        };
+        let start = start.max(prefix.clone());
         let under = self.topics.range::<str, _>((Included(&*start), Unbounded));
         let under = under.take_while(|(key, _)| key.starts_with(&prefix));
         let mut branches = Vec::<(&str, Branch)>::new();
@@ -225,13 +274,17 @@ impl TopicTree {
     pub(super) fn search(
         &self,
         text: &str,
-        after: Option<&str>,
+        start: &Start,
         limit: usize,
         within: Within<'_>,
     ) -> TopicListing {
-        let (needle, after) = (key(&text.to_lowercase()), after.map(key));
-        let all =
-            self.topics.range::<str, _>((after.as_deref().map_or(Unbounded, Excluded), Unbounded));
+        let needle = key(&text.trim().to_lowercase());
+        let start = match start {
+            Start::First => Unbounded,
+            Start::At(topic) => Included(key(topic)),
+            Start::After(topic) => Excluded(key(topic)),
+        };
+        let all = self.topics.range((start, Unbounded));
         let found =
             all.filter(|(key, _)| key.to_lowercase().contains(&*needle) && is_within(key, within));
         self.listing(found.map(|(key, entry)| Branch::new(key, entry, true)), limit, within)
@@ -253,11 +306,31 @@ impl TopicTree {
             next: branches.next().and(items.last()).map(|last| last.topic.clone()),
             items,
             total,
-            loading: self.is_loading,
+            loading: self.scans == 0,
             sampled: self.sampled_at.is_some_and(|at| at.elapsed() < SAMPLED_FOR),
-            full: self.is_full,
+            full: self.is_full || self.left_out_in.is_some(),
             missing: self.missing.clone().shown_to(within.is_some()),
         }
+    }
+}
+
+impl TopicListing {
+    pub(super) fn topics(&self) -> Vec<String> {
+        self.items.iter().map(|it| it.topic.clone()).collect()
+    }
+
+    /// Takes the retained message, if any, of each of the [`topics`](Self::topics).
+    pub(super) fn with_retained(mut self, messages: Vec<Option<RetainedSummary>>) -> Self {
+        for (branch, retained) in self.items.iter_mut().zip(messages) {
+            let is_outdated = |retained: &&RetainedSummary| {
+                branch.last.as_ref().is_none_or(|it| it.retain && !is_value_of(it, retained))
+            };
+            if let Some(retained) = retained.as_ref().filter(is_outdated) {
+                branch.last = Some(value_of(retained));
+            }
+            branch.retained = retained;
+        }
+        self
     }
 }
 
@@ -283,14 +356,28 @@ impl Branch {
             messages: first.messages,
             updated_at: last.and_then(|it| it.at),
             last: last.filter(|_| is_own).map(preview),
+            retained: None,
+            retained_below: usize::from(!is_own && first.retained_in.is_some()),
         }
     }
 
     fn include(&mut self, topic: &TopicValues) {
         self.below += 1;
+        self.retained_below += usize::from(topic.retained_in.is_some());
         self.messages += topic.messages;
         self.updated_at = self.updated_at.max(topic.values.back().and_then(|it| it.at));
     }
+}
+
+/// A retained message whose publish was not sampled.
+fn value_of(RetainedSummary { qos, payload, .. }: &RetainedSummary) -> Sample {
+    Sample { at: None, publisher: None, qos: *qos, retain: true, payload: payload.clone() }
+}
+
+/// The two may be cut at different lengths.
+fn is_value_of(Sample { payload: seen, .. }: &Sample, retained: &RetainedSummary) -> bool {
+    seen.size == retained.payload.size
+        && seen.bytes.iter().zip(&retained.payload.bytes).all(|(a, b)| a == b)
 }
 
 /// The memory that a value takes, with its share of the list's spare capacity.

@@ -13,6 +13,7 @@ use super::outbound::{LinkEnd, OutboundRelay, RemoteSession, SOURCES, take_ids};
 use super::report::DropCounter;
 use super::turn::RelayTurn;
 use super::{Bridge, RemoteLink, Report, StartType};
+use crate::broker::ops::EventKind;
 use crate::broker::{Broker, Part};
 use crate::client::machine::{Machine, News, RelayedPacket};
 use crate::client::{Error, Status};
@@ -324,6 +325,10 @@ impl Relay {
         warn!(
             "Bridge {name} has no connection to {endpoint}: {failure}. Next attempt in {wait:.0} s."
         );
+        if self.failure.is_none() {
+            let text = format!("Bridge {name} has no connection to {endpoint}: {failure}.");
+            local_side.broker.operate().note_event(EventKind::Bridge, text);
+        }
         self.failure = Some(failure);
     }
 
@@ -421,7 +426,12 @@ impl Relay {
         let options = self.settings.local_options(Part::Queue, Some(peer.clone()));
         self.local_clients[Part::Queue as usize] =
             Some(LocalClient::connect(options, local_side, now));
-        (self.peer, self.failure) = (Some(peer), None);
+        self.peer = Some(peer);
+        if self.failure.take().is_some() {
+            let (name, endpoint) = (&self.settings.name, &self.remote.options().endpoint);
+            let text = format!("Bridge {name} is connected to {endpoint}.");
+            local_side.broker.operate().note_event(EventKind::Bridge, text);
+        }
         (self.last_message, self.next_check) = (now, Some(now + PROBE));
     }
 

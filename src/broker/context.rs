@@ -4,7 +4,7 @@
 //! fuel, and each part in them guards its own.
 
 use super::auth::ListenerTable;
-use super::base::{Budget, Calendar, Counters, Fuel, Settings, Tracer};
+use super::base::{Budget, Calendar, Counters, Event, EventKind, EventLog, Fuel, Settings, Tracer};
 use super::link::Connections;
 use crate::journal::Journal;
 use crate::time::Time;
@@ -19,6 +19,7 @@ pub(crate) struct Context<'a> {
     pub(crate) fuel: Fuel,
     pub(crate) budget: &'a mut Budget,
     pub(crate) counters: &'a mut Counters,
+    pub(crate) events: &'a mut EventLog,
     pub(crate) tracer: &'a mut Tracer,
     pub(crate) journal: &'a mut Journal,
     pub(crate) connections: &'a mut Connections,
@@ -39,6 +40,11 @@ impl Context<'_> {
     pub(crate) fn resources(&self) -> Resources<'_> {
         let Self { settings, listeners, now, .. } = *self;
         Resources { settings, listeners, now, budget: self.budget, journal: self.journal }
+    }
+
+    /// Notes what is happening now, for an operator who asks afterwards.
+    pub(crate) fn note_event(&mut self, kind: EventKind, text: String) {
+        self.events.add(Event::new(kind, self.calendar.unix_millis(self.now), text));
     }
 
     /// Runs `work` with fuel of its own, and then takes what it has spent from the operation's.

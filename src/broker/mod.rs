@@ -34,7 +34,7 @@ use self::auth::ListenerTable;
 pub use self::auth::{AuthMethod, ListenerId, ListenerRules, LoginSource};
 pub use self::auth::{BackendQuestion, PasswordCheck, Question};
 pub(crate) use self::base::Pace;
-use self::base::{Budget, Calendar, CloseReason, Fuel, Tracer};
+use self::base::{Budget, Calendar, CloseReason, EventLog, Fuel, Tracer};
 pub use self::base::{CertificateName, Overflow, Peer, Policy, Settings, Takeover};
 pub use self::base::{Counters, DropReason, Drops, LossBound, Packets, Usage};
 use self::context::{Context, Resources};
@@ -73,6 +73,7 @@ pub struct Broker {
     calendar: Calendar,
     budget: Budget,
     counters: Counters,
+    events: EventLog,
     tracer: Tracer,
     journal: Journal,
     connections: Connections,
@@ -93,6 +94,7 @@ impl Broker {
             calendar: Calendar::default(),
             budget: Budget::new(&settings),
             counters: Counters::default(),
+            events: EventLog::default(),
             tracer: Tracer::default(),
             journal: Journal::default(),
             connections: Connections::default(),
@@ -496,7 +498,18 @@ impl Broker {
         let Self { settings, listeners, budget, journal, counters, connections, .. } = self;
         let Self { now, calendar, ref topics, ref sessions, ref router, ref ops, .. } = *self;
         let resources = Resources { settings, listeners, now, budget, journal };
-        Inspector { resources, calendar, counters, connections, topics, sessions, router, ops }
+        let events = &self.events;
+        Inspector {
+            resources,
+            calendar,
+            counters,
+            events,
+            connections,
+            topics,
+            sessions,
+            router,
+            ops,
+        }
     }
 
     /// What an operator can do.
@@ -510,6 +523,7 @@ impl Broker {
             fuel: Fuel::INPUT,
             budget: &mut self.budget,
             counters: &mut self.counters,
+            events: &mut self.events,
             tracer: &mut self.tracer,
             journal: &mut self.journal,
             connections: &mut self.connections,

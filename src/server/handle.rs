@@ -4,6 +4,7 @@
 mod node;
 mod user_host;
 
+use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,7 +27,9 @@ use super::timings::Timings;
 use super::{Config, Listener, StartError};
 use crate::access::users::UserUpdate;
 use crate::bridge::{Bridge, Bridges};
+use crate::broker::ops::{Event, EventKind};
 use crate::broker::{Broker, CommandReply, Settings};
+use crate::clock::unix_millis;
 use crate::shards::{ShardCount, ShardId};
 use crate::store::Store;
 use crate::users::{FileError, UserService, UsersFile};
@@ -142,7 +145,35 @@ impl Handle {
     /// A client is disconnected only if its login no longer passes, or if no listener would now
     /// take its connection. A listener on port 0 keeps its port while its address stays as it is.
     pub fn reload(&self, config: Config) -> Result<(), StartError> {
-        self.reload_with(config, &[], &[]).map(drop)
+        let outcome = self.reload_with(config, &[], &[]).map(drop);
+        self.note_reload(outcome.as_ref().map(|()| &[][..]));
+        outcome
+    }
+
+    /// Notes a reload among the events, with what it has left for a restart or why it has failed.
+    pub(crate) fn note_reload(&self, outcome: Result<&[String], impl Display>) {
+        let whose = self.node_name().map_or("The configuration".into(), |node| {
+            format!("The configuration of the node {node}")
+        });
+        let text = match outcome {
+            Ok([]) => format!("{whose} is reloaded."),
+            Ok(left) => format!("{whose} is reloaded only in part. {}", left.join(" ")),
+            Err(cause) => format!("{whose} cannot be reloaded, and stays as it was: {cause}."),
+        };
+        let event = Event::new(EventKind::Reload, unix_millis(), text);
+        let task = |event| -> LoopTask { Box::new(|it| it.broker.operate().add_event(event)) };
+        // The other nodes hear of it through one of this node's shards.
+        _ = self.try_send(LoopCommand::RunOn(self.shards().1, task(event.clone())));
+        _ = self.submit(task(event));
+    }
+
+    /// This node's address, if the broker is in a cluster.
+    pub(crate) fn node_name(&self) -> Option<String> {
+        #[cfg(feature = "cluster")]
+        if let Some(node) = self.node() {
+            return Some(node.address().to_string());
+        }
+        None
     }
 
     /// Reloads as [`reload`](Self::reload) does, together with listeners that the caller serves

@@ -11,8 +11,7 @@ use rustix::process::Signal;
 
 use crate::ctl::{complaint, said};
 use crate::support::program::{Culex, PROGRAM, Site};
-use crate::support::socket::ACCEPTED;
-use crate::support::wait::PATIENCE;
+use crate::support::wait::{PATIENCE, eventually};
 
 const FILE: &str = "listener 0 127.0.0.1\nallow_anonymous true\ncontrol_socket_dir .\n";
 
@@ -121,18 +120,11 @@ fn a_socket_that_is_off_or_cannot_be_made_does_not_stop_the_start() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn the_admin_thread_starts_only_at_the_first_use() {
+fn the_history_is_kept_before_anybody_asks() {
     let site = Site::new(FILE);
-    let culex = site.start(&[]).running();
-    let has_thread = || {
-        let mut threads = fs::read_dir(format!("/proc/{}/task", culex.child.id())).unwrap();
-        threads.any(|it| {
-            fs::read_to_string(it.unwrap().path().join("comm"))
-                .is_ok_and(|it| it == "culex-admin\n")
-        })
-    };
-    assert!(culex.connect() == ACCEPTED && !has_thread());
-    said(ctl(&site, &["status"]));
-    assert!(has_thread());
+    let mut culex = site.start(&[]).running();
+    culex.signal(Signal::HUP);
+    culex.await_line("Config reloaded");
+    eventually(|| said(ctl(&site, &["events"])).contains("The configuration is reloaded."));
+    assert!(said(ctl(&site, &["history", "--since", "1h"])).starts_with("MINUTE"));
 }

@@ -12,12 +12,14 @@ mod embedded;
 #[cfg(target_os = "linux")]
 mod faults;
 mod guard;
+mod history;
 mod import;
 #[cfg(target_os = "linux")]
 mod late;
 mod metrics;
 mod page;
 mod reload;
+mod retained;
 mod start;
 mod tokens;
 mod topics;

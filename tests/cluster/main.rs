@@ -10,6 +10,7 @@ mod admin;
 mod engine;
 mod forwarding;
 mod handover;
+mod history;
 mod lab;
 mod one_broker;
 mod settings;

@@ -45,8 +45,8 @@ fn an_action_is_durable_only_once_a_power_cut_cannot_take_it_back() {
     let tickets = net.operate(|broker| {
         let published = broker.operate().publish(name("a"), b"news", AtLeastOnce, true).unwrap();
         let dropped = broker.operate().drop_session("dropped").unwrap();
-        let deleted = broker.operate().delete_retained(pattern("old"), 0).unwrap();
-        assert_eq!((published.outcome, dropped.outcome, deleted.outcome), (2, 1, (1, None)));
+        let deleted = broker.operate().delete_retained(pattern("old"), 0);
+        assert_eq!((published.outcome, dropped.outcome, deleted.outcome.deleted), (2, 1, 1));
         [published.ticket, dropped.ticket, deleted.ticket]
     });
     let durable =
@@ -59,7 +59,7 @@ fn an_action_is_durable_only_once_a_power_cut_cannot_take_it_back() {
     assert_eq!(net.connect(hello("kept").persistent()).texts(), ["news"]);
     assert!(!net.connect(hello("dropped").persistent()).session_present);
     assert_eq!(retained(&net, "#"), ["a"]);
-    net.operate(|broker| broker.operate().delete_retained(pattern("#"), 0)).unwrap();
+    net.operate(|broker| broker.operate().delete_retained(pattern("#"), 0));
 }
 
 #[test]
@@ -91,11 +91,9 @@ fn retained_messages_are_listed_and_deleted_in_slices() {
     let reader = net.connect("reader").subscribed("odd/7", 0);
     let (mut counts, mut next) = (Vec::new(), Some(0));
     while let Some(start) = next {
-        let done = net
-            .operate(|broker| broker.operate().delete_retained(pattern("odd/#"), start))
-            .unwrap();
-        counts.push(done.outcome.0);
-        next = done.outcome.1;
+        let done = net.operate(|broker| broker.operate().delete_retained(pattern("odd/#"), start));
+        counts.push(done.outcome.deleted);
+        next = done.outcome.next.unwrap();
     }
     assert!(counts.len() > 1 && counts.iter().sum::<usize>() == 3000, "{counts:?}");
     assert_eq!((retained(&net, "odd/#").len(), retained(&net, "even/#").len()), (0, 3000));

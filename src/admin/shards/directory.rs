@@ -18,7 +18,6 @@ use crate::shards::{ShardCount, ShardId, ShardSet};
 pub(in crate::admin) struct Shards(Arc<Directory>);
 
 struct Directory {
-    #[cfg(feature = "cluster")]
     broker: Handle,
     front: LoopClient,
     /// A client for every shard that could run here. This is empty on a single broker.
@@ -35,7 +34,6 @@ impl Shards {
         let is_node = false;
         let shards = (0..).map_while(ShardId::new).filter(|_| is_node);
         Self(Arc::new(Directory {
-            #[cfg(feature = "cluster")]
             broker: broker.clone(),
             front: LoopClient::new(broker.clone(), None),
             loops: shards.map(|shard| LoopClient::new(broker.clone(), Some(shard))).collect(),
@@ -61,11 +59,7 @@ impl Shards {
 
     /// This node's address, if the broker is in a cluster.
     pub(in crate::admin) fn node_name(&self) -> Option<String> {
-        #[cfg(feature = "cluster")]
-        if let Some(node) = self.0.broker.node() {
-            return Some(node.address().to_string());
-        }
-        None
+        self.0.broker.node_name()
     }
 
     /// The shards that are known to be down, without asking any.

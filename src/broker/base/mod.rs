@@ -4,6 +4,7 @@
 mod budget;
 mod close;
 pub(super) mod connection_log;
+mod events;
 mod excerpt;
 mod extras;
 mod figures;
@@ -22,6 +23,8 @@ mod trace;
 
 pub(super) use self::budget::{Budget, Claim, SMALL};
 pub(super) use self::close::{CloseReason, LoginFailure};
+pub(crate) use self::events::EventLog;
+pub use self::events::{Event, EventKind};
 pub use self::excerpt::Excerpt;
 pub(super) use self::extras::{Extras, SHARE_FROM};
 pub(super) use self::figures::{Figure, Figures};

@@ -4,8 +4,9 @@ use log::info;
 
 use super::Operator;
 use super::bridge_id::{Part, bridge_name};
-use crate::broker::auth::is_public;
-use crate::broker::base::{CloseReason, Fuel, Policy, Recipient, SessionId, Subject, Trace};
+use crate::broker::base::{
+    CloseReason, Event, EventKind, Policy, Recipient, SessionId, Subject, Trace,
+};
 use crate::broker::routing::rules::{self, PublishRefusal};
 use crate::broker::routing::{Rejection, Samples};
 use crate::codec::QoS;
@@ -14,8 +15,6 @@ use crate::message::MessageRef;
 use crate::shards::ShardSet;
 use crate::topic::{TopicFilter, TopicName};
 
-/// How many retained messages one call deletes at most.
-const DELETIONS: usize = 512;
 const CONFIGURED: &str = "that is a bridge, which the configuration controls";
 
 /// Why an action was not taken.
@@ -132,29 +131,7 @@ impl Operator<'_> {
         self.core.router.audience(&mut self.core.cx, self.core.topics, topic)
     }
 
-    /// Deletes some of the retained messages that match, from the place `start` on, as empty
-    /// retained publishes would. Gives how many went, and where to go on.
-    pub fn delete_retained(
-        &mut self,
-        filter: TopicFilter<'_>,
-        start: usize,
-    ) -> Result<Done<(usize, Option<usize>)>, ActionError> {
-        let (page, mut deleted) = (self.inspect().find_retained(filter, start, DELETIONS, 0), 0);
-        self.core.cx.fuel = Fuel::SLICE;
-        let topics = page.items.iter().map(|message| message.parts().topic);
-        for topic in topics.filter(|&topic| is_public(topic)) {
-            // The next call starts at the same place, where the deleted messages are not found
-            // again.
-            if self.core.cx.fuel.is_spent() {
-                return Ok(self.done((deleted, Some(start)), true));
-            }
-            self.route(MessageRef::plain(topic, b"", QoS::AtMostOnce, true))?;
-            deleted += 1;
-        }
-        Ok(self.done((deleted, page.next), deleted > 0))
-    }
-
-    fn route(&mut self, message: MessageRef<'_>) -> Result<usize, ActionError> {
+    pub(super) fn route(&mut self, message: MessageRef<'_>) -> Result<usize, ActionError> {
         let routed = self.core.operation(|core| {
             core.router.publish_as_operator(&mut core.cx, core.topics, core.sessions, message)
         });
@@ -181,10 +158,23 @@ impl Operator<'_> {
         self.done((), true)
     }
 
-    fn done<T>(&mut self, outcome: T, has_written: bool) -> Done<T> {
+    pub(super) fn done<T>(&mut self, outcome: T, has_written: bool) -> Done<T> {
         let journal = &mut *self.core.cx.journal;
         let ticket = (has_written && journal.is_enabled()).then(|| journal.request_sync());
         Done { outcome, ticket: ticket.unwrap_or_default() }
+    }
+}
+
+/// Noting what an operator may ask about afterwards.
+impl Operator<'_> {
+    /// Notes what is happening now.
+    pub fn note_event(&mut self, kind: EventKind, text: String) {
+        self.core.cx.note_event(kind, text);
+    }
+
+    /// Notes an event that has its date already.
+    pub fn add_event(&mut self, event: Event) {
+        self.core.cx.events.add(event);
     }
 }
 

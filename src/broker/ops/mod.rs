@@ -11,6 +11,7 @@ mod clients;
 mod control;
 mod groups;
 mod restore;
+mod retained;
 mod review;
 mod summary;
 mod sys;
@@ -22,12 +23,14 @@ pub use self::clients::{ClientDetail, ClientQuery, ClientSummary, Presence};
 pub use self::control::{ActionError, Done};
 pub use self::groups::GroupDetail;
 pub use self::restore::Restorer;
+pub use self::retained::{Deletion, RetainedCount, RetainedSummary};
 use self::review::Review;
-pub use self::summary::{RetainedSummary, Stats};
+pub use self::summary::Stats;
 use self::sys::SysTree;
 use self::watch::BacklogWatch;
+pub(crate) use super::base::EventLog;
 use super::base::{Calendar, Counters, Figures, Fuel};
-pub use super::base::{Excerpt, Subject, Trace, TraceLine};
+pub use super::base::{Event, EventKind, Excerpt, Subject, Trace, TraceLine};
 use super::context::Resources;
 use super::link::Connections;
 use super::mqtt::Handler;
@@ -54,6 +57,7 @@ pub struct Inspector<'a> {
     pub(super) resources: Resources<'a>,
     pub(super) calendar: Calendar,
     pub(super) counters: &'a Counters,
+    pub(super) events: &'a EventLog,
     pub(super) connections: &'a Connections,
     pub(super) topics: &'a Topics,
     pub(super) sessions: &'a Sessions,
@@ -101,8 +105,18 @@ impl Operator<'_> {
     fn inspect(&self) -> Inspector<'_> {
         let Handler { cx, topics, sessions, router, .. } = &self.core;
         let (resources, calendar, ops) = (cx.resources(), cx.calendar, &*self.ops);
-        let (counters, connections) = (&*cx.counters, &*cx.connections);
-        Inspector { resources, calendar, counters, connections, topics, sessions, router, ops }
+        let (counters, events, connections) = (&*cx.counters, &*cx.events, &*cx.connections);
+        Inspector {
+            resources,
+            calendar,
+            counters,
+            events,
+            connections,
+            topics,
+            sessions,
+            router,
+            ops,
+        }
     }
 
     /// Goes on looking over the backlogs, if that is due.

@@ -1,17 +1,12 @@
-//! Looking over the whole broker: its figures and its retained messages.
+//! Looking over the whole broker: its figures and its events.
 
 use std::cell::Cell;
 
-use serde::Serialize;
-
-use super::{Inspector, Page};
-use crate::broker::base::{Counters, Excerpt, Fuel, Meter, Usage};
+use super::Inspector;
+use crate::broker::base::{Counters, Event, Meter, Usage};
 use crate::broker::context::Resources;
 use crate::broker::sessions::Incidents;
 use crate::journal::{DiskState, Ticket};
-use crate::message::Message;
-use crate::time::Time;
-use crate::topic::{TopicFilter, TopicName};
 
 /// A broker's figures at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -26,16 +21,6 @@ pub struct Stats {
     pub store: Option<DiskState>,
     /// The size of the store's files, and how much larger they may get, if there is one.
     pub disk: Option<(u64, u64)>,
-}
-
-/// One retained message.
-#[derive(Debug, Serialize)]
-#[allow(missing_docs, reason = "the API's description has each field")]
-pub struct RetainedSummary {
-    pub topic: String,
-    pub qos: u8,
-    pub expires_at: Option<u64>,
-    pub payload: Excerpt,
 }
 
 impl Inspector<'_> {
@@ -106,51 +91,13 @@ impl Inspector<'_> {
         }
     }
 
-    /// Up to `limit` retained messages that match, from the place `start` on, each with up to
-    /// `payload_bytes` of its payload.
-    pub fn retained(
-        self,
-        filter: TopicFilter<'_>,
-        start: usize,
-        limit: usize,
-        payload_bytes: usize,
-    ) -> Page<RetainedSummary, usize> {
-        let Page { items, next } = self.find_retained(filter, start, limit, payload_bytes);
-        let summaries = items.iter().map(Message::parts).map(|message| RetainedSummary {
-            topic: message.topic.to_string(),
-            qos: message.qos as u8,
-            expires_at: (message.expires != Time::NEVER).then(|| self.date(message.expires)),
-            payload: Excerpt::of(message.payload, payload_bytes),
-        });
-        Page { items: summaries.collect(), next }
+    /// The epoch of a shard's broker. The totals start from 0 in each.
+    pub fn epoch(self) -> u64 {
+        self.resources.journal.epoch()
     }
 
-    /// The search goes by the order of storage, so that a listing needs no state between its pages.
-    pub(super) fn find_retained(
-        self,
-        filter: TopicFilter<'_>,
-        start: usize,
-        limit: usize,
-        payload_bytes: usize,
-    ) -> Page<Message, usize> {
-        let (retained, is_live) =
-            (&self.topics.retained, |it: &&Message| !it.has_expired(self.resources.now));
-        if let Ok(topic) = TopicName::new(filter.as_bytes()) {
-            let only = retained.get(topic).filter(is_live);
-            return Page { items: only.cloned().into_iter().collect(), next: None };
-        }
-        let (mut items, mut fuel) = (Vec::new(), Fuel::SLICE);
-        for (place, message) in retained.from(start) {
-            if items.len() >= limit || fuel.is_spent() {
-                return Page { items, next: Some(place) };
-            }
-            let parts = message.parts();
-            fuel.spend(4 + parts.topic.as_bytes().len() / 64);
-            if filter.matches(parts.topic) && is_live(&message) {
-                fuel.spend_bytes(parts.payload.len().min(payload_bytes));
-                items.push(message.clone());
-            }
-        }
-        Page { items, next: None }
+    /// The events from the date `since` on, as far as they are remembered, the latest first.
+    pub fn events(self, since: u64) -> Vec<Event> {
+        self.events.since(since)
     }
 }

@@ -12,7 +12,7 @@ use log::{info, warn};
 use super::limit::{Limit, Medium, SubscriberWait};
 use super::recipients::Recipients;
 use super::share::{Share, Shares};
-use crate::broker::base::{DropReason, Recipient, TraceEvent};
+use crate::broker::base::{DropReason, EventKind, Recipient, TraceEvent};
 use crate::broker::context::Context;
 use crate::message::MessageRef;
 use crate::time::Time;
@@ -309,8 +309,14 @@ impl Overload {
         self.suspended.insert(recipient);
         cx.counters.suspensions += 1;
         all.save_misses(recipient, cx.journal);
-        if self.may_log(cx.now) {
+        if self.may_log(cx) {
             let queued = all.backlog(recipient).map_or(0, |backlog| backlog.reliable_len());
+            let text = format!(
+                "A backlog of {queued} messages is suspended, as {} leaves no room: that of {}.",
+                limit.setting(),
+                all.name(recipient),
+            );
+            cx.note_event(EventKind::Suspension, text);
             warn!(
                 "Suspending {}: {} leaves no room for it, and it has kept other subscribers waiting \
                  for {PATIENCE:?}. It keeps its {queued} queued messages, and misses new ones until \
@@ -327,16 +333,19 @@ impl Overload {
         self.suspended.remove(&recipient);
         all.save_misses(recipient, cx.journal);
         all.wake_readers(cx, recipient);
-        if self.may_log(cx.now) {
+        if self.may_log(cx) {
             let missed = all.losses(recipient).missed().map_or(0, |it| it.0[DropReason::Suspended]);
             let name = all.name(recipient);
             info!("Resuming {name}. It has missed {missed} messages while suspended.");
+            let text =
+                format!("A backlog is resumed, having missed {missed} messages: that of {name}.");
+            cx.note_event(EventKind::Suspension, text);
         }
     }
 
-    fn may_log(&mut self, now: Time) -> bool {
-        if now >= self.lines.1.plus_seconds(60) {
-            self.lines = (0, now);
+    fn may_log(&mut self, cx: &mut Context<'_>) -> bool {
+        if cx.now >= self.lines.1.plus_seconds(60) {
+            self.lines = (0, cx.now);
         }
         self.lines.0 += 1;
         if self.lines.0 == NAMED + 1 {
@@ -344,6 +353,8 @@ impl Overload {
                 "More backlogs are being suspended or resumed than the log names. `culex ctl \
                  status` has them."
             );
+            let text = "More backlogs are suspended or resumed in this minute than are listed.";
+            cx.note_event(EventKind::Suspension, text.into());
         }
         self.lines.0 <= NAMED
     }

@@ -22,6 +22,8 @@ const NODE: usize = 80;
 pub(crate) struct Retained {
     tree: NameTree<RetainedValue>,
     message_bytes: usize,
+    /// How many times a topic has been removed from the tree.
+    removals: u64,
     /// No later than the first expiry among the messages that the sweep will not yet come to.
     expires: Time,
     sweep: ExpirySweep,
@@ -250,6 +252,7 @@ impl Retained {
     /// Returns the size of the message that was there, or 0.
     fn remove(&mut self, topic: TopicName<'_>) -> usize {
         let old = self.tree.remove(topic).map_or(0, |old| old.size());
+        self.removals += u64::from(old > 0);
         self.message_bytes -= old;
         old
     }
@@ -343,6 +346,12 @@ impl Retained {
         self.tree.from(place).map(|(place, value)| (place, &value.message))
     }
 
+    /// How many times a topic has come or gone. `None` while an expired message may be unswept.
+    pub(crate) fn revision(&self, now: Time) -> Option<u64> {
+        let is_swept = matches!(self.sweep, ExpirySweep::Rested { .. }) && now < self.expires;
+        is_swept.then(|| self.len() as u64 + 2 * self.removals)
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.tree.len()
     }
@@ -371,6 +380,7 @@ impl Default for Retained {
         Self {
             tree: NameTree::default(),
             message_bytes: 0,
+            removals: 0,
             expires: Time::NEVER,
             sweep,
             unsaved: UnsavedTopics::default(),

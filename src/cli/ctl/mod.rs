@@ -3,6 +3,7 @@
 mod address;
 mod connection;
 mod error;
+mod history;
 mod listing;
 pub(super) mod print;
 pub(super) mod show;
@@ -72,12 +73,19 @@ enum CtlCommand {
     },
     /// List retained messages, or delete them
     Retained {
-        /// A topic or filter. Without one, all are listed
+        /// A topic or filter. Without one, all are listed but those under $SYS
         filter: Option<String>,
         /// Delete those that match
         #[arg(long, requires = "filter")]
         delete: bool,
+        /// Only count those that match
+        #[arg(long, requires = "filter", conflicts_with = "delete")]
+        count: bool,
     },
+    /// List the last day's suspensions, bridge outages, failovers and reloads
+    Events(history::SinceFlag),
+    /// Show the last day's figures, by the minute
+    History(history::SinceFlag),
     /// Follow the packets of a client, or the messages of a filter
     #[command(group = clap::ArgGroup::new("subject").required(true))]
     Trace {
@@ -166,17 +174,36 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
                 vec![format!("Dropped the {} queued messages of group {name}.", it["dropped"])]
             })?;
         }
-        CtlCommand::Retained { filter, delete: false } => {
+        CtlCommand::Retained { filter, count: true, .. } => {
+            out.object(
+                &api.get("retained/count", &[("filter", filter.as_deref())]).await?,
+                |it| {
+                    vec![format!(
+                        "{} retained messages, with {}.",
+                        it["messages"],
+                        show::bytes(&it["bytes"])
+                    )]
+                },
+            )?;
+        }
+        CtlCommand::Retained { filter, delete: false, .. } => {
             list(&mut api, "retained", &[("filter", filter.as_deref())], &mut out, &show::RETAINED)
                 .await?;
         }
-        CtlCommand::Retained { filter, delete: true } => {
+        CtlCommand::Retained { filter, delete: true, .. } => {
             let answer =
                 api.call(Method::DELETE, "retained", &[("filter", filter.as_deref())]).await?;
             out.object(&answer, |it| {
-                vec![format!("Deleted {} retained messages.", it["deleted"])]
+                let kept = it["kept"].as_u64().filter(|&kept| kept > 0);
+                let kept = kept.map(|kept| format!("Kept {kept} that are the broker's own."));
+                [format!("Deleted {} retained messages.", it["deleted"])]
+                    .into_iter()
+                    .chain(kept)
+                    .collect()
             })?;
         }
+        CtlCommand::Events(since) => since.events(&mut api, &mut out).await?,
+        CtlCommand::History(since) => since.minutes(&mut api, &mut out).await?,
         CtlCommand::Trace { client, topic } => {
             let query = [("client", client.as_deref()), ("filter", topic.as_deref())];
             api.follow("trace", &query, |line| out.object(line, |it| vec![show::trace_line(it)]))

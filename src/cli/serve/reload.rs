@@ -15,6 +15,7 @@ const FROZEN: &str =
     "The configuration file cannot be read again, so a change to it applies only after a restart.";
 
 pub(super) struct Reloader {
+    broker: Handle,
     args: Args,
     /// The setup that the broker was started with.
     first: Setup,
@@ -37,6 +38,7 @@ impl Reloader {
         }
         Arc::new_cyclic(|reloader: &Weak<Mutex<Self>>| {
             Mutex::new(Self {
+                broker: broker.clone(),
                 args: args.clone(),
                 first: setup.clone(),
                 is_frozen: fault.is_some(),
@@ -69,6 +71,7 @@ impl Reloader {
                 error!("The reload has failed, and nothing has changed.");
             }
         }
+        self.broker.note_reload(outcome.as_deref());
         systemd::ready();
         // Renew the token whatever else fails, because this may be how a leaked token is withdrawn.
         self.admin.renew_token().inspect_err(Error::log).and(outcome)

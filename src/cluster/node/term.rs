@@ -1,5 +1,6 @@
 //! One epoch of this node as a shard's owner, as the broker's loop has it.
 
+use std::fmt::Display;
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, OnceLock};
@@ -66,11 +67,24 @@ pub(crate) struct Claim {
     snapshot: Snapshot,
     progress: Progress,
     clock: Clock,
+    was_released: bool,
 }
 
 impl Claim {
     pub(crate) fn term(&self) -> &Term {
         &self.term
+    }
+
+    /// How this node has come to own the shard, in a sentence.
+    pub(crate) fn describe(&self, node: impl Display) -> String {
+        let shard = self.term.shard();
+        match (self.term.epoch, self.was_released) {
+            (1, _) => format!("Shard {shard} has its first owner, {node}."),
+            (_, true) => format!("Shard {shard} is handed over to {node}."),
+            (_, false) => {
+                format!("Shard {shard} is taken over by {node}, as its owner has fallen silent.")
+            }
+        }
     }
 
     /// The clock that the broker must run on.
@@ -150,7 +164,7 @@ impl TermEvents {
 /// back until the term is dropped.
 pub(super) fn begin(
     shard: (ShardId, ShardCount),
-    (Takeover { epoch, replay, segment_set, progress, .. }, clock): (Takeover, Clock),
+    (Takeover { epoch, replay, segment_set, progress, was_released, .. }, clock): (Takeover, Clock),
     (orders, claims): (Sender<Order>, Sender<Claim>),
     host: Arc<dyn Host>,
 ) -> io::Result<TermEvents> {
@@ -163,7 +177,7 @@ pub(super) fn begin(
             host.read_users()?;
         }
         let term = Term { shard, epoch, orders: to_shard, loads, events, wake };
-        _ = claims.send(Claim { term, snapshot, progress, clock });
+        _ = claims.send(Claim { term, snapshot, progress, clock, was_released });
         host.wake();
         asked.iter().try_for_each(|load| {
             segment_set.load_whole(&load).map(|it| loaded.send(TermEvent::Loaded(it)))

@@ -34,6 +34,8 @@ const MAX_OVERGROWTH: u64 = 1024 * 1024 * 1024;
 pub struct Takeover {
     /// The epoch to name in each call about this broker.
     pub epoch: u64,
+    /// Whether the last owner has handed the shard over, and not fallen silent.
+    pub was_released: bool,
     /// Reads the state. The shard must go on with its steps meanwhile, or it would be deposed. If
     /// this or the restoring of its snapshot fails, [abandon](super::Shard::abandon) the epoch.
     pub replay: Replay,
@@ -118,7 +120,8 @@ impl Owner {
         };
         let (log, progress) = (replica.log(), owner.progress(replica));
         let (replay, segment_set) = (log.replay(start), log.segment_set());
-        (owner, Takeover { epoch, replay, segment_set, progress, clock })
+        let was_released = replica.follows_release();
+        (owner, Takeover { epoch, was_released, replay, segment_set, progress, clock })
     }
 
     pub(super) fn submit(&mut self, batch: Batch, now: Time) {

@@ -28,6 +28,8 @@ pub(super) struct Replica {
     unfinished: Vec<u8>,
     /// How much the stream has grown since it named its latest base.
     growth: u64,
+    /// Whether the epoch is known to have begun after a release.
+    follows_release: bool,
 }
 
 /// The fetching of a base into an emptied cache.
@@ -83,6 +85,7 @@ impl Rebuild {
             users,
             last,
             checksum: entry_checksum,
+            follows_release: false,
             unfinished: Vec::new(),
             growth: 0,
         })
@@ -108,6 +111,10 @@ impl Replica {
 
     pub(super) fn log(&self) -> &Log {
         &self.log
+    }
+
+    pub(super) fn follows_release(&self) -> bool {
+        self.follows_release
     }
 
     pub(super) fn growth(&self) -> u64 {
@@ -166,7 +173,7 @@ impl Replica {
             return Err(Fault::Broken(next, "the entry before it is not the one that was read"));
         }
         if header.epoch != self.last.epoch {
-            self.unfinished = Vec::new();
+            (self.unfinished, self.follows_release) = (Vec::new(), self.last.releases);
         }
         let size: usize = pieces.iter().map(|piece| piece.bytes.len()).sum();
         pieces.into_iter().try_for_each(|piece| self.add(piece, &header, &mut show))?;
