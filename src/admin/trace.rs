@@ -80,7 +80,10 @@ pub(super) async fn stream(
         relay(&shared, &authorization, rounds, sender).await;
         drop(slot);
     });
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::new(body)))
+    // Without the second header, nginx holds the lines back until its buffer is full.
+    let headers =
+        [(header::CONTENT_TYPE.as_str(), "application/x-ndjson"), ("x-accel-buffering", "no")];
+    Ok((headers, Body::new(body)))
 }
 
 /// Ends when the viewer or a single broker's loop has gone, or the viewer's token has been

@@ -11,6 +11,7 @@ use rustix::process::Signal;
 
 use crate::ctl::{complaint, said};
 use crate::support::program::{Culex, PROGRAM, Site};
+use crate::support::socket::ACCEPTED;
 use crate::support::wait::{PATIENCE, eventually};
 
 const FILE: &str = "listener 0 127.0.0.1\nallow_anonymous true\ncontrol_socket_dir .\n";
