@@ -120,7 +120,11 @@ async fn delete_and_log(shared: Arc<AdminState>, filter: FilterParam) -> Result<
         return Err(ApiError(status, why));
     }
     info!("An administrator has deleted {deleted} retained messages under {filter}.");
-    Ok(json!({ "deleted": deleted, "kept": kept }))
+    let mut answer = json!({ "deleted": deleted });
+    if kept > 0 {
+        answer["kept"] = kept.into();
+    }
+    Ok(answer)
 }
 
 /// A shard that is down may have acknowledged retained messages that the first has yet to get.

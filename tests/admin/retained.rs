@@ -18,7 +18,7 @@ fn retain(client: &Client, topic: &str, payload: &str) {
 fn branch(broker: &AdminBroker, topic: &str) -> Value {
     let parent = topic.rsplit_once('/').map(|it| format!("&parent={}", encode(it.0)));
     let path = format!("/topics?limit=1&from={}{}", encode(topic), parent.unwrap_or_default());
-    broker.get(&path)["items"][0].take()
+    broker.get(&path)["items"][0].clone()
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_topic_and_its_branch_are_counted_and_deleted_apart() {
     };
     assert_eq!(count("z2m/plug"), json!({ "messages": 1, "bytes": 2, "deletable": 1 }));
     assert_eq!(count("z2m/plug/#")["messages"], 3);
-    assert_eq!(delete("z2m/plug"), json!({ "deleted": 1, "kept": 0 }));
+    assert_eq!(delete("z2m/plug"), json!({ "deleted": 1 }));
     assert_eq!(delete("z2m/plug/#")["deleted"], 2);
     let printed = broker.ctl(&["retained", "#", "--count"]).output().unwrap().stdout;
     assert_eq!(printed, b"1 retained messages, with 2 B.\n");

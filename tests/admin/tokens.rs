@@ -35,13 +35,16 @@ fn open_operations(broker: &AdminBroker) -> Vec<String> {
 #[test]
 fn each_kind_of_token_opens_these_operations_and_no_others() {
     let mut broker = AdminBroker::new("users_file users.json");
-    let reads = ["/openapi.json", "/retained", "/token", "/topic", "/topics", "/trace"];
+    let reads =
+        ["/openapi.json", "/retained", "/retained/count", "/token", "/topic", "/topics", "/trace"];
     let sees = [
         "/bridges",
         "/client",
         "/clients",
         "/cluster",
+        "/events",
         "/groups",
+        "/history",
         "/status",
         "/user",
         "/users",

@@ -194,8 +194,9 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
             let answer =
                 api.call(Method::DELETE, "retained", &[("filter", filter.as_deref())]).await?;
             out.object(&answer, |it| {
-                let kept = it["kept"].as_u64().filter(|&kept| kept > 0);
-                let kept = kept.map(|kept| format!("Kept {kept} that are the broker's own."));
+                let kept = it["kept"]
+                    .as_u64()
+                    .map(|kept| format!("Kept {kept} that are the broker's own."));
                 [format!("Deleted {} retained messages.", it["deleted"])]
                     .into_iter()
                     .chain(kept)

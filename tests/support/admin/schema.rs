@@ -29,7 +29,7 @@ fn fits(value: &Value, schema: &Value) -> bool {
         _ if schema["anyOf"].is_array() => list("anyOf").any(|choice| fits(value, choice)),
         Value::Null => allows("null"),
         Value::Bool(_) => allows("boolean"),
-        Value::Number(number) => allows("integer") && number.is_u64(),
+        Value::Number(number) => allows("number") || allows("integer") && number.is_u64(),
         Value::String(_) => {
             allows("string") && (schema["enum"].is_null() || list("enum").any(|it| it == value))
         }
