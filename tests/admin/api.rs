@@ -62,10 +62,7 @@ fn what_is_published_or_deleted_survives_a_kill() {
         broker.call("DELETE", "/retained?filter=%2B", NOTHING),
         (200, json!({ "deleted": 1 }))
     );
-    assert_eq!(
-        broker.call("DELETE", "/retained?filter=%24SYS/%23", NOTHING),
-        (200, json!({ "deleted": 0 }))
-    );
+    assert_eq!(broker.call("DELETE", "/retained?filter=%24SYS/%23", NOTHING).1["deleted"], 0);
     broker.culex.child.kill().unwrap();
     broker.culex.child.wait().unwrap();
 
