@@ -138,6 +138,7 @@ async fn answer(asked: &Asked, visit: &Visit) -> Option<Vec<u8>> {
         refused::ListRefused,
         removal::Remove,
         removal::WeighRemovals,
+        super::history::TakeReading,
         status::Summarize,
         topics::CollectSamples,
         trace::CollectLines,

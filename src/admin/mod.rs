@@ -20,6 +20,7 @@ mod figures;
 mod groups;
 mod guard;
 mod health;
+mod history;
 mod incidents;
 mod limited;
 mod listener;
@@ -33,6 +34,7 @@ mod publish;
 mod ranking;
 mod refused;
 mod removal;
+mod retained;
 mod samples;
 mod scope;
 mod service;
@@ -117,6 +119,7 @@ struct AdminState {
     /// The TLS handshakes on the admin listeners that were begun and not completed.
     failed_handshakes: Arc<AtomicU64>,
     growth: warnings::Growth,
+    history: history::History,
     topics: topics::LiveTree,
     traces: trace::TraceSlots,
 }
@@ -134,6 +137,7 @@ impl AdminState {
             started_at: crate::clock::unix_millis(),
             failed_handshakes: Arc::default(),
             growth: Default::default(),
+            history: Default::default(),
             topics: Default::default(),
             traces: Default::default(),
         }
@@ -160,10 +164,13 @@ fn router(shared: Arc<AdminState>) -> Router {
         .route("/refused", get(refused::list))
         .route("/groups", get(groups::list))
         .route("/group", get(groups::one).delete(groups::drop_backlog))
-        .route("/retained", get(api::retained).delete(api::delete_retained))
+        .route("/retained", get(retained::list).delete(retained::delete))
+        .route("/retained/count", get(retained::count))
         .route("/publish", post(publish::publish))
         .route("/bridges", get(api::bridges))
         .route("/reload", post(api::reload))
+        .route("/history", get(history::figures))
+        .route("/events", get(history::events))
         .route("/topics", get(topics::list))
         .route("/topic", get(topics::one))
         .route("/trace", get(trace::stream))

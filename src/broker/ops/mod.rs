@@ -13,6 +13,7 @@ mod groups;
 mod incidents;
 mod removal;
 mod restore;
+mod retained;
 mod review;
 mod summary;
 mod survey;
@@ -27,13 +28,16 @@ pub use self::groups::GroupDetail;
 pub use self::incidents::{ContestedId, HostFailures, Incident, RecentIncidents, RefusedClient};
 pub use self::removal::{GroupStake, Removal, Stake};
 pub use self::restore::Restorer;
+pub use self::retained::{Deletion, RetainedCount, RetainedSummary};
 use self::review::Review;
-pub use self::summary::{RetainedSummary, Stats};
+pub use self::summary::Stats;
 pub use self::survey::ClientOrder;
 use self::sys::SysTree;
 use self::watch::BacklogWatch;
+pub(crate) use super::base::EventLog;
 use super::base::{Calendar, Counters, Figures, Fuel};
-pub use super::base::{Delivered, Excerpt, Outcome, Receipt, Subject, Trace, TraceLine};
+pub use super::base::{Delivered, Outcome, Receipt};
+pub use super::base::{Event, EventKind, Excerpt, Subject, Trace, TraceLine};
 use super::context::Resources;
 use super::link::Connections;
 use super::mqtt::Handler;
@@ -62,6 +66,7 @@ pub struct Inspector<'a> {
     pub(super) resources: Resources<'a>,
     pub(super) calendar: Calendar,
     pub(super) counters: &'a Counters,
+    pub(super) events: &'a EventLog,
     pub(super) connections: &'a Connections,
     pub(super) topics: &'a Topics,
     pub(super) sessions: &'a Sessions,
@@ -109,8 +114,18 @@ impl Operator<'_> {
     fn inspect(&self) -> Inspector<'_> {
         let Handler { cx, topics, sessions, router, .. } = &self.core;
         let (resources, calendar, ops) = (cx.resources(), cx.calendar, &*self.ops);
-        let (counters, connections) = (&*cx.counters, &*cx.connections);
-        Inspector { resources, calendar, counters, connections, topics, sessions, router, ops }
+        let (counters, events, connections) = (&*cx.counters, &*cx.events, &*cx.connections);
+        Inspector {
+            resources,
+            calendar,
+            counters,
+            events,
+            connections,
+            topics,
+            sessions,
+            router,
+            ops,
+        }
     }
 
     /// Goes on looking over the backlogs, if that is due.

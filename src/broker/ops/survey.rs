@@ -69,7 +69,9 @@ impl Inspector<'_> {
             ClientOrder::Id => 0,
             ClientOrder::Queued => !(backlog().map_or(0, |it| it.messages()) as u64),
             ClientOrder::QueuedBytes => !(backlog().map_or(0, |it| it.total_bytes()) as u64),
-            ClientOrder::WaitingSince => backlog().filter(|it| it.messages() > 0).map_or(u64::MAX, |it| date(it.oldest())),
+            ClientOrder::WaitingSince => {
+                backlog().filter(|it| it.messages() > 0).map_or(u64::MAX, |it| date(it.oldest()))
+            }
             ClientOrder::LastSeen => date(client.last_seen()),
         }
     }
