@@ -37,7 +37,7 @@ fn clients_are_listed_shown_disconnected_and_dropped() {
     assert_eq!(broker.call("POST", &format!("/client/disconnect{query}"), NOTHING).0, 200);
     let reason = &broker.get(&format!("/client{query}"))["last_disconnect"]["reason"];
     assert_eq!(reason, "an administrator closed it");
-    assert_eq!(broker.call("DELETE", "/client?id=away", NOTHING), (200, json!({ "dropped": 1 })));
+    assert_eq!(broker.call("DELETE", "/client?id=away", NOTHING).1["dropped"], 1);
     assert_eq!(broker.call("DELETE", "/client?id=away", NOTHING).0, 404);
     assert_eq!(broker.call("GET", "/client?id=nobody", NOTHING).0, 404);
 }
@@ -53,10 +53,7 @@ fn what_is_published_or_deleted_survives_a_kill() {
     ] {
         let mut body = json!({ "topic": topic, "qos": 1, "retain": true });
         body.as_object_mut().unwrap().extend(payload.as_object().unwrap().clone());
-        assert_eq!(
-            broker.call("POST", "/publish", body),
-            (200, json!({ "subscribers": u8::from(topic != "b") }))
-        );
+        assert_eq!(broker.call("POST", "/publish", body).1["subscribers"], u8::from(topic != "b"));
     }
     assert_eq!(
         broker.call("DELETE", "/retained?filter=%2B", NOTHING),

@@ -137,9 +137,11 @@ fn a_groups_backlog_is_dropped_for_good_and_its_members_stay() {
     publish(&broker, "b", 10, 1);
     assert!(complaint(&mut broker.ctl(&["drop-group", "g"])).contains("give the filter too"));
     assert!(complaint(&mut broker.ctl(&["drop-group", "h"])).contains("no such group"));
+    let bytes = broker.get("/group?name=g&filter=a")["queued_bytes"].as_u64().unwrap();
+    assert!(bytes >= 1000 * 10_000);
     assert_eq!(
         broker.call("DELETE", "/group?name=g&filter=a", Value::Null),
-        (200, json!({ "dropped": 1000 }))
+        (200, json!({ "dropped": 1000, "dropped_bytes": bytes }))
     );
     publish(&broker, "a", 10, 2);
 

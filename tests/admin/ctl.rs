@@ -47,7 +47,9 @@ fn it_finds_the_token_and_steers_the_broker() {
         complaint(&mut broker.ctl(&["kick", "lamp"])),
         "Error: that client is not connected\n"
     );
-    assert_eq!(ctl(&["drop-session", "a way/#"]), "Dropped a way/#, with 1 queued messages.\n");
+    assert!(
+        ctl(&["drop-session", "a way/#"]).starts_with("Dropped a way/#, with 1 queued messages (")
+    );
     assert_eq!(ctl(&["retained", "t/+", "--delete"]), "Deleted 1 retained messages.\n");
     assert_eq!(ctl(&["retained"]), "There is no such retained message.\n");
     assert_eq!((ctl(&["reload"]), ctl(&["health"])), ("Reloaded.\n".into(), "ok\n".into()));

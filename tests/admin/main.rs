@@ -17,7 +17,10 @@ mod import;
 #[cfg(target_os = "linux")]
 mod late;
 mod metrics;
+mod outcomes;
 mod page;
+mod ranking;
+mod refused;
 mod reload;
 mod retained;
 mod start;

@@ -38,7 +38,7 @@ fn a_follower_answers_for_the_owner() {
     let mut reader = Peer::on(dial(mqtt(&owner))).greet("reader").unwrap().subscribed("t", 1);
     assert_eq!(column(&follower.get("/clients"), "id"), ["reader"]);
     let message = json!({ "topic": "t", "text": "hello", "qos": 1 });
-    assert_eq!(follower.call("POST", "/publish", message), (200, json!({ "subscribers": 1 })));
+    assert_eq!(follower.call("POST", "/publish", message).1["sent"], 1);
     assert_eq!(reader.take(1)[0].text(), "hello");
     assert!(ctl(&follower, &["clients"]).contains("reader"));
     assert_eq!(follower.request("GET /api/v1/clients", &[], "").status, 401);

@@ -13,6 +13,7 @@ mod handover;
 mod history;
 mod lab;
 mod one_broker;
+mod outcomes;
 mod settings;
 mod shards;
 mod state;

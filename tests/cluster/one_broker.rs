@@ -47,7 +47,7 @@ fn items(list: &Value) -> &[Value] {
 }
 
 /// One field of each item in every page of a listing. `path` has a query.
-fn all_pages(node: &AdminBroker, path: &str, field: &str) -> Vec<String> {
+pub(crate) fn all_pages(node: &AdminBroker, path: &str, field: &str) -> Vec<String> {
     let (mut all, mut after) = (Vec::new(), String::new());
     loop {
         let page = node.get(&format!("{path}{after}"));
@@ -190,9 +190,10 @@ fn totals_metrics_and_sys_count_each_thing_once() {
             while client.take(1)[0].text() != value.to_string() {}
         }
     }
-    assert_eq!(
-        ctl(&nodes[2], &["drop-session", &absent]).ok(),
-        format!("Dropped {absent}, with 6 queued messages.\n")
+    let dropped = ctl(&nodes[2], &["drop-session", &absent]).ok();
+    assert!(
+        dropped.starts_with(&format!("Dropped {absent}, with 6 queued messages (")),
+        "{dropped}"
     );
 }
 
@@ -249,7 +250,7 @@ fn a_group_is_the_sum_of_its_parts() {
         let shared = items(&filters).iter().find(|it| it["filter"] == "$share/all/t");
         assert_eq!(shared.unwrap()["group"]["queued"], SHARDS);
     }
-    assert_eq!(nodes[2].call("DELETE", "/group?name=all", NOTHING).1, json!({ "dropped": SHARDS }));
+    assert_eq!(nodes[2].call("DELETE", "/group?name=all", NOTHING).1["dropped"], SHARDS);
     assert_eq!(nodes[0].get("/groups?name=all")["items"][0]["queued"], 0);
 }
 
@@ -263,7 +264,7 @@ fn messages_are_published_retained_and_seen_in_the_tree_through_any_node() {
     let _member = peer(&nodes[0], &*id_in(5, "member")).subscribed("$share/g/down", 1);
     for node in &nodes {
         let message = json!({ "topic": "down", "text": "hello", "qos": 1 });
-        assert_eq!(node.call("POST", "/publish", message).1, json!({ "subscribers": SHARDS + 1 }));
+        assert_eq!(node.call("POST", "/publish", message).1["subscribers"], SHARDS + 1);
         clients.iter_mut().for_each(|it| assert_eq!(it.take(1)[0].text(), "hello"));
     }
 
@@ -375,9 +376,18 @@ fn every_answer_names_a_shard_that_is_down() {
     let (lost, kept) = (id_in(DOWN, "device"), id_in(0, "device"));
     let member = format!("/client?id={kept}");
     for node in &nodes {
-        for path in
-            ["/clients", &member, "/groups", "/bridges", "/retained", "/users", "/user?name=plant"]
-        {
+        for path in [
+            "/clients",
+            "/clients?sort=queued",
+            "/refused",
+            "/group?name=g",
+            &member,
+            "/groups",
+            "/bridges",
+            "/retained",
+            "/users",
+            "/user?name=plant",
+        ] {
             assert_eq!(missing(&node.get(path)), [DOWN], "{path}");
         }
         eventually(|| missing(&node.get("/topics")) == [DOWN]);

@@ -1,6 +1,6 @@
 //! The list of clients, and what is remembered of those that left.
 
-use culex::broker::ops::{ClientDetail, ClientQuery, Presence};
+use culex::broker::ops::{ClientDetail, ClientOrder, ClientQuery, Presence};
 use culex::codec::Version::V311;
 
 use crate::support::*;
@@ -8,7 +8,7 @@ use crate::support::*;
 /// The ids of every page.
 fn listed(net: &Net, search: &str, state: Option<Presence>, limit: usize) -> Vec<String> {
     let (query, mut after, mut ids) =
-        (ClientQuery { search: search.into(), state }, None, Vec::new());
+        (ClientQuery { search: search.into(), state, group: None }, None, Vec::new());
     loop {
         let page = net.operate(|broker| broker.inspect().clients(&query, after.as_deref(), limit));
         assert!(page.items.len() <= limit);
@@ -50,12 +50,37 @@ fn a_device_that_keeps_dropping_shows_how_often_and_why() {
     net.wait(20);
     let gone = detail(&net, "sensor").summary;
     assert_eq!((gone.state, gone.version, gone.disconnects), (Presence::Gone, Some("3.1.1"), 2));
+    assert_eq!(gone.last_seen, 1_000_000);
 
     let _back = net.connect("sensor");
     let back = detail(&net, "sensor").summary;
     let last = back.last_disconnect.unwrap();
     assert_eq!((last.at, &*last.reason), (1_015_000, "exceeded timeout"));
     assert_eq!((back.state, back.connected_at), (Presence::Online, Some(1_020_000)));
+}
+
+#[test]
+fn a_session_that_has_timed_out_was_last_seen_when_it_last_spoke() {
+    let net = Net::new();
+    net.operate(|broker| broker.set_date(1_000_000));
+    let sensor = net.connect(hello("sensor").persistent().keep_alive(10));
+    net.wait(4);
+    assert!(sensor.ping());
+    net.wait(60);
+    let shown = net.shown("sensor");
+    assert_eq!((shown.state, shown.last_seen), (Presence::Offline, 1_004_000));
+}
+
+#[test]
+fn a_ranking_by_time_does_not_shift_with_each_reading_of_the_date() {
+    let net = Net::new();
+    let _client = net.connect("client");
+    let ranks = [1_000_000, 1_000_002, 999_999, 2_000_000].map(|date| {
+        net.operate(|broker| broker.set_date(date));
+        let order = ClientOrder::LastSeen;
+        net.inspect(|it| it.inspect().survey(&ClientQuery::default(), order, None)).items[0].0
+    });
+    assert_eq!(ranks, [1_000_000, 1_000_000, 1_000_000, 2_000_000]);
 }
 
 #[test]
@@ -112,6 +137,6 @@ fn refusals_are_kept_apart_from_the_client_whose_id_they_claim() {
     (0..300).for_each(|_| assert!(net.attempt(door.user("ann").password("wrong")).is_closed()));
     let ClientDetail { summary, refusals, .. } = detail(&net, "ann");
     assert_eq!((summary.state, summary.disconnects), (Presence::Online, 0));
-    assert_eq!((refusals.len(), refusals[0].username.as_deref()), (256, Some("ann")));
+    assert_eq!((refusals.len(), refusals[0].username.as_deref()), (1, Some("ann")));
     assert_eq!(net.counters().refused_logins, 300);
 }

@@ -6,8 +6,11 @@ mod support;
 mod clients;
 mod control;
 mod events;
+mod incidents;
 mod rates;
+mod receipts;
 mod samples;
+mod stakes;
 mod trace;
 
 use culex::topic::{TopicFilter, TopicName};

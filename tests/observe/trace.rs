@@ -160,3 +160,25 @@ fn a_huge_packet_makes_a_short_line() {
     let lines = viewer.lines();
     assert!(lines.len() == 2 && lines.iter().all(|line| line.len() < 1100 && line.ends_with('…')));
 }
+
+#[test]
+fn a_retained_message_that_the_acl_withholds_leaves_a_line() {
+    let net = Net::with(|settings| settings.check_retain_source = true);
+    let acl =
+        |writes| rules().acl(&format!("user ann\ntopic read t/old\nuser bob\ntopic {writes}"));
+    let door = net.listen(acl("t/#"));
+    let bob = net.connect(door.user("bob"));
+    bob.publish_all(["t/old", "t/secret"].map(|topic| msg(topic, "x").retained()));
+    net.reload(door, acl("t/secret"));
+    let viewer = Viewer::start(&net, 1, Subject::filter("t/#").unwrap());
+    assert_eq!(net.connect(door.user("ann")).subscribed("t/#", 0).texts(), [""; 0]);
+    let mut lines = viewer.lines();
+    lines.sort();
+    assert_eq!(
+        lines,
+        [
+            "Dropped ann t/old its publisher may no longer write to the topic",
+            "Dropped ann t/secret the ACL does not let it read the topic",
+        ]
+    );
+}
