@@ -51,7 +51,7 @@ fn a_few_large_messages_outrank_many_small_ones_and_stop_being_called_growing() 
     let text = said(broker.ctl(&["status"]));
     assert!(text.lines().find(|it| it.starts_with("Backlog")).unwrap().contains("camera: 33 "));
 
-    let first_warning = || broker.get("/status")["warnings"][0]["text"].take();
+    let first_warning = || broker.get("/status")["warnings"][0]["text"].clone();
     eventually(|| first_warning().is_string());
     publish(&broker, "large", 1, 100_000);
     let start = "34 messages (3 MiB) wait for camera, which is offline";

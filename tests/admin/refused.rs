@@ -1,6 +1,7 @@
 //! The clients that were not let in, as the API and `culex ctl` show them.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
 
 use openssl::ssl::{Ssl, SslContext, SslFiletype, SslMethod};
 use serde_json::{Value, json};
@@ -55,6 +56,26 @@ fn refused_clients_are_paged_searched_and_explained() {
     assert_eq!(column(&broker.get("/users?search=%20pump%20"), "name"), ["pump"]);
 }
 
+/// A socket that fails as soon as the other end has answered.
+#[derive(Debug)]
+struct Quitter(TcpStream);
+
+impl Read for Quitter {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).and(Err(io::ErrorKind::ConnectionAborted.into()))
+    }
+}
+
+impl Write for Quitter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 #[test]
 fn a_failed_handshake_is_listed_with_its_cause_and_a_port_check_is_not() {
     let site = Site::new(&format!(
@@ -86,8 +107,9 @@ fn a_failed_handshake_is_listed_with_its_cause_and_a_port_check_is_not() {
     assert_eq!((&entry["cause"], &entry["client"]), (&json!("certificate"), &Value::Null));
     assert!(entry["reason"].as_str().unwrap().ends_with("is revoked"), "{entry}");
 
-    dial(port).write_all(&hello("plain").encode()).unwrap();
+    assert!(Peer::on(dial(port)).greet("plain").is_err());
     assert_eq!(after(2)["cause"], "tls");
-    dial(port).write_all(&[0x16, 3, 1, 0, 100, 1]).unwrap();
+    let client = SslContext::builder(SslMethod::tls()).unwrap().build();
+    assert!(Ssl::new(&client).unwrap().connect(Quitter(dial(port))).is_err());
     assert!(after(3)["reason"].as_str().unwrap().contains("did not finish the TLS handshake"));
 }
