@@ -1,7 +1,9 @@
 //! Refused clients and takeovers.
 
+use culex::broker::AuthMethod::Jwt;
 use culex::broker::RefusalCause::*;
 use culex::broker::ops::{RecentIncidents, RefusedClient};
+use culex::login::{Decision, Request};
 
 use crate::support::*;
 
@@ -46,6 +48,19 @@ fn each_device_behind_one_address_has_its_own_entry_and_cause() {
         [("a", WrongPassword), ("b", UnknownUser), ("c", NoCredentials), ("d", IdTaken)]
     );
     assert_eq!(all[0].reason, "not authorised: its password is wrong");
+}
+
+#[test]
+fn a_token_that_is_refused_is_listed_with_what_is_wrong_with_it() {
+    let net = Net::new();
+    let judge = |_: &Request| Decision::Refuse("it has expired".into());
+    let door = net.listen(rules().anonymous(false).backend(Jwt, judge));
+    refuse(&net, door.user("ann").password("token"), "192.0.2.1");
+    let RefusedClient { cause, reason, .. } = refused(&net).remove(0);
+    assert_eq!(
+        (cause, &*reason),
+        (Token, "not authorised: its token is not valid: it has expired")
+    );
 }
 
 #[test]

@@ -84,7 +84,7 @@ async fn find(
     api.check_complete()?;
     match ids.len() {
         0 => Err(Error::Refused("there is no such client".into())),
-        ..=MAX_REMOVALS => Ok(ids),
+        1..=MAX_REMOVALS => Ok(ids),
         count => Err(Error::Refused(format!(
             "nothing was done, as {count} clients match and the most at once is {MAX_REMOVALS}"
         ))),
