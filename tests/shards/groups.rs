@@ -77,3 +77,17 @@ fn a_group_ends_on_every_shard_with_its_last_member() {
     writer.publish(msg("t", "x").qos(1));
     assert_eq!((writer.receipts(), cluster[0].usage().queued), (vec![NoMatchingSubscribers], 0));
 }
+
+#[test]
+fn a_group_ends_if_its_first_member_leaves_while_a_shard_is_down() {
+    let cluster = Cluster::new(3);
+    cluster.set_cut_off(2, true);
+    assert!(cluster.connect(1, "member").subscribe([filter(GROUP, 1)]).is_empty());
+    let writer = cluster.connect(0, "writer");
+    for code in [Success, NoMatchingSubscribers] {
+        cluster.wait(3);
+        writer.publish(msg("t", "x").qos(1));
+        assert_eq!(writer.receipts(), [code]);
+        cluster.connect(1, "member");
+    }
+}

@@ -110,13 +110,19 @@ fn a_new_owner_knows_what_waits_behind_a_window() {
 }
 
 #[test]
-fn a_groups_message_behind_a_window_counts_as_delayed() {
-    let cluster = with_full_backlog();
-    let member = cluster.subscribed(cluster.connect(1, "member"), "$share/crew/bell", 1);
-    ring_behind_a_window(&cluster);
-    assert_eq!(member.messages(), []);
-    cluster.wait(8);
-    assert_eq!(member.texts(), ["rings"]);
+fn a_groups_message_counts_as_delayed_in_a_channel_and_in_front_of_a_full_one() {
+    for is_full in [false, true] {
+        let cluster = with_full_backlog();
+        let member = cluster.subscribed(cluster.connect(1, "member"), "$share/crew/bell", 1);
+        for _ in 0..=usize::from(is_full) {
+            cluster.publish(2, [msg("t", 0).qos(1).sized(90 * KIB)]);
+        }
+        cluster.publish(2, [msg("bell", "rings").qos(1)]);
+        cluster.wait(1);
+        assert_eq!(member.messages(), []);
+        cluster.wait(8);
+        assert_eq!(member.texts(), ["rings"], "{is_full}");
+    }
 }
 
 #[test]

@@ -103,10 +103,17 @@ impl Sessions {
     pub(crate) fn sweep_announcement(&mut self, cx: &mut Context<'_>, topics: &Topics) {
         cx.fuel.spend(Fuel::UPDATE);
         let peers = self.all.peers_mut();
-        let next = peers.announced.sweep_next(cx.now);
-        let Some((key, old)) = next.filter(|(_, it)| it.number <= peers.confirmed()) else {
-            return;
+        let Some((key, old)) = peers.announced.sweep_next(cx.now) else { return };
+        // A group that nobody is left to join would gather messages for as long as a shard is down.
+        let mut is_awaited = || {
+            peers.announced.waiters().any(|(id, link, number)| {
+                cx.fuel.spend(1);
+                number >= old.number && cx.connections.on_link(id, link).is_some()
+            })
         };
+        if old.number > peers.confirmed() && (key.subscription().group.is_none() || is_awaited()) {
+            return;
+        }
         let is_crowded = peers.announced.bytes() > cx.settings.session_budget;
         let (subscription @ Subscription { group: name, filter }, groups) =
             (key.subscription(), &self.all.groups);

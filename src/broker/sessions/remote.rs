@@ -3,7 +3,7 @@
 use thin_vec::ThinVec;
 
 use crate::journal::record::Members;
-use crate::shards::ShardId;
+use crate::shards::{ShardId, ShardSet};
 
 #[derive(Default)]
 pub(super) struct RemoteMembers {
@@ -44,6 +44,10 @@ impl RemoteMembers {
 
     pub(super) fn has_credit(&self) -> bool {
         self.shards.iter().any(|shard| shard.credit > 0)
+    }
+
+    pub(super) fn with_credit(&self) -> ShardSet {
+        self.shards.iter().filter(|shard| shard.credit > 0).map(|shard| shard.id).collect()
     }
 
     /// The shard whose turn it is to get a new message, among those that have a member with room

@@ -158,7 +158,10 @@ impl Sessions {
             let to = remote.has_credit().then(|| self.open_shards(cx));
             let to = to.and_then(|is_open| remote.spend_credit(is_open));
             self.all.groups[id].remote = remote;
-            let Some(to) = to else { break };
+            let Some(to) = to else {
+                self.note_members_wait(id, cx.now);
+                break;
+            };
             let Some(entry) = self.pop_live(cx, backlog, lane) else {
                 self.all.groups[id].remote.refund(to);
                 continue;
@@ -176,6 +179,14 @@ impl Sessions {
         match self.all.groups[id].backlog {
             Some(_) => self.all.note_group_backlog(id),
             None => self.all.wake_readers(cx, recipient),
+        }
+    }
+
+    /// Notes that the channels to the shards with credit delay those shards' members. Whatever holds
+    /// such a channel up at the other end cannot see a message that has not entered it.
+    fn note_members_wait(&mut self, id: GroupId, now: Time) {
+        for shard in self.all.groups[id].remote.with_credit().iter() {
+            self.all.peers_mut()[ChannelId::for_messages(shard)].note_awaited(now);
         }
     }
 

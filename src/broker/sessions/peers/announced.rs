@@ -117,6 +117,11 @@ impl Announced {
         self.waiting.insert(id, (link, number));
     }
 
+    /// The connections that wait, each with its announcement's number. Some may have closed.
+    pub(crate) fn waiters(&self) -> impl Iterator<Item = (ConnectionId, LinkId, u64)> {
+        self.waiting.iter().map(|(&id, &(link, number))| (id, link, number))
+    }
+
     /// The connections that need wait no more. Some may have closed.
     pub(crate) fn release(&mut self, confirmed: u64) -> Vec<(ConnectionId, LinkId)> {
         let released = self.waiting.extract_if(.., |_, &mut (_, number)| number <= confirmed);

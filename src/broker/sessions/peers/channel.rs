@@ -32,7 +32,7 @@ pub(crate) struct Channel {
     /// Whether the journal lacks the channel's progress.
     pub(in crate::broker::sessions) has_moved: bool,
     pub(in crate::broker::sessions) samples: Samples,
-    /// Until when this shard's publishers count as delaying a subscriber, by waiting for this.
+    /// Until when this shard's publishers or groups delay a subscriber, by waiting for this.
     awaited_until: Time,
     /// Whether the other end was last awaited, the samples that it gave, and when it did.
     heard: (bool, Box<[u8]>, Time),
