@@ -1,6 +1,8 @@
 //! Shared groups whose members are on several shards.
 
+use culex::Overflow;
 use culex::codec::ReasonCode::*;
+use culex::codec::Version::V311;
 
 use crate::cluster::Cluster;
 use crate::support::stories::{list, series};
@@ -89,5 +91,31 @@ fn a_group_ends_if_its_first_member_leaves_while_a_shard_is_down() {
         writer.publish(msg("t", "x").qos(1));
         assert_eq!(writer.receipts(), [code]);
         cluster.connect(1, "member");
+    }
+}
+
+#[test]
+fn two_full_groups_do_not_hold_each_others_channel() {
+    let cluster = Cluster::with(2, |it| {
+        (it.max_queued_messages, it.queue_overflow) = (Some(3), Some(Overflow::Hold));
+        it.queue_budget = MIB;
+    });
+    let group = |topic: usize| format!("$share/crew/{topic}");
+    let first = [0, 1].map(|at| cluster.subscribed(cluster.resume(at, "first"), &group(at), 1));
+    cluster.set_cut_off(1, true);
+    for (shard, topic) in [(0, "1"), (1, "0")] {
+        let writer = cluster.connect_with(shard, "writer", |it| it.version(V311));
+        (0..26).for_each(|number| _ = writer.publish(msg(topic, number).qos(1).sized(12 * KIB)));
+    }
+    first.into_iter().for_each(|member| member.disconnect());
+    cluster.wait(1);
+    cluster.set_cut_off(1, false);
+    cluster.wait(1);
+    let next = [0, 1].map(|at| cluster.connect(1 - at, "next"));
+    (0..2).for_each(|at| drop(next[at].subscribe([filter(&group(at), 1)])));
+    cluster.wait(5);
+    for member in next {
+        let count = member.inbox().iter().filter(|it| !matches!(it, Got::SubAck(_))).count();
+        assert_eq!(count, 26);
     }
 }

@@ -11,7 +11,7 @@ use crate::broker::base::run::{self, Run, RunBuffers, RunFormat, RunMessage};
 use crate::broker::base::{DropReason, ELSEWHERE, Fuel, Origin, Recipient, RoutedMessage};
 use crate::broker::context::Context;
 use crate::broker::crossing::{Crossing, Unread};
-use crate::broker::sessions::{DeliveryOptions, Sessions, Source, identity};
+use crate::broker::sessions::{DeliveryOptions, Limit, Sessions, Source, identity};
 use crate::broker::topics::Topics;
 use crate::codec::QoS;
 use crate::message::MessageRef;
@@ -211,7 +211,12 @@ impl Router {
         let Import { cx, sessions, .. } = it;
         let live = live
             .filter(|it| cx.now <= it.expires && sessions.may_lack_room(cx.resources(), it.size()));
-        let full = live.map_or_else(Vec::new, |it| self.target_obstacles(cx, sessions, &it));
+        let mut full = live.map_or_else(Vec::new, |it| self.target_obstacles(cx, sessions, &it));
+        // Two groups whose queues are each to be passed on could hold each other's channel for
+        // ever. No more is sent to a shard whose members have no room, which bounds the excess.
+        if matches!(crossing, Crossing::Shared { denied, .. } if denied.is_empty()) {
+            full.retain(|&(to, why)| why.limit == Limit::Store || !sessions.has_room_elsewhere(to));
+        }
         let lacks_disk =
             matches!(crossing, Crossing::Retained { .. }) && !cx.journal.takes_messages();
         if full.is_empty() && !lacks_disk {

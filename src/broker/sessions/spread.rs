@@ -129,6 +129,12 @@ impl Sessions {
         }
     }
 
+    /// Whether this is a group with a member on another shard that has room.
+    pub(crate) fn has_room_elsewhere(&self, recipient: Recipient) -> bool {
+        let Recipient::Group(id) = recipient else { return false };
+        self.all.groups[id].remote.iter().any(|(_, members)| members.credit > 0)
+    }
+
     /// Notes that another shard has used some of the credit for a group.
     pub(crate) fn note_credit_used(&mut self, subscription: Subscription<'_>) {
         if let Some(announcement) = self.all.peers_mut().announced.get_mut(subscription) {
