@@ -2,7 +2,6 @@
 
 use culex::Overflow;
 use culex::codec::ReasonCode::*;
-use culex::codec::Version::V311;
 
 use crate::cluster::Cluster;
 use crate::support::stories::{list, series};
@@ -102,10 +101,11 @@ fn two_full_groups_do_not_hold_each_others_channel() {
     });
     let group = |topic: usize| format!("$share/crew/{topic}");
     let first = [0, 1].map(|at| cluster.subscribed(cluster.resume(at, "first"), &group(at), 1));
+    (0..2).for_each(|shard| drop(cluster.subscribed(cluster.connect(shard, "reader"), "t", 1)));
     cluster.set_cut_off(1, true);
     for (shard, topic) in [(0, "1"), (1, "0")] {
-        let writer = cluster.connect_with(shard, "writer", |it| it.version(V311));
-        (0..26).for_each(|number| _ = writer.publish(msg(topic, number).qos(1).sized(12 * KIB)));
+        let filler = (0..40).map(|number| msg("t", number).qos(1).sized(12 * KIB));
+        cluster.publish(shard, series(topic, 1, 0..10).chain(filler));
     }
     first.into_iter().for_each(|member| member.disconnect());
     cluster.wait(1);
@@ -116,6 +116,6 @@ fn two_full_groups_do_not_hold_each_others_channel() {
     cluster.wait(5);
     for member in next {
         let count = member.inbox().iter().filter(|it| !matches!(it, Got::SubAck(_))).count();
-        assert_eq!(count, 26);
+        assert_eq!(count, 10);
     }
 }
