@@ -1,4 +1,34 @@
 //! Two to six shards, each with two nodes and its own streams, and the parcels between them.
+//!
+//! ```text
+//! CARGO_PROFILE_TEST_OPT_LEVEL=2 CULEX_SEEDS=0..50000 cargo test --test simulation
+//! sharded::every_ -- --nocapture
+//! ```
+//!
+//! The nodes fail as those of one shard do, and parcels are lost, repeated and delayed. The model
+//! is the same. Once the faults have ended, `history` also checks that the shards agree on the
+//! retained messages, that nothing is left in a channel, and that neither a stuck subscriber nor a
+//! shard that is down delays what does not need it.
+//!
+//! To judge a change to the model or to the dice, plant these faults again:
+//!
+//! | Fault | In | First seed that catches it |
+//! |---|---|---|
+//! | Not asking for a batch | `Journal::for_ack` | 12 |
+//! | Sending a second entry while the first has timed out | `Owner::step` | 3 |
+//! | Sending a block that is not durable | `fill_window` | 0 |
+//! | Sealing the batch before its blocks | `close_blocks` | 23 |
+//! | Sealing the batch before its positions | `close_blocks` | 7 |
+//! | Leaving the positions out of a batch that is sealed for its size | `close_blocks` | 1667 |
+//! | Taking a block after a gap | `Inbox::receive` | 0 |
+//! | Reporting a position that is not durable, for messages | `Inbox::status` | 0 |
+//! | The same, for filters | `Inbox::status` | 3 |
+//! | Not having a SUBSCRIBE wait | `announce`, `is_confirmed` | 3 |
+//! | Forgetting a version before the horizon has passed it | `Versions::step` | 0 |
+//! | Never storing another shard's retained QoS 0 message | `Versions::step` | 18 |
+//! | Not keeping the queue of a group whose members are elsewhere | `PeersImage::holders` | 5 |
+//! | Giving a group's messages to a shard that is down | `open_shards` | 11 |
+//! | Taking a held channel to delay nobody | `must_wait` | 325 |
 
 mod cluster;
 mod history;
