@@ -1,5 +1,6 @@
 //! Shared groups whose members are on several shards.
 
+use culex::Overflow;
 use culex::codec::ReasonCode::*;
 
 use crate::cluster::Cluster;
@@ -76,4 +77,45 @@ fn a_group_ends_on_every_shard_with_its_last_member() {
     let writer = cluster.connect(0, "writer");
     writer.publish(msg("t", "x").qos(1));
     assert_eq!((writer.receipts(), cluster[0].usage().queued), (vec![NoMatchingSubscribers], 0));
+}
+
+#[test]
+fn a_group_ends_if_its_first_member_leaves_while_a_shard_is_down() {
+    let cluster = Cluster::new(3);
+    cluster.set_cut_off(2, true);
+    assert!(cluster.connect(1, "member").subscribe([filter(GROUP, 1)]).is_empty());
+    let writer = cluster.connect(0, "writer");
+    for code in [Success, NoMatchingSubscribers] {
+        cluster.wait(3);
+        writer.publish(msg("t", "x").qos(1));
+        assert_eq!(writer.receipts(), [code]);
+        cluster.connect(1, "member");
+    }
+}
+
+#[test]
+fn two_full_groups_do_not_hold_each_others_channel() {
+    let cluster = Cluster::with(2, |it| {
+        (it.max_queued_messages, it.queue_overflow) = (Some(3), Some(Overflow::Hold));
+        it.queue_budget = MIB;
+    });
+    let group = |topic: usize| format!("$share/crew/{topic}");
+    let first = [0, 1].map(|at| cluster.subscribed(cluster.resume(at, "first"), &group(at), 1));
+    (0..2).for_each(|shard| drop(cluster.subscribed(cluster.connect(shard, "reader"), "t", 1)));
+    cluster.set_cut_off(1, true);
+    for (shard, topic) in [(0, "1"), (1, "0")] {
+        let filler = (0..40).map(|number| msg("t", number).qos(1).sized(12 * KIB));
+        cluster.publish(shard, series(topic, 1, 0..10).chain(filler));
+    }
+    first.into_iter().for_each(|member| member.disconnect());
+    cluster.wait(1);
+    cluster.set_cut_off(1, false);
+    cluster.wait(1);
+    let next = [0, 1].map(|at| cluster.connect(1 - at, "next"));
+    (0..2).for_each(|at| drop(next[at].subscribe([filter(&group(at), 1)])));
+    cluster.wait(5);
+    for member in next {
+        let count = member.inbox().iter().filter(|it| !matches!(it, Got::SubAck(_))).count();
+        assert_eq!(count, 10);
+    }
 }
