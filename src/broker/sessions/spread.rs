@@ -129,6 +129,12 @@ impl Sessions {
         }
     }
 
+    /// Whether this is a group with a member on another shard that has room.
+    pub(crate) fn has_room_elsewhere(&self, recipient: Recipient) -> bool {
+        let Recipient::Group(id) = recipient else { return false };
+        self.all.groups[id].remote.iter().any(|(_, members)| members.credit > 0)
+    }
+
     /// Notes that another shard has used some of the credit for a group.
     pub(crate) fn note_credit_used(&mut self, subscription: Subscription<'_>) {
         if let Some(announcement) = self.all.peers_mut().announced.get_mut(subscription) {
@@ -158,7 +164,10 @@ impl Sessions {
             let to = remote.has_credit().then(|| self.open_shards(cx));
             let to = to.and_then(|is_open| remote.spend_credit(is_open));
             self.all.groups[id].remote = remote;
-            let Some(to) = to else { break };
+            let Some(to) = to else {
+                self.note_members_wait(id, cx.now);
+                break;
+            };
             let Some(entry) = self.pop_live(cx, backlog, lane) else {
                 self.all.groups[id].remote.refund(to);
                 continue;
@@ -176,6 +185,14 @@ impl Sessions {
         match self.all.groups[id].backlog {
             Some(_) => self.all.note_group_backlog(id),
             None => self.all.wake_readers(cx, recipient),
+        }
+    }
+
+    /// Notes that the channels to the shards with credit delay those shards' members. Whatever holds
+    /// such a channel up at the other end cannot see a message that has not entered it.
+    fn note_members_wait(&mut self, id: GroupId, now: Time) {
+        for shard in self.all.groups[id].remote.with_credit().iter() {
+            self.all.peers_mut()[ChannelId::for_messages(shard)].note_awaited(now);
         }
     }
 
