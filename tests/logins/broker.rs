@@ -69,8 +69,12 @@ impl Broker {
     }
 
     /// The page's warnings, as JSON.
+    /// The warnings of what is wrong now. One about a host's failed logins also quotes a cause, but
+    /// for five minutes after it.
     pub(crate) fn warnings(&self) -> String {
-        self.0.get("/status")["warnings"].to_string()
+        let mut warnings = self.0.get("/status")["warnings"].take();
+        warnings.as_array_mut().unwrap().retain(|it| it["kind"] != "logins");
+        warnings.to_string()
     }
 }
 
