@@ -49,7 +49,9 @@ fn no_secret_is_shown_anywhere() {
     let mut shown: String =
         trace.lines().map(Result::unwrap).take_while(|it| !it.contains("the/end")).collect();
     assert!(shown.contains("CONNECT") && broker.warnings().contains("auth_url"), "{shown}");
-    shown.extend(["/status", "/clients", "/client?id=c"].map(|it| broker.0.get(it).to_string()));
+    shown.extend(
+        ["/status", "/clients", "/client?id=c", "/refused"].map(|it| broker.0.get(it).to_string()),
+    );
     shown += &broker.0.request("GET /metrics", &[], "").text();
     shown += &format!("{:?}", lines.parse::<Config>().unwrap());
     shown += &format!("auth_url {url} x").parse::<Config>().unwrap_err().to_string();
