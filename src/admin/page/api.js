@@ -1,6 +1,8 @@
 // Requests to the broker, the token that they carry, and what their answers say of the link.
 
-const TOKEN = 'culex-token';
+/** The path that the page is served under. A proxy may have another broker under another. */
+export const ROOT = new URL('.', location.href).pathname;
+const TOKEN = `culex-token${ROOT === '/' ? '' : ROOT}`;
 /** How long a question may take, in milliseconds. The broker bounds a change itself. */
 const PATIENCE = 10_000;
 
@@ -40,7 +42,11 @@ export class Refusal extends Error {
 }
 
 export class Unreachable extends Error {
-  message = 'The broker cannot be reached.';
+  constructor(wasChange) {
+    super(wasChange
+      ? 'No answer came from the broker, so this may have been done or not.'
+      : 'The broker cannot be reached.');
+  }
 }
 
 /** A query string, of those values that are not null. */
@@ -105,12 +111,16 @@ async function request(method, path, options, read) {
     }
     if (error instanceof Refusal || signal?.reason?.name === 'AbortError') throw error;
     link.dispatchEvent(new Event('unreachable'));
-    throw new Unreachable();
+    throw new Unreachable(method !== 'GET');
   }
 }
 
 async function explain(response) {
   const isTooLong = response.status === 414 || response.status === 431;
+  const isJson = response.headers.get('Content-Type')?.includes('json');
+  if (response.status === 413 && !isJson) {
+    return new Refusal(413, 'that is too large for the proxy in front of the broker');
+  }
   const why = isTooLong ? 'that name is too long to ask about' : (await response.json()).error;
   return new Refusal(response.status, why);
 }

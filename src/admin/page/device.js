@@ -9,7 +9,7 @@ import {
 } from './parts.js';
 import { whole } from './payload.js';
 import { poll } from './poll.js';
-import { href } from './route.js';
+import { lastHref } from './route.js';
 
 const NEVER = 0xffff_ffff;
 
@@ -67,7 +67,7 @@ export function device({ id = '' }, signal) {
     return client;
   });
 
-  const back = h('a.back', { href: href('devices') }, 'All devices');
+  const back = h('a.back', { href: lastHref('devices') }, 'All devices');
   const content = [back, heading(name(id), state, buttons), result, problem, body];
   return { title: visible(id.slice(0, 80)), content };
 }
@@ -123,8 +123,8 @@ function subscriptions({ filters }, pager) {
   const columns = [['Filter', filter], ['QoS', (it) => it.qos, 'number']];
   const none = note('It has none, so it receives no messages.');
   return card('Subscriptions',
-    filters.items.length ? table(columns, filters.items, (it) => it.filter) : none,
-    pager);
+    pager,
+    filters.items.length ? table(columns, filters.items, (it) => it.filter) : none);
 }
 
 function will({ will }) {

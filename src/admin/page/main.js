@@ -13,13 +13,15 @@ import { device } from './device.js';
 import { devices } from './devices.js';
 import { h } from './dom.js';
 import { importUsers } from './import.js';
+import { forgetAll } from './memory.js';
 import { overview } from './overview.js';
 import { outcome } from './parts.js';
 import { poll } from './poll.js';
 import { publish } from './publish.js';
 import { roles } from './roles.js';
-import { current, href } from './route.js';
+import { current, href, lastHref, places } from './route.js';
 import { signIn } from './sign-in.js';
+import { askForToken, offerToken, signOutOthers, tabs } from './tabs.js';
 import { topics } from './topics.js';
 import { trace } from './trace.js';
 import { user } from './user.js';
@@ -46,7 +48,15 @@ const VIEWS = new Map(Object.entries({
 const [main, nav, banner, signOut] = ['main', 'nav', '#unreachable', '#sign-out'].map((selector) =>
   document.querySelector(selector));
 
+/** The views that their tab leads back to as they were left. */
+const RESUMED = ['devices', 'users', 'topics', 'trace'];
+/** How many milliseconds a new tab gives the others to sign it in, before it asks the user. */
+const HANDOVER = 300;
+
+const tabViews = new Map([...nav.children].map((it) => [it, it.hash.slice('#/'.length)]));
 let shown = null;
+/** The address that a sign-in link leads on to. */
+let wanted = href('');
 
 function show(view, params) {
   if (shown?.view === view && shown.update) return shown.update(params);
@@ -64,19 +74,22 @@ function show(view, params) {
 function route() {
   const code = new URLSearchParams(location.hash.slice(1)).get('code');
   if (code !== null) {
-    history.replaceState(null, '', href(''));
+    history.replaceState(null, '', wanted);
     return show(waiting, { until: () => redeem(code) });
   }
-  if (!token.get()) return show(signIn, { done: route });
+  wanted = location.hash || wanted;
+  if (!token.get()) return show(signIn, { done: enter });
   if (!status) return show(waiting, { until: (signal) => refreshStatus(signal).then(route) });
 
   const { view, params } = current();
   const isOpen = (name) => VIEWS.get(name)?.[1]();
   if (!isOpen(view)) return location.replace(href(seesBroker() ? '' : 'topics'));
   const [draw, , tab = view] = VIEWS.get(view);
-  for (const it of nav.children) {
-    it.ariaCurrent = it.hash === href(tab) ? 'page' : null;
-    it.hidden = !isOpen(it.hash.slice('#/'.length));
+  if (RESUMED.includes(view)) places().set(view, params);
+  for (const [it, name] of tabViews) {
+    it.ariaCurrent = name === tab ? 'page' : null;
+    it.hidden = !isOpen(name);
+    it.href = name === view ? href(name) : lastHref(name);
   }
   show(draw, params);
 }
@@ -94,24 +107,44 @@ async function redeem(code) {
   } catch (error) {
     if (error instanceof Unreachable) throw error;
     // A used link does not sign out a tab that is signed in.
-    if (!token.get()) return show(signIn, { done: route, error });
+    if (!token.get()) return show(signIn, { done: enter, error });
+    return route();
   }
+  enter();
+}
+
+/** Follows a sign-in. What the last token showed may be more than this one is good for. */
+function enter() {
+  forgetAll();
+  offerToken();
   route();
 }
 
 function leave(error) {
   token.forget();
-  show(signIn, { done: route, error });
+  show(signIn, { done: enter, error });
+  forgetAll();
 }
 
 link.addEventListener('reachable', () => (banner.hidden = true));
 link.addEventListener('unreachable', () => (banner.hidden = false));
 link.addEventListener('unauthorized', () =>
   leave(new Error('the broker no longer takes this token, so sign in again')));
-signOut.onclick = () => leave();
+tabs.addEventListener('signed-in', route);
+tabs.addEventListener('signed-out', () => leave());
+signOut.onclick = () => {
+  signOutOthers();
+  leave();
+};
 addEventListener('hashchange', route);
 
 // Not every view asks by itself, and so would not find that the broker is back.
 poll({ signal: new AbortController().signal, problem: outcome(), interval: 3000 }, (signal) =>
   banner.hidden || refreshStatus(signal));
-route();
+
+if (token.get() || location.hash.startsWith('#code=')) {
+  route();
+} else {
+  askForToken();
+  setTimeout(() => shown || route(), HANDOVER);
+}

@@ -9,7 +9,18 @@ import { href } from './route.js';
 export const foreign = (text) => h('bdi', { dir: 'ltr' }, visible(text));
 
 /** An id, a topic or a level of one. */
-export const name = (text) => h('span.name', text === '' ? absent('empty') : foreign(text));
+export const name = (text) => h('span.name', text === '' ? absent('empty') : foldable(text));
+
+/** How many characters of a long name's start and of its end are shown in a list. */
+const [HEAD, TAIL] = [32, 48];
+
+/** Names tend to differ at their ends, so it is the middle that a list may fold away. */
+function foldable(text) {
+  const all = [...text];
+  if (all.length <= HEAD + TAIL + 16) return foreign(text);
+  const part = (from, to) => visible(all.slice(from, to).join(''));
+  return h('bdi', { dir: 'ltr' }, part(0, HEAD), h('span.middle', part(HEAD, -TAIL)), part(-TAIL));
+}
 
 /** A word that stands in for a value, and cannot be taken for one. */
 export const absent = (word) => h('span.absent', word);
@@ -117,7 +128,7 @@ export function searchBox(label, signal, search) {
   let [timer, asked] = [0, ''];
   const oninput = ({ target }) => {
     clearTimeout(timer);
-    timer = setTimeout(() => signal.aborted || search((asked = target.value)), 150);
+    timer = setTimeout(() => signal.aborted || search((asked = target.value.trim())), 150);
   };
   const node = input({ type: 'search', 'aria-label': label, placeholder: label, oninput });
   const show = (text = '') => {
@@ -140,20 +151,51 @@ export function form(classes, submit, ...content) {
     event.preventDefault();
     submit(event.target.elements);
   };
-  return h('form', { class: classes, onsubmit }, content);
+  // The broker can answer between the two clicks of a double click.
+  const onclick = (event) => {
+    if (event.detail > 1 && event.target.type === 'submit') event.preventDefault();
+  };
+  return h('form', { class: classes, onsubmit, onclick }, content);
 }
 
-/** Runs `action`, unless the last is still running, and shows in `place` what it says. */
+/** After how many milliseconds the user is told that the answer is slow. */
+const SLOW = 500;
+
+/** By the place for its result: the action that was started last. */
+const latest = new WeakMap();
+
+/**
+ * Runs `action`, and shows in `place` what it says. What the last one said goes at once, so that it
+ * cannot be taken for this one's answer. While one is awaited, the next is turned down.
+ */
 export async function act(place, action) {
-  if (place.ariaBusy) return;
-  place.ariaBusy = 'true';
-  try {
-    const said = await action();
-    place.replaceChildren(...(said ? [said instanceof Node ? said : notice('good', said)] : []));
-  } catch (error) {
-    patch(place, failure(error));
+  const show = (...content) => {
+    place.replaceChildren(...content);
+    if (content.length) place.scrollIntoView({ block: 'nearest' });
+  };
+  const waiting = (turn, tone, text) => {
+    const onclick = () => {
+      turn.isAwaited = false;
+      show(notice('warn', 'The broker has not answered. It may still carry that out.'));
+    };
+    show(notice(tone, text, ' ', h('button', { onclick }, 'Stop waiting')));
+  };
+
+  const last = latest.get(place);
+  if (last?.isAwaited) {
+    return waiting(last, 'warn', 'That press did nothing: the broker has yet to answer the last.');
   }
-  place.ariaBusy = null;
+  const turn = { isAwaited: true };
+  latest.set(place, turn);
+  show();
+  const timer = setTimeout(
+    () => place.firstChild || waiting(turn, 'plain', 'Waiting for the broker…'), SLOW);
+  const said = await action().catch(failure);
+  clearTimeout(timer);
+  turn.isAwaited = false;
+  if (latest.get(place) !== turn) return;
+  if (said) show(said instanceof Node ? said : notice('good', said));
+  else show();
 }
 
 /** Asks before something that cannot be undone. Leaving the view answers no. */

@@ -11,7 +11,7 @@ const BINARY = /[\0-\x08\x0e-\x1a]/;
 const GLIMPSE = 200;
 const DEEPEST_INDENT = 16;
 /** How far into a JSON object numbers are looked for. */
-const DEEPEST_FIELD = 4;
+export const DEEPEST_FIELD = 8;
 
 /** The start of a payload, for one line. */
 export function glimpse(payload) {
@@ -34,19 +34,20 @@ export function whole(payload) {
   ];
 }
 
-/** The numbers in a payload, by the path of their field. A bare number has an empty path. */
+/** The numbers in a payload, as `fields` by their path. A bare number has an empty path. */
 export function numbers(payload) {
   const found = new Map();
+  let isTooDeep = false;
   const visit = (value, path) => {
     if (typeof value === 'string' && NUMBER.test(value)) value = Number(value);
     // Differences between larger numbers would overflow.
     if (typeof value === 'number' && Math.abs(value) < 1e300) found.set(path.join('.'), value);
     else if (value && typeof value === 'object' && path.length < DEEPEST_FIELD) {
       for (const [key, inner] of Object.entries(value)) visit(inner, [...path, key]);
-    }
+    } else if (value && typeof value === 'object') isTooDeep = true;
   };
   if (!payload.truncated) visit(parsed(payload) ?? payload.text, []);
-  return found;
+  return { fields: found, isTooDeep };
 }
 
 function text(payload) {

@@ -3,15 +3,42 @@
 import { send } from './api.js';
 import { h } from './dom.js';
 import { clock, plural } from './format.js';
+import { remembered } from './memory.js';
 import { act, choice, field, form, heading, input, notice, outcome, topicLink } from './parts.js';
 
 const FORMATS = [['text', 'Text'], ['hex', 'Hex']];
 const LEVELS = [0, 1, 2].map((qos) => [qos, `QoS ${qos}`]);
 
-export function publish(params) {
-  const result = outcome();
+/** The same message again within this many milliseconds is a double tap, or a key that is held. */
+const BOUNCE = 500;
 
-  const submit = ({ topic, payload, format, qos, retain }) => act(result, async () => {
+export function publish(params) {
+  let isNew = false;
+  const { content, result } = remembered('publish', () => {
+    isNew = true;
+    return editor();
+  });
+  // The address gives the topic only once, so that Back does not undo what was typed since.
+  if (params.topic !== undefined && (isNew || !history.state?.hasGivenTopic)) {
+    content.querySelector('[name=topic]').value = params.topic;
+    result.replaceChildren();
+    history.replaceState({ hasGivenTopic: true }, '');
+  }
+  return { title: 'Publish', content };
+}
+
+function editor() {
+  const result = outcome();
+  let last = { message: null, at: 0 };
+
+  function submit(controls) {
+    const message = JSON.stringify([...new FormData(controls.topic.form)]);
+    const isBounce = message === last.message && performance.now() - last.at < BOUNCE;
+    last = { message, at: performance.now() };
+    if (!isBounce) transmit(controls);
+  }
+
+  const transmit = ({ topic, payload, format, qos, retain }) => act(result, async () => {
     const body = { topic: topic.value, qos: Number(qos.value), retain: retain.checked };
     if (format.value === 'hex') body.base64 = hexToBase64(payload.value);
     else body.text = payload.value;
@@ -34,7 +61,7 @@ export function publish(params) {
     heading('Publish', 'Send a message as the broker itself. No ACL limits the topic.'),
     form('card stack', submit,
       field('Topic', input({
-        name: 'topic', value: params.topic, required: true, placeholder: 'home/kitchen/light/set',
+        name: 'topic', required: true, placeholder: 'home/kitchen/light/set',
       })),
       field('Payload', h('textarea', {
         name: 'payload', rows: 8, spellcheck: 'false', placeholder: '{"state": "on"}', onkeydown,
@@ -46,7 +73,7 @@ export function publish(params) {
         h('button.primary.last', 'Publish')),
       h('p.muted.small', 'To retain an empty payload deletes the topic’s retained message.')),
     result);
-  return { title: 'Publish', content };
+  return { content, result };
 }
 
 function hexToBase64(text) {

@@ -28,7 +28,7 @@ export function roles(_, signal) {
     for (const control of clear) control.value = '';
     refresh();
     return said;
-  }).then(() => result.scrollIntoView({ block: 'nearest' }));
+  });
 
   function entry(noun, command, it, details) {
     async function remove() {

@@ -1,6 +1,7 @@
 // Addresses within the page, which have the form `#/view?name=value`.
 
 import { query } from './api.js';
+import { remembered } from './memory.js';
 
 export const href = (view, params) => `#/${view}${query(params)}`;
 
@@ -8,6 +9,12 @@ export function current() {
   const [, view, params] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
   return { view, params: Object.fromEntries(new URLSearchParams(params)) };
 }
+
+/** By view: the parameters that it last had. */
+export const places = () => remembered('places', () => new Map());
+
+/** The address of a view as the user left it, with its search and its page. */
+export const lastHref = (view) => href(view, places().get(view));
 
 export function go(view, params) {
   location.hash = href(view, params);

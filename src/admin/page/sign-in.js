@@ -1,6 +1,6 @@
 // What is shown without a token.
 
-import { send, token } from './api.js';
+import { ROOT, send, token } from './api.js';
 import { h, patch } from './dom.js';
 import { act, failure, field, form, input, note, outcome } from './parts.js';
 
@@ -37,5 +37,5 @@ export function signIn({ done, error }) {
 
 function portOption() {
   const { protocol, port } = location;
-  return protocol === 'http:' && port && port !== '9883' ? `-p ${port} ` : '';
+  return protocol === 'http:' && ROOT === '/' && port && port !== '9883' ? `-p ${port} ` : '';
 }

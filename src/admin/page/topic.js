@@ -1,16 +1,15 @@
 // One topic: its last value, a plot of its numbers, and its history.
 
 import { find, mayPublish, send } from './api.js';
-import { chart } from './chart.js';
 import { h, patch } from './dom.js';
-import { bytes, clock, plural, reading } from './format.js';
+import { bytes, clock, plural } from './format.js';
 import {
   absent, act, ago, badge, confirmed, deviceLink, linkButton, name, note, outcome, table,
 } from './parts.js';
-import { glimpse, numbers, whole } from './payload.js';
+import { glimpse, whole } from './payload.js';
+import { plotter } from './plot.js';
 
-/** The most fields that are offered for the plot, and values that are listed. */
-const FIELDS = 16;
+/** The most values that are listed. */
 const LISTED = 20;
 
 const HISTORY = [
@@ -22,7 +21,7 @@ const HISTORY = [
 /** `load` takes what the tree knows of the topic. `refresh` asks for it to be called soon. */
 export function topic(topicName, refresh) {
   const [actions, body, result] = [h('div.actions'), h('div.stack'), outcome()];
-  let plotted = null;
+  const plot = plotter(topicName, refresh);
   /** What the tree last knew of it. */
   let branch = null;
 
@@ -34,29 +33,6 @@ export function topic(topicName, refresh) {
       const { deleted } = await send('DELETE', 'retained', { params: { filter } });
       return deleted ? `Deleted ${plural(deleted, 'retained message')}.` : 'Nothing was retained.';
     });
-  }
-
-  function plot(values) {
-    const timed = values.filter(({ at }) => at !== null);
-    const found = timed.map(({ at, payload }) => [at, numbers(payload)]);
-    const latest = found.findLast(([, all]) => all.size > 0)?.[1];
-    if (!latest) return null;
-    const fields = [...latest.keys()].slice(0, FIELDS);
-    const field = fields.includes(plotted) ? plotted : fields[0];
-    const points = found.filter(([, all]) => all.has(field)).map(([at, it]) => [at, it.get(field)]);
-    const pick = (it) => () => {
-      plotted = it;
-      refresh();
-    };
-    const chip = (it) => h('button.chip',
-      { key: it, 'aria-pressed': String(it === field), onclick: pick(it) }, name(it));
-    const [[from], [to, last]] = [points[0], points.at(-1)];
-    const label = `A plot of ${plural(points.length, 'value')}, ending at ${reading(last)}`;
-    return h('div.stack', { key: 'plot' },
-      fields.some(Boolean) && h('div.chips', { key: 'fields' }, fields.map(chip)),
-      points.length > 1
-        ? chart({ label, series: [points], from, to, format: reading })
-        : note('The plot starts with the next value.'));
   }
 
   async function load(inTree, signal) {

@@ -1,19 +1,24 @@
 // Following one client or one filter, line by line.
 
-import { Refusal, now, seesBroker, stream } from './api.js';
+import { seesBroker } from './api.js';
 import { h, patch, selection } from './dom.js';
 import { instant, plural, sentence } from './format.js';
+import { remembered } from './memory.js';
 import {
   badge, choice, command, deviceLink, empty, failure, foreign, form, heading, input, name, outcome,
   topicLink,
 } from './parts.js';
 import { glimpse } from './payload.js';
-import { poll, sleep } from './poll.js';
+import { poll } from './poll.js';
+import { Recording, WAITING } from './recording.js';
 import { go } from './route.js';
 
-/** The most lines that are shown, that wait to be, and that are added at once. */
-const [LINES, WAITING, BATCH] = [500, 400, 40];
-const RETRY = 2000;
+/** The most lines that are shown, and that are added at once. */
+const [LINES, BATCH] = [500, 40];
+/** How many traces keep their lines. Only the last of them runs. */
+const KEPT = 8;
+/** For how many minutes a trace goes on after its view is left. */
+const UNWATCHED = 5;
 
 const KINDS = [['filter', 'Topic filter'], ['client', 'Client id']];
 const TONES = {
@@ -23,12 +28,17 @@ const TONES = {
 
 export function trace({ client, filter }, signal) {
   const [kind, subject] = client === undefined ? ['filter', filter] : ['client', client];
-  const problem = outcome();
-  const chooser = form('toolbar', (it) => go('trace', { [it.kind.value]: it.subject.value }),
+  const shown = subject === undefined ? null : viewerOf({ [kind]: subject });
+  const start = (it) => {
+    const params = { [it.kind.value]: it.subject.value };
+    viewerOf(params).start();
+    go('trace', params);
+  };
+  const chooser = form('toolbar', start,
     choice('What to trace', 'kind', seesBroker() ? KINDS : KINDS.slice(0, 1)),
     input({ name: 'subject', value: subject, required: true, 'aria-label': 'Filter or client id' }),
     h('button.primary', 'Start'),
-    subject !== undefined && h('button', { type: 'button', onclick: () => go('trace') }, 'Stop'));
+    shown && h('button', { type: 'button', onclick: shown.stop }, 'Stop'));
   chooser.elements.kind.value = kind;
 
   const body = subject === undefined
@@ -36,24 +46,37 @@ export function trace({ client, filter }, signal) {
       'A filter, such as ', h('code', 'home/#'), ', shows who published each message, who got it, ',
       'and who did not and why. A client id shows every packet of that device, from CONNECT on.',
     ]))
-    : viewer({ [kind]: subject }, problem, signal);
+    : shown.open(signal);
   const about = 'Packets and the fate of each message, as they happen.';
-  return { title: 'Trace', content: [heading('Trace', about), chooser, problem, body] };
+  return { title: 'Trace', content: [heading('Trace', about), chooser, body] };
 }
 
-function viewer(params, problem, signal) {
-  const log = h('ol.log', { tabindex: 0, 'aria-label': 'Trace lines' });
-  const [state, advice] = [h('p.muted'), h('div')];
-  /** The lines that are not shown yet, and how many before them had to make room. */
-  let [waiting, skipped] = [[], 0];
-  let [isPaused, isLive] = [false, false];
-  /** Where the log was last scrolled to for the reader. */
-  let end = 0;
+/** The viewer of this trace, with the lines that it had. Any other trace is stopped. */
+function viewerOf(params) {
+  const viewers = remembered('traces', (life) => {
+    const all = new Map();
+    life.addEventListener('abort', () => all.forEach((it) => it.recording.stop()));
+    return all;
+  });
+  const key = JSON.stringify(params);
+  const wanted = viewers.get(key) ?? viewer(params);
+  viewers.delete(key);
+  for (const other of viewers.values()) other.recording.stop('for another trace');
+  viewers.set(key, wanted);
+  if (viewers.size > KEPT) viewers.delete(viewers.keys().next().value);
+  return wanted;
+}
 
-  function take(lines) {
-    waiting = waiting.concat(lines);
-    skipped += waiting.splice(0, waiting.length - WAITING).length;
-  }
+function viewer(params) {
+  const log = h('ol.log', { tabindex: 0, 'aria-label': 'Trace lines' });
+  const [state, advice, problem] = [h('p.muted'), h('div'), outcome()];
+  const recording = new Recording(params);
+  let isPaused = false;
+  /** Where the log was last scrolled to for the reader, and where the reader has it. */
+  let [end, place] = [0, 0];
+  /** The step in the browser's history at which the user stopped the trace. */
+  let stoppedAt = null;
+  let unwatched = 0;
 
   /** New lines push old ones out, so they also wait for a reader who is busy with those. */
   const isHeld = () => isPaused
@@ -62,22 +85,26 @@ function viewer(params, problem, signal) {
     || log.querySelector(':focus');
 
   function draw() {
+    const { waiting, isLive, isRunning, refusal } = recording;
     const wasHeld = isHeld();
     if (!wasHeld && waiting.length) {
-      if (skipped) {
-        const detail = `${plural(skipped, 'line')} not shown: at most ${WAITING} can wait`;
+      if (recording.skipped) {
+        const detail = `${plural(recording.skipped, 'line')} not shown: at most ${WAITING} can wait`;
         log.append(line({ at: waiting[0].at, event: 'lost', detail }));
-        skipped = 0;
+        recording.skipped = 0;
       }
       log.append(...waiting.splice(0, BATCH).map(line));
       for (let extra = log.childElementCount - LINES; extra > 0; extra--) log.firstChild.remove();
       log.scrollTop = log.scrollHeight;
       end = log.scrollTop;
     }
+    place = log.scrollTop;
     const mode = wasHeld ? badge('plain', 'paused') : badge('good', 'live');
-    patch(state, isLive ? mode : badge('warn', 'not connected'), ' ',
-      waiting.length > 0 && plural(waiting.length + skipped, 'new line'));
+    const idle = isRunning ? badge('warn', 'not connected') : badge('plain', 'stopped');
+    patch(state, isLive ? mode : idle, ' ',
+      waiting.length > 0 && plural(waiting.length + recording.skipped, 'new line'));
     patch(pause, wasHeld ? 'Resume' : 'Pause');
+    patch(problem, refusal && failure(refusal));
     patch(advice, isLive && !log.firstChild && !waiting.length && silence(params));
   }
 
@@ -93,34 +120,42 @@ function viewer(params, problem, signal) {
 
   function clear() {
     log.replaceChildren();
-    [waiting, skipped] = [[], 0];
+    recording.clear();
     draw();
   }
 
-  function receive(texts) {
-    if (!isLive) patch(problem);
-    isLive = true;
-    take(texts.map((text) => JSON.parse(text)).filter(({ event }) => event !== 'started'));
+  function start() {
+    stoppedAt = null;
+    recording.start();
   }
 
-  async function follow() {
-    while (!signal.aborted) {
-      const error = await stream('trace', params, signal, receive).catch((error) => error);
-      if (isLive) take([{ at: now(), event: 'lost', detail: 'the connection broke off here' }]);
-      isLive = false;
-      if (error instanceof Refusal) patch(problem, failure(error));
-      if (error instanceof Refusal && error.code < 500) return;
-      await sleep(RETRY, signal);
-    }
+  function stop() {
+    stoppedAt = Math.random();
+    history.replaceState({ stoppedAt }, '');
+    recording.stop();
+    draw();
+  }
+
+  /** Shows the trace until `signal` aborts. Back leaves it stopped, but a link to it starts it. */
+  function open(signal) {
+    clearTimeout(unwatched);
+    if (stoppedAt === null || history.state?.stoppedAt !== stoppedAt) start();
+    signal.addEventListener('abort', () => {
+      const reason = `${UNWATCHED} minutes after its view was left`;
+      unwatched = setTimeout(() => recording.stop(reason), UNWATCHED * 60_000);
+    });
+    // The log can be scrolled only once it is back in the document.
+    queueMicrotask(() => {
+      log.scrollTop = place;
+      poll({ signal, problem: outcome(), interval: 250 }, draw);
+    });
+    return content;
   }
 
   const pause = h('button', { onclick: toggle });
-  follow();
-  poll({ signal, problem: outcome(), interval: 250 }, draw);
-  return h('section.card.flush',
-    h('div.toolbar', state, h('div.actions.last', pause, h('button', { onclick: clear }, 'Clear'))),
-    log,
-    advice);
+  const buttons = h('div.actions.last', pause, h('button', { onclick: clear }, 'Clear'));
+  const content = [problem, h('section.card.flush', h('div.toolbar', state, buttons), log, advice)];
+  return { recording, start, stop, open };
 }
 
 function silence({ client }) {

@@ -4,11 +4,11 @@ import { get, send } from './api.js';
 import { h } from './dom.js';
 import { date } from './format.js';
 import { badge, facts, name, note, notice, presence } from './parts.js';
-import { href } from './route.js';
+import { href, lastHref } from './route.js';
 
 export const userLink = (user) => h('a', { href: href('user', { name: user }) }, name(user));
 
-export const backToUsers = () => h('a.back', { href: href('users') }, 'All users');
+export const backToUsers = () => h('a.back', { href: lastHref('users') }, 'All users');
 
 export function standing({ disabled, connections, old_password_until: until }) {
   if (disabled) return badge('bad', 'disabled');

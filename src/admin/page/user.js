@@ -43,13 +43,15 @@ export function user({ name: username = '' }, signal) {
     await act(result, () => send('DELETE', 'user', { params }).then(() => go('users')));
   }
 
-  const rotate = (overlap, keep) => change(async () => {
+  async function rotate(overlap, keep) {
     const loss = 'It is disconnected, and stays locked out until it has the new password.';
     if (overlap === '0' && !(await confirmed('Rotate', 'Rotate with no overlap?', loss))) return;
-    const answer = await send('POST', 'user/rotate', { params: { ...params, overlap, keep } });
-    secret.replaceChildren(credentials(answer));
-    secret.scrollIntoView({ block: 'center' });
-  });
+    await change(async () => {
+      const answer = await send('POST', 'user/rotate', { params: { ...params, overlap, keep } });
+      secret.replaceChildren(credentials(answer));
+      secret.scrollIntoView({ block: 'center' });
+    });
+  }
 
   const parts = [
     mayChange() && rotation(rotate),
