@@ -92,7 +92,7 @@ export async function refreshStatus(signal) {
 }
 
 async function request(method, path, options, read) {
-  const { params, body, file, signal, bearer = token.get() } = options;
+  const { params, body, file, signal, bearer = token.get(), isChange = method !== 'GET' } = options;
   const headers = {};
   if (bearer) headers.Authorization = `Bearer ${bearer}`;
   if (body) headers['Content-Type'] = 'application/json';
@@ -111,7 +111,7 @@ async function request(method, path, options, read) {
     }
     if (error instanceof Refusal || signal?.reason?.name === 'AbortError') throw error;
     link.dispatchEvent(new Event('unreachable'));
-    throw new Unreachable(method !== 'GET');
+    throw new Unreachable(isChange);
   }
 }
 

@@ -1,17 +1,20 @@
 // All that is known of one client, and what can be done to it.
 
-import { find, mayChange, send } from './api.js';
+import { find, get, mayChange } from './api.js';
 import { h, patch } from './dom.js';
+import { disconnect, dropSessions } from './ending.js';
 import { bytes, count, duration, plural, sentence, visible } from './format.js';
 import {
-  act, ago, badge, card, confirmed, empty, facts, foreign, heading, linkButton, misses, name,
+  ago, badge, card, empty, facts, foreign, heading, linkButton, misses, name,
   note, outcome, presence, share, table, topicLink,
 } from './parts.js';
 import { whole } from './payload.js';
 import { poll } from './poll.js';
-import { lastHref } from './route.js';
+import { refusal } from './refused.js';
+import { href, lastHref } from './route.js';
 
 const NEVER = 0xffff_ffff;
+const REFUSALS = 10;
 
 export function device({ id = '' }, signal) {
   const [state, buttons, body] = [h('span'), h('div.actions'), h('div')];
@@ -19,21 +22,7 @@ export function device({ id = '' }, signal) {
   /** Where each page of subscriptions after the first starts, up to the one that is shown. */
   const pages = [];
 
-  const disconnect = () => act(result, async () => {
-    await send('POST', 'client/disconnect', { params: { id } });
-    refresh();
-    return 'It was disconnected. Nothing keeps it from connecting again.';
-  });
-
-  const drop = async () => {
-    const loss = 'Its connection, its subscriptions and every message that waits for it are lost.';
-    if (!(await confirmed('Drop session', ['Drop the session of ', name(id), '?'], loss))) return;
-    await act(result, async () => {
-      const { dropped } = await send('DELETE', 'client', { params: { id } });
-      refresh();
-      return `The session was dropped, with ${plural(dropped, 'message')}.`;
-    });
-  };
+  const end = (action) => () => action([id], result).then(refresh);
 
   const turn = (next) => () => {
     if (next === undefined) pages.pop();
@@ -42,17 +31,22 @@ export function device({ id = '' }, signal) {
   };
 
   const refresh = poll({ signal, problem }, async (signal) => {
-    const client = await find('client', { id, after: pages.at(-1) }, signal);
+    const [client, refused] = await Promise.all([
+      find('client', { id, after: pages.at(-1) }, signal),
+      get('refused', { client: id, limit: REFUSALS }, signal),
+    ]);
+    const isKeptOut = client?.state !== 'online' && refused.items[0]?.admitted_at === null;
     const button = (tag, label, isPossible, action) => h(tag,
       { 'aria-disabled': String(!isPossible), onclick: isPossible ? action : null }, label);
-    patch(state, client && presence(client.state));
+    patch(state, client && presence(client.state), ' ', isKeptOut && badge('bad', 'refused'));
     patch(buttons,
       linkButton('Trace', 'trace', { client: id }),
       mayChange() && [
-        button('button', 'Disconnect', client?.state === 'online', disconnect),
-        button('button.danger', 'Drop session', client && client.state !== 'gone', drop),
+        button('button', 'Disconnect', client?.state === 'online', end(disconnect)),
+        button('button.danger', 'Drop session', client && client.state !== 'gone', end(dropSessions)),
       ]);
     if (!client) {
+      if (refused.total > 0) return patch(body, refusals(refused));
       const advice = 'It will appear here when it connects. A trace shows why it cannot.';
       return patch(body, h('section.card', empty('No client has this id', advice)));
     }
@@ -61,9 +55,11 @@ export function device({ id = '' }, signal) {
       button('button', 'Previous', pages.length > 0, turn()),
       button('button', 'Next', next !== null, turn(next)));
     patch(body, h('div.cards',
+      isKeptOut && refusals(refused),
       [connection, session, missed, departure].map((part) => part(client)),
       subscriptions(client, pager),
-      [will, refusals].map((part) => part(client))));
+      will(client),
+      !isKeptOut && refusals(refused)));
     return client;
   });
 
@@ -91,6 +87,7 @@ function session(client) {
   return card('Session', facts({
     'Shard': client.shard,
     'Backlog': `${plural(queued, 'message')}, ${bytes(queued_bytes)}`,
+    'The oldest': client.waiting_since && ago(client.waiting_since),
     'Its share': client.share?.used || client.suspended ? share(client) : null,
     'Sent, not acknowledged': count(in_flight),
     'Its publishes held back': count(held),
@@ -102,7 +99,7 @@ function missed({ missed }) {
   return missed && card('Missed messages', misses(missed));
 }
 
-function departure({ last_disconnect: last, disconnects }) {
+function departure({ last_disconnect: last, disconnects, takeovers }) {
   if (!last) return card('Last disconnect', note('None is known since the broker started.'));
   return card('Last disconnect',
     h('p.reason', foreign(sentence(last.reason))),
@@ -110,12 +107,14 @@ function departure({ last_disconnect: last, disconnects }) {
       'When': ago(last.at),
       'From': foreign(last.address),
       'Disconnects in all': count(disconnects),
+      'Takeovers': takeovers ? count(takeovers) : null,
     }));
 }
 
 function subscriptions({ filters }, pager) {
   const filter = ({ filter, group }) => [
     name(filter),
+    group && [' ', h('a', { href: groupHref(filter) }, 'See the group')],
     group && h('p.muted.small', `Its group has ${plural(group.queued, 'message')} waiting`,
       group.missed && `, and has missed ${count(group.missed.messages)}`, ' ',
       group.suspended && badge('bad', 'suspended')),
@@ -127,6 +126,12 @@ function subscriptions({ filters }, pager) {
     filters.items.length ? table(columns, filters.items, (it) => it.filter) : none);
 }
 
+/** The page of the group that a filter of the form `$share/name/filter` joins. */
+function groupHref(shared) {
+  const [, group, ...levels] = shared.split('/');
+  return href('group', { name: group, filter: levels.join('/') });
+}
+
 function will({ will }) {
   if (!will) return card('Will', note('No message is set for when its connection is lost.'));
   return card('Will',
@@ -134,11 +139,10 @@ function will({ will }) {
     whole(will.payload));
 }
 
-function refusals({ refusals }) {
-  const item = ({ at, address, username, reason }) => h('li', { key: at },
-    foreign(sentence(reason)),
-    h('p.muted.small', ago(at), ', from ', foreign(address),
-      username !== null && [', as ', name(username)]));
+function refusals({ items, total }) {
   return card('Refused logins',
-    refusals.length ? h('ul.stack', refusals.map(item)) : note('None lately under this id.'));
+    items.length
+      ? h('ul.entries.refused', items.map((it) => refusal(it, false)))
+      : note('None is known under this id.'),
+    total > items.length && note(`These are the latest of ${count(total)}.`));
 }

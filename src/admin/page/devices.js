@@ -1,33 +1,22 @@
 // The list of clients and sessions.
 
-import { get } from './api.js';
+import { get, mayChange } from './api.js';
+import { clientTable, sortMenu } from './client-table.js';
 import { h, patch } from './dom.js';
-import { count } from './format.js';
+import { plural } from './format.js';
 import { pager } from './pager.js';
-import {
-  ago, choice, command, deviceLink, empty, foreign, heading, outcome, presence, searchBox, table,
-} from './parts.js';
+import { choice, command, empty, heading, linkButton, notice, outcome, searchBox } from './parts.js';
 import { poll } from './poll.js';
-import { replace } from './route.js';
+import { href, replace } from './route.js';
+import { selection } from './selection.js';
 
 const PAGE = 50;
 
 const STATES = [['', 'All'], ['online', 'Online'], ['offline', 'Offline'], ['gone', 'Gone']];
 
-const COLUMNS = [
-  ['Client id', (it) => deviceLink(it.id), 'clip lead'],
-  ['State', (it) => presence(it.state), 'state'],
-  ['User', (it) => it.username && foreign(it.username), 'clip roomy'],
-  ['Address', (it) => it.address && foreign(it.address), 'clip roomy muted'],
-  ['MQTT', (it) => it.version, 'number roomy muted'],
-  ['Filters', (it) => count(it.subscriptions), 'number roomy'],
-  ['Queued', (it) => h(it.queued ? 'strong' : 'span.muted', count(it.queued)), 'number'],
-  ['Missed', (it) => it.missed && h('strong', count(it.missed.messages)), 'number roomy'],
-  ['Last seen', (it) => ago(it.last_seen), 'number when roomy muted'],
-];
-
 export function devices(params, signal) {
   const [list, pages, problem] = [h('div.devices'), pager('devices'), outcome()];
+  const [matches, others] = [h('span.muted.matches'), outcome()];
   const narrow = (change) => {
     pages.forget();
     replace('devices', { ...params, after: null, ...change });
@@ -37,17 +26,30 @@ export function devices(params, signal) {
   const states = choice('State', 'state', STATES, ({ target }) =>
     narrow({ state: target.value || null }));
 
+  const menu = sortMenu(narrow);
+  const ticked = mayChange() ? selection(() => refresh()) : null;
+
   const refresh = poll({ signal, problem, interval: 2000 }, async (signal) => {
-    const { search, state, after } = params;
-    const listing = await get('clients', { search, state, after, limit: PAGE }, signal);
-    const { items, next } = listing;
-    patch(list, items.length ? table(COLUMNS, items, (it) => it.id) : nobody(params));
+    const { search, state, sort, reverse, after } = params;
+    const [listing, refused] = await Promise.all([
+      get('clients', { search, state, sort, reverse, after, count: true, limit: PAGE }, signal),
+      search && get('refused', { search, limit: 1 }, signal),
+    ]);
+    const { items, next, total } = listing;
+    const options = { order: params, reorder: narrow, picked: ticked?.picked, onpick: refresh };
+    patch(list, items.length ? clientTable(items, options) : nobody(params));
+    patch(matches, plural(total, 'device'));
+    patch(others, refused?.total > 0 && notice('warn', 'The search also finds ',
+      h('a', { href: href('refused', { search }) }, plural(refused.total, 'refused client')), '.'));
+    ticked?.count(total);
     pages.show(params, next);
     return listing;
   });
 
   function fill() {
     box.show(params.search);
+    menu.show(params);
+    ticked?.narrow({ search: params.search, state: params.state });
     for (const it of states.querySelectorAll('input')) {
       it.checked = it.value === (params.state ?? '');
     }
@@ -58,10 +60,13 @@ export function devices(params, signal) {
   return {
     title: 'Devices',
     content: [
-      heading('Devices', about),
-      h('div.toolbar', box.node, states, pages.node),
+      heading('Devices', about,
+        linkButton('Refused clients', 'refused'), linkButton('Shared groups', 'groups')),
+      h('div.toolbar', box.node, states, menu.node, matches, pages.node),
       problem,
-      h('section.card.flush', list),
+      others,
+      ticked?.result,
+      h('section.card.flush', ticked?.bar, list),
     ],
     update(fresh) {
       params = fresh;

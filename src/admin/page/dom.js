@@ -60,6 +60,7 @@ function update(node, fresh, selected) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
   node.onclick = fresh.onclick;
+  if (node.type === 'checkbox') node.checked = fresh.checked;
   reconcile(node, [...fresh.childNodes], selected);
 }
 

@@ -2,6 +2,7 @@
 //
 // A view is a function of its address's parameters and of a signal that aborts when it is left. It
 // returns its `title`, its `content`, and perhaps `update`, to take new parameters in place.
+// If it cannot take all of them so, `isFor` says which.
 
 import { add } from './add.js';
 import {
@@ -12,12 +13,15 @@ import { cluster } from './cluster.js';
 import { device } from './device.js';
 import { devices } from './devices.js';
 import { h } from './dom.js';
+import { group } from './group.js';
+import { groups } from './groups.js';
 import { importUsers } from './import.js';
 import { forgetAll } from './memory.js';
 import { overview } from './overview.js';
 import { outcome } from './parts.js';
 import { poll } from './poll.js';
 import { publish } from './publish.js';
+import { refused } from './refused.js';
 import { roles } from './roles.js';
 import { current, href, lastHref, places } from './route.js';
 import { signIn } from './sign-in.js';
@@ -34,6 +38,9 @@ const VIEWS = new Map(Object.entries({
   '': [overview, seesBroker],
   devices: [devices, seesBroker],
   device: [device, seesBroker, 'devices'],
+  refused: [refused, seesBroker, 'devices'],
+  groups: [groups, seesBroker, 'devices'],
+  group: [group, seesBroker, 'devices'],
   users: [users, seesBroker],
   user: [user, seesBroker, 'users'],
   roles: [roles, seesBroker, 'users'],
@@ -59,7 +66,8 @@ let shown = null;
 let wanted = href('');
 
 function show(view, params) {
-  if (shown?.view === view && shown.update) return shown.update(params);
+  const isSame = shown?.view === view && (shown.isFor?.(params) ?? true);
+  if (isSame && shown.update) return shown.update(params);
   const isFirst = !shown;
   shown?.life.abort();
   const life = new AbortController();

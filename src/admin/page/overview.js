@@ -3,9 +3,10 @@
 import { get, mayChange, refreshStatus, scope, send } from './api.js';
 import { chart } from './chart.js';
 import { h, patch } from './dom.js';
+import { dropBacklog } from './ending.js';
 import { bytes, count, date, duration, plural, rate } from './format.js';
 import {
-  DROPS, act, ago, badge, card, command, confirmed, deviceLink, empty, facts, foreign, heading,
+  DROPS, act, ago, badge, card, command, deviceLink, empty, facts, foreign, groupLink, heading,
   misses, name, note, notice, outcome, share, table,
 } from './parts.js';
 import { poll } from './poll.js';
@@ -42,17 +43,6 @@ export function overview(_, signal) {
     return notice('warn', 'The configuration is reloaded only in part. ', left.join(' '));
   });
 
-  const dropBacklog = async (group) => {
-    const question = ['Drop the backlog of ', name(group.name), '?'];
-    const loss = 'Every message that waits for the group is lost. Its members stay in it.';
-    if (!(await confirmed('Drop backlog', question, loss))) return;
-    await act(result, async () => {
-      const params = { name: group.name, filter: group.filter };
-      const { dropped } = await send('DELETE', 'group', { params });
-      return `The backlog was dropped, with ${plural(dropped, 'message')}.`;
-    });
-  };
-
   poll({ signal, problem }, async (signal) => {
     const [status, shared] =
       await Promise.all([refreshStatus(signal), get('groups', { limit: GROUPS }, signal)]);
@@ -68,7 +58,7 @@ export function overview(_, signal) {
       h('div.charts', { key: 'charts' }, charts(status)),
       h('div.cards', { key: 'cards' },
         [summary, budgets, backlogs, drops, bridges, certificates].map((part) => part(status)),
-        groups(shared, dropBacklog)));
+        groups(shared, (group) => dropBacklog(group, result))));
   });
 
   const button = scope.may_reload && h('button', { onclick: reload }, 'Reload configuration');
@@ -119,10 +109,12 @@ function charts({ now }) {
 }
 
 function warnings({ warnings }) {
-  const item = ({ kind, text, client }) =>
+  const item = ({ kind, text, client, group, host }) =>
     h(`li.notice.${GRAVE.includes(kind) ? 'bad' : 'warn'}`, { key: `${kind} ${client}` },
       foreign(text),
-      client !== null && h('a', { href: href('device', { id: client }) }, 'See the device'));
+      client !== null && h('a', { href: href('device', { id: client }) }, 'See the device'),
+      group && h('a', { href: href('group', group) }, 'See the group'),
+      kind === 'logins' && h('a', { href: href('refused', { search: host }) }, 'See who was refused'));
   return h('ul.warnings', { 'aria-label': 'Warnings' }, warnings.map(item));
 }
 
@@ -138,6 +130,9 @@ function summary(status) {
     'Retained messages': count(retained),
     'Messages in, out': `${count(totals.received)} / ${count(totals.sent)}`,
     'Logins, refused': `${count(totals.logins)} / ${count(totals.refused_logins)}`,
+    'Refused clients': status.refused_clients
+      ? h('a', { href: href('refused') }, count(status.refused_clients))
+      : null,
     'Failed TLS handshakes': totals.failed_handshakes ? count(totals.failed_handshakes) : null,
     'Publishers held back': held_publishers ? count(held_publishers) : null,
   }));
@@ -151,12 +146,13 @@ function budgets({ budgets }) {
   return card('Memory budgets', budgets.map(budget));
 }
 
-function backlogs({ strained, backlogs: longest }) {
+function backlogs({ strained, largest }) {
   const isStrained = (it) => it.suspended || it.share.is_large;
-  const backlogs = [...strained, ...longest.filter((it) => !isStrained(it))];
+  const backlogs = [...strained, ...largest.filter((it) => !isStrained(it))]
+    .sort((one, other) => other.bytes - one.bytes);
   const isForShard = (it) => it.to_shard !== undefined;
   const group = (it) => [
-    name(it.name), ' ', badge('plain', 'group'), it.shard !== undefined && ` on shard ${it.shard}`,
+    groupLink(it), ' ', badge('plain', 'group'), it.shard !== undefined && ` on shard ${it.shard}`,
   ];
   const recipient = (it) => {
     if (isForShard(it)) return `Shard ${it.to_shard}, from shard ${it.shard}`;
@@ -173,14 +169,16 @@ function backlogs({ strained, backlogs: longest }) {
     ['Messages', (it) => (isForShard(it) ? plural(it.messages, 'block') : count(it.messages)), 'number'],
     ['Size', (it) => bytes(it.bytes), 'number'],
   ];
-  return card('Longest backlogs', backlogs.length
-    ? table(columns, backlogs, (it) => `${it.shard} ${it.to_shard} ${it.is_group} ${it.name}`)
+  const key = (it) => `${it.shard} ${it.to_shard} ${it.name} ${it.filter}`;
+  const all = h('a', { href: href('devices', { sort: 'queued_bytes' }) }, 'All devices, by size');
+  return card('Largest backlogs', backlogs.length
+    ? [table(columns, backlogs, key), h('p.small', all)]
     : note('No message is waiting for anyone.'));
 }
 
 function groups({ items, next }, dropBacklog) {
   const group = (it) => h('li', { key: `${it.name}/${it.filter}` },
-    name(it.name), ' on ', name(it.filter),
+    groupLink(it), ' on ', name(it.filter),
     h('p.muted.small', `${count(it.online)} of ${plural(it.members, 'member')} online, `,
       `${plural(it.queued, 'message')} waiting`),
     it.queued > 0 && h('p.small', share(it)),
@@ -189,7 +187,7 @@ function groups({ items, next }, dropBacklog) {
       && h('button.danger', { onclick: () => dropBacklog(it) }, 'Drop backlog'));
   return items.length > 0 && card('Shared groups',
     h('ul.stack', items.map(group)),
-    next !== null && note('There are more. ', h('code', 'culex ctl groups'), ' lists them all.'));
+    next !== null && note(h('a', { href: href('groups') }, 'All shared groups')));
 }
 
 function drops({ dropped, totals }) {

@@ -29,6 +29,9 @@ export const deviceLink = (id) => h('a', { key: id, href: href('device', { id })
 
 export const topicLink = (topic) => h('a', { href: href('topics', { name: topic }) }, name(topic));
 
+export const groupLink = ({ name: group, filter }) =>
+  h('a', { href: href('group', { name: group, filter }) }, name(group));
+
 export const linkButton = (label, view, params) =>
   h('a.button', { href: href(view, params) }, label);
 
@@ -37,7 +40,8 @@ export const badge = (tone, label) => h(`span.badge.${tone}`, label);
 export const presence = (state) => h(`span.presence.${state}`, state);
 
 export const ago = (at) =>
-  h('time', { title: date(at) }, now() - at < 2000 ? 'now' : `${duration(now() - at)} ago`);
+  h('time', { title: date(at), datetime: new Date(at).toISOString() },
+    now() - at < 2000 ? 'now' : `${duration(now() - at)} ago`);
 
 export const DROPS = {
   expired: 'Expired while waiting',
@@ -76,7 +80,7 @@ export const card = (title, ...content) =>
 
 export const note = (...text) => h('p.muted', text);
 
-export const notice = (tone, ...text) => h(`p.notice.${tone}`, text);
+export const notice = (tone, ...text) => h(`div.notice.${tone}`, text);
 
 export const failure = (error) => notice('bad', foreign(sentence(error.message)));
 
@@ -171,7 +175,7 @@ const latest = new WeakMap();
 export async function act(place, action) {
   const show = (...content) => {
     place.replaceChildren(...content);
-    if (content.length) place.scrollIntoView({ block: 'nearest' });
+    (place.querySelector('.notice') ?? place.firstChild)?.scrollIntoView({ block: 'nearest' });
   };
   const waiting = (turn, tone, text) => {
     const onclick = () => {
@@ -199,11 +203,11 @@ export async function act(place, action) {
 }
 
 /** Asks before something that cannot be undone. Leaving the view answers no. */
-export function confirmed(verb, question, consequence) {
+export function confirmed(verb, question, consequence, details) {
   const answer = (value) => () => dialog.close(value);
-  const dialog = h('dialog', { 'aria-labelledby': 'question' },
+  const dialog = h('dialog', { 'aria-labelledby': 'question', 'aria-describedby': 'consequence' },
     h('h2', { id: 'question' }, question),
-    note(consequence),
+    h('div', { id: 'consequence' }, note(consequence), details),
     h('div.actions',
       h('button', { autofocus: true, onclick: answer('') }, 'Cancel'),
       h('button.danger', { onclick: answer('yes') }, verb)));

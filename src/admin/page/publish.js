@@ -1,10 +1,10 @@
 // Sending a message.
 
-import { send } from './api.js';
+import { now, send } from './api.js';
 import { h } from './dom.js';
-import { clock, plural } from './format.js';
 import { remembered } from './memory.js';
-import { act, choice, field, form, heading, input, notice, outcome, topicLink } from './parts.js';
+import { act, choice, field, form, heading, input, outcome } from './parts.js';
+import { report } from './recipients.js';
 
 const FORMATS = [['text', 'Text'], ['hex', 'Hex']];
 const LEVELS = [0, 1, 2].map((qos) => [qos, `QoS ${qos}`]);
@@ -42,16 +42,7 @@ function editor() {
     const body = { topic: topic.value, qos: Number(qos.value), retain: retain.checked };
     if (format.value === 'hex') body.base64 = hexToBase64(payload.value);
     else body.text = payload.value;
-    const { subscribers, missing } = await send('POST', 'publish', { body });
-    const done = ['Published to ', topicLink(body.topic), ` at ${clock(Date.now())}`];
-    if (missing) {
-      const uncounted = `Those of ${plural(missing.length, 'missing shard')} could not be counted.`;
-      return notice('warn', done, `, for ${plural(subscribers, 'subscriber')}. `, uncounted);
-    }
-    return [
-      done,
-      subscribers ? `, for ${plural(subscribers, 'subscriber')}.` : '. Nobody is subscribed to it.',
-    ];
+    return report(body, await send('POST', 'publish', { body }), now());
   });
 
   const onkeydown = ({ key, ctrlKey, metaKey, target }) => {

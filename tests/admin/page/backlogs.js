@@ -4,7 +4,7 @@ const { HOSTILE } = process.env;
 
 visit(async ({ page, see, open, press, shows }) => {
   await see('The backlog of the shared group workers is suspended');
-  await shows('.card:has(h2:text("Longest backlogs")) .badge.bad', ['suspended', 'suspended']);
+  await shows('.card:has(h2:text("Largest backlogs")) .badge.bad', ['suspended', 'suspended']);
   const groups = page.locator('.card:has(h2:text("Shared groups"))');
   await groups.getByText('Missed by a suspended backlog').waitFor();
 

@@ -26,6 +26,7 @@ visit(async ({ page, see, press, follow, shows }) => {
   await eventually(() => pump.connected, false);
   await see(/administrator/i);
   await follow('All devices');
+  await page.getByRole('searchbox').fill('');
   await page.getByLabel('Offline').check();
   await shows(IDS, ['sleeper']);
   await follow('sleeper');

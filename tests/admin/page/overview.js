@@ -8,7 +8,7 @@ visit(async ({ page, see, press, follow, shows, tolerate }) => {
   await small.subscribeAsync('log');
   const writer = await connect('writer');
   await writer.publishAsync('log', 'x'.repeat(200), { qos: 1 });
-  await shows('.card:has(h2:text("Longest backlogs")) tbody td:nth-child(2)', ['1']);
+  await shows('.card:has(h2:text("Largest backlogs")) tbody td:nth-child(2)', ['1']);
   await shows('.card:has(h2:text("Not delivered")) dl', ['Too large for the client1']);
 
   setInterval(() => writer.publish('tick', ''), 20);

@@ -10,7 +10,7 @@ visit(async ({ page, see, press, follow, tolerate }) => {
   await topic.fill('lamp');
   await payload.fill('ü');
   await press('Publish');
-  await see('for 1 subscriber.');
+  await see('Of 1 subscriber: 1 sent.');
 
   await page.getByLabel('Hex').check();
   await press('Publish');
@@ -20,7 +20,7 @@ visit(async ({ page, see, press, follow, tolerate }) => {
   await page.getByLabel('Retain').check();
   await payload.press('Control+Enter');
   await eventually(() => got, [[[0xc3, 0xbc], 0, false], [[0, 0xff], 2, true]]);
-  await see('for 1 subscriber.');
+  await see('Of 1 subscriber: 1 sent.');
 
   tolerate('400');
   await topic.fill('lamp/#');

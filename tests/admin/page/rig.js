@@ -4,9 +4,9 @@ const assert = require('node:assert/strict');
 const { execSync } = require('node:child_process');
 const { setTimeout: sleep } = require('node:timers/promises');
 const mqtt = require('mqtt');
-const { chromium } = require('playwright-core');
+const { chromium, firefox } = require('playwright-core');
 
-const { ADMIN_URL, MQTT_URL, TOKEN } = process.env;
+const { ADMIN_URL, BROWSER_NAME, MQTT_URL, TOKEN } = process.env;
 const PATIENCE = 60_000;
 
 async function api(method, path, json) {
@@ -38,19 +38,30 @@ async function eventually(look, expected = true) {
   }
 }
 
+function launch() {
+  const path = (program) => execSync(`command -v ${program}`, { encoding: 'utf8' }).trim();
+  // This channel drives a stock Firefox, where the default one needs Playwright's own build.
+  return BROWSER_NAME === 'firefox'
+    ? firefox.launch({ executablePath: path('firefox-esr'), channel: 'moz-firefox' })
+    : chromium.launch({
+      executablePath: path('chromium'),
+      args: ['--disable-gpu', '--disable-quic', '--disable-background-networking'],
+    });
+}
+
 /**
  * Runs `story` in a tab that is signed in. It fails on any error in the console, which is where a
  * breach of the content security policy goes, and on a dialog or a request to another origin.
  * Chromium logs each failed request too: `tolerate` names those that the story brings about.
+ * `newTab` gives the same tools for another tab, which has loaded nothing.
  */
 async function visit(story) {
-  const browser = await chromium.launch({
-    executablePath: execSync('command -v chromium', { encoding: 'utf8' }).trim(),
-    args: ['--disable-gpu', '--disable-quic', '--disable-background-networking'],
-  });
+  const browser = await launch();
+  const context = await browser.newContext({ ignoreHTTPSErrors: ADMIN_URL.startsWith('https') });
   const [faults, tolerated] = [[], []];
-  try {
-    const page = await browser.newPage();
+
+  async function newTab() {
+    const page = await context.newPage();
     page.setDefaultTimeout(PATIENCE);
     page.on('pageerror', (error) => faults.push(error.stack));
     page.on('dialog', (dialog) => faults.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
@@ -62,18 +73,23 @@ async function visit(story) {
       if (message.type() === 'error' && !isTolerated) faults.push(text);
     });
 
-    const see = (text) => page.getByText(text).first().waitFor();
-    await page.goto(await signInLink());
-    await see('Messages a second');
-    await story({
+    return {
       page,
-      see,
+      newTab,
+      see: (text) => page.getByText(text).first().waitFor(),
       open: (view, params) => page.goto(`${ADMIN_URL}#/${view}?${new URLSearchParams(params)}`),
       press: (name) => page.getByRole('button', { name, exact: true }).last().click(),
       follow: (name) => page.getByRole('link', { name, exact: true }).last().click(),
       shows: (selector, texts) => eventually(() => page.locator(selector).allTextContents(), texts),
       tolerate: (...failures) => tolerated.push(...failures),
-    });
+    };
+  }
+
+  try {
+    const tab = await newTab();
+    await tab.page.goto(await signInLink());
+    await tab.see('Messages a second');
+    await story(tab);
     assert.deepEqual(faults, []);
   } catch (error) {
     console.error(error, faults);
@@ -83,4 +99,13 @@ async function visit(story) {
   process.exit();
 }
 
-module.exports = { api, assert, connect, eventually, signInLink, subscribeAndLeave, visit };
+/** Whether nothing covers the element, and all of it is in the window. */
+const isInSight = (locator) => locator.evaluate((it) => {
+  const { left, top, bottom, width } = it.getBoundingClientRect();
+  return [top + 2, bottom - 2].every((y) =>
+    it.contains(it.ownerDocument.elementFromPoint(left + width / 2, y)));
+});
+
+module.exports = {
+  api, assert, connect, eventually, isInSight, signInLink, subscribeAndLeave, visit,
+};

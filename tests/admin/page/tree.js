@@ -39,7 +39,7 @@ visit(async ({ page, see, follow, shows }) => {
   await key('ArrowRight', 'wide');
   await see('Next 100');
   await page.keyboard.press('End');
-  await key('Enter', '249');
+  await key('Enter', '200');
   await shows(ROWS, ['empty', 'home', 'wide', ...many.slice(100).map((it) => it.slice(5))]);
 
   await page.getByRole('searchbox').fill('LAMP');
