@@ -7,7 +7,8 @@ import { clock } from './format.js';
  * Each of `series` is a list of `[time, value]`, in order. A line is broken where two points are
  * more than `gap` apart. A chart of `counts` starts at zero, and has whole numbers on its axis.
  */
-export function chart({ label, series, from, to, format, counts, unit = 1, gap = Infinity }) {
+export function chart(options) {
+  const { label, series, from, to, format, counts, unit = 1, gap = Infinity, stamp = clock } = options;
   const values = series.flat().map(([, value]) => value / unit);
   const [low, high] = (counts
     ? axis(0, Math.max(2, ...values))
@@ -29,7 +30,7 @@ export function chart({ label, series, from, to, format, counts, unit = 1, gap =
     h('svg', { viewBox: '0 0 100 100', preserveAspectRatio: 'none' },
       h('path.grid', { d: 'M0,0H100M0,50H100M0,100H100' }),
       series.map(draw)),
-    h('div.times', h('span', clock(from)), h('span', clock(to))));
+    h('div.times', h('span', stamp(from)), h('span', stamp(to))));
 }
 
 /** Round bounds that hold both values, and have a round middle. */

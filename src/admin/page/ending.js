@@ -4,7 +4,7 @@
 import { send } from './api.js';
 import { h } from './dom.js';
 import { bytes, count, plural, sentence } from './format.js';
-import { act, confirmed, foreign, missingShards, name, notice } from './parts.js';
+import { act, ask, confirmed, foreign, missingShards, name, notice } from './parts.js';
 
 /** How many groups, and how many clients that were passed over, are named. */
 const NAMED = 5;
@@ -72,15 +72,6 @@ async function end(path, ids, place, { verb, question, isHarmless, report }) {
       report(done, loss), losses(loss, true), passedOver(answer), missingShards(answer));
   });
   return answer;
-}
-
-/** Puts a question to the broker. The answer is null if it fails, or if the view has been left. */
-async function ask(place, question) {
-  let answer = null;
-  await act(place, async () => {
-    answer = await question();
-  });
-  return place.isConnected ? answer : null;
 }
 
 /** The parts of a loss that `isPast`, or that is yet to come. */

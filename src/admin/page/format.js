@@ -39,6 +39,9 @@ export function duration(milliseconds) {
 const TIME = { hour: '2-digit', minute: '2-digit', second: '2-digit', hourCycle: 'h23' };
 export const clock = new Intl.DateTimeFormat('en', TIME).format;
 export const instant = new Intl.DateTimeFormat('en', { ...TIME, fractionalSecondDigits: 3 }).format;
+const DAY = { ...TIME, weekday: 'short' };
+export const dayAndSecond = new Intl.DateTimeFormat('en', DAY).format;
+export const dayAndMinute = new Intl.DateTimeFormat('en', { ...DAY, second: undefined }).format;
 export const date = new Intl.DateTimeFormat([], { dateStyle: 'medium', timeStyle: 'long' }).format;
 
 /** The API's reasons are clauses. */

@@ -15,6 +15,7 @@ import { devices } from './devices.js';
 import { h } from './dom.js';
 import { group } from './group.js';
 import { groups } from './groups.js';
+import { pastDay } from './history.js';
 import { importUsers } from './import.js';
 import { forgetAll } from './memory.js';
 import { overview } from './overview.js';
@@ -36,6 +37,7 @@ const always = () => true;
 /** Each view, whether the token is good for it, and the tab that it lies under if it has none. */
 const VIEWS = new Map(Object.entries({
   '': [overview, seesBroker],
+  history: [pastDay, seesBroker, ''],
   devices: [devices, seesBroker],
   device: [device, seesBroker, 'devices'],
   refused: [refused, seesBroker, 'devices'],

@@ -7,7 +7,7 @@ import { dropBacklog } from './ending.js';
 import { bytes, count, date, duration, plural, rate } from './format.js';
 import {
   DROPS, act, ago, badge, card, command, deviceLink, empty, facts, foreign, groupLink, heading,
-  misses, name, note, notice, outcome, share, table,
+  linkButton, misses, name, note, notice, outcome, share, table,
 } from './parts.js';
 import { poll } from './poll.js';
 import { href } from './route.js';
@@ -62,7 +62,9 @@ export function overview(_, signal) {
   });
 
   const button = scope.may_reload && h('button', { onclick: reload }, 'Reload configuration');
-  const content = [heading('Overview', about, button), result, problem, body];
+  const content = [
+    heading('Overview', about, linkButton('Last 24 hours', 'history'), button), result, problem, body,
+  ];
   return { title: 'Overview', content };
 }
 

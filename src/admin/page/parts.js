@@ -202,6 +202,15 @@ export async function act(place, action) {
   else show();
 }
 
+/** Puts a question to the broker. The answer is null if it fails, or if the view has been left. */
+export async function ask(place, question) {
+  let answer = null;
+  await act(place, async () => {
+    answer = await question();
+  });
+  return place.isConnected ? answer : null;
+}
+
 /** Asks before something that cannot be undone. Leaving the view answers no. */
 export function confirmed(verb, question, consequence, details) {
   const answer = (value) => () => dialog.close(value);

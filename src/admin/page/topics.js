@@ -43,7 +43,7 @@ export function topics(params, signal) {
     patch(notices, top.full && notice('warn',
       'The tree is full, so some topics are left out. A trace can still follow them.'));
     patch(advice, !top.loading && hint(top, params.search));
-    await detail?.load(tree.branch(params.name), signal);
+    await detail?.load(signal);
     if (isWanted && side.offsetTop > browser.offsetTop) side.scrollIntoView();
     isWanted = false;
     return top;

@@ -31,6 +31,10 @@ export class Tree {
   /** The key of the row that Tab reaches. */
   #active = null;
   #selected;
+  /** Whether the picked topic has yet to be brought into view. */
+  #isSeeking = false;
+  /** The level whose page the user has turned, until the new page is shown. */
+  #turned;
   #search;
   #select;
   #refresh;
@@ -49,7 +53,9 @@ export class Tree {
       const levels = selected.split('/');
       for (let end = 1; end < levels.length; end++) open.add(levels.slice(0, end).join('/'));
       this.#active = `topic ${selected}`;
+      this.#isSeeking = true;
     }
+    if (selected === undefined) this.#isSeeking = false;
     [this.#selected, this.#search] = [selected, search];
   }
 
@@ -57,21 +63,39 @@ export class Tree {
   async load(signal) {
     const levels = new Map();
     const visit = async (parent) => {
-      const after = this.#pages.get(parent)?.at(-1);
-      const wanted = { parent, search: this.#search, after, limit: PAGE };
-      const listing = await get('topics', wanted, signal);
+      const listing = await this.#list(parent, signal);
       levels.set(parent, listing);
       await Promise.all(listing.items.filter(isOpen).map((it) => visit(it.topic)));
     };
     await visit(null);
     this.#levels = levels;
     this.#draw();
+    if (this.#turned !== undefined) {
+      const first = this.#rows.find((row) => row.branch && row.parent === this.#turned);
+      this.#reveal(first);
+      this.#focus(first);
+    } else if (this.#isSeeking) {
+      this.#reveal(this.#rows.find((row) => row.branch?.topic === this.#selected), true);
+    }
+    this.#turned = undefined;
+    this.#isSeeking &&= levels.get(null).loading;
     return levels.get(null);
   }
 
-  /** What the tree knows of a topic, if it is in view. */
-  branch(topic) {
-    return this.#rows.find((row) => row.branch?.topic === topic)?.branch;
+  /** Lists one level. While the picked topic is sought, that is the page on the way to it. */
+  async #list(parent, signal) {
+    const read = (start) =>
+      get('topics', { parent, search: this.#search, ...start, limit: PAGE }, signal);
+    const listing = await read(this.#pages.get(parent)?.at(-1));
+    const prefix = parent === null ? '' : `${parent}/`;
+    if (!this.#isSeeking || this.#search || !this.#selected.startsWith(prefix)) return listing;
+    const from = prefix + this.#selected.slice(prefix.length).split('/')[0];
+    const has = ({ items }) => items.some((it) => it.topic === from);
+    if (has(listing)) return listing;
+    const later = await read({ from });
+    if (!has(later)) return listing;
+    this.#pages.set(parent, [{ from }]);
+    return later;
   }
 
   *#walk(parent, depth) {
@@ -79,13 +103,15 @@ export class Tree {
     if (!listing) return;
     const pages = this.#pages.get(parent) ?? [];
     const pager = (label, to) => ({ key: `${label} ${parent}`, parent, depth, label, to });
-    if (pages.length) yield pager(`Previous ${PAGE}`, pages.slice(0, -1));
+    if (pages.length) {
+      yield pager(`${'from' in pages.at(-1) ? 'First' : 'Previous'} ${PAGE}`, pages.slice(0, -1));
+    }
     for (const branch of listing.items) {
       const label = branch.topic.slice(parent === null ? 0 : parent.length + 1);
       yield { key: `topic ${branch.topic}`, parent, depth, label, branch };
       if (isOpen(branch)) yield* this.#walk(branch.topic, depth + 1);
     }
-    if (listing.next !== null) yield pager(`Next ${PAGE}`, [...pages, listing.next]);
+    if (listing.next !== null) yield pager(`Next ${PAGE}`, [...pages, { after: listing.next }]);
   }
 
   #draw() {
@@ -126,6 +152,7 @@ export class Tree {
   #activate({ parent, branch, to }) {
     if (!branch) {
       this.#pages.set(parent, to);
+      [this.#turned, this.#isSeeking] = [parent, false];
       return this.#refresh();
     }
     if (branch.below) this.#toggle(branch);
@@ -172,6 +199,14 @@ export class Tree {
 
   #focus(row) {
     this.node.children[this.#rows.indexOf(row)]?.focus();
+  }
+
+  /** Scrolls the tree, and not the page, so that a row is near its top. */
+  #reveal(row, isOnlyIfHidden) {
+    const box = this.node.children[this.#rows.indexOf(row)]?.getBoundingClientRect();
+    const { top, bottom } = this.node.getBoundingClientRect();
+    if (!box || (isOnlyIfHidden && box.top >= top && box.bottom <= bottom)) return;
+    this.node.scrollTop += box.top - top - 2 * box.height;
   }
 
   #rove(element) {

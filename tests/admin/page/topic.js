@@ -1,13 +1,11 @@
 const { api, assert, connect, visit } = require('./rig');
 
-visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
+visit(async ({ page, see, open, press, follow, shows }) => {
   const meter = await connect('meter');
   const publish = (payload) => meter.publishAsync('a/b', payload, { qos: 1, retain: true });
   await publish('1');
-  // The tree may be asked before it has read the retained messages.
-  tolerate('404');
   await open('topics', { name: 'a/b' });
-  await see('From before the tree was opened');
+  await see('Its publish was not seen here');
 
   await publish('2.5');
   await publish('-4');
@@ -31,7 +29,7 @@ visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
 
   await press('Delete retained');
   await press('Delete');
-  await see('Deleted 1 retained message.');
+  await see('Deleted 1 retained message on a/b.');
   await shows('.payload', ['empty']);
   assert.deepEqual((await api('GET', 'retained?filter=a/b')).items, []);
 
