@@ -91,7 +91,8 @@ export class Tree {
     if (!this.#isSeeking || this.#search || !this.#selected.startsWith(prefix)) return listing;
     const from = prefix + this.#selected.slice(prefix.length).split('/')[0];
     const has = ({ items }) => items.some((it) => it.topic === from);
-    if (has(listing)) return listing;
+    const isWhole = listing.next === null && !this.#pages.get(parent)?.length;
+    if (isWhole || has(listing)) return listing;
     const later = await read({ from });
     if (!has(later)) return listing;
     this.#pages.set(parent, [{ from }]);

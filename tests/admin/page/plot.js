@@ -9,6 +9,7 @@ visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
   tolerate('404');
   await open('topics', { name: 'm' });
   await see('No message has been seen here');
+  await see('published while you watch');
 
   // A time is known by its name or by its size.
   for (const watts of [5, 6]) await publish({ ts: watts, t: Date.now(), watts, volts: 225 + watts });

@@ -6,11 +6,12 @@ visit(async ({ page, see, open, press, follow, shows }) => {
   await publish('1');
   await open('topics', { name: 'a/b' });
   await see('Its publish was not seen here');
+  await see('published while you watch');
 
   await publish('2.5');
   await publish('-4');
   await page.getByRole('img', { name: 'A plot of 2 values, ending at -4' }).waitFor();
-  await shows('.topic td.lead', ['-4', '2.5', '1']);
+  await shows('.topic td.lead', ['-4', '2.5']);
 
   for (const volts of [229, 231]) {
     await publish(`{"id":12345678901234567890,"ac":{"volts":${volts}.0},"s":"a,\\"{","n":[ ]}`);
