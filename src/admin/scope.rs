@@ -36,7 +36,7 @@ impl Need {
             ("GET", "/status" | "/clients" | "/client" | "/groups" | "/bridges" | "/cluster") => {
                 Self::ReadBroker
             }
-            ("GET", "/history" | "/events") => Self::ReadBroker,
+            ("GET", "/refused" | "/group" | "/history" | "/events") => Self::ReadBroker,
             ("GET", "/users" | "/user" | "/users/groups" | "/users/roles") => Self::ReadBroker,
             _ => Self::Everything,
         }

@@ -5,7 +5,6 @@ use std::cell::Cell;
 use super::Inspector;
 use crate::broker::base::{Counters, Event, Meter, Usage};
 use crate::broker::context::Resources;
-use crate::broker::sessions::Incidents;
 use crate::journal::{DiskState, Ticket};
 
 /// A broker's figures at one moment.
@@ -27,11 +26,6 @@ impl Inspector<'_> {
     /// Whether the store has this batch.
     pub fn is_durable(self, ticket: Ticket) -> bool {
         self.resources.journal.is_durable(ticket)
-    }
-
-    /// The latest refused logins and takeovers.
-    pub fn incidents(self) -> Incidents {
-        self.sessions.history().incidents().clone()
     }
 
     pub(in crate::broker) fn counters(self) -> Counters {
