@@ -78,7 +78,7 @@ export function refusal(entry, isNamed) {
       admitted_at !== null && badge('good', 'let in since')),
     h('p', foreign(sentence(reason))),
     h('p.muted.small',
-      ago(entry.last_at), ', from ', foreign(address), port !== null && ` to port ${port}`,
+      ago(entry.last_at), ', from ', foreign(address), port > 0 && ` to port ${port}`,
       username !== null && [', as ', name(username)], `. ${plural(attempts, 'attempt')}`,
       attempts > 1 && [', the first ', ago(entry.first_at)], '.')));
 }

@@ -9,6 +9,7 @@ visit(async ({ page, see, open, press, shows }) => {
   await groups.getByText('Missed by a suspended backlog').waitFor();
 
   await press('Drop backlog');
+  await see(/\d+ messages \(.*\) will be lost/);
   await press('Drop backlog');
   await see('The backlog was dropped');
   await eventually(async () => (await groups.textContent()).includes('0 messages waiting'));

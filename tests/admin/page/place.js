@@ -1,4 +1,4 @@
-const { assert, connect, eventually, isInSight, visit } = require('./rig');
+const { api, assert, connect, eventually, isInSight, visit } = require('./rig');
 
 const IDS = '.devices tbody a';
 
@@ -6,7 +6,7 @@ visit(async ({ page, see, open, follow, shows }) => {
   const numbers = Array.from({ length: 250 }, (_, index) => 100 + index);
   const fleet = numbers.slice(0, 110).map((it) => `node-${it}`);
   const [first] = await Promise.all(fleet.map((id) => connect(id)));
-  await first.subscribeAsync(numbers.map((it) => `filter/${it}`));
+  await first.subscribeAsync(Array.from({ length: 2500 }, (_, index) => `filter/${index}`));
   await Promise.all(numbers.map((it) => first.publishAsync(`wide/${it}`, 'x', { qos: 1, retain: true })));
   const box = page.getByRole('searchbox');
 
@@ -40,7 +40,9 @@ visit(async ({ page, see, open, follow, shows }) => {
   await shows(':focus', ['Next']);
 
   await open('device', { id: 'node-100' });
-  await turn(next, page.getByText('filter/200'));
+  const { filters } = await api('GET', 'client?id=node-100');
+  const later = await api('GET', `client?id=node-100&after=${filters.next}`);
+  await turn(next, page.getByText(later.filters.items[0].filter, { exact: true }));
   await shows(':focus', ['Next']);
 
   await open('topics', { name: 'wide/100' });

@@ -7,6 +7,9 @@ const { api, assert, connect, eventually, visit } = require('./rig');
 const { HOSTILE } = process.env;
 const [USERS, TOKENS, CERTIFICATES] = process.env.MQTT_URLS.split(' ');
 
+const FORGED = [{ alg: 'HS256' }, { sub: 'u' }, 'no signature']
+  .map((it) => Buffer.from(JSON.stringify(it)).toString('base64url')).join('.');
+
 const refuse = (url, options) => assert.rejects(
   mqtt.connectAsync(url, { protocolVersion: 5, reconnectPeriod: 0, ...options }, false));
 
@@ -19,7 +22,7 @@ visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
   await refuse(USERS, { clientId: 'pump-1', username: 'pump', password: 'wrong' });
   await refuse(USERS, { clientId: HOSTILE, username: 'nobody', password: 'wrong' });
   await refuse(USERS, { clientId: 'taken', ...pump });
-  await refuse(TOKENS, { clientId: 'bearer', username: 'u', password: 'a.b.c' });
+  await refuse(TOKENS, { clientId: 'bearer', username: 'u', password: FORGED });
   await refuse(CERTIFICATES.replace('mqtt:', 'mqtts:'),
     { ca: readFileSync('server.crt'), servername: 'localhost' });
   // One that tries all the time does not push out those that tried once.

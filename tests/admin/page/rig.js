@@ -4,7 +4,7 @@ const assert = require('node:assert/strict');
 const { execSync } = require('node:child_process');
 const { setTimeout: sleep } = require('node:timers/promises');
 const mqtt = require('mqtt');
-const { chromium, firefox } = require('playwright-core');
+const { chromium } = require('playwright-core');
 
 const { ADMIN_URL, BROWSER_NAME, MQTT_URL, TOKEN } = process.env;
 const PATIENCE = 60_000;
@@ -42,7 +42,8 @@ function launch() {
   const path = (program) => execSync(`command -v ${program}`, { encoding: 'utf8' }).trim();
   // This channel drives a stock Firefox, where the default one needs Playwright's own build.
   return BROWSER_NAME === 'firefox'
-    ? firefox.launch({ executablePath: path('firefox-esr'), channel: 'moz-firefox' })
+    ? require('playwright-stock-firefox').firefox
+      .launch({ executablePath: path('firefox-esr'), channel: 'moz-firefox' })
     : chromium.launch({
       executablePath: path('chromium'),
       args: ['--disable-gpu', '--disable-quic', '--disable-background-networking'],
