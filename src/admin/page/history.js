@@ -51,7 +51,8 @@ export function pastDay(params, signal) {
     const [minutes, events] =
       await Promise.all(['history', 'events'].map((path) => get(path, { since }, turn)));
     patch(figures, charts(minutes));
-    patch(list, happenings(events.items.filter((it) => it.kind === (params.kind ?? it.kind)), room, more));
+    const wanted = events.items.filter((it) => it.kind === (params.kind ?? it.kind));
+    patch(list, happenings(wanted, room, more));
     return minutes.missing ? minutes : events;
   });
 

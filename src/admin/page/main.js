@@ -148,6 +148,14 @@ signOut.onclick = () => {
 };
 addEventListener('hashchange', route);
 
+// The broker can answer between the two clicks of a double click. The second would then act again,
+// or press a button of the dialog that the first has opened.
+addEventListener('click', (event) => {
+  if (event.detail < 2 || !event.target.matches('form button, .actions > button')) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
+
 // Not every view asks by itself, and so would not find that the broker is back.
 poll({ signal: new AbortController().signal, problem: outcome(), interval: 3000 }, (signal) =>
   banner.hidden || refreshStatus(signal));

@@ -197,7 +197,7 @@ function drops({ dropped, totals }) {
   const counted = [...reasons, ['Publishes refused', totals.refused]].filter(([, it]) => it > 0);
   return card('Not delivered', counted.length
     ? facts(Object.fromEntries(counted.map(([why, number]) => [why, count(number)])))
-    : note('Nothing has been dropped or refused since the start.'));
+    : note('No message has been dropped or refused since the start.'));
 }
 
 function bridges({ bridges }) {

@@ -155,11 +155,7 @@ export function form(classes, submit, ...content) {
     event.preventDefault();
     submit(event.target.elements);
   };
-  // The broker can answer between the two clicks of a double click.
-  const onclick = (event) => {
-    if (event.detail > 1 && event.target.type === 'submit') event.preventDefault();
-  };
-  return h('form', { class: classes, onsubmit, onclick }, content);
+  return h('form', { class: classes, onsubmit }, content);
 }
 
 /** After how many milliseconds the user is told that the answer is slow. */

@@ -23,12 +23,13 @@ export function report({ topic }, answer, at) {
   const kinds = Object.keys(OUTCOMES).filter((it) => answer[it] > 0);
   const total = kinds.reduce((sum, it) => sum + answer[it], 0);
   const parts = kinds.map((it) => `${count(answer[it])} ${OUTCOMES[it][1]}`);
-  const isInDoubt = answer.missed > 0 || missing || recipients.some((it) => it.expected === 'missed');
+  const mayMiss = recipients.some((it) => it.expected === 'missed');
   const rows = kinds.flatMap((kind) => recipients.filter((it) => it.outcome === kind));
   return h('div.stack',
-    notice(isInDoubt ? 'warn' : 'good',
+    notice(answer.missed > 0 || mayMiss || missing ? 'warn' : 'good',
       'Published to ', topicLink(topic), ` at ${clock(at)}. `,
       total > 0 && `Of ${plural(total, 'subscriber')}: ${parts.join(', ')}.`,
+      mayMiss && ' Not all of those forwarded are likely to get it.',
       total === 0 && !missing && 'Nobody is subscribed to it.',
       missing && ` The subscribers of ${plural(missing.length, 'missing shard')} are not counted.`),
     // Only the summary is read out, since the list can have hundreds of rows.

@@ -70,7 +70,7 @@ export function topic(topicName, refresh) {
 function origin({ at, publisher, qos, payload }, isRetained) {
   const who = publisher === null ? absent('the broker or this API') : deviceLink(publisher);
   return h('p.origin', { key: 'origin' },
-    h('span', at === null ? 'Its publish was not seen here' : ['From ', who, ', ', ago(at)]),
+    h('span', at === null ? 'From the store of retained messages' : ['From ', who, ', ', ago(at)]),
     isRetained && badge('good', 'retained'),
     badge('plain', `QoS ${qos}`),
     badge('plain', bytes(payload.size)));

@@ -21,9 +21,14 @@ visit(async ({ page, see, follow, shows }) => {
     }
   }
 
-  for (const view of ['Devices', 'Topics']) {
+  for (const view of ['Devices', 'Refused clients', 'Topics']) {
     await follow(view);
     await shows('h1', [view]);
     await see(NOTICE);
   }
+
+  await follow('Overview');
+  await follow('Last 24 hours');
+  await page.getByLabel('Failovers').check();
+  await page.locator('.events').getByText('Shard 3').first().waitFor();
 });

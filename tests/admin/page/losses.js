@@ -43,6 +43,10 @@ visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
   await open('device', { id: 'stuck' });
   await see('25 messages,');
   await press('Disconnect');
+  // The second click of a double click does not agree to a dialog that has opened under it.
+  await dialog.getByRole('button', { name: 'Disconnect' }).hover();
+  await page.mouse.down({ clickCount: 2 });
+  await page.mouse.up({ clickCount: 2 });
   await press('Cancel');
   assert.equal((await api('GET', 'client?id=stuck')).state, 'online');
   await shows('dialog', []);

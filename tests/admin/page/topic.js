@@ -5,7 +5,7 @@ visit(async ({ page, see, open, press, follow, shows }) => {
   const publish = (payload) => meter.publishAsync('a/b', payload, { qos: 1, retain: true });
   await publish('1');
   await open('topics', { name: 'a/b' });
-  await see('Its publish was not seen here');
+  await see('From the store of retained messages');
   await see('published while you watch');
 
   await publish('2.5');
