@@ -9,7 +9,18 @@ import { href } from './route.js';
 export const foreign = (text) => h('bdi', { dir: 'ltr' }, visible(text));
 
 /** An id, a topic or a level of one. */
-export const name = (text) => h('span.name', text === '' ? absent('empty') : foreign(text));
+export const name = (text) => h('span.name', text === '' ? absent('empty') : foldable(text));
+
+/** How many characters of a long name's start and of its end are shown in a list. */
+const [HEAD, TAIL] = [32, 48];
+
+/** Names tend to differ at their ends, so it is the middle that a list may fold away. */
+function foldable(text) {
+  const all = [...text];
+  if (all.length <= HEAD + TAIL + 16) return foreign(text);
+  const part = (from, to) => visible(all.slice(from, to).join(''));
+  return h('bdi', { dir: 'ltr' }, part(0, HEAD), h('span.middle', part(HEAD, -TAIL)), part(-TAIL));
+}
 
 /** A word that stands in for a value, and cannot be taken for one. */
 export const absent = (word) => h('span.absent', word);
@@ -17,6 +28,9 @@ export const absent = (word) => h('span.absent', word);
 export const deviceLink = (id) => h('a', { key: id, href: href('device', { id }) }, name(id));
 
 export const topicLink = (topic) => h('a', { href: href('topics', { name: topic }) }, name(topic));
+
+export const groupLink = ({ name: group, filter }) =>
+  h('a', { href: href('group', { name: group, filter }) }, name(group));
 
 export const linkButton = (label, view, params) =>
   h('a.button', { href: href(view, params) }, label);
@@ -26,7 +40,8 @@ export const badge = (tone, label) => h(`span.badge.${tone}`, label);
 export const presence = (state) => h(`span.presence.${state}`, state);
 
 export const ago = (at) =>
-  h('time', { title: date(at) }, now() - at < 2000 ? 'now' : `${duration(now() - at)} ago`);
+  h('time', { title: date(at), datetime: new Date(at).toISOString() },
+    now() - at < 2000 ? 'now' : `${duration(now() - at)} ago`);
 
 export const DROPS = {
   expired: 'Expired while waiting',
@@ -65,7 +80,7 @@ export const card = (title, ...content) =>
 
 export const note = (...text) => h('p.muted', text);
 
-export const notice = (tone, ...text) => h(`p.notice.${tone}`, text);
+export const notice = (tone, ...text) => h(`div.notice.${tone}`, text);
 
 export const failure = (error) => notice('bad', foreign(sentence(error.message)));
 
@@ -117,7 +132,7 @@ export function searchBox(label, signal, search) {
   let [timer, asked] = [0, ''];
   const oninput = ({ target }) => {
     clearTimeout(timer);
-    timer = setTimeout(() => signal.aborted || search((asked = target.value)), 150);
+    timer = setTimeout(() => signal.aborted || search((asked = target.value.trim())), 150);
   };
   const node = input({ type: 'search', 'aria-label': label, placeholder: label, oninput });
   const show = (text = '') => {
@@ -143,25 +158,61 @@ export function form(classes, submit, ...content) {
   return h('form', { class: classes, onsubmit }, content);
 }
 
-/** Runs `action`, unless the last is still running, and shows in `place` what it says. */
+/** After how many milliseconds the user is told that the answer is slow. */
+const SLOW = 500;
+
+/** By the place for its result: the action that was started last. */
+const latest = new WeakMap();
+
+/**
+ * Runs `action`, and shows in `place` what it says. What the last one said goes at once, so that it
+ * cannot be taken for this one's answer. While one is awaited, the next is turned down.
+ */
 export async function act(place, action) {
-  if (place.ariaBusy) return;
-  place.ariaBusy = 'true';
-  try {
-    const said = await action();
-    place.replaceChildren(...(said ? [said instanceof Node ? said : notice('good', said)] : []));
-  } catch (error) {
-    patch(place, failure(error));
+  const show = (...content) => {
+    place.replaceChildren(...content);
+    (place.querySelector('.notice') ?? place.firstChild)?.scrollIntoView({ block: 'nearest' });
+  };
+  const waiting = (turn, tone, text) => {
+    const onclick = () => {
+      turn.isAwaited = false;
+      show(notice('warn', 'The broker has not answered. It may still carry that out.'));
+    };
+    show(notice(tone, text, ' ', h('button', { onclick }, 'Stop waiting')));
+  };
+
+  const last = latest.get(place);
+  if (last?.isAwaited) {
+    return waiting(last, 'warn', 'That press did nothing: the broker has yet to answer the last.');
   }
-  place.ariaBusy = null;
+  const turn = { isAwaited: true };
+  latest.set(place, turn);
+  show();
+  const timer = setTimeout(
+    () => place.firstChild || waiting(turn, 'plain', 'Waiting for the broker…'), SLOW);
+  const said = await action().catch(failure);
+  clearTimeout(timer);
+  turn.isAwaited = false;
+  if (latest.get(place) !== turn) return;
+  if (said) show(said instanceof Node ? said : notice('good', said));
+  else show();
+}
+
+/** Puts a question to the broker. The answer is null if it fails, or if the view has been left. */
+export async function ask(place, question) {
+  let answer = null;
+  await act(place, async () => {
+    answer = await question();
+  });
+  return place.isConnected ? answer : null;
 }
 
 /** Asks before something that cannot be undone. Leaving the view answers no. */
-export function confirmed(verb, question, consequence) {
+export function confirmed(verb, question, consequence, details) {
   const answer = (value) => () => dialog.close(value);
-  const dialog = h('dialog', { 'aria-labelledby': 'question' },
+  const dialog = h('dialog', { 'aria-labelledby': 'question', 'aria-describedby': 'consequence' },
     h('h2', { id: 'question' }, question),
-    note(consequence),
+    h('div', { id: 'consequence' }, note(consequence), details),
     h('div.actions',
       h('button', { autofocus: true, onclick: answer('') }, 'Cancel'),
       h('button.danger', { onclick: answer('yes') }, verb)));

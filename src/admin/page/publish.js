@@ -1,30 +1,48 @@
 // Sending a message.
 
-import { send } from './api.js';
+import { now, send } from './api.js';
 import { h } from './dom.js';
-import { clock, plural } from './format.js';
-import { act, choice, field, form, heading, input, notice, outcome, topicLink } from './parts.js';
+import { remembered } from './memory.js';
+import { act, choice, field, form, heading, input, outcome } from './parts.js';
+import { report } from './recipients.js';
 
 const FORMATS = [['text', 'Text'], ['hex', 'Hex']];
 const LEVELS = [0, 1, 2].map((qos) => [qos, `QoS ${qos}`]);
 
-export function publish(params) {
-  const result = outcome();
+/** The same message again within this many milliseconds is a double tap, or a key that is held. */
+const BOUNCE = 500;
 
-  const submit = ({ topic, payload, format, qos, retain }) => act(result, async () => {
+export function publish(params) {
+  let isNew = false;
+  const { content, result } = remembered('publish', () => {
+    isNew = true;
+    return editor();
+  });
+  // The address gives the topic only once, so that Back does not undo what was typed since.
+  if (params.topic !== undefined && (isNew || !history.state?.hasGivenTopic)) {
+    content.querySelector('[name=topic]').value = params.topic;
+    result.replaceChildren();
+    history.replaceState({ hasGivenTopic: true }, '');
+  }
+  return { title: 'Publish', content };
+}
+
+function editor() {
+  const result = outcome();
+  let last = { message: null, at: 0 };
+
+  function submit(controls) {
+    const message = JSON.stringify([...new FormData(controls.topic.form)]);
+    const isBounce = message === last.message && performance.now() - last.at < BOUNCE;
+    last = { message, at: performance.now() };
+    if (!isBounce) transmit(controls);
+  }
+
+  const transmit = ({ topic, payload, format, qos, retain }) => act(result, async () => {
     const body = { topic: topic.value, qos: Number(qos.value), retain: retain.checked };
     if (format.value === 'hex') body.base64 = hexToBase64(payload.value);
     else body.text = payload.value;
-    const { subscribers, missing } = await send('POST', 'publish', { body });
-    const done = ['Published to ', topicLink(body.topic), ` at ${clock(Date.now())}`];
-    if (missing) {
-      const uncounted = `Those of ${plural(missing.length, 'missing shard')} could not be counted.`;
-      return notice('warn', done, `, for ${plural(subscribers, 'subscriber')}. `, uncounted);
-    }
-    return [
-      done,
-      subscribers ? `, for ${plural(subscribers, 'subscriber')}.` : '. Nobody is subscribed to it.',
-    ];
+    return report(body, await send('POST', 'publish', { body }), now());
   });
 
   const onkeydown = ({ key, ctrlKey, metaKey, target }) => {
@@ -34,7 +52,7 @@ export function publish(params) {
     heading('Publish', 'Send a message as the broker itself. No ACL limits the topic.'),
     form('card stack', submit,
       field('Topic', input({
-        name: 'topic', value: params.topic, required: true, placeholder: 'home/kitchen/light/set',
+        name: 'topic', required: true, placeholder: 'home/kitchen/light/set',
       })),
       field('Payload', h('textarea', {
         name: 'payload', rows: 8, spellcheck: 'false', placeholder: '{"state": "on"}', onkeydown,
@@ -46,7 +64,7 @@ export function publish(params) {
         h('button.primary.last', 'Publish')),
       h('p.muted.small', 'To retain an empty payload deletes the topic’s retained message.')),
     result);
-  return { title: 'Publish', content };
+  return { content, result };
 }
 
 function hexToBase64(text) {

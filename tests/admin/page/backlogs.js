@@ -4,11 +4,12 @@ const { HOSTILE } = process.env;
 
 visit(async ({ page, see, open, press, shows }) => {
   await see('The backlog of the shared group workers is suspended');
-  await shows('.card:has(h2:text("Longest backlogs")) .badge.bad', ['suspended', 'suspended']);
+  await shows('.card:has(h2:text("Largest backlogs")) .badge.bad', ['suspended', 'suspended']);
   const groups = page.locator('.card:has(h2:text("Shared groups"))');
   await groups.getByText('Missed by a suspended backlog').waitFor();
 
   await press('Drop backlog');
+  await see(/\d+ messages \(.*\) will be lost/);
   await press('Drop backlog');
   await see('The backlog was dropped');
   await eventually(async () => (await groups.textContent()).includes('0 messages waiting'));

@@ -1,18 +1,17 @@
 const { api, assert, connect, visit } = require('./rig');
 
-visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
+visit(async ({ page, see, open, press, follow, shows }) => {
   const meter = await connect('meter');
   const publish = (payload) => meter.publishAsync('a/b', payload, { qos: 1, retain: true });
   await publish('1');
-  // The tree may be asked before it has read the retained messages.
-  tolerate('404');
   await open('topics', { name: 'a/b' });
-  await see('From before the tree was opened');
+  await see('From the store of retained messages');
+  await see('published while you watch');
 
   await publish('2.5');
   await publish('-4');
   await page.getByRole('img', { name: 'A plot of 2 values, ending at -4' }).waitFor();
-  await shows('.topic td.lead', ['-4', '2.5', '1']);
+  await shows('.topic td.lead', ['-4', '2.5']);
 
   for (const volts of [229, 231]) {
     await publish(`{"id":12345678901234567890,"ac":{"volts":${volts}.0},"s":"a,\\"{","n":[ ]}`);
@@ -31,7 +30,7 @@ visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
 
   await press('Delete retained');
   await press('Delete');
-  await see('Deleted 1 retained message.');
+  await see('Deleted 1 retained message on a/b.');
   await shows('.payload', ['empty']);
   assert.deepEqual((await api('GET', 'retained?filter=a/b')).items, []);
 
