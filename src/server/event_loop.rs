@@ -16,7 +16,7 @@ use mio::{Events, Poll, Token, Waker};
 use self::cluster::Member;
 use super::acceptors::Acceptors;
 use super::binding::Binding;
-use super::handle::{Handle, LoopCommand, LoopView};
+use super::handle::{Handle, LoopCommand, LoopView, WAKER};
 #[cfg(feature = "tls")]
 use super::handshakes::Handshakes;
 use super::heap_trim::HeapTrimmer;
@@ -41,8 +41,6 @@ use crate::store::{self, Store};
 use crate::time::Time;
 use crate::topic::TopicName;
 use crate::users::UserService;
-
-pub(super) const WAKER: Token = Token(usize::MAX - 1);
 
 const EVENTS: usize = 1024;
 /// How long reading may go on before output is flushed and new events are looked for.

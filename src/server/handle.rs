@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use log::error;
-use mio::Waker;
+use mio::{Token, Waker};
 
 use self::user_host::LoopHost;
 use super::acceptors::Acceptors;
@@ -31,6 +31,8 @@ use crate::shards::{ShardCount, ShardId};
 use crate::store::Store;
 use crate::users::{FileError, UserService, UsersFile};
 
+/// The token with which a loop is woken for a command.
+pub(super) const WAKER: Token = Token(usize::MAX - 1);
 /// How many commands may wait for the loop.
 const BACKLOG: usize = 1024;
 
@@ -80,7 +82,7 @@ pub(super) enum LoopCommand {
     /// stands for every shard.
     RunOn(#[cfg_attr(not(feature = "cluster"), expect(dead_code))] ShardId, LoopTask),
     #[cfg(feature = "cluster")]
-    TakeIn(Box<super::shard_loops::Passed>),
+    TakeIn(Box<super::passed::Passed>),
     /// The reply to commands that another node has carried out.
     #[cfg(feature = "cluster")]
     Reply(CommandReply),

@@ -43,6 +43,8 @@ mod membership;
 pub(crate) mod memory;
 #[cfg(feature = "tls")]
 mod packet_sizes;
+#[cfg(feature = "cluster")]
+mod passed;
 mod prepare;
 mod read_batch;
 mod recheck;
@@ -158,7 +160,7 @@ impl Server {
         bindings.iter().for_each(|binding| binding.announce(&[]));
         bindings.iter().for_each(|binding| binding.warn_if_late(&[]));
         let poll = Poll::new()?;
-        let waker = Arc::new(Waker::new(poll.registry(), event_loop::WAKER)?);
+        let waker = Arc::new(Waker::new(poll.registry(), handle::WAKER)?);
         let (handle, commands) = Handle::new(Arc::clone(&waker), &bindings, backends, membership);
         let addresses = handle.addresses();
         let listeners = bindings.into_iter().zip(prepared).collect();

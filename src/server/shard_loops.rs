@@ -7,13 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use mio::{Poll, Waker};
-use socket2::Socket;
 
-use super::event_loop::WAKER;
-use super::filters::Filters;
-use super::handle::LoopCommand;
+use super::handle::{LoopCommand, WAKER};
+use super::passed::Passed;
 use super::streams::{ClientStreams, Counts};
-use crate::broker::Peer;
 use crate::shards::{ShardCount, ShardId};
 
 /// With this many commands waiting for a loop, it is passed no more connections.
@@ -32,21 +29,6 @@ pub(super) struct ShardLoop {
     epoch: u64,
     sender: LoopSender,
     thread: JoinHandle<io::Result<()>>,
-}
-
-/// A connection on its way from the front loop to a shard's.
-pub(super) struct Passed {
-    pub(super) socket: Socket,
-    pub(super) filters: Option<Box<Filters>>,
-    /// The listener that accepted the socket, and the one whose rules the client is under. They
-    /// differ for a tunnel.
-    pub(super) listener: usize,
-    pub(super) rules_of: usize,
-    pub(super) peer: Peer,
-    /// The name in the client's verified certificate.
-    pub(super) username: Option<String>,
-    /// The MQTT bytes that have been read.
-    pub(super) input: Vec<u8>,
 }
 
 /// A new loop's end of its channel.
