@@ -22,6 +22,8 @@ const TOPIC_OVERHEAD: usize = 128;
 const VALUES_PER_TOPIC: usize = 120;
 /// How much of a value is in a listing, or is kept once the budget is used.
 pub(super) const PREVIEW: usize = 120;
+/// How many milliseconds a sample may take to reach the tree.
+const SAMPLE_DELAY: u64 = 1500;
 /// For how long the tree says that it is sampled after a message was passed over.
 const SAMPLED_FOR: Duration = Duration::from_secs(5);
 
@@ -228,7 +230,7 @@ impl TopicTree {
             known.map(|it| (it.messages, it.values.clone())).unwrap_or_default();
         match (&retained, values.iter().rfind(|it| it.retain)) {
             (Some(retained), None) => values.push_front(value_of(retained)),
-            (Some(retained), Some(seen)) if !is_value_of(seen, retained) => {
+            (Some(retained), Some(seen)) if !is_value_of(seen, retained) && !is_recent(seen) => {
                 values.push_back(value_of(retained));
             }
             _ => {}
@@ -372,6 +374,11 @@ impl Branch {
 /// A retained message whose publish was not sampled.
 fn value_of(RetainedSummary { qos, payload, .. }: &RetainedSummary) -> Sample {
     Sample { at: None, publisher: None, qos: *qos, retain: true, payload: payload.clone() }
+}
+
+/// The sample of a later value may still be on its way, and will name its publisher.
+fn is_recent(value: &Sample) -> bool {
+    value.at.is_some_and(|at| at + SAMPLE_DELAY > crate::clock::unix_millis())
 }
 
 /// The two may be cut at different lengths.

@@ -22,7 +22,7 @@ fn the_figures_are_kept_by_the_minute() {
     broker.get("/history");
     broker.subscribe_and_leave("reader", "t");
     let writer = broker.client("writer");
-    (0..30).for_each(|_| _ = writer.publish(Message::new("t", "x")).wait().ok().unwrap());
+    (0..30).for_each(|_| writer.publish(Message::new("t", "x")).wait().ok().unwrap());
     let history = broker.get("/history");
     let last = history["items"].as_array().unwrap().last().unwrap();
     assert_eq!(

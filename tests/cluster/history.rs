@@ -23,6 +23,7 @@ fn a_failover_a_handover_and_a_reload_are_listed_on_another_node() {
     let failovers = count(&kept, "fallen silent");
     killed.culex.signal(Signal::KILL);
     killed.culex.child.wait().unwrap();
+    eventually(|| count(&kept, "does not answer") >= 2);
     await_balance(&[&stopped, &kept]);
     eventually(|| count(&kept, "fallen silent") == failovers + 2);
 

@@ -21,6 +21,7 @@ use super::{AdminState, State};
 use crate::broker::ops::{Event, EventKind, EventLog};
 use crate::clock::unix_millis;
 use crate::server::LoopView;
+use crate::shards::ShardSet;
 
 /// How often the shards are read.
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -39,6 +40,7 @@ struct Recorded {
     events: EventLog<EVENTS_OF_A_KIND>,
     /// When every shard last answered.
     complete_at: u64,
+    answered: ShardSet,
     missing: Missing,
 }
 
@@ -88,7 +90,14 @@ async fn read(shared: &AdminState) -> MutexGuard<'_, Recorded> {
                 readings.push((shard, reading));
                 events.into_iter().for_each(|event| recorded.events.add(event));
             }
-            Err(error) => missing.add(shard, error),
+            Err(error) => {
+                // A shard that gets no new owner would otherwise leave no event.
+                if recorded.answered.contains(shard) && shared.shards.is_cluster() {
+                    let text = format!("Shard {shard} does not answer this node: {}.", error.1);
+                    recorded.events.add(Event::new(EventKind::Failover, unix_millis(), text));
+                }
+                missing.add(shard, error);
+            }
         }
     }
     // A node that owns no shard has its reloads only in its front loop.
@@ -97,6 +106,7 @@ async fn read(shared: &AdminState) -> MutexGuard<'_, Recorded> {
         own.into_iter().flatten().for_each(|event| recorded.events.add(event));
     }
     let now = unix_millis();
+    recorded.answered = readings.iter().map(|&(shard, _)| shard).collect();
     recorded.minutes.add(readings, missing.is_empty(), (Instant::now(), now));
     if missing.is_empty() {
         recorded.complete_at = now;

@@ -11,7 +11,7 @@ const MAX_TEXT: usize = 512;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
-    /// The process has started.
+    /// The process, or a new shard, has started.
     Start,
     /// The configuration has been reloaded, or that has failed.
     Reload,
@@ -19,7 +19,7 @@ pub enum EventKind {
     Suspension,
     /// A bridge has lost its connection, or has it again.
     Bridge,
-    /// A shard has a new owner.
+    /// A shard is down, or has a new owner.
     Failover,
     /// A kind that only a node of a later release knows.
     #[serde(other)]

@@ -10,7 +10,8 @@ use std::time::Duration;
 use super::host::Host;
 use super::placement::Duty;
 use crate::broker::Broker;
-use crate::clock::Clock;
+use crate::broker::ops::{Event, EventKind};
+use crate::clock::{Clock, unix_millis};
 use crate::cluster::shard::{Finished, Takeover};
 use crate::journal::{Batch, Load, Loaded, Progress, Request};
 use crate::shards::{ShardCount, ShardId};
@@ -75,16 +76,17 @@ impl Claim {
         &self.term
     }
 
-    /// How this node has come to own the shard, in a sentence.
-    pub(crate) fn describe(&self, node: impl Display) -> String {
-        let shard = self.term.shard();
-        match (self.term.epoch, self.was_released) {
-            (1, _) => format!("Shard {shard} has its first owner, {node}."),
-            (_, true) => format!("Shard {shard} is handed over to {node}."),
-            (_, false) => {
-                format!("Shard {shard} is taken over by {node}, as its owner has fallen silent.")
-            }
-        }
+    /// How this node has come to own the shard.
+    pub(crate) fn event(&self, node: impl Display) -> Event {
+        let (kind, how) = match (self.term.epoch, self.was_released) {
+            (1, _) => (EventKind::Start, format!("has its first owner, {node}")),
+            (_, true) => (EventKind::Failover, format!("is handed over to {node}")),
+            (_, false) => (
+                EventKind::Failover,
+                format!("is taken over by {node}, as its owner has fallen silent"),
+            ),
+        };
+        Event::new(kind, unix_millis(), format!("Shard {} {how}.", self.term.shard()))
     }
 
     /// The clock that the broker must run on.

@@ -57,7 +57,7 @@ pub(super) struct Replayed {
 
 impl Replayed {
     pub(super) fn of(takeover: Takeover) -> io::Result<Self> {
-        let Takeover { epoch, replay, segment_set, progress, clock } = takeover;
+        let Takeover { epoch, replay, segment_set, progress, clock, .. } = takeover;
         let snapshot = replay.run().map_err(io::Error::other)?;
         Ok(Self { epoch, snapshot, segment_set, progress, clock })
     }

@@ -9,7 +9,6 @@ use mio::{Events, Token};
 
 use super::Member;
 use crate::bridge::Bridge;
-use crate::broker::ops::{Event, EventKind};
 use crate::broker::{Broker, Command, Introduction, Settings};
 use crate::clock::unix_millis;
 use crate::cluster::node::{Claim, Node, Term, TermEvent};
@@ -79,7 +78,7 @@ pub(super) fn serve(node: Node, claim: Claim, setup: Setup, inbox: Inbox) -> io:
     this.clock = claim.clock();
     this.broker.set_time(this.clock.now());
     this.broker.set_date(unix_millis());
-    let news = Event::new(EventKind::Failover, unix_millis(), claim.describe(node.address()));
+    let news = claim.event(node.address());
     let Some(term) = claim.restore(&mut this.broker, wake()) else { return Ok(()) };
     this.broker.operate().add_event(news);
     this.streams.now = this.clock.now();
