@@ -17,6 +17,8 @@ import zlib
 from pathlib import Path
 
 MACHINES = (1, 2, 3)
+# After this many seconds, a NATS server that is still behind is taken to be stuck.
+STUCK = 40
 ENGINE = ",".join(f"nats://10.1.0.1{n}" for n in MACHINES)
 
 
@@ -206,7 +208,7 @@ class Lab:
 
     def await_health(self, patience=180):
         """Waits until one more fault can be borne, and returns the status."""
-        end = time.monotonic() + patience
+        end, restart_at = time.monotonic() + patience, time.monotonic() + STUCK
         while True:
             for process in self.processes():
                 assert process.child.poll() is None, (
@@ -221,6 +223,19 @@ class Lab:
             if is_well and all(map(self.server_is_well, MACHINES)):
                 return status
             assert time.monotonic() < end, f"the cluster does not get well: {status}"
+            if time.monotonic() >= restart_at:
+                self.restart_stuck_server(status)
+                restart_at = time.monotonic() + STUCK
+
+    def restart_stuck_server(self, status):
+        """After a restart, NATS 2.10.27 now and then leaves a replica behind for good. The manual
+        has the operator restart the server that the status names."""
+        lagging = (status.get("engine") or {}).get("lagging")
+        for server in self.servers.values():
+            if lagging == [server.name]:
+                print(f"{server.name} stays behind, and is restarted.", flush=True)
+                server.kill()
+                server.heal()
 
 
 def owner_of(shard):
