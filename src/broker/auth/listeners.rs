@@ -32,7 +32,7 @@ pub struct ListenerRules {
     /// its choice.
     pub is_for_bridges: bool,
     /// Whether the connections are those of a cluster's nodes, each of which is
-    /// [redirected](crate::broker::Broker::redirect) before its first packet.
+    /// taken off this listener before its first packet.
     pub is_for_nodes: bool,
 }
 
