@@ -29,6 +29,7 @@ against_both!(
     lines_arrive_in_order,
     payloads_come_from_anywhere,
     a_session_keeps_what_was_not_printed,
+    a_command_has_each_message_until_it_succeeds,
     a_request_gets_its_response,
     refusals_have_their_codes,
     retained_messages_are_cleared,
@@ -74,6 +75,27 @@ fn a_session_keeps_what_was_not_printed(start: Start) {
         broker.ok("pub -t other -q 1 -m wanted");
         assert_eq!(broker.ok(&format!("{sub} -t other -C 1")), "wanted\n");
     }
+}
+
+fn a_command_has_each_message_until_it_succeeds(start: Start) {
+    let broker = start(Site::new(""), OPEN);
+    let sub = "sub -c -i worker -q 1 -W 60 -t jobs/#";
+    let run = |flags: &str, command: &str| {
+        feed(broker.tool(&format!("{sub} {flags}")).args(["--exec", command]), "")
+    };
+    broker.ok(&format!("{sub} -E"));
+    feed(&mut broker.tool("pub -t jobs/$(id);x -q 1 -l"), "1\n2\n3\n").ok();
+
+    let killed = run("", r#"test "$(cat)" = 1 || kill -9 $PPID"#);
+    assert_eq!(killed.code, None);
+    // The acknowledgement of the first message may have died with the tool.
+    let fail_once = r#"p=$(cat); test -e "$p" || ! touch "$p" || exit 1; echo "$MQTT_TOPIC $p""#;
+    let ran = run("-C 2", fail_once);
+    let rest = if ran.out.ends_with("3\n") { String::new() } else { run("-C 1", fail_once).out };
+    assert!((ran.out + &rest).ends_with("jobs/$(id);x 2\njobs/$(id);x 3\n"));
+    assert_eq!(ran.err.matches("the command failed").count(), 2);
+
+    feed(broker.tool("sub -t jobs").args(["--exec", "true"]), "").fails(1, "needs -q 1");
 }
 
 fn a_request_gets_its_response(start: Start) {

@@ -3,6 +3,7 @@
 mod arguments;
 mod connection;
 mod error;
+mod exec;
 mod format;
 mod json;
 mod outcomes;

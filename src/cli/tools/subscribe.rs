@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 
-use super::Error;
 use super::connection::{self, ConnectionFlags};
 use super::outcomes::PublishOutcomes;
 use super::output::{MessagePrinter, OutputFlags};
 use super::session::{OnInterrupt, RECONNECT, ToolSession};
+use super::{Error, exec};
 use crate::client::{Event, Message, Outcome, Receipt, Received, RetainHandling, Subscription};
-use crate::codec::Version;
+use crate::codec::{QoS, Version};
 use crate::topic::{TopicFilter, TopicName};
 
 /// The most messages to take, write and acknowledge at once.
@@ -42,6 +42,10 @@ pub(in crate::cli) struct Sub {
     retain_handling: RetainHandlingFlag,
     #[command(flatten)]
     choice: SelectionFlags,
+    /// Run this shell command for each message, with the payload as its input and the topic in
+    /// MQTT_TOPIC. The message is acknowledged once the command has succeeded
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["watch", "message_rate"])]
+    exec: Option<String>,
     /// Keep each topic on a line of its own
     #[arg(short, long)]
     watch: bool,
@@ -84,6 +88,11 @@ struct SelectionFlags {
 impl Sub {
     pub(in crate::cli) fn run(&self) -> Result<ExitCode, Error> {
         let (mut options, given) = self.connection.options(Version::V311)?;
+        if self.exec.is_some() && (self.connection.qos == QoS::AtMostOnce || options.clean_start) {
+            return Err(Error::usage(
+                "--exec needs -q 1 or -q 2, and -c with -i, or the broker would keep nothing for it",
+            ));
+        }
         (options.reconnect, options.queue_limit) = (Some(RECONNECT), QUEUE_LIMIT);
         let subscription = |filter| Subscription {
             retain_as_published: self.retain_as_published,
@@ -102,6 +111,7 @@ impl Sub {
             choice: self.choice.clone(),
             no_retained: self.output.no_retained,
             printer: self.output.printer(self.watch && !self.choice.message_rate)?,
+            exec: self.exec.clone(),
             removals: Arc::clone(&removals),
             count: 0,
         };
@@ -149,6 +159,8 @@ struct MessageReader {
     choice: SelectionFlags,
     no_retained: bool,
     printer: MessagePrinter,
+    /// The command that takes the printer's place.
+    exec: Option<String>,
     removals: Arc<Mutex<PublishOutcomes>>,
     /// The messages so far or, with `--message-rate`, in this second.
     count: u64,
@@ -159,7 +171,9 @@ impl MessageReader {
         let mut next_rate = self.choice.message_rate.then(|| Instant::now() + SECOND);
         loop {
             let wait = next_rate.map_or(Duration::MAX, |at| at - Instant::now());
-            let events = session.client.next_events(wait, BATCH);
+            // Each success is acknowledged at once, so that a kill repeats few commands.
+            let most = if self.exec.is_some() { 1 } else { BATCH };
+            let events = session.client.next_events(wait, most);
             let Some(step) = session.step() else { return Ok(()) };
             if let Some(at) = next_rate.as_mut().filter(|at| **at <= Instant::now()) {
                 *at += SECOND;
@@ -203,8 +217,11 @@ impl MessageReader {
                 return Ok(true);
             } else if self.wants(&message) {
                 self.count += 1;
-                if self.choice.random_filter.is_none_or(draw) {
-                    self.printer.print(&message, session);
+                match &self.exec {
+                    _ if !self.choice.random_filter.is_none_or(draw) => {}
+                    None => self.printer.print(&message, session),
+                    Some(command) if exec::run_until_success(command, &message, session) => {}
+                    Some(_) => return Ok(false),
                 }
             }
             taken.push(message);

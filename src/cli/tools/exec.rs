@@ -1,0 +1,56 @@
+//! `culex sub --exec`: running a command for each message, until it succeeds.
+
+use std::io::{self, Write};
+use std::process::{Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::session::ToolSession;
+use crate::client::Message;
+
+/// The first and the longest wait before a command that has failed is run again.
+const RETRY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(30));
+/// How often a wait looks whether the run is ending.
+const POLL: Duration = Duration::from_millis(50);
+
+/// Runs a shell command on a message until it succeeds. Returns false if the run ends first.
+pub(super) fn run_until_success(command: &str, message: &Message, session: &ToolSession) -> bool {
+    let mut wait = RETRY.0;
+    loop {
+        let failure = match run(command, message) {
+            Ok(status) if status.success() => return true,
+            Ok(status) => status.to_string(),
+            Err(error) => error.to_string(),
+        };
+        session.say(format_args!(
+            "Warning: the command failed on {:?} ({failure}). It runs again in {wait:?}.",
+            message.topic
+        ));
+        let end = Instant::now() + wait;
+        while Instant::now() < end {
+            thread::sleep(POLL);
+            if session.is_ending() {
+                return false;
+            }
+        }
+        wait = RETRY.1.min(2 * wait);
+    }
+}
+
+/// Nothing of the message goes into the command's text, where the shell would obey it.
+fn run(command: &str, message: &Message) -> io::Result<ExitStatus> {
+    let mut child = Command::new("/bin/sh")
+        .args(["-c", command])
+        .env("MQTT_TOPIC", &message.topic)
+        .env("MQTT_QOS", (message.qos as u8).to_string())
+        .env("MQTT_RETAIN", u8::from(message.retain).to_string())
+        .stdin(Stdio::piped())
+        .spawn()?;
+    let written = child.stdin.take().map_or(Ok(()), |mut input| input.write_all(&message.payload));
+    let status = child.wait()?;
+    match written {
+        // A command need not read the payload.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+        _ => Ok(status),
+    }
+}
