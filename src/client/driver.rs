@@ -50,10 +50,7 @@ impl Driver {
                 true => Some(Duration::ZERO),
                 false => deadline.map(|at| at - Instant::now()),
             };
-            let settled: Vec<_> = state.machine.settled().collect();
-            drop(state);
-            shared.turned.notify_all();
-            settled.into_iter().for_each(|(promise, outcome)| promise.settle(outcome));
+            shared.end_turn(state);
             let is_fatal = |error: io::Error| error.kind() != io::ErrorKind::Interrupted;
             if has_stopped || self.poll.poll(&mut events, timeout).is_err_and(is_fatal) {
                 return;
@@ -84,12 +81,11 @@ impl Driver {
 /// Ends every request, so that nobody is left waiting even after a panic.
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.shared.change(|state| {
-            state.machine.close();
-            state.machine.link_down(Error::Closed, Instant::now());
-            state.requests.clear();
-            state.is_over = true;
-        });
-        self.shared.turned.notify_all();
+        let mut state = self.shared.lock();
+        state.machine.close();
+        state.machine.link_down(Error::Closed, Instant::now());
+        state.requests.clear();
+        state.is_over = true;
+        self.shared.end_turn(state);
     }
 }

@@ -17,12 +17,14 @@ use super::{
 /// Dropping the client waits for the outstanding requests, until their deadlines and for as long as
 /// the present connection lasts, and then disconnects.
 pub struct Client {
-    shared: Arc<SharedClient>,
+    pub(super) shared: Arc<SharedClient>,
     /// The driver's thread, and the threads of callbacks.
     pub(super) threads: Vec<JoinHandle<()>>,
     deadline: Duration,
     pub(super) manual_ack: bool,
     has_properties: bool,
+    /// Whether dropping this handle disconnects.
+    ends_session: bool,
 }
 
 /// Why a [request](Client::request) has no response.
@@ -54,12 +56,24 @@ impl Client {
         let Options { deadline, manual_ack, version, .. } = options;
         let (shared, thread) = Driver::spawn(options)?;
         let has_properties = version.is_v5();
-        Ok(Self { shared, threads: vec![thread], deadline, manual_ack, has_properties })
+        Ok(Self {
+            shared,
+            threads: vec![thread],
+            deadline,
+            manual_ack,
+            has_properties,
+            ends_session: true,
+        })
     }
 
     /// Another handle on the same session, which leaves acknowledging to its holder.
     pub(super) fn second_handle(&self) -> Self {
         Self { shared: Arc::clone(&self.shared), threads: Vec::new(), manual_ack: true, ..*self }
+    }
+
+    /// Another handle that acknowledges as this one does, and whose end the session outlasts.
+    pub(super) fn reading_handle(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), threads: Vec::new(), ends_session: false, ..*self }
     }
 
     /// Queues a message, with the [default deadline](Options::deadline). This never blocks.
@@ -99,19 +113,24 @@ impl Client {
     }
 
     /// Subscribes, before any later request is sent, and again if the broker loses the session.
+    ///
+    /// If the broker is away until the deadline, the receipt ends as [`Outcome::Unknown`], and the
+    /// subscription is made when the broker comes. [`Status::Subscribed`] then tells the answer.
     pub fn subscribe(&self, subscription: impl Into<Subscription>) -> Receipt {
-        let request = ClientRequest::Subscribe(subscription.into());
-        self.submit(self.shared.lock(), request, after(self.deadline))
+        let (subscription, mut state) = (subscription.into(), self.shared.lock());
+        state.response_topics.retain(|topic| !subscription.covers(topic));
+        self.submit(state, ClientRequest::Subscribe(subscription), after(self.deadline))
     }
 
-    /// Ends a subscription.
+    /// Ends a subscription, if need be once the broker is back.
     pub fn unsubscribe(&self, filter: impl Into<String>) -> Receipt {
         let request = ClientRequest::Unsubscribe(filter.into());
         self.submit(self.shared.lock(), request, after(self.deadline))
     }
 
     /// Publishes an MQTT 5 request with random correlation data, and waits for its response until
-    /// the deadline. [Subscribe](Self::subscribe) to `response_topic` first.
+    /// the deadline. The client subscribes to `response_topic` unless a subscription covers that, and
+    /// stays subscribed for the next request.
     ///
     /// ```
     /// use culex::client::{Client, Message};
@@ -127,7 +146,6 @@ impl Client {
     /// })?;
     ///
     /// let client = Client::connect(url)?;
-    /// client.subscribe("replies/ann").wait().ok()?;
     /// let response = client.request(Message::new("shout", "hello"), "replies/ann")?;
     /// assert_eq!(response.payload, b"HELLO");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -145,9 +163,11 @@ impl Client {
         getrandom::fill(&mut key).map_err(|error| invalid(&error))?;
         message.properties.response_topic = Some(response_topic.into());
         message.properties.correlation_data = Some(key.clone());
+        message.check().map_err(|why| NoResponse(Outcome::NeverSent(why)))?;
+        let (began, deadline) = (Instant::now(), after(self.deadline));
+        self.subscribe_for_responses(response_topic, deadline).map_err(NoResponse)?;
         let (mut state, (sender, response)) = (self.shared.lock(), mpsc::sync_channel(1));
         state.requests.insert(key.clone(), sender);
-        let (began, deadline) = (Instant::now(), after(self.deadline));
         let outcome = self.submit(state, ClientRequest::Publish(message), deadline).wait();
         let left = match outcome {
             Outcome::Rejected(_) | Outcome::NeverSent(_) => Duration::ZERO,
@@ -156,6 +176,24 @@ impl Client {
         let response = response.recv_timeout(left);
         self.shared.lock().requests.remove(&key);
         response.map_err(|_| NoResponse(outcome))
+    }
+
+    /// The error is the outcome of a request that therefore is not sent.
+    fn subscribe_for_responses(
+        &self,
+        topic: &str,
+        deadline: Option<Instant>,
+    ) -> Result<(), Outcome> {
+        let mut state = self.shared.lock();
+        if state.machine.is_subscribed_to(topic) {
+            return Ok(());
+        }
+        state.response_topics.insert(topic.into());
+        match self.submit(state, ClientRequest::Subscribe(topic.into()), deadline).wait() {
+            Outcome::Acknowledged => Ok(()),
+            Outcome::Unknown => Err(Outcome::NeverSent(Unsent::Deadline)),
+            refusal => Err(refusal),
+        }
     }
 
     fn submit(
@@ -186,8 +224,29 @@ impl Client {
         events
     }
 
-    fn take_events(&self, timeout: Duration, most: usize, mut take: impl FnMut(Event)) {
-        let mut state = self.shared.lock_when(after(timeout), |state| !state.unread.is_empty());
+    /// Like [`next_event`](Self::next_event), but passes over all that is not a message.
+    pub fn next_message(&self, timeout: Duration) -> Option<Received> {
+        let began = Instant::now();
+        loop {
+            if let Event::Message(message) =
+                self.next_event(timeout.saturating_sub(began.elapsed()))?
+            {
+                return Some(message);
+            }
+        }
+    }
+
+    fn take_events(&self, timeout: Duration, most: usize, take: impl FnMut(Event)) {
+        let state = self.shared.lock_when(after(timeout), |state| !state.unread.is_empty());
+        self.take_from(state, most, take);
+    }
+
+    pub(super) fn take_from(
+        &self,
+        mut state: MutexGuard<'_, ClientState>,
+        most: usize,
+        mut take: impl FnMut(Event),
+    ) {
         let mut has_changed = state.unread.is_full();
         for _ in 0..most {
             if let Some(status) = state.unread.take_status() {
@@ -224,10 +283,7 @@ impl Client {
 
     /// Each message, until the client stops. The other events are passed over.
     pub fn messages(&self) -> impl Iterator<Item = Received> {
-        self.events().filter_map(|event| match event {
-            Event::Message(received) => Some(received),
-            Event::Status(_) => None,
-        })
+        std::iter::from_fn(|| self.next_message(Duration::MAX))
     }
 
     /// Whether the broker has accepted the present link, and the link has not been found dead.
@@ -252,6 +308,9 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
+        if !self.ends_session {
+            return;
+        }
         self.shared.change(|state| state.machine.close());
         // An executor's waker may drop the client on the driver's own thread. The other threads
         // wait for that one, so joining them there would deadlock.

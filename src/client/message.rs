@@ -187,6 +187,15 @@ impl Subscription {
         Self { qos, ..self }
     }
 
+    /// Whether every message on a topic comes by this subscription.
+    pub(super) fn covers(&self, topic: &str) -> bool {
+        let filter = crate::topic::TopicFilter::new(self.filter.as_bytes());
+        let (Ok(filter), Ok(topic)) = (filter, TopicName::new(topic.as_bytes())) else {
+            return false;
+        };
+        filter.matches(topic)
+    }
+
     pub(crate) fn options(&self) -> SubscriptionOptions {
         let Self { qos, no_local, retain_as_published, retain_handling, .. } = *self;
         SubscriptionOptions { qos, no_local, retain_as_published, retain_handling }

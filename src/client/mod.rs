@@ -46,6 +46,7 @@ mod password;
 mod receipt;
 mod shared;
 mod status;
+mod stream;
 mod token;
 mod token_fetcher;
 
@@ -60,6 +61,7 @@ pub use self::outcome::{Error, Outcome, Reason, Unsent};
 pub use self::password::Password;
 pub use self::receipt::Receipt;
 pub use self::status::Status;
+pub use self::stream::{EventStream, MessageStream};
 pub use self::token::{Token, TokenSource};
 pub use crate::codec::{ReasonCode, RetainHandling};
 pub use crate::transport::{ClientTls as Tls, PreSharedKey, PskError};

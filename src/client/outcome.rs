@@ -24,7 +24,8 @@ pub enum Outcome {
     /// The broker has not got the request and never will, so it is safe to try again.
     #[error("never sent: {0}")]
     NeverSent(Unsent),
-    /// The request was sent and not answered in time. It may have arrived, or may yet.
+    /// The request was sent and not answered in time. It may have arrived, or may yet. A
+    /// subscription also ends so if it still waits for the broker.
     #[error("sent, but not acknowledged")]
     Unknown,
 }

@@ -1,8 +1,9 @@
 //! What a program's threads and the driver's thread have in common.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 use std::time::Instant;
 
 use super::machine::{AckToken, Machine};
@@ -26,10 +27,21 @@ pub(super) struct ClientState {
     pub(super) unread: UnreadEvents,
     /// Who waits for a response, by correlation data.
     pub(super) requests: HashMap<Vec<u8>, SyncSender<Message>>,
+    /// The response topics that only requests have subscribed to. The program does not expect
+    /// their messages, so a response that comes too late would stay unread for ever.
+    pub(super) response_topics: HashSet<String>,
+    pub(super) streams: WaitingStreams,
     /// Whether the driver will look at the state again without being woken.
     pub(super) is_awake: bool,
     /// Whether the driver's thread has ended.
     pub(super) is_over: bool,
+}
+
+/// The streams that wait for an event.
+#[derive(Default)]
+pub(super) struct WaitingStreams {
+    wakers: HashMap<u64, Waker>,
+    last_id: u64,
 }
 
 /// The events that the program has not taken.
@@ -44,8 +56,16 @@ pub(super) struct UnreadEvents {
 
 impl SharedClient {
     pub(super) fn new(machine: Machine<Promise>, waker: Arc<mio::Waker>) -> Self {
-        let (unread, requests) = Default::default();
-        let state = ClientState { machine, unread, requests, is_awake: true, is_over: false };
+        let (unread, requests, response_topics, streams) = Default::default();
+        let state = ClientState {
+            machine,
+            unread,
+            requests,
+            response_topics,
+            streams,
+            is_awake: true,
+            is_over: false,
+        };
         Self { state: Mutex::new(state), turned: Condvar::new(), waker }
     }
 
@@ -70,6 +90,17 @@ impl SharedClient {
                 outcome.unwrap_or_else(PoisonError::into_inner).0
             }
         }
+    }
+
+    /// Unlocks after a turn of the driver, and wakes whoever may have been waiting for it.
+    pub(super) fn end_turn(&self, mut state: MutexGuard<'_, ClientState>) {
+        let settled: Vec<_> = state.machine.settled().collect();
+        let has_news = state.is_over || !state.unread.is_empty();
+        let wakers = has_news.then(|| std::mem::take(&mut state.streams.wakers));
+        drop(state);
+        self.turned.notify_all();
+        settled.into_iter().for_each(|(promise, outcome)| promise.settle(outcome));
+        wakers.into_iter().flat_map(HashMap::into_values).for_each(Waker::wake);
     }
 
     /// Makes a change that the driver must see.
@@ -98,15 +129,30 @@ impl ClientState {
         // A request has a response topic, and may come back to a client that also answers it.
         let properties = Some(&message.properties).filter(|it| it.response_topic.is_none());
         match properties.and_then(|it| self.requests.remove(it.correlation_data.as_ref()?)) {
-            Some(requester) => {
-                _ = requester.try_send(message);
-                ack_token.into_iter().for_each(|ack_token| self.machine.acknowledge(ack_token));
-            }
+            Some(requester) => _ = requester.try_send(message),
+            None if self.response_topics.contains(&message.topic) => {}
             None => {
                 self.unread.bytes += message.size();
-                self.unread.messages.push_back((message, ack_token));
+                return self.unread.messages.push_back((message, ack_token));
             }
         }
+        ack_token.into_iter().for_each(|ack_token| self.machine.acknowledge(ack_token));
+    }
+}
+
+impl WaitingStreams {
+    pub(super) fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// Returns the waker that the stream had before.
+    pub(super) fn wait(&mut self, id: u64, waker: Waker) -> Option<Waker> {
+        self.wakers.insert(id, waker)
+    }
+
+    pub(super) fn forget(&mut self, id: u64) -> Option<Waker> {
+        self.wakers.remove(&id)
     }
 }
 

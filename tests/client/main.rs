@@ -14,4 +14,5 @@ mod proxy;
 mod receipts;
 mod sim;
 mod stories;
+mod streams;
 mod upgrade;

@@ -222,6 +222,21 @@ impl<T> Machine<T> {
         matches!(self.phase, LinkPhase::Open(_))
     }
 
+    /// Whether a subscription will cover a topic once the requests so far have been granted.
+    pub fn is_subscribed_to(&self, topic: &str) -> bool {
+        let ClientSession { subscriptions, outbox, .. } = &self.session;
+        let granted = subscriptions.values().filter(|it| it.covers(topic));
+        let mut covering = BTreeSet::from_iter(granted.map(|it| &it.filter));
+        for request in outbox.requests() {
+            match request {
+                ClientRequest::Subscribe(it) if it.covers(topic) => _ = covering.insert(&it.filter),
+                ClientRequest::Unsubscribe(filter) => _ = covering.remove(filter),
+                _ => {}
+            }
+        }
+        !covering.is_empty()
+    }
+
     /// Whether the machine has stopped for good.
     pub fn has_stopped(&self) -> bool {
         matches!(self.phase, LinkPhase::Stopped)

@@ -55,6 +55,12 @@ pub(super) enum SendStage {
     Released,
 }
 
+impl<T> QueuedRequest<T> {
+    pub(super) fn is_awaited(&self) -> bool {
+        self.token.is_some()
+    }
+}
+
 impl<T> Outbox<T> {
     pub(super) fn new(keep_latest: bool) -> Self {
         let (waiting, in_flight, ids, deadlines, settled) = Default::default();
@@ -105,6 +111,12 @@ impl<T> Outbox<T> {
         self.in_flight.insert(serial, SentRequest { item, id, stage: SendStage::Sent });
     }
 
+    /// The requests in flight, and then those that wait.
+    pub(super) fn requests(&self) -> impl Iterator<Item = &ClientRequest> {
+        let sent = self.in_flight.values().map(|it| &it.item);
+        sent.chain(self.waiting.values()).map(|it| &it.what.request)
+    }
+
     pub(super) fn serial_of(&self, id: PacketId) -> Option<Serial> {
         self.ids.get(&id).copied()
     }
@@ -115,12 +127,12 @@ impl<T> Outbox<T> {
         Some(self.end(serial, sent_request.item, outcome))
     }
 
-    /// Puts a request that the broker has no copy of back in its place in the queue, unless its
-    /// deadline has passed or a later message has replaced it.
+    /// Puts a request that the broker has no copy of back in its place in the queue, unless it is a
+    /// message whose deadline has passed or that a later one has replaced.
     pub(super) fn requeue(&mut self, serial: Serial) {
         let Some(SentRequest { item, id, .. }) = self.in_flight.remove(&serial) else { return };
         self.ids.remove(&id);
-        let is_late = item.token.is_none() && serial >= FIRST;
+        let is_late = item.token.is_none() && item.what.message().is_some() && serial >= FIRST;
         if is_late || self.replaced_by(&item.what.request).is_some() {
             self.end(serial, item, Outcome::NeverSent(Unsent::Superseded));
         } else {
@@ -171,8 +183,15 @@ impl<T> Outbox<T> {
     pub(super) fn expire(&mut self, now: Instant) {
         while let Some(&(_, serial)) = self.deadlines.first().filter(|&&(at, _)| at <= now) {
             self.deadlines.pop_first();
-            self.withdraw(serial, Unsent::Deadline);
-            self.give_up_on(serial);
+            match self.waiting.get_mut(&serial) {
+                // A subscription does not go stale, and a client without it would stay deaf.
+                Some(item) if item.what.message().is_none() => {
+                    let token = item.token.take();
+                    self.settle(serial, None, token, Outcome::Unknown);
+                }
+                Some(_) => _ = self.withdraw(serial, Unsent::Deadline),
+                None => self.give_up_on(serial),
+            }
         }
     }
 
@@ -209,7 +228,7 @@ impl<T> Outbox<T> {
     pub(super) fn session_lost(&mut self) {
         self.ids.clear();
         for (serial, SentRequest { item, .. }) in std::mem::take(&mut self.in_flight) {
-            match item.what.message().is_none() && item.token.is_some() {
+            match item.what.message().is_none() && serial >= FIRST {
                 true => _ = self.waiting.insert(serial, item),
                 false => _ = self.end(serial, item, Outcome::Unknown),
             }

@@ -168,11 +168,12 @@ fn offer<T>(
             return true;
         }
         let Some((serial, code)) = refused else { return false };
+        let has_receipt = session.outbox.waiting[&serial].is_awaited();
         let request = session.outbox.withdraw(serial, Unsent::Unsupported(code));
-        // An opening request has no receipt that could report the refusal, so report it as a
-        // status.
+        // An opening request, or one that is past its deadline, has no receipt that could report
+        // the refusal, so report it as a status.
         if let Some(ClientRequest::Subscribe(Subscription { filter, .. })) = request
-            && serial < FIRST
+            && !has_receipt
         {
             let granted = Err(Reason { code, text: None });
             news.push_back(News::Status(Status::Subscribed { filter, granted }));
