@@ -15,6 +15,12 @@ stop_cluster() {
 }
 trap stop_cluster EXIT
 
+# The peak memory of these processes, in bytes.
+memory() {
+    for pid in "$@"; do cat "/proc/$pid/status"; done |
+        awk '$1 == "VmHWM:" { sum += $2 } END { printf "%.0f", sum * 1024 }'
+}
+
 # start_cluster SHARDS
 start_cluster() {
     folder=$(mktemp -d)
