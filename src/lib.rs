@@ -12,12 +12,15 @@ mod http_client;
 mod lines;
 mod logging;
 mod message;
+mod pipe;
 mod replace;
 #[cfg(any(feature = "cluster", feature = "http-client"))]
 mod runtime;
 mod server;
 mod text;
 mod time;
+#[cfg_attr(not(all(feature = "admin", feature = "http-client")), allow(dead_code, unused_imports))]
+mod webhook;
 
 // Reachable for the program, benchmarks, fuzzers and tests. They may change in any release.
 #[doc(hidden)]

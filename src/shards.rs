@@ -6,6 +6,13 @@ use serde::{Deserialize, Serialize};
 
 /// How the ids of bridges' sessions begin. No client may connect with such an id.
 pub const BRIDGE_PREFIX: &str = "$bridge/";
+/// Likewise, for webhooks.
+pub const WEBHOOK_PREFIX: &str = "$webhook/";
+
+/// The prefix of a client id, if that belongs to one of the broker's own bridges or webhooks.
+pub(crate) fn reserved_prefix(client_id: &str) -> Option<&'static str> {
+    [BRIDGE_PREFIX, WEBHOOK_PREFIX].into_iter().find(|prefix| client_id.starts_with(prefix))
+}
 
 /// One shard of a cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -92,9 +99,10 @@ impl ShardCount {
 
     /// The shard that has the session with this client id. This is part of a cluster's format.
     pub fn shard_of(self, client_id: &str) -> ShardId {
-        // All the sessions of one bridge go by the id of its first.
-        let end = client_id.strip_prefix(BRIDGE_PREFIX).and_then(|rest| rest.find('/'));
-        let name = end.map_or(client_id, |end| &client_id[..BRIDGE_PREFIX.len() + end]);
+        // All the sessions of one bridge or webhook go by the id of its first.
+        let start = reserved_prefix(client_id).map(str::len);
+        let end = start.and_then(|start| Some(start + client_id[start..].find('/')?));
+        let name = end.map_or(client_id, |end| &client_id[..end]);
         ShardId((crc32fast::hash(name.as_bytes()) % u32::from(self.0)) as u8)
     }
 }

@@ -37,7 +37,7 @@ fn is_printable_ascii(bytes: &[u8]) -> bool {
     }
 }
 
-fn is_banned(c: char) -> bool {
+pub(crate) fn is_banned(c: char) -> bool {
     c.is_control() || ('\u{FDD0}'..='\u{FDEF}').contains(&c) || u32::from(c) & 0xFFFE == 0xFFFE
 }
 

@@ -150,6 +150,8 @@ tests:
       - {series: 'culex_bridge_connected{bridge="up"}', values: 1x9 0x34}
       - {series: 'culex_bridge_queued_messages{bridge="up"}', values: 1+1x44}
       - {series: 'culex_bridge_refused_messages{bridge="cloud"}', values: 0x9 4x34}
+      - {series: 'culex_webhook_up{webhook="orders"}', values: 1 0 0 1x6 0x34}
+      - {series: 'culex_webhook_rejected_messages{webhook="orders"}', values: 0x9 2x34}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 12m, exp_samples: []}
     alert_rule_test:
@@ -174,6 +176,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, bridge: cloud}
             exp_annotations: {summary: "The other broker refuses 4 messages of bridge cloud."}
+      - alertname: CulexWebhookFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, webhook: orders}
+            exp_annotations: {summary: "Webhook orders cannot deliver its messages."}
+      - alertname: CulexWebhookRejected
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, webhook: orders}
+            exp_annotations: {summary: "Webhook orders has set 2 messages aside."}
 
   - name: TLS
     interval: 1m

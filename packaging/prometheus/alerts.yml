@@ -141,6 +141,20 @@ groups:
         annotations:
           summary: "The other broker refuses {{ $value }} messages of bridge {{ $labels.bridge }}."
 
+      - alert: CulexWebhookFailing
+        expr: culex_webhook_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Webhook {{ $labels.webhook }} cannot deliver its messages."
+
+      - alert: CulexWebhookRejected
+        expr: culex_webhook_rejected_messages > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Webhook {{ $labels.webhook }} has set {{ $value }} messages aside."
+
   - name: culex-tls
     rules:
       - alert: CulexCertificateExpiring

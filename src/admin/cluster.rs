@@ -25,7 +25,7 @@ use super::scope::Scope;
 use super::shards::{self, Asked, Visit};
 use super::{
     API_ROOT, AdminState, State, api, clients, groups, publish, ranking, refused, removal, status,
-    topics, trace, users,
+    topics, trace, users, webhooks,
 };
 use crate::cluster::node::{AdminHook, Node, Status};
 use crate::cluster::tunnel::{AdminPurpose, Purpose};
@@ -143,6 +143,9 @@ async fn answer(asked: &Asked, visit: &Visit) -> Option<Vec<u8>> {
         topics::CollectSamples,
         trace::CollectLines,
         users::FindConnections,
+        webhooks::ActOnWebhook,
+        webhooks::ListRejected,
+        webhooks::ListWebhooks,
     );
     None
 }

@@ -27,6 +27,7 @@ use crate::codec::{Kind, QoS};
 use crate::journal::DiskState;
 use crate::server::{Histogram, LoopView, Timings};
 use crate::shards::ShardId;
+use crate::webhook;
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// How many characters of a backlog's name a label holds.
@@ -82,9 +83,9 @@ impl Exposition {
         let backlogs = Backlogs::of(visit).await?;
         let look = |it: LoopView<'_>| {
             let bridges = (it.bridges.reports(it.broker), it.bridges.failed_handshakes());
-            (it.broker.inspect().stats(), *it.timings, bridges)
+            (it.broker.inspect().stats(), *it.timings, bridges, it.webhooks.reports(it.broker))
         };
-        let (stats, Timings { turns, commits }, (bridges, failed_handshakes)) =
+        let (stats, Timings { turns, commits }, (bridges, failed_handshakes), webhooks) =
             visit.event_loop().ask(look).await?;
         self.traffic(&stats);
         self.usage(&stats);
@@ -100,6 +101,7 @@ impl Exposition {
             &commits,
         );
         self.bridges(&bridges);
+        self.webhooks(&webhooks);
         self.handshake_failures().with("listener", "bridge", failed_handshakes);
         Ok(())
     }
@@ -277,6 +279,29 @@ impl Exposition {
         bridges.iter().for_each(|it| self.with("bridge", &it.name, it.refused));
         self.family("bridge_undeliverable_total", "Messages dropped because they can never cross.");
         bridges.iter().for_each(|it| self.with("bridge", &it.name, it.undeliverable));
+    }
+
+    fn webhooks(&mut self, webhooks: &[webhook::Report]) {
+        let mut family = |name, help, value: fn(&webhook::Report) -> u64| {
+            self.family(name, help);
+            webhooks.iter().for_each(|it| self.with("webhook", &it.name, value(it)));
+        };
+        family("webhook_up", "Whether each webhook is configured, and is not failing.", |it| {
+            (it.configured && it.error.is_none()).into()
+        });
+        family("webhook_queued_messages", "Messages that wait to be posted.", |it| {
+            it.queued as u64
+        });
+        family("webhook_rejected_messages", "Messages that are set aside.", |it| {
+            it.rejected as u64
+        });
+        family("webhook_delivered_total", "Messages that the service has taken.", |it| {
+            it.delivered
+        });
+        family("webhook_failed_requests_total", "Requests that must be repeated.", |it| {
+            it.failed_requests
+        });
+        family("webhook_missed_total", "Messages that will never be posted.", |it| it.missed);
     }
 
     fn certificates(&mut self, certificates: &[ExpiryReport], now: u64) {

@@ -47,6 +47,7 @@ mod trace;
 mod tree;
 mod users;
 mod warnings;
+mod webhooks;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -178,6 +179,7 @@ fn router(shared: Arc<AdminState>) -> Router {
         .route("/token", get(tokens::own))
         .route("/tokens", get(tokens::list).post(tokens::add).delete(tokens::revoke))
         .merge(users::routes())
+        .merge(webhooks::routes())
         .route("/openapi.json", get(page::openapi))
         .fallback(async || ApiError::not_found("the API has no such path"));
     #[cfg(feature = "cluster")]

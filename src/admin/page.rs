@@ -53,6 +53,7 @@ const FILES: &[(&str, &str)] = files![
     "user-parts.js",
     "user.js",
     "users.js",
+    "webhook.js",
 ];
 
 pub(super) async fn file(uri: Uri) -> Result<impl IntoResponse, ApiError> {

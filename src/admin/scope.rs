@@ -37,6 +37,7 @@ impl Need {
                 Self::ReadBroker
             }
             ("GET", "/refused" | "/group" | "/history" | "/events") => Self::ReadBroker,
+            ("GET", "/webhooks" | "/webhook/rejected") => Self::ReadBroker,
             ("GET", "/users" | "/user" | "/users/groups" | "/users/roles") => Self::ReadBroker,
             _ => Self::Everything,
         }

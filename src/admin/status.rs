@@ -15,6 +15,7 @@ use super::warnings::{self, Warning};
 use crate::bridge::Report;
 use crate::broker::ops::RecentIncidents;
 use crate::server::LoopView;
+use crate::webhook;
 
 pub(super) async fn status(shared: State) -> Reply<Value> {
     // A node that has just died keeps both questions waiting, so they are asked side by side.
@@ -30,6 +31,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
         loads,
         backlogs,
         bridges,
+        webhooks,
         mut incidents,
         of_store,
         troubles,
@@ -56,6 +58,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
     let refused_clients = incidents.refused_clients;
     warnings.extend(super::incidents::warnings(incidents));
     warnings.extend(warnings::of_bridges(&bridges));
+    warnings.extend(warnings::of_webhooks(&webhooks));
     warnings.extend(warnings::of_certificates(&nodes.certificates, now));
     warnings.extend(nodes.of_restart);
 
@@ -73,6 +76,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
         ("refused_clients", json!(refused_clients)),
         ("strained", json!(backlogs.strained())),
         ("bridges", json!(bridges)),
+        ("webhooks", json!(webhooks)),
         ("certificates", json!(nodes.certificates)),
         ("warnings", json!(warnings)),
     ] {
@@ -95,6 +99,8 @@ pub(super) struct Summary {
     loads: Vec<OnShard<Load>>,
     backlogs: Backlogs,
     bridges: Vec<Report>,
+    #[serde(default)]
+    webhooks: Vec<webhook::Report>,
     incidents: RecentIncidents,
     /// A sentence for each source of logins that is failing.
     troubles: Vec<String>,
@@ -111,10 +117,11 @@ impl Question for Summarize {
         let (backlogs, shard) = (Backlogs::of(visit).await?, visit.event_loop().shard());
         let look = |it: LoopView<'_>| {
             let broker = it.broker.inspect();
-            let reports = (broker.stats(), broker.incidents(), it.bridges.reports(it.broker));
+            let own_clients = (it.bridges.reports(it.broker), it.webhooks.reports(it.broker));
+            let reports = (broker.stats(), broker.incidents(), own_clients);
             (reports, store_failure(&it), broker.login_troubles(), it.bridges.failed_handshakes())
         };
-        let ((stats, incidents, bridges), failure, troubles, failed_handshakes) =
+        let ((stats, incidents, (bridges, webhooks)), failure, troubles, failed_handshakes) =
             visit.event_loop().ask(look).await?;
         let mut figures = Figures::new(stats);
         figures.add_failed_handshakes(failed_handshakes);
@@ -123,6 +130,7 @@ impl Question for Summarize {
             figures,
             backlogs,
             bridges,
+            webhooks,
             incidents,
             troubles,
             of_store: Vec::from_iter(failure.map(|it| warnings::of_store(it).on(shard))),
@@ -133,10 +141,20 @@ impl Question for Summarize {
 
 impl Summary {
     fn none() -> Self {
-        let (loads, backlogs, bridges, incidents, troubles, of_store, of_stats) =
+        let (loads, backlogs, bridges, webhooks, incidents, troubles, of_store, of_stats) =
             Default::default();
         let figures = Figures::none();
-        Self { figures, loads, backlogs, bridges, incidents, troubles, of_store, of_stats }
+        Self {
+            figures,
+            loads,
+            backlogs,
+            bridges,
+            webhooks,
+            incidents,
+            troubles,
+            of_store,
+            of_stats,
+        }
     }
 
     fn include(mut self, other: Self) -> Self {
@@ -144,6 +162,7 @@ impl Summary {
         self.loads.extend(other.loads);
         self.backlogs.include(other.backlogs);
         self.bridges.extend(other.bridges);
+        self.webhooks.extend(other.webhooks);
         self.incidents.include(other.incidents);
         self.troubles.extend(other.troubles);
         self.troubles.sort();

@@ -12,6 +12,7 @@ use crate::bridge::Report;
 use crate::broker::DropReason;
 use crate::broker::ops::{BacklogSummary, Stats};
 use crate::shards::ShardId;
+use crate::webhook;
 
 /// The most warnings of one kind.
 pub(super) const MOST: usize = 5;
@@ -237,6 +238,10 @@ impl Growth {
 
 pub(super) fn of_bridges(bridges: &[Report]) -> impl Iterator<Item = Warning> {
     bridges.iter().flat_map(Report::warnings).map(|text| Warning::new("bridge", text))
+}
+
+pub(super) fn of_webhooks(webhooks: &[webhook::Report]) -> impl Iterator<Item = Warning> {
+    webhooks.iter().flat_map(webhook::Report::warnings).map(|text| Warning::new("webhook", text))
 }
 
 /// A revocation list is often good for only a week, so it gets less notice than a certificate.

@@ -1,110 +1,24 @@
-//! A bridge's link to its own broker, which is a pair of buffers.
+//! A bridge's connections to its own broker.
 
-use std::collections::HashMap;
-use std::io::IoSlice;
 use std::time::{Duration, Instant};
 
 use super::Bridge;
-use crate::broker::{Broker, ConnectionHandle, LinkId, Links, ListenerId, Part, Peer, Reading};
+use crate::broker::Part;
 use crate::client::machine::{Machine, Relaying};
 use crate::client::{Error, Message, Options, RetainHandling};
 use crate::codec::{
     Connect, Delivery, FilterList, Packet, PacketId, Properties, Property, PropertyList, Publish,
     SubscriptionOptions, Verdict, Version,
 };
+use crate::pipe::{LocalLink, LocalSide, Pipes};
 
 /// How many of one session's messages a bridge has copies of at once.
 pub(super) const WINDOW: u16 = 256;
-/// What a pipe takes in one turn, which is as much as one read of a socket brings in.
-const CAPACITY: usize = 256 * 1024;
-
-/// The broker's links, of which some are pipes.
-pub trait Host: Links {
-    /// The pipes. The host passes them the calls for any link that is not one of its sockets.
-    fn pipes(&mut self) -> &mut Pipes;
-}
-
-/// What the broker has written to its bridges.
-#[derive(Default)]
-pub struct Pipes {
-    open: HashMap<LinkId, Pipe>,
-    made: usize,
-}
-
-#[derive(Default)]
-struct Pipe {
-    bytes: Vec<u8>,
-    /// Whether the pipe refuses writes, so that messages wait in the session as they do for a slow
-    /// reader.
-    is_shut: bool,
-    is_resumed: bool,
-}
-
-/// The broker that a bridge belongs to, and what the bridge needs to connect to it.
-pub(super) struct LocalSide<'a> {
-    pub(super) broker: &'a mut Broker,
-    pub(super) host: &'a mut dyn Host,
-    pub(super) listener_id: ListenerId,
-}
 
 /// A connection to one of a bridge's sessions in this broker. It does not reconnect.
 pub(super) struct LocalClient {
     machine: Machine<()>,
     link: LocalLink,
-}
-
-/// The bridge's end of a pipe.
-struct LocalLink {
-    id: LinkId,
-    connection: ConnectionHandle,
-    reading: Reading,
-    /// Whether the pipe may have refused a write.
-    is_blocked: bool,
-}
-
-impl Pipes {
-    /// Takes what fits, if the link is a pipe.
-    pub fn write(&mut self, link: LinkId, slices: &[IoSlice<'_>]) -> usize {
-        let Some(pipe) = self.open.get_mut(&link).filter(|it| !it.is_shut) else { return 0 };
-        let before = pipe.bytes.len();
-        for slice in slices {
-            pipe.bytes.extend_from_slice(&slice[..slice.len().min(CAPACITY - pipe.bytes.len())]);
-        }
-        pipe.bytes.len() - before
-    }
-
-    /// Ends a pause in the broker's reading, if the link is a pipe.
-    pub fn resume(&mut self, link: LinkId) {
-        self.open.entry(link).and_modify(|pipe| pipe.is_resumed = true);
-    }
-
-    /// Closes the link, if it is a pipe.
-    pub fn close(&mut self, link: LinkId) {
-        self.open.remove(&link);
-    }
-}
-
-impl LocalLink {
-    fn open(local_side: &mut LocalSide<'_>) -> Self {
-        let pipes = local_side.host.pipes();
-        pipes.made += 1;
-        let id = LinkId(super::FIRST_TOKEN + pipes.made);
-        pipes.open.insert(id, Pipe::default());
-        let connection = local_side.broker.accept(id, Peer::Bridge, local_side.listener_id);
-        Self { id, connection, reading: Reading::Continue, is_blocked: false }
-    }
-
-    /// Check this before using `connection`: once the broker has closed the link, that id may be
-    /// reused.
-    fn is_open(&self, local_side: &mut LocalSide<'_>) -> bool {
-        local_side.host.pipes().open.contains_key(&self.id)
-    }
-
-    fn close(self, local_side: &mut LocalSide<'_>) {
-        if self.is_open(local_side) {
-            local_side.broker.lost(self.connection);
-        }
-    }
 }
 
 impl LocalClient {
@@ -124,8 +38,7 @@ impl LocalClient {
     }
 
     pub(super) fn has_work(&self, pipes: &Pipes) -> bool {
-        let has_news = |pipe: &Pipe| !pipe.bytes.is_empty() || pipe.is_resumed;
-        self.link.reading == Reading::Yield || pipes.open.get(&self.link.id).is_none_or(has_news)
+        self.link.has_work(pipes)
     }
 
     /// Gives the broker the last answers, so that it need not repeat those messages, and hangs up.
@@ -136,31 +49,14 @@ impl LocalClient {
 
     /// Sets whether the broker may write to the pipe until the next pull.
     pub(super) fn admit(&mut self, is_open: bool, local_side: &mut LocalSide<'_>) {
-        let link = &mut self.link;
-        let Some(pipe) = local_side.host.pipes().open.get_mut(&link.id) else { return };
-        // Keep the pipe open for a broker that has stopped reading until its output drains, or both
-        // would wait.
-        pipe.is_shut = !is_open && link.reading != Reading::Pause;
-        if !pipe.is_shut && pipe.bytes.len() < CAPACITY {
-            local_side.broker.writable(link.connection);
-            if std::mem::take(&mut link.is_blocked) && link.reading == Reading::Pause {
-                link.reading = Reading::Yield;
-            }
-        }
+        self.link.admit(is_open, local_side);
     }
 
     /// Gives the machine what the broker has written.
     pub(super) fn pull(&mut self, local_side: &mut LocalSide<'_>, now: Instant) {
-        let Self { machine, link } = self;
-        match local_side.host.pipes().open.get_mut(&link.id).map(std::mem::take) {
-            None => machine.link_down(Error::Closed, now),
-            Some(Pipe { bytes, is_resumed, is_shut }) => {
-                link.is_blocked |= is_shut || bytes.len() == CAPACITY;
-                if is_resumed && link.reading == Reading::Pause {
-                    link.reading = Reading::Yield;
-                }
-                machine.receive(&bytes, now);
-            }
+        match self.link.read(local_side) {
+            None => self.machine.link_down(Error::Closed, now),
+            Some(bytes) => self.machine.receive(&bytes, now),
         }
     }
 
@@ -169,18 +65,11 @@ impl LocalClient {
         if !self.link.is_open(local_side) {
             return false;
         }
-        let LocalLink { connection, reading, .. } = &mut self.link;
-        let mut has_read = *reading == Reading::Yield;
-        if has_read {
-            *reading = local_side.broker.receive(*connection, &[], local_side.host);
-        }
-        self.machine.transmit(now, |bytes| match *reading {
-            Reading::Continue => {
-                (*reading, has_read) =
-                    (local_side.broker.receive(*connection, bytes, local_side.host), true);
-                bytes.len()
-            }
-            _ => 0,
+        let mut has_read = self.link.resume(local_side);
+        self.machine.transmit(now, |bytes| {
+            let is_taken = self.link.write(bytes, local_side);
+            has_read |= is_taken;
+            if is_taken { bytes.len() } else { 0 }
         });
         has_read
     }
@@ -286,13 +175,11 @@ impl Bridge {
         for packet in packets.chain([Packet::Disconnect(Verdict::SUCCESS)]) {
             packet.encode(Version::V5, &mut bytes);
         }
-        let link = LocalLink::open(local_side);
-        let mut reading = local_side.broker.receive(link.connection, &bytes, local_side.host);
+        let mut link = LocalLink::open(local_side);
+        link.write(&bytes, local_side);
         // The configuration bounds the packets, but only a flush ends a yield for unsent output.
         for _ in 0..self.routes.len() + 3 {
-            if reading == Reading::Yield {
-                reading = local_side.broker.receive(link.connection, &[], local_side.host);
-            }
+            link.resume(local_side);
         }
         link.close(local_side);
     }

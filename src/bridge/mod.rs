@@ -28,8 +28,6 @@ mod turn;
 
 use std::time::Instant;
 
-use self::local::LocalSide;
-pub use self::local::{Host, Pipes};
 use self::relay::Relay;
 pub use self::remote::RemoteLink;
 pub(crate) use self::remote::check;
@@ -39,9 +37,9 @@ pub(crate) use self::settings::{
 };
 pub(crate) use self::sockets::Bridges;
 use crate::broker::{Broker, ListenerId, ListenerRules};
+use crate::pipe::LocalSide;
+pub use crate::pipe::{Host, Pipes};
 
-/// The first of the bridges' tokens, which lie above those of clients and listeners.
-const FIRST_TOKEN: usize = 3 << (usize::BITS - 2);
 /// With this much on its way to one side, no more is taken from the other.
 const BACKLOG: usize = 4 * 1024 * 1024;
 
@@ -85,6 +83,11 @@ impl Relays {
             new_link: Box::new(new_link),
             failed_handshakes: 0,
         }
+    }
+
+    /// The listener for the broker's own clients.
+    pub(crate) fn listener_id(&self) -> ListenerId {
+        self.listener_id
     }
 
     /// Replaces the bridges with those of this list, in the next turn.

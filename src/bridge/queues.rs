@@ -59,7 +59,7 @@ fn give(broker: &mut Broker, id: &str, Bridge { name, .. }: &Bridge) {
 pub(super) fn leave(broker: &mut Broker, name: &str, is_clean: bool) {
     info!("Bridge {name} is removed.");
     if is_clean {
-        broker.operate().end_bridge_session(&Part::Queue.id(name));
+        broker.operate().end_own_session(&Part::Queue.id(name));
     }
 }
 

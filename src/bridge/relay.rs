@@ -7,7 +7,7 @@ use log::{info, warn};
 use super::ack_timer::OVERDUE;
 use super::capabilities::{Capabilities, NEXT_ATTEMPT, Negotiation};
 use super::inbound::InboundRelay;
-use super::local::{LocalClient, LocalSide, Pipes};
+use super::local::LocalClient;
 use super::opening::Opening;
 use super::outbound::{LinkEnd, OutboundRelay, RemoteSession, SOURCES, take_ids};
 use super::report::DropCounter;
@@ -18,6 +18,7 @@ use crate::broker::{Broker, Part};
 use crate::client::machine::{Machine, News, RelayedPacket};
 use crate::client::{Error, Status};
 use crate::codec::{AckKind, PacketId, Version};
+use crate::pipe::{LocalSide, Pipes};
 
 /// How often a lazy bridge looks at its queue, and how often the first address is tried.
 const LAZY_CHECK: Duration = Duration::from_secs(1);

@@ -9,11 +9,12 @@ use std::time::Instant;
 
 use mio::{Registry, Token, Waker};
 
-use super::{FIRST_TOKEN, Host, Relays, RemoteLink};
+use super::{Relays, RemoteLink};
 use crate::broker::Broker;
 use crate::client::Options;
 use crate::client::link::{self, ConnectAttempt, LinkBuffers};
 use crate::client::machine::Machine;
+use crate::pipe::{FIRST_TOKEN, Host};
 
 /// [`Relays`] whose remote links are sockets.
 pub(crate) struct Bridges(Relays);

@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::time::Instant;
 
 use super::Bridge;
-use super::local::{LocalClient, LocalSide};
+use super::local::LocalClient;
 use super::report::DropCounter;
 use crate::broker::{DropReason, Part};
 use crate::client::ReasonCode;
 use crate::client::machine::Machine;
 use crate::codec::{AckKind, PacketId};
+use crate::pipe::LocalSide;
 
 /// A relay's connections for the length of one turn, and what it learns in that turn.
 pub(super) struct RelayTurn<'a, 'h> {

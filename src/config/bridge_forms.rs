@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::forms::{Form, QOS, lookup, port, text};
 use super::setup::DEFAULT_PORT;
-use super::syntax::{ValueExtent, first_word};
+use super::syntax::{ValueExtent, quoted_word};
 use crate::bridge::{Direction, Remote, RestartTimeout, StartType, TopicMapping};
 use crate::client::{Endpoint, Url};
 use crate::codec::{QoS, Version};
@@ -110,10 +110,7 @@ fn remote_at_url(url: &str) -> Option<Remote> {
 }
 
 fn route(line: &str) -> Option<TopicMapping> {
-    let (pattern, rest) = match line.strip_prefix('"') {
-        Some(quoted) => quoted.split_once('"')?,
-        None => first_word(line),
-    };
+    let (pattern, rest) = quoted_word(line)?;
     let mut words = rest.split_whitespace().take_while(|word| !word.starts_with('#'));
     let directions = [("out", Direction::Out), ("in", Direction::In), ("both", Direction::Both)];
     let direction = words.next().map_or(Some(Direction::Out), |word| lookup(word, &directions))?;

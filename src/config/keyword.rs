@@ -1,6 +1,6 @@
 //! An entry of the keyword table.
 
-use super::draft::{BridgeDraft, Draft, ListenerDraft, Plugin, Security};
+use super::draft::{BridgeDraft, Draft, ListenerDraft, Plugin, Security, WebhookDraft};
 use super::syntax::ValueExtent;
 
 /// Keywords that share a table in the reference.
@@ -54,6 +54,10 @@ pub(super) enum Scope {
     NewBridge(Setter<Draft>),
     /// The latest bridge.
     Bridge(Setter<BridgeDraft>),
+    /// Starts a webhook's block.
+    NewWebhook(Setter<Draft>),
+    /// The latest webhook.
+    Webhook(Setter<WebhookDraft>),
     /// Starts a plugin's block.
     NewPlugin(Setter<Draft>),
     /// The latest plugin.

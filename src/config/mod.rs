@@ -5,7 +5,7 @@
 //! | Layer | Modules | Job |
 //! |---|---|---|
 //! | Words | `syntax`, `error`, `setup` | Words, faults with their positions, and the result |
-//! | Forms | `forms`, `bridge_forms`, `plugin_forms` | How each kind of value is written |
+//! | Forms | `forms`, `bridge_forms`, `plugin_forms`, `webhook_forms` | How each kind of value is written |
 //! | Drafts | `draft` | What the lines so far have said |
 //! | Keywords | `keyword`, `keywords` | Each keyword's form, and where in a draft its value goes |
 //! | Parsing | `parse` | Gathers the lines of files and variables, and applies them |
@@ -26,6 +26,7 @@ mod setup;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod webhook_forms;
 
 use std::ffi::OsString;
 use std::path::Path;

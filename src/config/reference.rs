@@ -23,9 +23,13 @@ fn tables() -> String {
             let scope = match scope {
                 Scope::Global(_) | Scope::DefaultListener(_) => "global",
                 Scope::Security(_) => "security",
-                Scope::NewListener(_) | Scope::NewBridge(_) | Scope::NewPlugin(_) => "block",
+                Scope::NewListener(_)
+                | Scope::NewBridge(_)
+                | Scope::NewWebhook(_)
+                | Scope::NewPlugin(_) => "block",
                 Scope::Listener(_) | Scope::ListenerOrDefault(_) => "listener",
                 Scope::Bridge(_) => "bridge",
+                Scope::Webhook(_) => "webhook",
                 Scope::Plugin(_) => "plugin",
             };
             let names = names.join("`, `");
@@ -50,11 +54,14 @@ fn the_page_lists_the_table() {
 
 #[test]
 fn writing_a_listed_default_changes_nothing() {
-    let load = |line: &str| {
-        let blocks = "listener 1883\npersistence true\nconnection a\naddress b\ntopic c";
-        Setup::parse(&format!("{blocks}\n{line}")).unwrap()
-    };
     for keyword in keywords::all().filter(|keyword| keyword.default.starts_with('`')) {
+        let block = match keyword.scope {
+            Scope::Webhook(_) => "webhook a\nwebhook_url https://b\ntopic c",
+            _ => "connection a\naddress b\ntopic c",
+        };
+        let load = |line: &str| {
+            Setup::parse(&format!("listener 1883\npersistence true\n{block}\n{line}")).unwrap()
+        };
         let line = format!("{} {}", keyword.names[0], keyword.default.trim_matches('`'));
         if line == "persistence false" {
             assert_eq!(Setup::parse(&line), Setup::parse(""));
@@ -67,7 +74,8 @@ fn writing_a_listed_default_changes_nothing() {
 #[test]
 fn no_name_is_listed_twice() {
     let mut seen = std::collections::HashSet::new();
-    for name in keywords::all().flat_map(|keyword| keyword.names) {
-        assert!(seen.insert(name), "{name}");
+    for Keyword { names, scope, .. } in keywords::all() {
+        let is_webhooks = matches!(scope, Scope::Webhook(_));
+        names.iter().for_each(|name| assert!(seen.insert((name, is_webhooks)), "{name}"));
     }
 }

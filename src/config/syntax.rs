@@ -54,3 +54,8 @@ pub(super) fn first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace)
         .map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
+
+/// As [`first_word`], but a word in double quotes may have blanks. `None` if a quote stays open.
+pub(super) fn quoted_word(text: &str) -> Option<(&str, &str)> {
+    text.strip_prefix('"').map_or(Some(first_word(text)), |quoted| quoted.split_once('"'))
+}

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 
@@ -19,6 +20,8 @@ use crate::runtime::SideRuntime;
 const MAX_BODY: usize = 1024 * 1024;
 /// How long an unused connection is kept. Firewalls forget older ones without telling either end.
 const IDLE: Duration = Duration::from_secs(30);
+/// How long a body that nothing depends on is waited for. Reading it keeps its connection usable.
+const OPTIONAL_BODY: Duration = Duration::from_secs(1);
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("culex/", env!("CARGO_PKG_VERSION")));
 
@@ -84,22 +87,55 @@ impl HttpClient {
         self.send(request).await
     }
 
-    async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Bytes>, HttpError> {
-        *request.uri_mut() = self.uri.clone();
-        request.headers_mut().extend(self.headers.clone());
-        let exchange = async {
-            let response = match self.pool.request(request.clone()).await {
-                // The server may have closed an idle connection just as the request went out.
-                Err(error) if !error.is_connect() => self.pool.request(request).await,
-                outcome => outcome,
-            };
-            let (head, body) = response.map_err(|error| HttpError::of(&error))?.into_parts();
-            let body = Limited::new(body, MAX_BODY).collect().await;
-            Ok(Response::from_parts(head, body.map_err(|error| HttpError::of(&*error))?.to_bytes()))
-        };
-        let outcome = tokio::time::timeout(self.timeout, exchange).await;
-        outcome.unwrap_or(Err(HttpError::TimedOut(self.timeout)))
+    /// For a request whose outcome is its status. The response's body is empty unless it has come
+    /// whole and promptly. The server may get the request twice.
+    pub(crate) async fn post(
+        &self,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Bytes>, HttpError> {
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
+        let (head, body) = within(self.timeout, self.begin(request)).await?.into_parts();
+        let body = within(OPTIONAL_BODY.min(self.timeout), read(body)).await;
+        Ok(Response::from_parts(head, body.unwrap_or_default()))
     }
+
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Bytes>, HttpError> {
+        let exchange = async {
+            let (head, body) = self.begin(request).await?.into_parts();
+            Ok(Response::from_parts(head, read(body).await?))
+        };
+        within(self.timeout, exchange).await
+    }
+
+    /// The request's own headers take the place of the client's that have the same names.
+    async fn begin(
+        &self,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<Response<Incoming>, HttpError> {
+        *request.uri_mut() = self.uri.clone();
+        let own = std::mem::replace(request.headers_mut(), self.headers.clone());
+        request.headers_mut().extend(own);
+        let response = match self.pool.request(request.clone()).await {
+            // The server may have closed an idle connection just as the request went out.
+            Err(error) if !error.is_connect() => self.pool.request(request).await,
+            outcome => outcome,
+        };
+        response.map_err(|error| HttpError::of(&error))
+    }
+}
+
+async fn read(body: Incoming) -> Result<Bytes, HttpError> {
+    let body = Limited::new(body, MAX_BODY).collect().await;
+    Ok(body.map_err(|error| HttpError::of(&*error))?.to_bytes())
+}
+
+async fn within<T>(
+    limit: Duration,
+    step: impl Future<Output = Result<T, HttpError>>,
+) -> Result<T, HttpError> {
+    tokio::time::timeout(limit, step).await.unwrap_or(Err(HttpError::TimedOut(limit)))
 }
 
 impl HttpError {

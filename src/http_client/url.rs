@@ -30,6 +30,10 @@ impl Url {
         self.uri.scheme() == Some(&Scheme::HTTPS)
     }
 
+    pub(crate) fn has_login(&self) -> bool {
+        self.authorization.is_some()
+    }
+
     /// Whether a request would cross a network unencrypted.
     pub(crate) fn is_exposed(&self) -> bool {
         let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);

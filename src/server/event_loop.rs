@@ -24,6 +24,7 @@ use super::inquiries::Inquiries;
 use super::intake;
 use super::logins::Logins;
 use super::loop_users::LoopUsers;
+use super::own_clients::OwnClients;
 use super::prepare::PreparedListener;
 use super::read_batch::ReadBatch;
 use super::recheck::Recheck;
@@ -34,13 +35,14 @@ use super::streams::ClientStreams;
 use super::suspend::{LONGEST_POLL, SuspendDetector};
 use super::timings::Timings;
 use super::workers::Workers;
-use crate::bridge::{Bridge, Bridges};
+use crate::bridge::Bridges;
 use crate::broker::{Broker, Settings};
 use crate::clock::{Clock, unix_millis};
 use crate::store::{self, Store};
 use crate::time::Time;
 use crate::topic::TopicName;
 use crate::users::UserService;
+use crate::webhook::Webhooks;
 
 const EVENTS: usize = 1024;
 /// How long reading may go on before output is flushed and new events are looked for.
@@ -52,7 +54,7 @@ const EXPULSIONS: usize = 256;
 /// How long clients have to read their last packets when the broker stops.
 const FINAL_FLUSH: Duration = Duration::from_millis(200);
 
-/// How long bridges have to finish the messages that are under way.
+/// How long bridges and webhooks have to finish the messages that are under way.
 const WIND_DOWN: Duration = Duration::from_secs(2);
 
 /// Where a loop stands in its process.
@@ -70,6 +72,7 @@ pub(super) struct EventLoop {
     streams: ClientStreams,
     broker: Broker,
     bridges: Bridges,
+    webhooks: Webhooks,
     users: LoopUsers,
     commands: Receiver<LoopCommand>,
     buffers: ReadBuffers,
@@ -110,10 +113,12 @@ impl EventLoop {
         let (mut broker, mut users) = (Broker::new(settings), LoopUsers::default());
         users.replace(service, &mut broker);
         let acceptors = Acceptors::new(listeners, poll.registry(), &mut broker, renewed)?;
+        let bridges = Bridges::new(&mut broker, poll.registry(), Arc::clone(&waker))?;
         Ok(Self {
             #[cfg(feature = "tls")]
             handshakes: Handshakes::new(workers, Arc::clone(&waker)),
-            bridges: Bridges::new(&mut broker, poll.registry(), waker)?,
+            webhooks: Webhooks::new(&mut broker, bridges.listener_id(), waker)?,
+            bridges,
             poll,
             acceptors,
             streams,
@@ -143,10 +148,11 @@ impl EventLoop {
         self.turn(&mut Events::with_capacity(EVENTS), Time::ZERO)
     }
 
-    /// Sets the bridges. They start in the next turn, before timers could expire one of their
-    /// sessions.
-    pub(super) fn set_bridges(&mut self, bridges: Vec<Bridge>) {
+    /// Sets the bridges and the webhooks. They start in the next turn, before timers could expire one
+    /// of their sessions.
+    pub(super) fn set_own_clients(&mut self, OwnClients { bridges, webhooks }: OwnClients) {
         self.bridges.configure(bridges);
+        self.webhooks.configure(webhooks);
     }
 
     pub(super) fn run(mut self, handle: &Handle) -> io::Result<()> {
@@ -169,8 +175,9 @@ impl EventLoop {
     fn shut_down(&mut self, events: &mut Events) -> io::Result<()> {
         self.acceptors.close();
         self.bridges.wind_down();
+        self.webhooks.wind_down();
         let end = self.streams.now + WIND_DOWN;
-        while !self.bridges.is_settled() && self.streams.now < end {
+        while !(self.bridges.is_settled() && self.webhooks.is_settled()) && self.streams.now < end {
             self.turn(events, end)?;
         }
         let end = self.streams.now + FINAL_FLUSH;
@@ -178,6 +185,7 @@ impl EventLoop {
             self.turn(events, end)?;
         }
         self.bridges.stop(&mut self.broker, &mut self.streams);
+        self.webhooks.stop(&mut self.broker, &mut self.streams);
         self.broker.shut_down(&mut self.streams);
         self.submit();
         self.member.iter().for_each(Member::release);
@@ -214,6 +222,10 @@ impl EventLoop {
         if self.runs_bridges() {
             self.bridges.turn(&mut self.broker, &mut self.streams, Instant::now());
             start = Clock::uptime();
+        }
+        if !self.webhooks.is_empty() {
+            let may_post = self.is_current();
+            self.webhooks.turn(&mut self.broker, &mut self.streams, may_post, now);
         }
 
         self.read_ready(start + TURN);
@@ -259,9 +271,12 @@ impl EventLoop {
     /// A change of the bridges connects nothing yet, and must come before their sessions' timers.
     #[inline]
     fn runs_bridges(&self) -> bool {
-        !self.bridges.is_empty()
-            && (self.bridges.has_changed()
-                || !self.member.as_ref().is_some_and(Member::stalls_bridges))
+        !self.bridges.is_empty() && (self.bridges.has_changed() || self.is_current())
+    }
+
+    /// False while another node may have taken this loop's shard over.
+    fn is_current(&self) -> bool {
+        !self.member.as_ref().is_some_and(Member::may_be_deposed)
     }
 
     fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
@@ -314,6 +329,9 @@ impl EventLoop {
                 // Round up, or the loop would spin through the last millisecond.
                 Some(at) => self.clock.at(Clock::uptime() + (at - now)) + Duration::from_millis(1),
             });
+        }
+        if !self.webhooks.is_empty() {
+            others = others.min(self.webhooks.deadline(&self.streams.pipes, self.is_current()));
         }
         self.broker.deadline().min(self.acceptors.deadline()).min(others)
     }
@@ -401,9 +419,9 @@ impl EventLoop {
 
     fn obey(&mut self, command: LoopCommand) {
         match command {
-            LoopCommand::Reload { settings, listeners, bridges, users } => {
+            LoopCommand::Reload { settings, listeners, own_clients, users } => {
                 self.users.replace(users, &mut self.broker);
-                self.set_bridges(bridges);
+                self.set_own_clients(own_clients);
                 let Self { acceptors, poll, streams, broker, .. } = self;
                 acceptors.reload(listeners, *settings, poll.registry(), streams, broker);
                 self.recheck.restart();
@@ -421,6 +439,7 @@ impl EventLoop {
             LoopCommand::Run(task) | LoopCommand::RunOn(_, task) => task(LoopView {
                 broker: &mut self.broker,
                 bridges: &self.bridges,
+                webhooks: &mut self.webhooks,
                 listeners: &self.acceptors,
                 store: self.store.as_ref(),
                 timings: &self.timings,

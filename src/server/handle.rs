@@ -22,17 +22,19 @@ use super::binding::{self, Binding};
 use super::late::{self, Lookup};
 use super::listen_socket::ListenSocket;
 use super::membership::Membership;
+use super::own_clients::OwnClients;
 use super::prepare::{PreparedListener, prepare, warn_if_slow};
 use super::timings::Timings;
 use super::{Config, Listener, StartError};
 use crate::access::users::UserUpdate;
-use crate::bridge::{Bridge, Bridges};
+use crate::bridge::Bridges;
 use crate::broker::ops::{Event, EventKind};
 use crate::broker::{Broker, CommandReply, Settings};
 use crate::clock::unix_millis;
 use crate::shards::{ShardCount, ShardId};
 use crate::store::Store;
 use crate::users::{FileError, UserService, UsersFile};
+use crate::webhook::Webhooks;
 
 /// The token with which a loop is woken for a command.
 pub(super) const WAKER: Token = Token(usize::MAX - 1);
@@ -67,7 +69,7 @@ pub(super) enum LoopCommand {
     Reload {
         settings: Box<Settings>,
         listeners: Vec<(Binding, PreparedListener)>,
-        bridges: Vec<Bridge>,
+        own_clients: OwnClients,
         users: Option<UserService>,
     },
     /// The sender and its clones are dropped once the update is in effect.
@@ -99,6 +101,7 @@ pub(crate) type LoopTask = Box<dyn FnOnce(LoopView<'_>) + Send>;
 pub(crate) struct LoopView<'a> {
     pub(crate) broker: &'a mut Broker,
     pub(crate) bridges: &'a Bridges,
+    pub(crate) webhooks: &'a mut Webhooks,
     pub(crate) listeners: &'a Acceptors,
     pub(crate) store: Option<&'a Store>,
     pub(crate) timings: &'a Timings,
@@ -193,6 +196,7 @@ impl Handle {
         config.check_bridges()?;
         let prepared =
             prepare(&mut config, self.0.membership.as_ref(), &mut lock(&self.0.backends))?;
+        let webhooks = lock(&self.0.backends).webhooks(&config.webhooks)?;
         let stopped = || StartError::Io(io::Error::other("the broker has stopped"));
         let old = Some(self.bindings()).filter(|it| !it.is_empty()).ok_or_else(stopped)?;
         let [new, own] = binding::rebind([(&old, &config.listeners), (own, wanted)])?;
@@ -201,8 +205,10 @@ impl Handle {
         new.iter().for_each(|binding| binding.warn_if_late(&old));
         *lock(&self.0.listeners) = new.iter().map(Binding::downgrade).collect();
         let listeners = new.into_iter().zip(prepared).collect();
-        let (settings, bridges) = (Box::new(config.settings), config.bridges);
-        let command = LoopCommand::Reload { settings, listeners, bridges, users: users.clone() };
+        let (settings, own_clients) =
+            (Box::new(config.settings), OwnClients { bridges: config.bridges, webhooks });
+        let command =
+            LoopCommand::Reload { settings, listeners, own_clients, users: users.clone() };
         self.0.commands.send(command).map_err(|_| stopped())?;
         *lock(&self.0.users) = users;
         self.wake();

@@ -41,6 +41,7 @@ mod loop_users;
 #[cfg_attr(not(feature = "cluster"), path = "no_membership.rs")]
 mod membership;
 pub(crate) mod memory;
+mod own_clients;
 #[cfg(feature = "tls")]
 mod packet_sizes;
 #[cfg(feature = "cluster")]
@@ -84,6 +85,7 @@ use self::event_loop::{EventLoop, Place};
 pub use self::handle::Handle;
 use self::handle::LoopCommand;
 use self::membership::Membership;
+use self::own_clients::OwnClients;
 use self::prepare::PreparedListener;
 pub(crate) use self::resolve::check_addresses;
 pub use self::settings::{Address, Config, Family, Listener};
@@ -96,7 +98,6 @@ pub(crate) use self::{
     renewal::Certificates,
     timings::{Histogram, Timings},
 };
-use crate::bridge::Bridge;
 use crate::broker::Settings;
 use crate::store::mosquitto::Hints;
 use crate::store::{Folder, Persistence};
@@ -119,7 +120,7 @@ pub struct Server {
     recovered: Option<Recovered>,
     /// The file of users, until it has been opened.
     users_file: Option<UsersFile>,
-    bridges: Vec<Bridge>,
+    own_clients: OwnClients,
     /// Where the claims of a cluster's node arrive, once it has been started.
     #[cfg(feature = "cluster")]
     claims: Option<Receiver<crate::cluster::node::Claim>>,
@@ -156,6 +157,7 @@ impl Server {
         let mut backends = Backends::default();
         let membership = Membership::of(&config)?;
         let prepared = prepare::prepare(&mut config, membership.as_ref(), &mut backends)?;
+        let webhooks = backends.webhooks(&config.webhooks)?;
         let bindings = binding::bind(&config.listeners)?;
         bindings.iter().for_each(|binding| binding.announce(&[]));
         bindings.iter().for_each(|binding| binding.warn_if_late(&[]));
@@ -175,7 +177,7 @@ impl Server {
             waker,
             persistence: config.persistence,
             recovered: None,
-            bridges: config.bridges,
+            own_clients: OwnClients { bridges: config.bridges, webhooks },
             #[cfg(feature = "cluster")]
             claims: None,
         })
@@ -209,7 +211,12 @@ impl Server {
             }
             Some(persistence) => {
                 let hints = Hints {
-                    bridges: self.bridges.iter().map(|it| it.local_clientid.clone()).collect(),
+                    bridges: self
+                        .own_clients
+                        .bridges
+                        .iter()
+                        .map(|it| it.local_clientid.clone())
+                        .collect(),
                     keeps_persistent_clients: self.settings.persistent_client_expiration.is_none(),
                 };
                 self.recovered = Some(Recovered::open(&persistence, folder, &hints)?);
@@ -245,8 +252,9 @@ impl Server {
         ready: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
         self.open_store().map_err(io::Error::other)?;
-        let Self { poll, listeners, settings, commands, handle, waker, recovered, bridges, .. } =
-            self;
+        let Self {
+            poll, listeners, settings, commands, handle, waker, recovered, own_clients, ..
+        } = self;
         let (channel, place) =
             ((commands, Arc::clone(&waker)), Place::First(Arc::clone(handle.reload_coming())));
         let mut event_loop =
@@ -256,9 +264,9 @@ impl Server {
         if let Some(node) = handle.node().cloned().zip(self.claims) {
             handle.await_addresses()?;
             ready()?;
-            return close(event_loop.run_front(node, bridges, &handle));
+            return close(event_loop.run_front(node, own_clients, &handle));
         }
-        event_loop.set_bridges(bridges);
+        event_loop.set_own_clients(own_clients);
         if let Some(recovered) = recovered {
             event_loop.attach(recovered, waker)?;
         }

@@ -38,6 +38,7 @@ impl Config {
 
     pub(crate) fn check_files(&self) -> Result<(), StartError> {
         self.check_bridges()?;
+        Backends::default().webhooks(&self.webhooks)?;
         self.users_file()?.map(UsersFile::check).transpose()?;
         prepare(&mut self.clone(), Membership::of(self)?.as_ref(), &mut Backends::default())
             .map(drop)

@@ -12,6 +12,7 @@ use crate::login::{Jwt, Service, Source};
 use crate::store::Persistence;
 use crate::transport::{Proxy, Tls, WebSocket};
 use crate::users::UsersFile;
+use crate::webhook::Webhook;
 
 /// Where to listen, and how the broker behaves.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +25,7 @@ pub struct Config {
     /// Where to keep sessions and messages. Without a store, they end with the broker.
     pub persistence: Option<Persistence>,
     pub(crate) bridges: Vec<Bridge>,
+    pub(crate) webhooks: Vec<Webhook>,
     pub(crate) cluster: Option<Cluster>,
 }
 
@@ -68,6 +70,7 @@ impl Default for Config {
             settings: Settings::for_memory(memory::available()),
             persistence: None,
             bridges: Vec::new(),
+            webhooks: Vec::new(),
             cluster: None,
         }
     }

@@ -55,6 +55,9 @@ impl Recovered {
     /// Restores the stored state into a broker that has its listeners, and starts the store's
     /// threads.
     pub(super) fn attach(self, broker: &mut Broker, waker: Arc<Waker>) -> io::Result<Store> {
+        // Restoring may publish wills, which are dated.
+        broker.set_time(self.snapshot.now.time);
+        broker.set_date(unix_millis());
         self.snapshot.restore(broker, self.log.progress())?;
         // This fails only if the loop is gone.
         Store::spawn(self.log, self.clock, move || _ = waker.wake())

@@ -26,8 +26,8 @@ use super::socket_io::SocketIo;
 use super::stream::{ClientStream, InputState, ListenerIndex};
 use super::transfer::BATCH;
 use crate::arena::{Arena, Id};
-use crate::bridge::{Host, Pipes};
 use crate::broker::{ConnectionHandle, LinkId, LinkWrite, Links, Peer, Question};
+use crate::pipe::{Host, Pipes};
 use crate::time::Time;
 use crate::transport::FilterScratch;
 

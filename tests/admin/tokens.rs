@@ -52,6 +52,8 @@ fn each_kind_of_token_opens_these_operations_and_no_others() {
         "/users",
         "/users/groups",
         "/users/roles",
+        "/webhook/rejected",
+        "/webhooks",
     ];
     let with = |paths: &[&str], others: &[&str]| {
         let gets = paths.iter().map(|path| format!("GET {path}"));

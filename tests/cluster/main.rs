@@ -18,3 +18,5 @@ mod settings;
 mod shards;
 mod state;
 mod transfer;
+#[cfg(feature = "http-client")]
+mod webhooks;

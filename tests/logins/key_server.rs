@@ -10,7 +10,7 @@ use crate::issuer::{Issuer, SECRET, hs256, jwks};
 use crate::support::Got;
 use crate::support::certificates::{Party, ca, plain};
 use crate::support::wait::eventually;
-use crate::web::{Web, ok, status};
+use crate::support::web::{Web, ok, status};
 
 #[test]
 fn an_unknown_key_is_fetched_once_however_many_ask() {

@@ -12,4 +12,3 @@ mod secrets;
 mod service;
 mod settings;
 mod tokens;
-mod web;

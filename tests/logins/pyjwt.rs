@@ -10,7 +10,7 @@ use crate::broker::{Broker, bearing, may_publish, site};
 use crate::support::Got;
 use crate::support::program::feed;
 use crate::support::wait::eventually;
-use crate::web::{Web, ok};
+use crate::support::web::{Web, ok};
 
 /// New keys in each format, and a token for each algorithm. The keys' ids begin with `name`.
 fn issue(name: &str) -> Value {

@@ -10,8 +10,8 @@ use serde_json::json;
 use crate::broker::{Broker, bearing, renew, site};
 use crate::issuer::{Issuer, SECRET, hs256};
 use crate::support::admin::AdminBroker;
+use crate::support::web::{Web, ok, response};
 use crate::support::{Got, hello, msg};
-use crate::web::{Web, ok, response};
 
 /// Every secret but the tokens and their key has this in it.
 const MARK: &str = "hush";

@@ -13,8 +13,8 @@ use crate::support::certificates::{Party, ca, plain};
 use crate::support::library::options;
 use crate::support::socket::refusing_address;
 use crate::support::wait::eventually;
+use crate::support::web::{Web, ok, response, status};
 use crate::support::{Got, Hello, hello};
-use crate::web::{Web, ok, response, status};
 
 fn broker(lines: &str, files: &[(&str, &str)]) -> (Broker, Web) {
     let web = Web::new(status(204));

@@ -11,7 +11,7 @@ use crate::issuer::{Issuer, SECRET, hs256};
 use crate::support::library::options;
 use crate::support::program::{Ran, feed};
 use crate::support::server::config;
-use crate::web::{Web, status};
+use crate::support::web::{Web, status};
 
 fn test_config(lines: &str, file: &str) -> Ran {
     feed(site(lines, &[("f", file)]).command().arg("--test-config"), "")

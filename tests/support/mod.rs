@@ -10,7 +10,7 @@
 //!
 //! Over a real socket, [`socket`] speaks bytes, [`peer`] speaks packets, and [`library`] uses
 //! culex's own client. [`certificates`] and [`tls`] make what TLS needs, and [`wait`] polls.
-//! [`sandbox`] forbids io_uring, as a container does.
+//! [`sandbox`] forbids io_uring, as a container does, and `web` is an HTTP service.
 //!
 //! Prefer virtual time, where a test reads as a story:
 //!
@@ -66,6 +66,8 @@ pub(crate) mod socket;
 pub(crate) mod tls;
 #[cfg(test)]
 pub(crate) mod wait;
+#[cfg(all(test, feature = "tls"))]
+pub(crate) mod web;
 
 use culex::codec::{QoS, Version};
 

@@ -17,6 +17,7 @@ const PAGE = 100;
 const KINDS = {
   suspension: ['bad', 'Suspensions'],
   bridge: ['warn', 'Bridges'],
+  webhook: ['warn', 'Webhooks'],
   failover: ['warn', 'Failovers'],
   reload: ['plain', 'Reloads'],
 };

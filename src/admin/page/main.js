@@ -31,6 +31,7 @@ import { topics } from './topics.js';
 import { trace } from './trace.js';
 import { user } from './user.js';
 import { users } from './users.js';
+import { webhook } from './webhook.js';
 
 const always = () => true;
 
@@ -38,6 +39,7 @@ const always = () => true;
 const VIEWS = new Map(Object.entries({
   '': [overview, seesBroker],
   history: [pastDay, seesBroker, ''],
+  webhook: [webhook, seesBroker, ''],
   devices: [devices, seesBroker],
   device: [device, seesBroker, 'devices'],
   refused: [refused, seesBroker, 'devices'],

@@ -11,6 +11,7 @@ import {
 } from './parts.js';
 import { poll } from './poll.js';
 import { href } from './route.js';
+import { webhooks } from './webhook.js';
 
 /** A chart spans from the first to the second of these, in milliseconds, as its history grows. */
 const [SHORTEST, LONGEST] = [30_000, 300_000];
@@ -57,7 +58,8 @@ export function overview(_, signal) {
           command('pub', '-t hello -m world'))),
       h('div.charts', { key: 'charts' }, charts(status)),
       h('div.cards', { key: 'cards' },
-        [summary, budgets, backlogs, drops, bridges, certificates].map((part) => part(status)),
+        [summary, budgets, backlogs, drops, bridges, webhooks, certificates]
+          .map((part) => part(status)),
         groups(shared, (group) => dropBacklog(group, result))));
   });
 

@@ -53,7 +53,7 @@ export const DROPS = {
   denied: 'Denied by the ACL',
   damaged: 'Lost to damage in the store',
   suspended: 'Missed by a suspended backlog',
-  undeliverable: 'Can never cross a bridge',
+  undeliverable: 'Can never cross a bridge, or discarded from a webhook',
 };
 
 /** How near a session's or a group's backlog is to its share. */

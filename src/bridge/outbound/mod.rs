@@ -380,7 +380,7 @@ impl OutboundRelay {
             let is_empty = turn.local_side.broker.inspect().kept_for(session) == 0;
             if is_empty {
                 turn.close_aside(Part::Refused);
-                turn.local_side.broker.operate().end_bridge_session(session);
+                turn.local_side.broker.operate().end_own_session(session);
             }
             let next = self.waiting[Part::Refused as usize].front();
             if is_empty || next.is_some_and(|it| !self.refusals.is_due(Part::Refused, it.key)) {

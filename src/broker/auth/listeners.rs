@@ -28,8 +28,8 @@ pub struct ListenerRules {
     pub sources: Vec<LoginSource>,
     /// Who may read and write what.
     pub acl: Option<Arc<Acl>>,
-    /// Whether the listener's clients are this broker's own bridges, whose sessions never expire by
-    /// its choice.
+    /// Whether the listener's clients are this broker's own bridges and webhooks, whose sessions
+    /// never expire by its choice.
     pub is_for_bridges: bool,
     /// Whether the connections are those of a cluster's nodes, each of which is
     /// taken off this listener before its first packet.

@@ -138,7 +138,7 @@ pub(crate) enum LoginFailure {
     NoNameForId,
     #[error("its client id does not begin with clientid_prefixes")]
     IdPrefix,
-    #[error("its client id is reserved for a bridge")]
+    #[error("its client id is reserved for a bridge or a webhook")]
     BridgeId,
 }
 

@@ -19,6 +19,8 @@ pub enum EventKind {
     Suspension,
     /// A bridge has lost its connection, or has it again.
     Bridge,
+    /// A webhook's service has begun to fail, or answers again.
+    Webhook,
     /// A shard is down, or has a new owner.
     Failover,
     /// A kind that only a node of a later release knows.

@@ -10,7 +10,7 @@ pub enum Peer {
     Ip(SocketAddr),
     /// A Unix socket, whose other end has no name.
     Unix,
-    /// One of this broker's own bridges.
+    /// One of this broker's own bridges or webhooks.
     Bridge,
 }
 

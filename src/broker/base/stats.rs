@@ -27,7 +27,7 @@ pub enum DropReason {
     Damaged,
     #[error("its backlog was full and kept others waiting, so it is suspended")]
     Suspended,
-    #[error("the message can never cross the bridge")]
+    #[error("the message can never cross the bridge, or was discarded from a webhook")]
     Undeliverable,
 }
 

@@ -12,6 +12,7 @@ use crate::broker::routing::rules::{self, PublishRefusal};
 use crate::broker::sessions::{Expiry, SessionRequest, Sessions, WillMessage, Window};
 use crate::codec::{Connect, MAX_PACKET_SIZE, Property, PropertyList, QoS, Version, Will};
 use crate::message::{Message, MessageRef};
+use crate::shards::WEBHOOK_PREFIX;
 use crate::topic::TopicName;
 
 /// The window that an MQTT 3 client starts with. Such clients were written against this size.
@@ -145,7 +146,11 @@ fn advertised(settings: &Settings, policy: &Policy) -> PropertyList {
 }
 
 fn window(settings: &Settings, connect: &Connect<'_>, receive_maximum: u16) -> Window {
-    let ceiling = settings.receive_maximum().min(receive_maximum);
+    // `max_inflight_messages` spares devices, and would only cut a webhook's batches short.
+    let ceiling = match connect.client_id.starts_with(WEBHOOK_PREFIX) {
+        true => receive_maximum,
+        false => settings.receive_maximum().min(receive_maximum),
+    };
     let (messages, ceiling) = match connect.version {
         _ if settings.max_inflight_messages.is_some() => (ceiling, ceiling),
         Version::V5 => (ceiling, ceiling),

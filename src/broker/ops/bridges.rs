@@ -5,6 +5,7 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use super::bridge_id::{Part, bridge_name};
+use super::webhooks::WebhookPart;
 use super::{Inspector, Operator};
 use crate::broker::auth::ListenerId;
 use crate::broker::auth::is_public;
@@ -85,7 +86,7 @@ impl<'a> Inspector<'a> {
         all.filter(|who| who.listener == ListenerId::UNKNOWN).map(|who| &*who.client_id)
     }
 
-    fn with_prefix(self, prefix: &str) -> impl Iterator<Item = &'a Session> {
+    pub(super) fn with_prefix(self, prefix: &str) -> impl Iterator<Item = &'a Session> {
         let all = self.sessions.table().from(Bound::Included(prefix)).map(|id| &self.sessions[id]);
         all.take_while(move |session| session.client_id().starts_with(prefix))
     }
@@ -102,7 +103,7 @@ impl<'a> Inspector<'a> {
 }
 
 impl Operator<'_> {
-    fn find(&self, client_id: &str) -> Option<SessionId> {
+    pub(super) fn find(&self, client_id: &str) -> Option<SessionId> {
         self.core.sessions.table().find(client_id)
     }
 
@@ -118,12 +119,15 @@ impl Operator<'_> {
         }
     }
 
-    /// Ends a bridge's session, if it has one. What that has missed stays under the bridge's name.
-    pub(crate) fn end_bridge_session(&mut self, client_id: &str) {
+    /// Ends a session of a bridge or a webhook, if it exists. What it has missed stays with the queue.
+    pub(crate) fn end_own_session(&mut self, client_id: &str) {
         let Some(id) = self.find(client_id) else { return };
-        let (_, missed) = self.inspect().losses_of(client_id);
+        let (_, mut missed) = self.inspect().losses_of(client_id);
+        missed[DropReason::SessionEnded] += self.inspect().kept_for(client_id) as u64;
         self.core.end_session(id, CloseReason::TakenOver);
-        let queue = bridge_name(client_id).and_then(|(name, _)| self.find(&Part::Queue.id(&name)));
+        let of_webhook = WebhookPart::of(client_id).map(|(name, _)| WebhookPart::Queue.id(name));
+        let queue = bridge_name(client_id).map(|(name, _)| Part::Queue.id(&name)).or(of_webhook);
+        let queue = queue.and_then(|queue| self.find(&queue));
         if let Some(queue) = queue.filter(|_| missed.total() > 0) {
             self.core.sessions.inherit_misses(&mut self.core.cx, queue, missed);
         }
@@ -132,7 +136,7 @@ impl Operator<'_> {
     /// Ends the session `new`, and makes the offline session `old` a bridge's under that id. The
     /// store gets both changes or neither.
     pub(crate) fn give_to_bridge(&mut self, old: &str, new: &str) {
-        self.end_bridge_session(new);
+        self.end_own_session(new);
         if let Some(id) = self.find(old) {
             self.core.sessions.give_to_bridge(&mut self.core.cx, id, new);
         }

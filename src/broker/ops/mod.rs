@@ -19,6 +19,7 @@ mod summary;
 mod survey;
 mod sys;
 mod watch;
+mod webhooks;
 
 pub use self::backlogs::{BacklogPage, BacklogSummary, Missed, ShareSummary};
 pub(crate) use self::bridge_id::{Part, bridge_name};
@@ -34,6 +35,7 @@ pub use self::summary::Stats;
 pub use self::survey::ClientOrder;
 use self::sys::SysTree;
 use self::watch::BacklogWatch;
+pub(crate) use self::webhooks::WebhookPart;
 pub(crate) use super::base::EventLog;
 use super::base::{Calendar, Counters, Figures, Fuel};
 pub use super::base::{Delivered, Outcome, Receipt};
@@ -54,8 +56,9 @@ pub(super) struct Ops {
     sys: SysTree,
     pub(super) review: Review,
     watch: BacklogWatch,
-    /// The names of the bridges that are configured.
+    /// The names of the bridges and of the webhooks that are configured.
     bridges: Vec<String>,
+    webhooks: Vec<String>,
     /// Gives a time the same date from one page of a ranking to the next.
     pub(super) steady_calendar: Calendar,
 }
@@ -74,7 +77,7 @@ pub struct Inspector<'a> {
     pub(super) ops: &'a Ops,
 }
 
-/// What an operator, or one of the broker's own bridges, can do to it.
+/// What an operator, or one of the broker's own bridges and webhooks, can do to it.
 pub struct Operator<'a> {
     pub(super) core: Handler<'a>,
     pub(super) ops: &'a mut Ops,

@@ -4,19 +4,20 @@ use log::info;
 use serde::{Deserialize, Serialize};
 
 use super::bridge_id::{Part, bridge_name};
+use super::webhooks::WebhookPart;
 use super::{ActionError, Done, Inspector, Operator};
 use crate::broker::base::{CloseReason, Fuel, Recipient, SessionId};
 use crate::broker::sessions::Owed;
 
-const CONFIGURED: &str = "that is a bridge, which the configuration controls";
+const CONFIGURED: &str = "that is a bridge or a webhook, which the configuration controls";
 
 /// What is done to a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Removal {
     /// Its connection is closed. Its session and its will follow their own rules.
     Disconnect,
-    /// Its session is ended. A bridge's takes with it what the bridge has set aside, and may be
-    /// dropped only once the bridge is not configured.
+    /// Its session is ended. The queue of a bridge or a webhook takes with it what is set aside,
+    /// and may be dropped only once that is not configured.
     DropSession,
 }
 
@@ -84,7 +85,17 @@ impl Inspector<'_> {
                 let connected = session.connection().map(|_| vec![id]);
                 connected.ok_or(ActionError::Absent("that client is not connected"))
             }
-            (Removal::DropSession, None) => Ok(vec![id]),
+            (Removal::DropSession, None) => match WebhookPart::of(client_id) {
+                Some((name, WebhookPart::Queue))
+                    if self.ops.webhooks.iter().any(|it| it == name) =>
+                {
+                    Err(ActionError::Invalid(CONFIGURED.into()))
+                }
+                Some((name, WebhookPart::Queue)) => {
+                    Ok(WebhookPart::ALL.iter().filter_map(|it| table.find(&it.id(name))).collect())
+                }
+                Some((_, WebhookPart::Rejected)) | None => Ok(vec![id]),
+            },
             (Removal::DropSession, Some((name, Part::Queue)))
                 if self.ops.bridges.contains(&name) =>
             {

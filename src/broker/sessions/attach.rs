@@ -18,7 +18,7 @@ use crate::broker::base::{CloseReason, ConnectionId, Figure, LoginFailure, Sessi
 use crate::broker::context::Context;
 use crate::codec::{Ack, AckKind};
 use crate::journal::{DiskState, Ticket};
-use crate::shards::BRIDGE_PREFIX;
+use crate::shards::reserved_prefix;
 use crate::time::Time;
 
 /// The longest that a CONNACK waits for the disk when only a will has to be stored.
@@ -93,10 +93,10 @@ impl Sessions {
         let (sessions, connection) = (&self.all.sessions, &cx.connections[connection]);
         let existing = sessions.find(&request.client_id);
         let is_for_bridges = |listener| cx.listeners[listener].is_for_bridges;
-        // A client is refused a bridge's id, because Clean Start would delete the bridge's queue.
-        let names_a_bridge = request.client_id.starts_with(BRIDGE_PREFIX)
+        // A client is refused the id of a bridge or a webhook, whose queue Clean Start would delete.
+        let is_reserved = reserved_prefix(&request.client_id).is_some()
             || existing.is_some_and(|old| is_for_bridges(sessions[old].identity.listener));
-        if names_a_bridge && !is_for_bridges(connection.listener()) {
+        if is_reserved && !is_for_bridges(connection.listener()) {
             return Err(CloseReason::NotAuthorized(LoginFailure::BridgeId));
         }
         if self.peers().is_some_and(|peers| !peers.is_home_of(&request.client_id)) {

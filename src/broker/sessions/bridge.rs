@@ -1,9 +1,9 @@
-//! The transitions that only the sessions of this broker's own bridges go through.
+//! The transitions that only the sessions of this broker's own bridges and webhooks go through.
 
 use super::Sessions;
 use super::in_flight::AckOutcome;
 use super::limit::Limit;
-use super::queue::DeliveryOptions;
+use super::queue::{DeliveryOptions, Entry};
 use super::session::Expiry;
 use crate::broker::base::{
     DropReason, Drops, Origin, Overflow, Recipient, RoutedMessage, SessionId,
@@ -114,31 +114,45 @@ impl Sessions {
         mut message: MessageRef<'_>,
         (to, adds): (SessionId, bool),
     ) -> bool {
-        let to = Recipient::Session(to);
+        let (recipient, qos) = (Recipient::Session(to), message.qos);
         let must_wait = self
-            .lacks_room(cx, to, message.qos, message.size())
+            .lacks_room(cx, recipient, qos, message.size())
             .is_some_and(|it| it.limit == Limit::Store || adds && it.policy == Overflow::Hold);
         if must_wait || cx.journal.is_congested() {
             return false;
         }
+        let Some(copy) = self.end_exchange(cx, (from, ack, id)) else { return false };
+        // The packet had the message's expiry only to the second.
+        message.expires = copy.map_or(message.expires, |copy| copy.shared().expires());
+        let options = DeliveryOptions::new(qos, message.retain, &[]);
+        let mut message = RoutedMessage::new(message);
+        message.number(cx.journal);
+        if !adds || self.make_room(cx, (recipient, qos), &message, Origin::Publisher) {
+            self.send_or_enqueue(cx, to, &mut message, options);
+        }
+        true
+    }
+
+    /// Ends the exchange of a message in flight, at whatever step `ack` would end it. Gives the
+    /// session's copy of the message, if it had one, or `None` if there is no such exchange.
+    pub(crate) fn end_exchange(
+        &mut self,
+        cx: &mut Context<'_>,
+        (from, ack, id): (SessionId, AckKind, PacketId),
+    ) -> Option<Option<Entry>> {
         let session = &mut self.all.sessions[from];
-        match session.in_flight.acknowledge(ack, id, true, &mut cx.fuel) {
-            AckOutcome::Taken(Some(copy)) => {
-                // The packet had the message's expiry only to the second.
-                message.expires = copy.shared().expires();
+        let AckOutcome::Taken(copy) = session.in_flight.acknowledge(ack, id, true, &mut cx.fuel)
+        else {
+            return None;
+        };
+        match &copy {
+            Some(copy) => {
                 let delivered = (copy.sequence(), copy.size());
                 session.log_delivered(cx.journal, copy.options().queue_key, Some(id), delivered);
             }
-            AckOutcome::Taken(None) => {
-                session.log_change(cx.journal, |session| Record::Finish { session, id });
-            }
-            AckOutcome::Unknown | AckOutcome::Wrong => return false,
+            None => session.log_change(cx.journal, |session| Record::Finish { session, id }),
         }
         self.all.wake(cx, from);
-        let options = DeliveryOptions::new(message.qos, message.retain, &[]);
-        let mut message = RoutedMessage::new(message);
-        message.number(cx.journal);
-        self.deliver(cx, to, &mut message, options, adds.then_some(Origin::Publisher));
-        true
+        Some(copy)
     }
 }

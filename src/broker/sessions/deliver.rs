@@ -58,7 +58,10 @@ impl Sessions {
         if guard.is_none_or(|origin| self.make_room(cx, (recipient, options.qos), message, origin))
         {
             match recipient {
-                Recipient::Session(id) => self.deliver_to_session(cx, id, message, options),
+                Recipient::Session(id) if self.all.sessions[id].is_webhook => {
+                    self.deliver_to_webhook(cx, id, message, options);
+                }
+                Recipient::Session(id) => self.send_or_enqueue(cx, id, message, options),
                 Recipient::Group(id) => self.deliver_to_group(cx, id, message, options),
                 Recipient::Channel(_) => {
                     unreachable!("a route has other shards apart from its targets")
@@ -121,7 +124,7 @@ impl Sessions {
     }
 
     #[inline]
-    fn deliver_to_session(
+    pub(super) fn send_or_enqueue(
         &mut self,
         cx: &mut Context<'_>,
         id: SessionId,
@@ -215,7 +218,7 @@ impl Sessions {
                 options.queue_key = Some(queue_key);
             }
         }
-        self.deliver_to_session(cx, member, message, options);
+        self.send_or_enqueue(cx, member, message, options);
     }
 
     /// Gives a group's message, which the members with room may not read, to a member that may. In

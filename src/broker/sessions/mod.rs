@@ -13,7 +13,8 @@
 //! | A message is sent or queued, if there is room | `deliver.rs`, `room.rs` |
 //! | A backlog is sent | `drain.rs` |
 //! | An acknowledgement arrives | `acks.rs` |
-//! | A bridge moves a message between its sessions | `bridge.rs` |
+//! | A bridge or a webhook moves a message between its sessions | `bridge.rs` |
+//! | A message is stamped for a webhook | `webhook.rs` |
 //! | Blocks go to other shards, and come from them | `channels.rs` |
 //! | Filters do | `announce.rs` |
 //! | A group's messages do | `spread.rs` |
@@ -58,6 +59,7 @@ mod spread;
 mod stake;
 mod subscribe;
 mod table;
+mod webhook;
 
 use std::ops::Index;
 
@@ -87,7 +89,7 @@ pub(super) use self::session::{Expiry, Session, WillMessage};
 pub(super) use self::share::{Share, Shares};
 pub use self::stake::Owed;
 use self::table::SessionTable;
-use super::base::{Fuel, SessionId};
+use super::base::{Fuel, SessionId, StampIds};
 use super::context::Resources;
 use super::topics::Topics;
 use crate::time::Throttle;
@@ -100,6 +102,7 @@ pub(crate) struct Sessions {
     reaper: Reaper,
     history: History,
     incidents: Incidents,
+    stamp_ids: StampIds,
     /// What is left of this turn's work for sessions that are served ahead of their turn.
     eager_fuel: Fuel,
     subscribe_warning: Throttle,
@@ -160,6 +163,7 @@ impl Default for Sessions {
             reaper: Reaper::default(),
             history: History::default(),
             incidents: Incidents::default(),
+            stamp_ids: StampIds::default(),
             eager_fuel: Fuel::EAGER,
             subscribe_warning: Throttle::default(),
             takeover_warning: Throttle::default(),

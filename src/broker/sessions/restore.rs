@@ -23,8 +23,8 @@ use crate::journal::record::{
     AnnouncedGroup, Item, Key, Record, StoredClient, StoredSubscription, StoredWill,
 };
 use crate::message::Message;
-use crate::shards::BRIDGE_PREFIX;
 use crate::shards::ShardId;
+use crate::shards::reserved_prefix;
 use crate::time::Time;
 use crate::topic::{Subscription, TopicFilter};
 
@@ -333,7 +333,7 @@ impl Sessions {
 pub(crate) fn identity(client: StoredClient<'_>, listeners: &ListenerTable) -> Identity {
     // Release 0.1 stored an empty user name as it came.
     let username = client.username.filter(|name| !name.is_empty()).map(ArcStr::from);
-    let for_bridges = listeners.for_bridges().filter(|_| client.id.starts_with(BRIDGE_PREFIX));
+    let for_bridges = listeners.for_bridges().filter(|_| reserved_prefix(client.id).is_some());
     let listener = for_bridges.unwrap_or_else(|| listeners.on_port(client.port));
     // Format 1 has no `Verified` record. A listener that verifies the name now will have then.
     let verified_by = username.as_deref().and_then(|name| listeners.method_for(listener, name));

@@ -118,6 +118,7 @@ impl<'a> Sender<'a> {
         let is_too_large =
             || longest >= SHARE_FROM || 5 * subscription_ids.len() * run.len() > HIGH_WATER / 2;
         if !self.is_ready_for(qos)
+            || self.session.is_webhook
             || self.tracer.follows(self.writer.id())
             || !self.writer.takes(longest)
             || is_own && is_too_large()

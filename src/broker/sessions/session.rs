@@ -14,6 +14,7 @@ use crate::codec::PacketId;
 use crate::journal::record::{Key, Record, StoredWill};
 use crate::journal::{Journal, Ticket};
 use crate::message::Message;
+use crate::shards::WEBHOOK_PREFIX;
 use crate::time::Time;
 use crate::topic::TopicName;
 
@@ -31,6 +32,8 @@ pub(crate) struct Session {
     pub(super) access: Option<Box<Access>>,
     /// Whether a shared group has passed the session over, and waits to hear that it has room.
     pub(super) blocked: bool,
+    /// Whether the session is a webhook's, and so gets its messages stamped.
+    pub(super) is_webhook: bool,
     /// The QoS 1 and 2 exchanges toward the client.
     pub(super) in_flight: InFlight,
     /// The ids of QoS 2 messages that were routed, and that the client has not released.
@@ -188,6 +191,7 @@ impl Session {
             commit: Ticket::default(),
             access: None,
             blocked: false,
+            is_webhook: client_id.starts_with(WEBHOOK_PREFIX),
             in_flight: InFlight::default(),
             unreleased: IdSet::default(),
             identity: Identity {

@@ -12,6 +12,7 @@ mod removal;
 pub(super) mod show;
 mod tokens;
 mod users;
+mod webhooks;
 
 use std::process::ExitCode;
 
@@ -39,7 +40,7 @@ pub(super) struct Args {
 
 #[derive(clap::Subcommand)]
 enum CtlCommand {
-    /// Show the figures, the largest backlogs, the bridges and any warnings
+    /// Show the figures, the largest backlogs, the bridges, the webhooks and any warnings
     Status,
     /// List clients, or show all that is known of one
     Clients {
@@ -93,7 +94,7 @@ enum CtlCommand {
         #[arg(long, requires = "filter", conflicts_with = "delete")]
         count: bool,
     },
-    /// List the last day's suspensions, bridge outages, failovers and reloads
+    /// List the last day's suspensions, outages of bridges and webhooks, failovers and reloads
     Events(history::SinceFlag),
     /// Show the last day's figures, by the minute
     History(history::SinceFlag),
@@ -116,6 +117,11 @@ enum CtlCommand {
     Tokens {
         #[command(subcommand)]
         command: Option<tokens::TokensCommand>,
+    },
+    /// List the webhooks, and see, resend or discard what they have set aside
+    Webhooks {
+        #[command(subcommand)]
+        command: Option<webhooks::WebhooksCommand>,
     },
     /// Reread the configuration, and fail if it has a fault or a change needs a restart
     Reload,
@@ -229,6 +235,9 @@ async fn act(Args { command, broker, json }: &Args) -> Result<(), Error> {
         }
         CtlCommand::Users { command } => users::run(command.as_ref(), &mut api, &mut out).await?,
         CtlCommand::Tokens { command } => tokens::run(command.as_ref(), &mut api, &mut out).await?,
+        CtlCommand::Webhooks { command } => {
+            webhooks::run(command.as_ref(), &mut api, &mut out).await?
+        }
         CtlCommand::Reload => {
             let answer = api.call(Method::POST, "reload", &[]).await?;
             let printed = out.object(&answer, show::reload);

@@ -75,6 +75,10 @@ impl ApiPrinter {
         self.out.flush()
     }
 
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+
     /// JSON may hold the controls above 0x7E as they are, and a terminal would obey them.
     fn json(&mut self, value: &Value) -> io::Result<()> {
         for c in value.to_string().chars() {

@@ -155,6 +155,13 @@ pub(super) fn status(it: &Value) -> Vec<String> {
         };
         field("Bridge", format!("{name}: {state}, {} queued", it["queued"]))
     }));
+    lines.extend(list(&it["webhooks"]).iter().map(|it| {
+        let (name, state) = (text(&it["name"]), webhook_state(it));
+        field(
+            "Webhook",
+            format!("{name}: {state}, {} queued, {} set aside", it["queued"], it["rejected"]),
+        )
+    }));
     let failures = Some(&totals["failed_handshakes"]).filter(|count| count.as_u64() > Some(0));
     lines.extend(failures.map(|count| field("TLS", format!("{count} failed handshakes"))));
     lines.extend(list(&it["certificates"]).iter().map(|it| {
@@ -164,6 +171,15 @@ pub(super) fn status(it: &Value) -> Vec<String> {
     }));
     lines.extend(list(&it["warnings"]).iter().map(|it| field("Warning", text(&it["text"]))));
     lines
+}
+
+/// How a webhook is doing, in a few words.
+pub(super) fn webhook_state(it: &Value) -> String {
+    match it["error"].as_str() {
+        _ if it["configured"] == false => "not configured".into(),
+        Some(error) => format!("failing: {error}"),
+        None => "working".into(),
+    }
 }
 
 pub(super) fn reload(it: &Value) -> Vec<String> {
@@ -317,7 +333,7 @@ fn message(it: &Value) -> String {
     format!("{} (QoS {}{retain}) {}", text(&it["topic"]), it["qos"], payload(&it["payload"]))
 }
 
-fn payload(it: &Value) -> String {
+pub(super) fn payload(it: &Value) -> String {
     let Some(text) = it["text"].as_str() else {
         return format!("({} bytes, not text)", it["size"]);
     };

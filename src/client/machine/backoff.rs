@@ -5,22 +5,22 @@ use std::time::Duration;
 
 /// The wait between attempts. It doubles, and is spread over its upper half so that a fleet does
 /// not return all at once.
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     seed: u64,
     draws: u64,
     failures: u32,
 }
 
 impl Backoff {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         Self { seed, draws: 0, failures: 0 }
     }
 
-    pub(super) fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.failures = 0;
     }
 
-    pub(super) fn next(&mut self, (first, longest): (Duration, Duration)) -> Duration {
+    pub(crate) fn next(&mut self, (first, longest): (Duration, Duration)) -> Duration {
         let full =
             first.saturating_mul(2u32.saturating_pow(self.failures).saturating_mul(2)).min(longest);
         (self.failures, self.draws) = (self.failures.saturating_add(1), self.draws + 1);

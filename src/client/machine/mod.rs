@@ -21,7 +21,7 @@ mod transmit;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use self::backoff::Backoff;
+pub(crate) use self::backoff::Backoff;
 use self::handshake::{ConnectTemplate, Negotiated};
 pub use self::inbox::AckToken;
 use self::inbox::Inbox;

@@ -7,6 +7,7 @@ mod plugin;
 mod security;
 mod service;
 mod store;
+mod webhook;
 
 use std::collections::HashMap;
 
@@ -16,6 +17,7 @@ pub(super) use self::listener::{DEFAULT, ListenerDraft};
 pub(super) use self::plugin::Plugin;
 pub(super) use self::security::Security;
 pub(super) use self::store::StoreDraft;
+pub(super) use self::webhook::WebhookDraft;
 use super::error::{Position, Positions, Remark, Remarks};
 use super::forms::LogDest;
 use super::setup::{AdminSettings, HostsAccess, ProcessSettings};
@@ -46,6 +48,7 @@ pub(super) struct Draft {
     /// another line asks for that listener.
     pub(super) misplaced: Vec<Remark>,
     pub(super) bridges: Vec<BridgeDraft>,
+    pub(super) webhooks: Vec<WebhookDraft>,
     pub(super) plugins: Vec<Plugin>,
 
     /// The line that is being applied, and its unit.
@@ -58,11 +61,12 @@ pub(super) struct Draft {
     pub(super) remarks: Remarks,
 }
 
-/// The latest block of each kind. Blocks never close.
+/// The latest block of each kind. Only a bridge's and a webhook's close, each at the other.
 #[derive(Default)]
 pub(super) struct OpenBlocks {
     pub(super) listener: OpenBlock,
     pub(super) bridge: OpenBlock,
+    pub(super) webhook: OpenBlock,
     pub(super) plugin: OpenBlock,
 }
 
@@ -84,6 +88,7 @@ pub(super) enum LineTarget {
     Global,
     Listener(usize),
     Bridge(usize),
+    Webhook(usize),
     Plugin(usize),
     /// A faulty block.
     Nothing,
@@ -110,6 +115,7 @@ impl Draft {
             default_changed_at: None,
             misplaced: Vec::new(),
             bridges: Vec::new(),
+            webhooks: Vec::new(),
             plugins: Vec::new(),
             position,
             unit: 0,

@@ -8,6 +8,7 @@ mod logins;
 mod plugin;
 mod store;
 mod tls;
+mod webhook;
 
 use std::mem;
 
@@ -34,13 +35,20 @@ impl Draft {
             .partition(|(_, draft)| draft.protocol == Protocol::HttpApi);
         let admin = self.finish_admin(admin);
         let bridges = self.finish_bridges();
+        let webhooks = self.finish_webhooks();
         let cluster = self.finish_cluster();
         let persistence = self.finish_store(state, local_only);
         ConfigError::check(mem::take(&mut self.remarks.faults))?;
 
         let listeners = mqtt.into_iter().map(|(listener, _)| listener).collect();
-        let mut config =
-            Config { listeners, settings: self.settings, persistence: None, bridges, cluster };
+        let mut config = Config {
+            listeners,
+            settings: self.settings,
+            persistence: None,
+            bridges,
+            webhooks,
+            cluster,
+        };
         if let Some(persistence) = persistence {
             config = config.with_persistence(persistence);
         }

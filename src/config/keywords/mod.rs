@@ -8,9 +8,10 @@ mod listeners;
 mod logins;
 mod process;
 mod unsupported;
+mod webhooks;
 
 use super::error::quote;
-use super::keyword::{Keyword, Section};
+use super::keyword::{Keyword, Scope, Section};
 
 pub(super) fn sections() -> impl Iterator<Item = &'static Section> {
     let tables = [
@@ -20,15 +21,19 @@ pub(super) fn sections() -> impl Iterator<Item = &'static Section> {
         process::SECTIONS,
         broker::SECTIONS,
         bridges::SECTIONS,
+        webhooks::SECTIONS,
         cluster::SECTIONS,
         unsupported::SECTIONS,
     ];
     tables.into_iter().flatten()
 }
 
-/// The keyword of that name, or a message that suggests the one that was meant.
-pub(super) fn find(name: &str) -> Result<&'static Keyword, String> {
-    if let Some(keyword) = all().find(|keyword| keyword.names.contains(&name)) {
+/// The keyword of that name, or a message that suggests the one that was meant. Bridges and
+/// webhooks each have a `topic`.
+pub(super) fn find(name: &str, in_webhook: bool) -> Result<&'static Keyword, String> {
+    let named = all().filter(|keyword| keyword.names.contains(&name));
+    let is_misplaced = |it: &&Keyword| matches!(it.scope, Scope::Webhook(_)) != in_webhook;
+    if let Some(keyword) = named.min_by_key(is_misplaced) {
         return Ok(keyword);
     }
     if name.starts_with(';') || name.starts_with("//") {

@@ -1,7 +1,9 @@
 //! Applying each line to a draft: finding its keyword, the block that it is for, and its value.
 
 use super::script::{ConfigLine, Script};
-use crate::config::draft::{BridgeDraft, DEFAULT, Draft, LineTarget, ListenerDraft, OpenBlock};
+use crate::config::draft::{
+    BridgeDraft, DEFAULT, Draft, LineTarget, ListenerDraft, OpenBlock, WebhookDraft,
+};
 use crate::config::error::quote;
 use crate::config::forms::Protocol;
 use crate::config::keyword::{Keyword, Scope, Setter, Tier};
@@ -28,7 +30,7 @@ impl Draft {
         if plugin_option && self.open().plugin == OpenBlock::Faulty {
             return Ok(());
         }
-        let keyword = keywords::find(name)?;
+        let keyword = keywords::find(name, self.open().webhook != OpenBlock::None)?;
         if keyword.tier == Tier::Refused {
             return Err(format!("`{name}` is not supported.{}", keyword.doc));
         }
@@ -76,9 +78,16 @@ impl Draft {
         match keyword.scope {
             Scope::Global(_) => {}
             Scope::NewListener(_) => open.listener = OpenBlock::Faulty,
-            Scope::NewBridge(_) => open.bridge = OpenBlock::Faulty,
+            // Both kinds of block have `topic` lines, so each closes the other.
+            Scope::NewBridge(_) => {
+                (open.bridge, open.webhook) = (OpenBlock::Faulty, OpenBlock::None)
+            }
+            Scope::NewWebhook(_) => {
+                (open.webhook, open.bridge) = (OpenBlock::Faulty, OpenBlock::None)
+            }
             Scope::NewPlugin(_) => open.plugin = OpenBlock::Faulty,
             Scope::Bridge(_) => return inside(open.bridge, LineTarget::Bridge, "connection"),
+            Scope::Webhook(_) => return inside(open.webhook, LineTarget::Webhook, "webhook"),
             Scope::Plugin(_) => return inside(open.plugin, LineTarget::Plugin, "plugin"),
             Scope::Security(_) => return self.security_target(),
             Scope::Listener(_) | Scope::ListenerOrDefault(_) => return self.listener_target(),
@@ -96,9 +105,10 @@ impl Draft {
     fn store(&mut self, keyword: &Keyword, target: LineTarget, value: &str) -> Option<()> {
         use Scope::*;
         match (&keyword.scope, target) {
-            (Global(set) | NewListener(set) | NewBridge(set) | NewPlugin(set), _) => {
-                set(self, value)
-            }
+            (
+                Global(set) | NewListener(set) | NewBridge(set) | NewWebhook(set) | NewPlugin(set),
+                _,
+            ) => set(self, value),
             (Security(set), LineTarget::Global) => set(&mut self.security, value),
             (Security(set), LineTarget::Listener(index)) => {
                 let security = &mut self.listeners[index].security;
@@ -120,6 +130,8 @@ impl Draft {
             },
             (Bridge(set), LineTarget::Bridge(index)) => set(&mut self.bridges[index], value),
             (Bridge(set), _) => set(&mut BridgeDraft::new(String::new(), &self.position), value),
+            (Webhook(set), LineTarget::Webhook(index)) => set(&mut self.webhooks[index], value),
+            (Webhook(set), _) => set(&mut WebhookDraft::new(String::new(), &self.position), value),
             (Plugin(set), LineTarget::Plugin(index)) => set(&mut self.plugins[index], value),
             (Plugin(_), _) => Some(()),
         }
@@ -153,6 +165,7 @@ impl Draft {
             LineTarget::Global => &mut self.positions,
             LineTarget::Listener(index) => &mut self.listeners[index].positions,
             LineTarget::Bridge(index) => &mut self.bridges[index].positions,
+            LineTarget::Webhook(index) => &mut self.webhooks[index].positions,
             LineTarget::Plugin(index) => &mut self.plugins[index].positions,
             LineTarget::Nothing => return,
         };
@@ -164,7 +177,8 @@ impl Draft {
         }
         let reach = match (&keyword.scope, keyword.extent) {
             (Scope::Security(_), _) if target == LineTarget::Global => ", for every listener",
-            (Scope::Security(_) | Scope::Bridge(_), _) | (_, ValueExtent::Line) => "",
+            (Scope::Security(_) | Scope::Bridge(_) | Scope::Webhook(_), _)
+            | (_, ValueExtent::Line) => "",
             _ => return,
         };
         self.remarks

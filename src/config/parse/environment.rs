@@ -103,9 +103,12 @@ impl Variable {
     fn objection(&self, has_listener: bool) -> Option<String> {
         let only_in_a_file = || format!("`{}` can stand only in a file", self.keyword.names[0]);
         match self.keyword.scope {
-            Scope::NewBridge(_) | Scope::Bridge(_) | Scope::NewPlugin(_) | Scope::Plugin(_) => {
-                Some(only_in_a_file())
-            }
+            Scope::NewBridge(_)
+            | Scope::Bridge(_)
+            | Scope::NewWebhook(_)
+            | Scope::Webhook(_)
+            | Scope::NewPlugin(_)
+            | Scope::Plugin(_) => Some(only_in_a_file()),
             _ if self.keyword.names[0] == "include_dir" => Some(only_in_a_file()),
             Scope::Listener(_) | Scope::ListenerOrDefault(_) if !has_listener => {
                 let suffix =

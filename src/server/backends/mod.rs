@@ -1,4 +1,4 @@
-//! The sources of logins that come with the broker and run off the loop: JWTs and HTTP services.
+//! What the broker asks off its loop: JWTs and HTTP services for logins, and webhooks' endpoints.
 
 #[cfg(any(feature = "jwt", feature = "http-client"))]
 mod loading;
@@ -12,11 +12,14 @@ mod service_protocol;
 mod service_queue;
 #[cfg(feature = "jwt")]
 mod tokens;
+#[cfg(feature = "http-client")]
+mod webhooks;
 
 use std::fmt;
 
 use super::{Listener, StartError};
 use crate::broker::{AuthMethod, LoginSource, Settings};
+use crate::webhook::{PreparedWebhook, Webhook};
 
 /// Makes the backends that listeners ask for, and remembers those that are in use.
 ///
@@ -29,6 +32,8 @@ pub(super) struct Backends {
     tokens: tokens::TokenBackends,
     #[cfg(feature = "http-client")]
     services: service::ServiceBackends,
+    #[cfg(feature = "http-client")]
+    endpoints: webhooks::Endpoints,
 }
 
 impl Backends {
@@ -57,6 +62,20 @@ impl Backends {
             _ => Err(StartError::NotBuilt { port: listener.port, feature: "http-client" }),
         };
         Ok(Some(LoginSource::Backend(AuthMethod::Service, backend?)))
+    }
+
+    /// Likewise, each webhook's endpoint.
+    pub(super) fn webhooks(&mut self, all: &[Webhook]) -> Result<Vec<PreparedWebhook>, StartError> {
+        let prepare = |webhook: &Webhook| {
+            cfg_select! {
+                feature = "http-client" => self.endpoints.load(webhook),
+                _ => Err(StartError::Invalid { faults: vec![format!(
+                    "webhook {} needs a culex that is built with the feature `http-client`",
+                    webhook.name
+                )] }),
+            }
+        };
+        all.iter().map(prepare).collect()
     }
 }
 

@@ -28,8 +28,8 @@ impl Member {
     }
 
     /// The bridges of an owner that may have been deposed would take the remote session from those
-    /// of its successor.
-    pub(super) fn stalls_bridges(&self) -> bool {
+    /// of its successor, and its webhooks would post beside that one's.
+    pub(super) fn may_be_deposed(&self) -> bool {
         !matches!(self, Self::Owner(owner) if owner.is_current())
     }
 

@@ -14,7 +14,7 @@ impl Member {
         match *self {}
     }
 
-    pub(super) fn stalls_bridges(&self) -> bool {
+    pub(super) fn may_be_deposed(&self) -> bool {
         match *self {}
     }
 

@@ -7,7 +7,7 @@ use super::Snapshot;
 use super::rewrite::{Keys, Rewriter};
 use crate::codec::QoS;
 use crate::journal::record::{AnnouncedGroup, Key, Members, Record, StoredSubscription};
-use crate::shards::{BRIDGE_PREFIX, ShardCount, ShardId};
+use crate::shards::{ShardCount, ShardId, reserved_prefix};
 use crate::store::disk::Disk;
 
 /// A state, and where in a cluster each part of it goes.
@@ -40,7 +40,7 @@ impl Snapshot {
         let may_be = |id: &str| id.starts_with("local.") || self.has_format_1();
         self.image.holders().find_map(|record| match record {
             Record::Session { client, .. } if client.port.is_none() => {
-                Some(client.id).filter(|id| !id.starts_with(BRIDGE_PREFIX) && may_be(id))
+                Some(client.id).filter(|id| reserved_prefix(id).is_none() && may_be(id))
             }
             _ => None,
         })

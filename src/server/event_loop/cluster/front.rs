@@ -8,12 +8,11 @@ use mio::Events;
 
 use super::Member;
 use super::shard::{self, Setup};
-use crate::bridge::Bridge;
-use crate::broker::Part;
 use crate::cluster::node::{Claim, Node};
 use crate::server::event_loop::{EVENTS, EventLoop};
 use crate::server::gateway::{Gateway, Lobby};
 use crate::server::handle::{Handle, LoopCommand};
+use crate::server::own_clients::OwnClients;
 use crate::server::shard_loops::ShardLoops;
 use crate::shards::{ShardCount, ShardId};
 use crate::time::Time;
@@ -32,8 +31,8 @@ pub(in crate::server::event_loop) struct Front {
     count: Option<ShardCount>,
     gateway: Gateway,
     loops: ShardLoops,
-    /// The bridges of all the shards.
-    bridges: Vec<Bridge>,
+    /// The bridges and webhooks of all the shards.
+    own_clients: OwnClients,
     /// Among how many shards the budgets were last divided.
     sharers: usize,
     next_tick: Time,
@@ -46,7 +45,7 @@ impl EventLoop {
     pub(in crate::server) fn run_front(
         mut self,
         (node, claims): (Node, Receiver<Claim>),
-        bridges: Vec<Bridge>,
+        own_clients: OwnClients,
         handle: &Handle,
     ) -> io::Result<()> {
         self.streams.divert_tunnels();
@@ -57,7 +56,7 @@ impl EventLoop {
             claims,
             count: None,
             loops: ShardLoops::default(),
-            bridges,
+            own_clients,
             sharers: 1,
             next_tick: Time::ZERO,
             next_retry: Time::NEVER,
@@ -138,11 +137,10 @@ impl Front {
 
     fn setup(&self, shard: ShardId, sharers: usize, front: &EventLoop) -> Setup {
         let count = self.node.shard_count().unwrap_or(ShardCount::ONE);
-        let is_own = |it: &&Bridge| count.shard_of(&Part::Queue.id(&it.name)) == shard;
         Setup {
             settings: front.broker.settings().shared_by(sharers),
             listeners: front.acceptors.copy(),
-            bridges: self.bridges.iter().filter(is_own).cloned().collect(),
+            own_clients: self.own_clients.of_shard(shard, count),
             users: front.users.service().cloned(),
         }
     }
@@ -150,10 +148,10 @@ impl Front {
     fn reconfigure_shards(&mut self, front: &EventLoop) {
         self.sharers = self.loops.len().max(1);
         for target in self.loops.iter() {
-            let Setup { settings, listeners, bridges, users } =
+            let Setup { settings, listeners, own_clients, users } =
                 self.setup(target.shard(), self.sharers, front);
             let settings = Box::new(settings);
-            target.send(LoopCommand::Reload { settings, listeners, bridges, users });
+            target.send(LoopCommand::Reload { settings, listeners, own_clients, users });
         }
     }
 
@@ -171,9 +169,10 @@ impl Front {
     ) -> Option<LoopCommand> {
         match command {
             LoopCommand::Reload { .. } | LoopCommand::Rebind(_) if self.is_stopping => {}
-            LoopCommand::Reload { settings, listeners, bridges, users } => {
-                self.bridges = bridges;
-                front.obey(LoopCommand::Reload { settings, listeners, bridges: Vec::new(), users });
+            LoopCommand::Reload { settings, listeners, own_clients, users } => {
+                self.own_clients = own_clients;
+                let own_clients = OwnClients::default();
+                front.obey(LoopCommand::Reload { settings, listeners, own_clients, users });
                 self.gateway.follow_listeners(&front.acceptors);
                 self.reconfigure_shards(front);
             }

@@ -8,7 +8,6 @@ use log::{error, info, warn};
 use mio::{Events, Token};
 
 use super::Member;
-use crate::bridge::Bridge;
 use crate::broker::{Broker, Command, Introduction, Settings};
 use crate::clock::unix_millis;
 use crate::cluster::node::{Claim, Node, Term, TermEvent};
@@ -17,6 +16,7 @@ use crate::server::binding::Binding;
 use crate::server::event_loop::{EVENTS, EventLoop, Place};
 use crate::server::handle::LoopCommand;
 use crate::server::intake;
+use crate::server::own_clients::OwnClients;
 use crate::server::passed::Passed;
 use crate::server::prepare::PreparedListener;
 use crate::server::shard_loops::{Inbox, LoopSender};
@@ -35,7 +35,7 @@ const SILENT_SHARD: Duration = Duration::from_secs(20);
 pub(super) struct Setup {
     pub(super) settings: Settings,
     pub(super) listeners: Vec<(Binding, PreparedListener)>,
-    pub(super) bridges: Vec<Bridge>,
+    pub(super) own_clients: OwnClients,
     pub(super) users: Option<UserService>,
 }
 
@@ -65,7 +65,7 @@ enum State {
 
 /// Restores a shard's state, and serves its clients on this thread until the epoch ends.
 pub(super) fn serve(node: Node, claim: Claim, setup: Setup, inbox: Inbox) -> io::Result<()> {
-    let Setup { settings, listeners, bridges, users } = setup;
+    let Setup { settings, listeners, own_clients, users } = setup;
     let Inbox { poll, commands, sender } = inbox;
     let (waker, count) =
         (Arc::clone(sender.waker()), node.shard_count().unwrap_or(ShardCount::ONE));
@@ -82,7 +82,7 @@ pub(super) fn serve(node: Node, claim: Claim, setup: Setup, inbox: Inbox) -> io:
     let Some(term) = claim.restore(&mut this.broker, wake()) else { return Ok(()) };
     this.broker.operate().add_event(news);
     this.streams.now = this.clock.now();
-    this.bridges.configure(bridges);
+    this.set_own_clients(own_clients);
     info!("This node serves the clients of shard {}.", term.shard());
     this.member = Some(Member::Owner(Owner {
         mailbox: node.forwarder().exchange().open((term.shard(), term.epoch()), wake()),
@@ -158,8 +158,9 @@ impl Owner {
                 );
             }
         }
+        let has_own_clients = !this.bridges.is_empty() || !this.webhooks.is_empty();
         self.is_current =
-            self.state != State::Ended && !this.bridges.is_empty() && self.node.is_current(shard);
+            self.state != State::Ended && has_own_clients && self.node.is_current(shard);
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             self.term.note_alive();

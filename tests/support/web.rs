@@ -10,7 +10,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::Value;
 
-use crate::support::certificates::Party;
+use super::certificates::Party;
 
 pub(crate) struct Web {
     pub(crate) address: SocketAddr,
@@ -29,7 +29,21 @@ type Responder = dyn Fn(&WebRequest) -> String + Send + Sync;
 #[derive(Clone)]
 pub(crate) struct WebRequest {
     pub(crate) head: String,
+    pub(crate) text: String,
+    /// Null unless the text is JSON.
     pub(crate) body: Value,
+}
+
+impl WebRequest {
+    /// `name` is in lower case.
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    /// The body as JSON lines.
+    pub(crate) fn lines(&self) -> Vec<Value> {
+        self.text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
 }
 
 impl Web {
@@ -103,8 +117,9 @@ impl State {
                 head.lines().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
             let mut body = vec![0; length.unwrap_or(0)];
             stream.read_exact(&mut body)?;
+            let text = String::from_utf8(body).unwrap();
             let request =
-                WebRequest { head, body: serde_json::from_slice(&body).unwrap_or_default() };
+                WebRequest { head, body: serde_json::from_str(&text).unwrap_or_default(), text };
             let respond = Arc::clone(&self.respond.lock().unwrap());
             self.requests.lock().unwrap().push(request.clone());
             let response = respond(&request);
