@@ -50,14 +50,17 @@ impl PendingAddresses {
 
 /// Binds listeners where there were none.
 pub(crate) fn bind(listeners: &[Listener]) -> Result<Vec<Binding>, StartError> {
-    rebind([(&[], listeners)]).map(|[bindings]| bindings)
+    rebind([(&[], listeners)], || Ok(())).map(|([bindings], ())| bindings)
 }
 
 /// Replaces each set of bindings with bindings for that set's listeners. A socket may pass from one
 /// set to another. Old sockets that are left over are stopped, but only on success.
-pub(super) fn rebind<const N: usize>(
+///
+/// `last_step` runs once every new socket is bound. If it fails, the old bindings stay as they were.
+pub(super) fn rebind<const N: usize, T>(
     sets: [(&[Binding], &[Listener]); N],
-) -> Result<[Vec<Binding>; N], StartError> {
+    last_step: impl FnOnce() -> Result<T, StartError>,
+) -> Result<([Vec<Binding>; N], T), StartError> {
     let old = sets.iter().flat_map(|(old, _)| *old);
     let mut spare: Vec<_> = old.flat_map(|binding| binding.sockets.clone()).collect();
     let mut drafts: Vec<_> = sets.iter().flat_map(|(old, new)| inherit(old, new)).collect();
@@ -77,22 +80,26 @@ pub(super) fn rebind<const N: usize>(
     free.iter_mut().try_for_each(|draft| draft.complete())?;
     conflicting.iter().for_each(|old| old.stop());
     let outcome = blocked.iter_mut().try_for_each(|draft| draft.complete());
-    if let Err(error) = outcome.and_then(|()| check_moves(&mut drafts, &spare)) {
-        drop(drafts);
-        for old in conflicting {
-            if let Err(cause) = old.restart() {
-                error!("Cannot listen on {} again: {cause}.", old.listen_addr());
+    let outcome = outcome.and_then(|()| check_moves(&mut drafts, &spare));
+    let value = match outcome.and_then(|()| last_step()) {
+        Ok(value) => value,
+        Err(error) => {
+            drop(drafts);
+            for old in conflicting {
+                if let Err(cause) = old.restart() {
+                    error!("Cannot listen on {} again: {cause}.", old.listen_addr());
+                }
             }
+            return Err(error);
         }
-        return Err(error);
-    }
+    };
 
     for old in spare {
         old.stop();
         info!("No longer listening on {}.", old.listen_addr());
     }
     let mut bindings = drafts.into_iter().map(|draft| draft.binding);
-    Ok(sets.map(|(_, new)| bindings.by_ref().take(new.len()).collect()))
+    Ok((sets.map(|(_, new)| bindings.by_ref().take(new.len()).collect()), value))
 }
 
 /// Refuses to close a port for an address that is not there, which is most likely a typing error.

@@ -199,8 +199,10 @@ impl Handle {
         let webhooks = lock(&self.0.backends).webhooks(&config.webhooks)?;
         let stopped = || StartError::Io(io::Error::other("the broker has stopped"));
         let old = Some(self.bindings()).filter(|it| !it.is_empty()).ok_or_else(stopped)?;
-        let [new, own] = binding::rebind([(&old, &config.listeners), (own, wanted)])?;
-        let users = self.renew_users(config.users_file()?)?;
+        // New users take effect at once, so they are read after all else that can fail.
+        let renew_users = || self.renew_users(config.users_file()?);
+        let ([new, own], users) =
+            binding::rebind([(&old, &config.listeners), (own, wanted)], renew_users)?;
         new.iter().for_each(|binding| binding.announce(&old));
         new.iter().for_each(|binding| binding.warn_if_late(&old));
         *lock(&self.0.listeners) = new.iter().map(Binding::downgrade).collect();

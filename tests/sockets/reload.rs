@@ -148,6 +148,18 @@ fn a_bind_that_fails_changes_nothing() {
 }
 
 #[test]
+fn a_users_file_that_cannot_be_read_leaves_the_old_sockets_open() {
+    let site = Site::new(&format!("listener 0 127.0.0.1\n{OPEN}"));
+    fs::write(site.folder.path().join("users.json"), "{").unwrap();
+    for moved in ["listener 0 DIR/socket", "listener PORT 0.0.0.0"] {
+        let error = site.reload(&format!("users_file DIR/users.json\n{moved}")).unwrap_err();
+        assert!(error.to_string().contains("users.json"), "{error}");
+        assert!(!site.folder.path().join("socket").exists());
+        assert!(is_served(&join(site.at("127.0.0.1"), "new")));
+    }
+}
+
+#[test]
 fn clients_go_if_their_listener_would_no_longer_take_their_connection() {
     let mut changes = vec![
         ("max_qos 1", true),
