@@ -7,7 +7,7 @@ use crate::codec::{
     self, Property, PropertyList, Publish, QoS, RetainHandling, SubscriptionOptions,
 };
 use crate::text;
-use crate::topic::TopicName;
+use crate::topic::{TopicName, text_matches};
 
 /// A message to publish, or one that has arrived.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -189,11 +189,7 @@ impl Subscription {
 
     /// Whether every message on a topic comes by this subscription.
     pub(super) fn covers(&self, topic: &str) -> bool {
-        let filter = crate::topic::TopicFilter::new(self.filter.as_bytes());
-        let (Ok(filter), Ok(topic)) = (filter, TopicName::new(topic.as_bytes())) else {
-            return false;
-        };
-        filter.matches(topic)
+        text_matches(&self.filter, topic)
     }
 
     pub(crate) fn options(&self) -> SubscriptionOptions {

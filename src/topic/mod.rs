@@ -17,6 +17,12 @@ pub use name_tree::{Cursor, NameTree, Step};
 
 use crate::arena::Id;
 
+/// Whether a filter matches a name, where neither has been checked. Invalid text matches nothing.
+pub(crate) fn text_matches(filter: &str, name: &str) -> bool {
+    let (filter, name) = (TopicFilter::new(filter.as_bytes()), TopicName::new(name.as_bytes()));
+    matches!((filter, name), (Ok(filter), Ok(name)) if filter.matches(name))
+}
+
 /// Identifies a filter in a [`FilterTree`], until the filter is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FilterId(Id<()>);

@@ -14,7 +14,7 @@ use super::session::{OnInterrupt, RECONNECT, ToolSession};
 use super::{Error, exec};
 use crate::client::{Event, Message, Outcome, Receipt, Received, RetainHandling, Subscription};
 use crate::codec::{QoS, Version};
-use crate::topic::{TopicFilter, TopicName};
+use crate::topic::text_matches;
 
 /// The most messages to take, write and acknowledge at once.
 const BATCH: usize = 1024;
@@ -236,7 +236,7 @@ impl MessageReader {
 
     fn wants(&self, message: &Message) -> bool {
         !(self.no_retained && message.retain
-            || self.choice.filter_out.iter().any(|it| matches(it, &message.topic)))
+            || self.choice.filter_out.iter().any(|it| text_matches(it, &message.topic)))
     }
 
     /// Only a message that has been written out is cleared. This must not wait for the broker,
@@ -254,11 +254,6 @@ impl MessageReader {
     fn removals(&self) -> MutexGuard<'_, PublishOutcomes> {
         self.removals.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn matches(filter: &str, topic: &str) -> bool {
-    let (filter, topic) = (TopicFilter::new(filter.as_bytes()), TopicName::new(topic.as_bytes()));
-    matches!((filter, topic), (Ok(filter), Ok(topic)) if filter.matches(topic))
 }
 
 fn draw(share: f64) -> bool {
