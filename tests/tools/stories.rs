@@ -131,6 +131,8 @@ fn retained_messages_are_cleared(start: Start) {
     for topic in ["old/1", "old/2", "old/kept"] {
         broker.ok(&format!("pub -t {topic} -m x -r -q 1"));
     }
+    let passed_over = "sub -t old/# --remove-retained --random-filter 1e-12 -C 3 -W 60";
+    assert_eq!(broker.ok(passed_over), "");
     let cleared = broker.ok("sub -t old/# -T +/kept --remove-retained -C 2 -W 60 -F %t");
     assert!(cleared == "old/1\nold/2\n" || cleared == "old/2\nold/1\n", "{cleared}");
     let mut sub = broker.start("sub -t old/# --retained-only -v -W 60");

@@ -112,6 +112,7 @@ impl Sub {
             no_retained: self.output.no_retained,
             printer: self.output.printer(self.watch && !self.choice.message_rate)?,
             exec: self.exec.clone(),
+            to_clear: Vec::new(),
             removals: Arc::clone(&removals),
             count: 0,
         };
@@ -161,6 +162,8 @@ struct MessageReader {
     printer: MessagePrinter,
     /// The command that takes the printer's place.
     exec: Option<String>,
+    /// The topics whose retained messages have been printed and are still to be cleared.
+    to_clear: Vec<String>,
     removals: Arc<Mutex<PublishOutcomes>>,
     /// The messages so far or, with `--message-rate`, in this second.
     count: u64,
@@ -183,7 +186,7 @@ impl MessageReader {
             let is_over = self.take(session, events, &mut taken);
             self.printer.flush()?;
             session.client.ack_all(&taken);
-            self.remove_retained(session, &taken);
+            self.remove_retained(session);
             drop(step);
             if is_over? {
                 while self.removals().is_waiting() {
@@ -217,11 +220,18 @@ impl MessageReader {
                 return Ok(true);
             } else if self.wants(&message) {
                 self.count += 1;
-                match &self.exec {
-                    _ if !self.choice.random_filter.is_none_or(draw) => {}
-                    None => self.printer.print(&message, session),
-                    Some(command) if exec::run_until_success(command, &message, session) => {}
-                    Some(_) => return Ok(false),
+                if self.choice.random_filter.is_none_or(draw) {
+                    match &self.exec {
+                        None => self.printer.print(&message, session),
+                        Some(command) if exec::run_until_success(command, &message, session) => {}
+                        Some(_) => return Ok(false),
+                    }
+                    // With --retain-as-published, each removal comes back as an empty retained
+                    // message.
+                    if self.choice.remove_retained && message.retain && !message.payload.is_empty()
+                    {
+                        self.to_clear.push(message.topic.clone());
+                    }
                 }
             }
             taken.push(message);
@@ -241,13 +251,9 @@ impl MessageReader {
 
     /// Only a message that has been written out is cleared. This must not wait for the broker,
     /// whose answers are behind messages that only this thread takes.
-    fn remove_retained(&self, session: &ToolSession, taken: &[Received]) {
-        if self.choice.remove_retained && !self.choice.message_rate {
-            // With --retain-as-published, each removal comes back as an empty retained message.
-            let stored =
-                taken.iter().filter(|it| it.retain && !it.payload.is_empty() && self.wants(it));
-            let mut removals = self.removals();
-            stored.for_each(|it| removals.offer(session, Message::new(&it.topic, []).retained()));
+    fn remove_retained(&mut self, session: &ToolSession) {
+        for topic in std::mem::take(&mut self.to_clear) {
+            self.removals().offer(session, Message::new(topic, []).retained());
         }
     }
 
