@@ -42,14 +42,16 @@ impl Client {
         &mut self,
         mut callback: impl FnMut(&Self, Event) + Send + 'static,
     ) -> Result<(), Error> {
-        let (second_handle, manual_ack) = (self.second_handle(), self.manual_ack);
+        let (lent, mut reader) = (self.second_handle(), self.second_handle());
+        // The reader acknowledges nothing as it takes it, and disconnects if a panic drops it.
+        (reader.manual_ack, reader.ends_session) = (true, true);
         let serve = move || {
-            for event in second_handle.events() {
+            for event in reader.events() {
                 let ack_token = match &event {
-                    Event::Message(message) if !manual_ack => message.ack_token.clone(),
+                    Event::Message(message) if !lent.manual_ack => message.ack_token.clone(),
                     _ => None,
                 };
-                callback(&second_handle, event);
+                callback(&lent, event);
                 super::event::acknowledge(ack_token.as_ref());
             }
         };

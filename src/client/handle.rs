@@ -24,7 +24,7 @@ pub struct Client {
     pub(super) manual_ack: bool,
     has_properties: bool,
     /// Whether dropping this handle disconnects.
-    ends_session: bool,
+    pub(super) ends_session: bool,
 }
 
 /// Why a [request](Client::request) has no response.
@@ -66,13 +66,8 @@ impl Client {
         })
     }
 
-    /// Another handle on the same session, which leaves acknowledging to its holder.
-    pub(super) fn second_handle(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), threads: Vec::new(), manual_ack: true, ..*self }
-    }
-
     /// Another handle that acknowledges as this one does, and whose end the session outlasts.
-    pub(super) fn reading_handle(&self) -> Self {
+    pub(super) fn second_handle(&self) -> Self {
         Self { shared: Arc::clone(&self.shared), threads: Vec::new(), ends_session: false, ..*self }
     }
 

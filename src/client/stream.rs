@@ -26,7 +26,7 @@ impl Client {
     /// does not keep the client from stopping. It takes an event only when it gives one, so it is
     /// safe in a `select!`.
     pub fn event_stream(&self) -> EventStream {
-        EventStream { client: self.reading_handle(), id: self.shared.lock().streams.new_id() }
+        EventStream { client: self.second_handle(), id: self.shared.lock().streams.new_id() }
     }
 
     /// Like [`event_stream`](Self::event_stream), but passes over all that is not a message.

@@ -115,6 +115,21 @@ fn a_message_whose_callback_panics_stays_with_the_broker() {
 }
 
 #[test]
+fn a_message_that_a_callback_takes_for_itself_is_acknowledged() {
+    let broker = broker("max_inflight_messages 2");
+    let mut worker = reader(broker.address(), "t");
+    let (sender, pairs) = mpsc::channel();
+    let take_pair = move |client: &Client, first: culex::client::Received| {
+        sender.send([first, next(client)].map(|it| number(&it.payload))).unwrap();
+    };
+    worker.on_message(take_pair).unwrap();
+    send(&connect(broker.address()), (0..6).map(|it| numbered("t", it, QoS::AtLeastOnce)));
+    for pair in [[0, 1], [2, 3], [4, 5]] {
+        assert_eq!(pairs.recv_timeout(PATIENCE), Ok(pair));
+    }
+}
+
+#[test]
 fn a_receipt_wakes_the_executor_that_awaits_it() {
     struct Bell(mpsc::Sender<()>);
     impl Wake for Bell {
