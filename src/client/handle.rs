@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::driver::Driver;
 use super::machine::ClientRequest;
-use super::shared::{ClientState, SharedClient};
+use super::shared::{ClientState, Requester, SharedClient};
 use super::{
     Error, Event, Message, Options, Outcome, Receipt, Received, Status, Subscription, Unsent,
 };
@@ -162,7 +162,8 @@ impl Client {
         let (began, deadline) = (Instant::now(), after(self.deadline));
         self.subscribe_for_responses(response_topic, deadline).map_err(NoResponse)?;
         let (mut state, (sender, response)) = (self.shared.lock(), mpsc::sync_channel(1));
-        state.requests.insert(key.clone(), sender);
+        let (request_topic, response_topic) = (message.topic.clone(), response_topic.into());
+        state.requests.insert(key.clone(), Requester { request_topic, response_topic, sender });
         let outcome = self.submit(state, ClientRequest::Publish(message), deadline).wait();
         let left = match outcome {
             Outcome::Rejected(_) | Outcome::NeverSent(_) => Duration::ZERO,

@@ -26,7 +26,7 @@ pub(super) struct ClientState {
     pub(super) machine: Machine<Promise>,
     pub(super) unread: UnreadEvents,
     /// Who waits for a response, by correlation data.
-    pub(super) requests: HashMap<Vec<u8>, SyncSender<Message>>,
+    pub(super) requests: HashMap<Vec<u8>, Requester>,
     /// The response topics that only requests have subscribed to. The program does not expect
     /// their messages, so a response that comes too late would stay unread for ever.
     pub(super) response_topics: HashSet<String>,
@@ -35,6 +35,13 @@ pub(super) struct ClientState {
     pub(super) is_awake: bool,
     /// Whether the driver's thread has ended.
     pub(super) is_over: bool,
+}
+
+/// A thread that waits for the response to a request.
+pub(super) struct Requester {
+    pub(super) request_topic: String,
+    pub(super) response_topic: String,
+    pub(super) sender: SyncSender<Message>,
 }
 
 /// The streams that wait for an event.
@@ -126,10 +133,10 @@ impl SharedClient {
 
 impl ClientState {
     pub(super) fn deliver(&mut self, message: Message, ack_token: Option<AckToken>) {
-        // A request has a response topic, and may come back to a client that also answers it.
-        let properties = Some(&message.properties).filter(|it| it.response_topic.is_none());
-        match properties.and_then(|it| self.requests.remove(it.correlation_data.as_ref()?)) {
-            Some(requester) => _ = requester.try_send(message),
+        let key = message.properties.correlation_data.as_ref();
+        let key = key.filter(|&key| self.requests.get(key).is_some_and(|it| it.awaits(&message)));
+        match key.and_then(|key| self.requests.remove(key)) {
+            Some(requester) => _ = requester.sender.try_send(message),
             None if self.response_topics.contains(&message.topic) => {}
             None => {
                 self.unread.bytes += message.size();
@@ -137,6 +144,15 @@ impl ClientState {
             }
         }
         ack_token.into_iter().for_each(|ack_token| self.machine.acknowledge(ack_token));
+    }
+}
+
+impl Requester {
+    /// Whether a message with the request's correlation data is the response. The request itself
+    /// may come back to a client that also answers it, and a response too may name a response topic.
+    fn awaits(&self, message: &Message) -> bool {
+        message.properties.response_topic.is_none()
+            || message.topic == self.response_topic && message.topic != self.request_topic
     }
 }
 

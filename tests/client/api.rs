@@ -83,6 +83,21 @@ fn each_request_gets_its_own_response_or_is_told_that_none_came() {
 }
 
 #[test]
+fn a_response_may_name_a_response_topic_and_a_request_that_comes_back_is_no_response() {
+    let broker = broker("");
+    let mut client = reader(broker.address(), "ask");
+    let answer = |client: &Client, request: culex::client::Received| {
+        let mut response = request.response("answer").unwrap();
+        response.properties.response_topic = Some("more".into());
+        send(client, [response]);
+    };
+    client.on_message(answer).unwrap();
+    let response = client.request(Message::new("ask", "question"), "answers").unwrap();
+    assert_eq!(response.payload, b"answer");
+    assert_eq!(response.properties.response_topic.as_deref(), Some("more"));
+}
+
+#[test]
 fn a_message_that_the_program_has_not_acknowledged_comes_again() {
     let broker = broker("");
     let mut options = persistent(broker.address(), "worker");
