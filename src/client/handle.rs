@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::driver::Driver;
-use super::machine::ClientRequest;
+use super::machine::{CheckedRequest, ClientRequest};
 use super::shared::{ClientState, Requester, SharedClient};
 use super::{
     Error, Event, Message, Options, Outcome, Receipt, Received, Status, Subscription, Unsent,
@@ -158,13 +158,19 @@ impl Client {
         getrandom::fill(&mut key).map_err(|error| invalid(&error))?;
         message.properties.response_topic = Some(response_topic.into());
         message.properties.correlation_data = Some(key.clone());
-        message.check().map_err(|why| NoResponse(Outcome::NeverSent(why)))?;
         let (began, deadline) = (Instant::now(), after(self.deadline));
+        // The check comes first, so that an invalid request leaves no subscription behind.
+        let request_topic = message.topic.clone();
+        let request = CheckedRequest::new(ClientRequest::Publish(message), began)
+            .map_err(|why| NoResponse(Outcome::NeverSent(why)))?;
         self.subscribe_for_responses(response_topic, deadline).map_err(NoResponse)?;
         let (mut state, (sender, response)) = (self.shared.lock(), mpsc::sync_channel(1));
-        let (request_topic, response_topic) = (message.topic.clone(), response_topic.into());
+        let response_topic = response_topic.into();
         state.requests.insert(key.clone(), Requester { request_topic, response_topic, sender });
-        let outcome = self.submit(state, ClientRequest::Publish(message), deadline).wait();
+        let (receipt, promise) = Receipt::pending();
+        state.machine.submit_checked(request, deadline, promise);
+        self.shared.release(state);
+        let outcome = receipt.wait();
         let left = match outcome {
             Outcome::Rejected(_) | Outcome::NeverSent(_) => Duration::ZERO,
             _ => self.deadline.saturating_sub(began.elapsed()),

@@ -69,6 +69,24 @@ fn a_subscription_is_made_when_the_broker_comes_after_its_deadline() {
 }
 
 #[test]
+fn the_subscription_changes_that_wait_decide_whether_a_topic_is_covered() {
+    use culex::client::machine::{ClientRequest, Machine};
+
+    let now = std::time::Instant::now();
+    let options = culex::client::Options::new("127.0.0.1").unwrap();
+    let mut machine = Machine::new(options, 0, now).unwrap();
+    for (request, is_covered) in [
+        (ClientRequest::Publish(Message::new("answers/ann", "")), false),
+        (ClientRequest::Subscribe("answers/+".into()), true),
+        (ClientRequest::Unsubscribe("answers/#".into()), true),
+        (ClientRequest::Unsubscribe("answers/+".into()), false),
+    ] {
+        machine.submit(request, None, (), now);
+        assert_eq!(machine.is_subscribed_to("answers/ann"), is_covered);
+    }
+}
+
+#[test]
 fn a_request_subscribes_by_itself_and_keeps_no_response_that_nobody_awaits() {
     let broker = start();
     let mut service = reader(broker.address(), "ask");

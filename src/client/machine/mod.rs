@@ -30,7 +30,7 @@ use self::outbox::{Outbox, Serial};
 pub(crate) use self::relayed_message::RelayedMessage;
 pub(crate) use self::relaying::{Ping, RelayedPacket, Relaying};
 use self::renewal::Renewal;
-use self::request::CheckedRequest;
+pub(super) use self::request::CheckedRequest;
 pub use self::request::ClientRequest;
 use self::stale_ids::StalePacketIds;
 use self::transmit::WriteBuffer;
@@ -181,16 +181,26 @@ impl<T> Machine<T> {
         token: T,
         now: Instant,
     ) {
-        let checked = CheckedRequest::new(request, now).and_then(|checked| match checked.qos() {
-            _ if self.is_closing => Err(Unsent::Stopped),
-            Some(QoS::AtMostOnce) if !self.is_connected() => Err(Unsent::Offline),
-            _ if !self.has_room(&checked.request) => Err(Unsent::QueueFull),
-            _ => Ok(checked),
-        });
-        match checked {
-            Ok(checked) => self.session.outbox.push(checked, deadline, token),
+        match CheckedRequest::new(request, now) {
+            Ok(checked) => self.submit_checked(checked, deadline, token),
             Err(why) => self.session.outbox.settled.push((token, Outcome::NeverSent(why))),
         }
+    }
+
+    /// Like [`submit`](Self::submit), for a caller that has had to check the request beforehand.
+    pub(super) fn submit_checked(
+        &mut self,
+        checked: CheckedRequest,
+        deadline: Option<Instant>,
+        token: T,
+    ) {
+        let why = match checked.qos() {
+            _ if self.is_closing => Unsent::Stopped,
+            Some(QoS::AtMostOnce) if !self.is_connected() => Unsent::Offline,
+            _ if !self.has_room(&checked.request) => Unsent::QueueFull,
+            _ => return self.session.outbox.push(checked, deadline, token),
+        };
+        self.session.outbox.settled.push((token, Outcome::NeverSent(why)));
     }
 
     /// Whether the queue would take this request.
@@ -227,7 +237,7 @@ impl<T> Machine<T> {
         let ClientSession { subscriptions, outbox, .. } = &self.session;
         let granted = subscriptions.values().filter(|it| it.covers(topic));
         let mut covering = BTreeSet::from_iter(granted.map(|it| &it.filter));
-        for request in outbox.requests() {
+        for request in outbox.subscription_changes() {
             match request {
                 ClientRequest::Subscribe(it) if it.covers(topic) => _ = covering.insert(&it.filter),
                 ClientRequest::Unsubscribe(filter) => _ = covering.remove(filter),

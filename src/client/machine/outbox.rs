@@ -23,6 +23,8 @@ pub(super) struct Outbox<T> {
     /// passes.
     pub(super) in_flight: BTreeMap<Serial, SentRequest<T>>,
     ids: HashMap<PacketId, Serial, RandomState>,
+    /// The requests that are not messages, whether they wait or are in flight.
+    subscription_changes: BTreeSet<Serial>,
     /// The deadline of each request that has a token and a deadline.
     deadlines: BTreeSet<(Instant, Serial)>,
     /// The waiting message for each topic, if only the latest is kept.
@@ -63,9 +65,21 @@ impl<T> QueuedRequest<T> {
 
 impl<T> Outbox<T> {
     pub(super) fn new(keep_latest: bool) -> Self {
-        let (waiting, in_flight, ids, deadlines, settled) = Default::default();
+        let (waiting, in_flight, ids, subscription_changes, deadlines, settled) =
+            Default::default();
         let latest = keep_latest.then(HashMap::new);
-        Self { waiting, in_flight, ids, deadlines, latest, next: FIRST, bytes: 0, open: 0, settled }
+        Self {
+            waiting,
+            in_flight,
+            ids,
+            subscription_changes,
+            deadlines,
+            latest,
+            next: FIRST,
+            bytes: 0,
+            open: 0,
+            settled,
+        }
     }
 
     pub(super) fn has_room(&self, request: &ClientRequest, limit: usize) -> bool {
@@ -88,8 +102,16 @@ impl<T> Outbox<T> {
 
         self.deadlines.extend(deadline.map(|at| (at, serial)));
         (self.next, self.open) = (serial + 1, self.open + 1);
-        self.bytes += what.request.size();
+        self.admit(serial, &what);
         self.enqueue(serial, QueuedRequest { what, deadline, token: Some(token) });
+    }
+
+    /// Accounts for a new request, until [`end`](Self::end) undoes that.
+    fn admit(&mut self, serial: Serial, what: &CheckedRequest) {
+        self.bytes += what.request.size();
+        if what.message().is_none() {
+            self.subscription_changes.insert(serial);
+        }
     }
 
     /// Takes a request out of the queue. The caller must pass it to [`mark_sent`](Self::mark_sent)
@@ -111,10 +133,11 @@ impl<T> Outbox<T> {
         self.in_flight.insert(serial, SentRequest { item, id, stage: SendStage::Sent });
     }
 
-    /// The requests in flight, and then those that wait.
-    pub(super) fn requests(&self) -> impl Iterator<Item = &ClientRequest> {
-        let sent = self.in_flight.values().map(|it| &it.item);
-        sent.chain(self.waiting.values()).map(|it| &it.what.request)
+    /// The requests to subscribe and unsubscribe that are not answered, in the order of sending.
+    pub(super) fn subscription_changes(&self) -> impl Iterator<Item = &ClientRequest> {
+        let item =
+            |serial| self.waiting.get(serial).or_else(|| Some(&self.in_flight.get(serial)?.item));
+        self.subscription_changes.iter().filter_map(item).map(|it| &it.what.request)
     }
 
     pub(super) fn serial_of(&self, id: PacketId) -> Option<Serial> {
@@ -161,6 +184,9 @@ impl<T> Outbox<T> {
     ) -> ClientRequest {
         self.settle(serial, item.deadline, item.token.take(), outcome);
         self.bytes -= item.what.request.size();
+        if item.what.message().is_none() {
+            self.subscription_changes.remove(&serial);
+        }
         item.what.request
     }
 
@@ -245,7 +271,7 @@ impl<T> Outbox<T> {
         }
         let checked = all.filter_map(|it| CheckedRequest::new(it, now).ok());
         for (serial, what) in (0..).zip(checked) {
-            self.bytes += what.request.size();
+            self.admit(serial, &what);
             self.waiting.insert(serial, QueuedRequest { what, deadline: None, token: None });
         }
     }

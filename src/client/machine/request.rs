@@ -20,7 +20,7 @@ pub enum ClientRequest {
 }
 
 /// A request that MQTT allows.
-pub(super) struct CheckedRequest {
+pub(in crate::client) struct CheckedRequest {
     pub(super) request: ClientRequest,
     properties: PropertyList,
     pub(super) expires: Option<Instant>,
@@ -39,7 +39,7 @@ impl ClientRequest {
 }
 
 impl CheckedRequest {
-    pub(super) fn new(request: ClientRequest, now: Instant) -> Result<Self, Unsent> {
+    pub(in crate::client) fn new(request: ClientRequest, now: Instant) -> Result<Self, Unsent> {
         let (properties, expiry) = match &request {
             ClientRequest::Publish(message) => (message.check()?, message.properties.expiry),
             ClientRequest::Subscribe(subscription) => (subscription.check()?, None),
