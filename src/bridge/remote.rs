@@ -77,8 +77,8 @@ impl Bridge {
         options.version = capabilities.version;
         options.username.clone_from(&self.remote_username);
         // MQTT 3 cannot send a password alone, and Mosquitto leaves it out.
-        let password = self.remote_username.as_ref().and(self.remote_password.as_deref());
-        options.password = password.map(Password::new);
+        let may_send = self.remote_username.is_some() || capabilities.version.is_v5();
+        options.password = self.remote_password.as_deref().filter(|_| may_send).map(Password::new);
         options.clean_start = self.cleansession;
         options.session_expiry = match self.session_expiry_interval {
             Some(seconds) => Duration::from_secs(seconds.into()),

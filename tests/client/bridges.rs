@@ -1,6 +1,6 @@
 //! What a bridge carries, and how it follows its configuration.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 
 use culex::client::{Client, Message};
 use culex::{QoS, Running};
@@ -8,6 +8,7 @@ use culex::{QoS, Running};
 use crate::proxy::{Proxy, Weather};
 use crate::support::LEVELS;
 use crate::support::library::*;
+use crate::support::socket::Talk;
 
 pub(crate) const DIALECTS: [&str; 3] = ["mqttv31", "mqttv311", "mqttv50"];
 
@@ -43,6 +44,21 @@ fn messages_cross_both_ways_in_order_and_do_not_come_back() {
         let lines = format!("topic t/# both 2\nbridge_protocol_version {dialect}");
         let edge = edge_of(core.address(), &lines);
         cross_both_ways(edge.address(), core.address());
+    }
+}
+
+#[test]
+fn a_password_without_a_user_name_is_sent_in_mqtt_5_and_left_out_in_mqtt_3() {
+    let remote = TcpListener::bind("127.0.0.1:0").unwrap();
+    let lines = "topic t\nbridge_protocol_version mqttv50\nremote_password secret";
+    let _edge = broker(&bridge(remote.local_addr().unwrap(), lines));
+    for (level, has_password) in [(5, true), (4, false)] {
+        let (mut socket, _) = remote.accept().unwrap();
+        let length = socket.next_bytes(2)[1];
+        let connect = socket.next_bytes(length.into());
+        assert_eq!((connect[6] & 0x7F, connect.ends_with(b"secret")), (level, has_password));
+        // An MQTT 3 broker refuses the version in this way.
+        socket.say(&[0x20, 2, 0, 1]);
     }
 }
 
