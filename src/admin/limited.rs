@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use base64ct::{Base64UrlUnpadded, Encoding};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -57,6 +58,22 @@ impl TokenInfo {
     }
 }
 
+impl Entry {
+    /// Refuses an unknown key, which may be a misspelt limit. Serde cannot do that for a struct
+    /// with flattened fields.
+    fn read(object: &Value) -> io::Result<Self> {
+        let entry = Self::deserialize(object)?;
+        let known = serde_json::to_value(&entry)?;
+        let mut keys = object.as_object().into_iter().flat_map(|object| object.keys());
+        match keys.find(|key| known.get(key).is_none()) {
+            Some(key) => {
+                Err(io::Error::other(format!("{} has the unknown key {key:?}", entry.info.name)))
+            }
+            None => Ok(entry),
+        }
+    }
+}
+
 impl LimitedTokens {
     /// The tokens in a file, which is not read yet.
     pub(super) fn in_file(file: PathBuf) -> Self {
@@ -70,11 +87,12 @@ impl LimitedTokens {
     /// Reads the file. If there is none, there are no tokens.
     pub(super) fn read(&self) -> io::Result<()> {
         let _turn = lock(&self.changing);
-        let entries: Vec<Entry> = match self.file.as_ref().map(fs::read_to_string) {
+        let objects: Vec<Value> = match self.file.as_ref().map(fs::read_to_string) {
             None => return Ok(()),
             Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             Some(text) => serde_json::from_str(without_byte_order_mark(&text?))?,
         };
+        let entries = objects.iter().map(Entry::read).collect::<io::Result<Vec<_>>>()?;
         // An edit by hand must not turn one of these into a second admin token.
         if let Some(entry) = entries.iter().find(|entry| !entry.info.scope.is_limited()) {
             return Err(io::Error::other(format!("{} has no limit", entry.info.name)));

@@ -157,6 +157,16 @@ fn a_token_outlasts_a_restart_as_a_hash_and_is_revoked_with_its_traces() {
 }
 
 #[test]
+fn a_misspelt_limit_in_the_file_of_tokens_is_refused() {
+    let broker = AdminBroker::new("admin_token_file token");
+    said(broker.ctl(&["tokens", "add", "wall", "--read-only", "--topic", "public/#"]));
+    let file = fs::read_to_string(broker.site.path("token.limited")).unwrap();
+    broker.site.write("token.limited", &file.replace("\"filter\"", "\"topic\""));
+    assert!(complaint(&mut broker.ctl(&["reload"])).contains("wall has the unknown key \"topic\""));
+    assert_eq!(column(&broker.get("/tokens"), "filter"), ["public/#"]);
+}
+
+#[test]
 fn a_token_says_when_it_will_not_outlast_a_restart() {
     let broker = AdminBroker::new("");
     let (_, made) = broker.call("POST", "/tokens", json!({"name": "a", "read_only": true}));
