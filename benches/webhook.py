@@ -72,17 +72,7 @@ def measure(culex: str, folder: Path, load: tuple[int, int, int, bool]) -> float
             if not from_backlog:
                 service.is_up.set()
             start = time.monotonic()
-            publish = [
-                culex,
-                "pub",
-                "-p",
-                str(port),
-                "-t",
-                "plant/1",
-                "-q",
-                str(qos),
-                "-l",
-            ]
+            publish = [culex, *f"pub -V 5 -p {port} -t plant/1 -q {qos} -l".split()]
             subprocess.run(publish, input=PAYLOAD * count, check=True, timeout=PATIENCE)
             if from_backlog:
                 start = time.monotonic()

@@ -207,7 +207,9 @@ impl Broker {
     /// Takes on a new connection.
     pub fn accept(&mut self, link: LinkId, peer: Peer, listener: ListenerId) -> ConnectionHandle {
         self.handle(|core| {
-            let (place, cx) = (core.make_place(), &mut core.cx);
+            // The configuration bounds the broker's own clients, which must not wait for a place.
+            let place = if peer == Peer::Bridge { Ok(()) } else { core.make_place() };
+            let cx = &mut core.cx;
             let timeout = cx.settings.connect_timeout;
             let id =
                 cx.connections.accept((link, peer, listener), cx.budget.input(), cx.now, timeout);

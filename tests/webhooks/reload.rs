@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::shop::{Service, Shop};
 use crate::support::admin::LISTENERS;
-use crate::support::library::numbered;
+use crate::support::library::{numbered, send};
 use crate::support::wait::eventually;
 use crate::support::web::{response, status};
 
@@ -114,5 +114,15 @@ fn a_topic_that_the_broker_refuses_is_reported_and_tried_again() {
     shop.reload(&format!("{}topic returns/#", shop.service.block()));
     shop.await_report("error", Value::Null);
     shop.send([numbered("returns/new", 1, AtLeastOnce)]);
+    assert_eq!(shop.service.await_numbers(1), [1]);
+}
+
+#[test]
+fn clients_that_fill_the_limits_keep_no_webhook_out() {
+    let (shop, limits) = (Shop::new(""), "global_max_clients 1\nglobal_max_connections 1\n");
+    shop.reload(limits);
+    let till = shop.broker.client("till");
+    shop.reload(&format!("{limits}{}", shop.service.block()));
+    send(&till, [numbered("orders/new", 1, AtLeastOnce)]);
     assert_eq!(shop.service.await_numbers(1), [1]);
 }

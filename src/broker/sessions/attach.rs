@@ -120,8 +120,9 @@ impl Sessions {
         }
         let was_persistent = existing.is_some_and(|old| sessions[old].is_persistent());
         let is_resumed = was_persistent && !request.clean_start;
-        // A client that takes its own earlier place is let in even at this limit.
-        let limit = cx.settings.global_max_clients.filter(|_| existing.is_none());
+        // A client that takes its own earlier place is let in even at this limit. So are bridges
+        // and webhooks, which would otherwise miss messages for as long as clients filled it.
+        let limit = cx.settings.global_max_clients.filter(|_| existing.is_none() && !is_reserved);
         if let Some(limit) =
             limit.filter(|&it| sessions.len() + self.elsewhere(Figure::Sessions) >= it)
         {
