@@ -1,6 +1,7 @@
 //! What a webhook keeps through `kill -9`.
 
 use std::collections::HashMap;
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use culex::QoS::{AtLeastOnce, ExactlyOnce};
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 use crate::shop::{Shop, has, number};
 use crate::support::library::first_copies;
+use crate::support::program::{PROGRAM, feed};
 use crate::support::wait::eventually;
 use crate::support::web::status;
 
@@ -65,4 +67,20 @@ fn a_will_that_the_restart_publishes_has_todays_date() {
     let time = shop.service.await_taken(1)[0]["time"].take();
     let time = humantime::parse_rfc3339(time.as_str().unwrap()).unwrap();
     assert!((before..=SystemTime::now()).contains(&time), "{time:?}");
+}
+
+#[test]
+fn an_export_for_mosquitto_names_the_waiting_messages_and_has_no_subscription_to_add_more() {
+    let shop = Shop::new("persistence true");
+    shop.service.fail();
+    shop.publish(0..3, AtLeastOnce);
+    let mut export = Command::new(PROGRAM);
+    export
+        .current_dir(shop.broker.site.path(""))
+        .args(["store", "export", "-c", "FILE", "-o", "out.db"]);
+    let ran = feed(&mut export, "");
+    assert!(ran.code == Some(0) && ran.err.contains("so 3 messages will wait"), "{ran:?}");
+    let file = std::fs::read(shop.broker.site.path("out.db")).unwrap();
+    let has = |text: &str| String::from_utf8_lossy(&file).contains(text);
+    assert!(has("$webhook/orders") && has("orders/new") && !has("orders/#"));
 }

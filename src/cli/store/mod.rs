@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 use super::state_folder;
 use crate::config::{DEFAULT_PORT, PersistenceMode, Setup};
 use crate::journal::record::Record;
+use crate::shards::WEBHOOK_PREFIX;
 use crate::store::mosquitto::{self, Exported};
 use crate::store::{self, Disk, Folder, Snapshot};
 use crate::users::USERS_IN_BACKUP;
@@ -183,7 +184,7 @@ fn check(snapshot: &Snapshot) -> Result<(), Error> {
 fn export(snapshot: &Snapshot, path: &Path) -> io::Result<()> {
     let folder = parent(path)?;
     let mut file = NamedTempFile::new_in(&folder)?;
-    let Exported { wills, unreleased, replays } =
+    let Exported { wills, unreleased, replays, for_webhooks } =
         mosquitto::export(snapshot, BufWriter::new(&mut file))?;
     store::sync::all(file.as_file())?;
     file.persist_noclobber(path)?;
@@ -196,6 +197,13 @@ fn export(snapshot: &Snapshot, path: &Path) -> io::Result<()> {
         if count > 0 {
             writeln!(io::stderr(), "Warning: a mosquitto.db has no place for {count} {what}.")?;
         }
+    }
+    if for_webhooks > 0 {
+        writeln!(
+            io::stderr(),
+            "Warning: Mosquitto has no webhooks, so {for_webhooks} messages will wait there in the \
+             sessions {WEBHOOK_PREFIX}NAME."
+        )?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use super::chunk::{self, Chunk, DbDelivery, MAGIC, NEVER, state};
 use crate::broker::{Part, bridge_name};
 use crate::codec::{PacketId, QoS};
 use crate::journal::record::{Item, Key, Record, StoredClient, StoredSubscription};
+use crate::shards::WEBHOOK_PREFIX;
 use crate::store::{Snapshot, Stamp};
 use crate::time::Time;
 use crate::topic;
@@ -28,6 +29,8 @@ pub struct Exported {
     pub unreleased: usize,
     /// Subscriptions that are still owed retained messages.
     pub replays: usize,
+    /// Messages that wait for webhooks. They stay in offline sessions, which nothing there reads.
+    pub for_webhooks: usize,
 }
 
 struct ExportedSession<'a> {
@@ -60,6 +63,7 @@ pub fn export(snapshot: &Snapshot, mut out: impl Write) -> io::Result<Exported> 
         Ok(())
     })?;
     state.convert_bridges();
+    state.retire_webhooks();
 
     out.write_all(&[&MAGIC[..], &[0; 4], &6u32.to_be_bytes()].concat())?;
     let mut buffer = Vec::new();
@@ -170,6 +174,18 @@ impl<'a> ExportState<'a> {
         }
         self.sessions.get_mut(&holder)?.deliveries.push(delivery);
         Some(())
+    }
+
+    /// A webhook's session keeps its messages, and loses the subscriptions that would fill it.
+    fn retire_webhooks(&mut self) {
+        self.sessions.retain(|_, session| {
+            if !session.header.client.id.starts_with(WEBHOOK_PREFIX.as_bytes()) {
+                return true;
+            }
+            session.subscriptions.clear();
+            self.left_out.for_webhooks += session.deliveries.len();
+            !session.deliveries.is_empty()
+        });
     }
 
     /// Merges each bridge's sessions into one, under the id at which Mosquitto looks for the
