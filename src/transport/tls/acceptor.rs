@@ -196,7 +196,7 @@ impl AcceptorInputs<'_> {
         // At security level 0, a list such as HIGH has anonymous suites, which need no key.
         let list = if self.keys.is_some() { format!("{ciphers}:!aNULL") } else { ciphers.clone() };
         suites::select(&mut builder, &list, settings.ciphers_tls13.as_deref())?;
-        suites::log_unknown(&ciphers)?;
+        settings.ciphers.as_deref().map(suites::log_unknown).transpose()?;
         builder.set_options(SslOptions::CIPHER_SERVER_PREFERENCE);
         ffi::set_dh_auto(&mut builder)?;
         settings.groups.map(|groups| builder.set_groups_list(groups)).transpose()?;
