@@ -37,6 +37,7 @@ pub(crate) struct LocalSide<'a> {
     pub(crate) broker: &'a mut Broker,
     pub(crate) host: &'a mut dyn Host,
     pub(crate) listener_id: ListenerId,
+    pub(crate) peer: Peer,
 }
 
 /// The client's end of a pipe.
@@ -76,7 +77,7 @@ impl LocalLink {
         pipes.made += 1;
         let id = LinkId(FIRST_TOKEN + pipes.made);
         pipes.open.insert(id, Pipe::default());
-        let connection = local_side.broker.accept(id, Peer::Bridge, local_side.listener_id);
+        let connection = local_side.broker.accept(id, local_side.peer, local_side.listener_id);
         Self { id, connection, reading: Reading::Continue, is_blocked: false }
     }
 

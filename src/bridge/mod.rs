@@ -36,7 +36,7 @@ pub(crate) use self::settings::{
     Bridge, BridgeTls, Direction, Remote, RestartTimeout, StartType, TopicMapping,
 };
 pub(crate) use self::sockets::Bridges;
-use crate::broker::{Broker, ListenerId, ListenerRules};
+use crate::broker::{Broker, ListenerId, ListenerRules, Peer};
 use crate::pipe::LocalSide;
 pub use crate::pipe::{Host, Pipes};
 
@@ -137,7 +137,8 @@ impl Relays {
     /// Gives a turn to each bridge that has something to do.
     #[inline(never)]
     pub fn turn(&mut self, broker: &mut Broker, host: &mut dyn Host, now: Instant) {
-        let local_side = &mut LocalSide { broker, host, listener_id: self.listener_id };
+        let local_side =
+            &mut LocalSide { broker, host, listener_id: self.listener_id, peer: Peer::Bridge };
         if let Some(wanted) = self.wanted.take() {
             self.apply(wanted, local_side, now);
         }
@@ -197,7 +198,8 @@ impl Relays {
 
     /// Closes the links, so that the wills tell both sides.
     pub fn stop(&mut self, broker: &mut Broker, host: &mut dyn Host, now: Instant) {
-        let local_side = &mut LocalSide { broker, host, listener_id: self.listener_id };
+        let local_side =
+            &mut LocalSide { broker, host, listener_id: self.listener_id, peer: Peer::Bridge };
         self.relays.drain(..).for_each(|mut relay| relay.stop(local_side, now));
     }
 }

@@ -208,7 +208,7 @@ impl Broker {
     pub fn accept(&mut self, link: LinkId, peer: Peer, listener: ListenerId) -> ConnectionHandle {
         self.handle(|core| {
             // The configuration bounds the broker's own clients, which must not wait for a place.
-            let place = if peer == Peer::Bridge { Ok(()) } else { core.make_place() };
+            let place = if peer.is_own() { Ok(()) } else { core.make_place() };
             let cx = &mut core.cx;
             let timeout = cx.settings.connect_timeout;
             let id =

@@ -43,7 +43,7 @@ pub(crate) use self::settings::{PreparedWebhook, Webhook};
 #[cfg(feature = "http-client")]
 pub(crate) use self::signature::Signer;
 use crate::broker::ops::ActionError;
-use crate::broker::{Broker, ListenerId};
+use crate::broker::{Broker, ListenerId, Peer};
 use crate::pipe::{Host, LocalSide, Pipes};
 use crate::time::Time;
 
@@ -111,7 +111,8 @@ impl Webhooks {
         may_post: bool,
         now: Time,
     ) {
-        let local_side = &mut LocalSide { broker, host, listener_id: self.listener_id };
+        let local_side =
+            &mut LocalSide { broker, host, listener_id: self.listener_id, peer: Peer::Webhook };
         if let Some(wanted) = self.wanted.take() {
             self.apply(wanted, local_side);
         }
@@ -154,7 +155,8 @@ impl Webhooks {
     }
 
     pub(crate) fn stop(&mut self, broker: &mut Broker, host: &mut dyn Host) {
-        let local_side = &mut LocalSide { broker, host, listener_id: self.listener_id };
+        let local_side =
+            &mut LocalSide { broker, host, listener_id: self.listener_id, peer: Peer::Webhook };
         self.senders.drain(..).for_each(|sender| sender.stop(local_side));
     }
 }

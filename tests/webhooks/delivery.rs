@@ -300,5 +300,6 @@ fn no_client_can_take_or_drop_a_webhooks_session() {
     for id in ["$webhook/orders", "$webhook/orders/rejected", "$webhook/next"] {
         assert!(Client::connect_with(shop.broker.options(id)).is_err(), "{id}");
     }
+    assert_eq!(shop.broker.get("/client?id=$webhook/orders")["address"], "webhook");
     assert_eq!(shop.broker.call("DELETE", "/client?id=$webhook/orders", Value::Null).0, 400);
 }

@@ -10,8 +10,10 @@ pub enum Peer {
     Ip(SocketAddr),
     /// A Unix socket, whose other end has no name.
     Unix,
-    /// One of this broker's own bridges or webhooks.
+    /// One of this broker's own bridges.
     Bridge,
+    /// One of its webhooks.
+    Webhook,
 }
 
 impl From<SocketAddr> for Peer {
@@ -27,7 +29,14 @@ impl Peer {
             Self::Ip(address) => address.to_string(),
             Self::Unix => "unix".into(),
             Self::Bridge => "bridge".into(),
+            Self::Webhook => "webhook".into(),
         }
+    }
+
+    /// Whether the client is a part of this broker.
+    #[inline]
+    pub(crate) fn is_own(self) -> bool {
+        matches!(self, Self::Bridge | Self::Webhook)
     }
 
     pub(crate) fn host(self) -> Host {
@@ -35,6 +44,7 @@ impl Peer {
             Self::Ip(address) => Host::Ip(address.ip()),
             Self::Unix => Host::Unix,
             Self::Bridge => Host::Bridge,
+            Self::Webhook => Host::Webhook,
         }
     }
 }
@@ -45,6 +55,7 @@ pub(crate) enum Host {
     Ip(IpAddr),
     Unix,
     Bridge,
+    Webhook,
 }
 
 impl Host {
@@ -67,6 +78,7 @@ impl fmt::Display for Host {
             Self::Ip(address) => address.fmt(f),
             Self::Unix => f.write_str("unix"),
             Self::Bridge => f.write_str("bridge"),
+            Self::Webhook => f.write_str("webhook"),
         }
     }
 }
@@ -84,6 +96,7 @@ impl fmt::Display for Peer {
             Self::Ip(address) => write!(f, "{}:{}", address.ip(), address.port()),
             Self::Unix => f.write_str("unix:0"),
             Self::Bridge => f.write_str("bridge:0"),
+            Self::Webhook => f.write_str("webhook:0"),
         }
     }
 }
@@ -96,6 +109,7 @@ pub(crate) enum CompactPeer {
     V6(Ipv6Addr, u16),
     Unix,
     Bridge,
+    Webhook,
 }
 
 impl From<Peer> for CompactPeer {
@@ -105,6 +119,7 @@ impl From<Peer> for CompactPeer {
             Peer::Ip(SocketAddr::V6(address)) => Self::V6(*address.ip(), address.port()),
             Peer::Unix => Self::Unix,
             Peer::Bridge => Self::Bridge,
+            Peer::Webhook => Self::Webhook,
         }
     }
 }
@@ -117,6 +132,7 @@ impl From<CompactPeer> for Peer {
             CompactPeer::V6(address, port) => Self::Ip((address, port).into()),
             CompactPeer::Unix => Self::Unix,
             CompactPeer::Bridge => Self::Bridge,
+            CompactPeer::Webhook => Self::Webhook,
         }
     }
 }

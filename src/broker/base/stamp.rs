@@ -51,6 +51,7 @@ impl<'a> Stamp<'a> {
     }
 
     /// When the message came, in milliseconds since 1970.
+    #[cfg(any(feature = "admin", feature = "http-client", test))]
     pub(crate) fn unix_millis(self) -> u64 {
         (self.id.as_u128() >> 80) as u64
     }

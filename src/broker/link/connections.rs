@@ -187,7 +187,7 @@ impl Connections {
         let cost = cost_of(1, settings.max_message_rate).max(cost_of(size, settings.max_byte_rate));
         let (cost, connection) = (cost.unwrap_or_default(), &mut self.arena[id]);
         match connection.inbound.pace.ready_at(cost) {
-            ready_at if ready_at > now && connection.peer() != Peer::Bridge => {
+            ready_at if ready_at > now && !connection.peer().is_own() => {
                 return Err(ready_at);
             }
             _ => connection.inbound.pace.spend(cost, now),

@@ -2,7 +2,7 @@
 
 use super::Handler;
 use super::publish::PublishOutcome;
-use crate::broker::base::{CloseReason, Fuel, Peer, RoutedMessage};
+use crate::broker::base::{CloseReason, Fuel, RoutedMessage};
 use crate::broker::link::{ConnectedClient, HeldPublish};
 use crate::codec::{PacketId, ReasonCode};
 use crate::message::MessageRef;
@@ -45,7 +45,7 @@ impl Handler<'_> {
         // MQTT 3 has no way to refuse a publish, so that waits for as long as it takes. So does a
         // bridge's, which later messages would pass if it were refused.
         let is_overdue = client.version.is_v5()
-            && connection.peer() != Peer::Bridge
+            && !connection.peer().is_own()
             && now.since(since) >= self.cx.settings.hold_timeout;
         let refuse = |this: &mut Self, why: &str| {
             this.refuse(client, &message.parts(), Some(id), (ReasonCode::QuotaExceeded, why));

@@ -4,7 +4,7 @@
 use log::{Level, info, log};
 
 use crate::broker::base::connection_log::{self, TARGET};
-use crate::broker::base::{CloseReason, ConnectionId, Peer};
+use crate::broker::base::{CloseReason, ConnectionId};
 use crate::broker::context::Context;
 use crate::broker::link::HandshakeStage;
 use crate::broker::sessions::{SessionRequest, Sessions};
@@ -13,7 +13,7 @@ use crate::codec::Connect;
 /// This is logged once a connection's fate is known, so that a port probe leaves no line.
 fn arrived(cx: &Context<'_>, id: ConnectionId) {
     let connection = &cx.connections[id];
-    if connection.peer() != Peer::Bridge {
+    if !connection.peer().is_own() {
         connection_log::new_connection(connection.peer(), cx.listeners[connection.listener()].port);
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use log::warn;
 
-use crate::broker::base::{BacklogId, CloseReason, Fuel, Peer, Recipient};
+use crate::broker::base::{BacklogId, CloseReason, Fuel, Recipient};
 use crate::broker::context::Resources;
 use crate::broker::link::Connection;
 use crate::broker::mqtt::Handler;
@@ -265,9 +265,9 @@ fn stalls(
     let is_behind = backlog.is_some_and(|it| it.reliable_len() > 0) || session.is_blocked();
     // With an open window and a moving link, what waits is waiting for the broker.
     let owes = session.in_flight_len() > 0 || is_behind && outbound.is_blocked();
-    // A bridge watches its own link, and a new link would free nothing.
+    // A bridge or a webhook watches its own link, and a new link would free nothing.
     if now.since(outbound.last_progress()) < resources.settings.stall_timeout
-        || connection.peer() == Peer::Bridge
+        || connection.peer().is_own()
         || outbound.is_gated() && !outbound.is_blocked()
     {
         None

@@ -32,10 +32,11 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// [is closed](security.md#connections-that-have-not-logged-in).
         Global max_pending_connections: COUNT = "`16384`",
             |file, most| file.settings.max_pending_connections = most;
-        /// Like `max_connections`, over all listeners.
+        /// Like `max_connections`, over all listeners. Bridges and webhooks count, but are never
+        /// refused.
         Global global_max_connections: COUNT_LIMIT = "`-1`",
             |file, limit| file.settings.global_max_connections = limit;
-        /// The most sessions, online or not.
+        /// The most sessions, online or not. Likewise, no bridge or webhook is refused.
         Global global_max_clients: COUNT_LIMIT = "`-1`",
             |file, limit| file.settings.global_max_clients = limit;
         /// The longest keep-alive that a client may have.
@@ -44,9 +45,8 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// The longest that a session outlives its connection. Here `m` is 30 days and `y` is 365.
         Global persistent_client_expiration: EXPIRATION = "`never`",
             |file, time| file.settings.persistent_client_expiration = time;
-        /// Who may connect with the id of a session that was made under a password or a
-        /// certificate, while it is connected or has messages waiting: only that user, or anyone
-        /// who is let in.
+        /// Who may connect with the id of a session that was made under a verified login, while it
+        /// is connected or has messages waiting: only that user, or anyone who is let in.
         Global session_takeover: TAKEOVER = "`owner`",
             |file, rule| file.settings.session_takeover = rule;
         /// The most subscriptions in one session.

@@ -79,7 +79,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
         Global control_socket: BOOLEAN = "`true`",
             |file, on| file.admin.control.is_on = on;
         /// The folder in which the broker makes a private one for that socket.
-        Global control_socket_dir: PATH = "/run/culex if it is the broker's user's, or else /tmp",
+        Global control_socket_dir: PATH = "/run/culex, /run/mosquitto, /tmp or /dev/shm",
             |file, path| file.admin.control.folder = Some(path);
     }
 

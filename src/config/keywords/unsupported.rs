@@ -13,7 +13,7 @@ pub(super) const SECTIONS: &[Section] = sections! {
         Global retain_expiry_interval: INTEGER = "";
         /// It tunes a library that culex does not use.
         Global websockets_log_level: INTEGER = "";
-        /// There is no `$CONTROL` API.
+        /// There is no `$CONTROL/broker` API. The one for users needs no switch.
         Global enable_control_api: BOOLEAN = "";
         /// Messages are sent again only after a reconnect.
         Global retry_interval: TEXT = "";
