@@ -32,7 +32,7 @@ pub(super) struct NodeSummary {
 impl NodeSummary {
     pub(super) async fn own(shared: &AdminState) -> Result<Self, ApiError> {
         let (node, mut certificates) =
-            (shared.shards.node_name(), certificates::list(shared).await?);
+            (shared.broker.node_name(), certificates::list(shared).await?);
         certificates.iter_mut().for_each(|it| it.node.clone_from(&node));
         // A single broker's front loop is also its shard's, which tells of its logins by itself.
         let is_node = node.is_some();

@@ -77,7 +77,7 @@ pub(super) async fn list(shared: State, params: Params<RefusedParams>) -> Reply<
 
 /// What the nodes of a cluster have refused before it reached a shard, by their addresses.
 async fn of_nodes(shared: &AdminState) -> Vec<(String, Result<AllRefused, ApiError>)> {
-    let Some(own) = shared.shards.node_name() else { return Vec::new() };
+    let Some(own) = shared.broker.node_name() else { return Vec::new() };
     let answers = vec![(own, AllRefused::of(shared.shards.front()).await)];
     #[cfg(feature = "cluster")]
     if let Some(node) = shared.broker.node() {

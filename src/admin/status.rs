@@ -82,7 +82,7 @@ pub(super) async fn status(shared: State) -> Reply<Value> {
     ] {
         status[name] = value;
     }
-    if let Some(node) = shared.shards.node_name() {
+    if let Some(node) = shared.broker.node_name() {
         (status["node"], status["shards"]) = (json!(node), json!(loads));
     }
     missing.note_in(&mut status);

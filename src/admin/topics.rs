@@ -125,11 +125,11 @@ async fn keep(shared: Arc<AdminState>) {
 
 async fn fill(shared: &AdminState) -> Result<(), ApiError> {
     let mut rounds = Rounds::new(&shared.shards, shared.shards.count()?.all(), CollectSamples);
-    let (mut collected, first) = (collect(shared, &mut rounds).await?, shared.shards.first());
-    let (mut scanned, mut next_scan) = (None, Instant::now());
+    let (first, mut scanned, mut next_scan) = (shared.shards.first(), None, Instant::now());
     while shared.topics.lock().as_ref().is_some_and(|(_, asked_at)| asked_at.elapsed() < LINGER) {
-        let (began, revision) =
-            (Instant::now(), first.ask(|it| it.broker.inspect().retained_revision()).await?);
+        let revision = first.ask(|it| it.broker.inspect().retained_revision()).await?;
+        let began = collect(shared, &mut rounds).await;
+        let mut collected = began;
         if began >= next_scan && (revision.is_none() || revision != scanned) {
             let mut next = Some(0);
             while let Some(start) = next {
@@ -137,31 +137,27 @@ async fn fill(shared: &AdminState) -> Result<(), ApiError> {
                 shared.topics.change(|tree| tree.mark_retained(&page.items));
                 next = page.next;
                 if collected.elapsed() >= INTERVAL {
-                    collected = collect(shared, &mut rounds).await?;
+                    collected = collect(shared, &mut rounds).await;
                 }
             }
             shared.topics.change(TopicTree::end_scan);
             (scanned, next_scan) = (revision, began + began.elapsed() * SCAN_SPACING);
         }
         tokio::time::sleep(INTERVAL).await;
-        collected = collect(shared, &mut rounds).await?;
     }
     Ok(())
 }
 
-/// This fails once the first shard has left, since its next owner keeps the tree from then on.
-async fn collect(
-    shared: &AdminState,
-    rounds: &mut Rounds<CollectSamples>,
-) -> Result<Instant, ApiError> {
-    shared.shards.first().ask(|_| ()).await?;
+/// Call this only after the first shard has answered here. Once it has left, its next owner keeps
+/// the tree, and needs the samples.
+async fn collect(shared: &AdminState, rounds: &mut Rounds<CollectSamples>) -> Instant {
     for (shard, answer) in rounds.next().await {
         shared.topics.change(|tree| match answer {
             Ok(samples) => tree.add(shard, samples),
             Err(error) => tree.miss(shard, error),
         });
     }
-    Ok(Instant::now())
+    Instant::now()
 }
 
 /// Starts the sampling, or collects the samples. The sampling ends with the visit.

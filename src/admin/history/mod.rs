@@ -53,7 +53,7 @@ pub(super) struct SinceParam {
 
 /// Reads the shards for as long as the runtime lasts.
 pub(super) async fn keep(shared: Arc<AdminState>) {
-    let text = match shared.shards.node_name() {
+    let text = match shared.broker.node_name() {
         Some(node) => format!("The node {node} has started, and its history begins here."),
         None => "The broker has started, and its history begins here.".into(),
     };

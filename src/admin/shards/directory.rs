@@ -18,6 +18,7 @@ use crate::shards::{ShardCount, ShardId, ShardSet};
 pub(in crate::admin) struct Shards(Arc<Directory>);
 
 struct Directory {
+    #[cfg(feature = "cluster")]
     broker: Handle,
     front: LoopClient,
     /// A client for every shard that could run here. This is empty on a single broker.
@@ -34,6 +35,7 @@ impl Shards {
         let is_node = false;
         let shards = (0..).map_while(ShardId::new).filter(|_| is_node);
         Self(Arc::new(Directory {
+            #[cfg(feature = "cluster")]
             broker: broker.clone(),
             front: LoopClient::new(broker.clone(), None),
             loops: shards.map(|shard| LoopClient::new(broker.clone(), Some(shard))).collect(),
@@ -55,11 +57,6 @@ impl Shards {
                 .ok_or_else(|| ApiError::unavailable("the cluster's streams have not been found"));
         }
         Ok(ShardCount::ONE)
-    }
-
-    /// This node's address, if the broker is in a cluster.
-    pub(in crate::admin) fn node_name(&self) -> Option<String> {
-        self.0.broker.node_name()
     }
 
     /// The shards that are known to be down, without asking any.
