@@ -125,6 +125,21 @@ impl Message {
         &self.body[self.body.len() - len..]
     }
 
+    /// The same message, for a passing reader. A small one is copied, because the first clone
+    /// allocates a reference count that would then last for as long as the original.
+    pub(crate) fn lend(&self) -> Self {
+        const SMALL: usize = 1024;
+        match self.body.len() < SMALL {
+            true => Self { body: Bytes::copy_from_slice(&self.body), ..*self },
+            false => self.clone(),
+        }
+    }
+
+    /// The payload, which shares the message's bytes.
+    pub fn shared_payload(&self) -> Bytes {
+        self.body.slice(self.body.len() - self.payload_len()..)
+    }
+
     #[inline]
     pub(crate) fn body_len(&self) -> usize {
         self.body.len()

@@ -1,5 +1,6 @@
 //! The broker's notion of time. The caller reads the clock, so that tests can set it.
 
+use std::num::NonZeroU64;
 use std::ops::Add;
 use std::time::Duration;
 
@@ -49,6 +50,27 @@ impl Add<Duration> for Time {
     #[inline]
     fn add(self, wait: Duration) -> Self {
         Self(self.0.saturating_add(wait.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// A reading of the wall clock, after the start of 1970 and before the year 10000. An optional one
+/// takes no more room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Date(NonZeroU64);
+
+impl Date {
+    const YEAR_10000: u64 = 253_402_300_800_000;
+
+    /// The date this many milliseconds after the start of 1970.
+    #[inline]
+    pub fn from_unix_millis(millis: u64) -> Option<Self> {
+        NonZeroU64::new(millis).filter(|_| millis < Self::YEAR_10000).map(Self)
+    }
+
+    /// How many milliseconds after the start of 1970 this is.
+    #[inline]
+    pub const fn unix_millis(self) -> u64 {
+        self.0.get()
     }
 }
 

@@ -11,7 +11,7 @@ use std::num::NonZeroU64;
 
 use arbitrary::{Arbitrary, Result, Unstructured};
 use culex::QoS;
-use culex::broker::Time;
+use culex::broker::{Date, Time};
 use culex::codec::Properties;
 use culex::journal::record::{
     Gap, Item, Key, MissSummary, Record, SpoolSummary, StoredClient, StoredGroup, StoredMessage,
@@ -107,7 +107,10 @@ fn record<'a>(source: &mut Unstructured<'a>) -> Result<Option<Record<'a>>> {
     let group = source.arbitrary::<bool>()?.then(|| key(source)).transpose()?;
     Ok(Some(match source.int_in_range(0..=17)? {
         0 | 1 => Record::Message { sequence, message },
-        2 => Record::Retain { sequence, topic, expires, source: None },
+        2 => match Date::from_unix_millis(number(source)?) {
+            Some(at) => Record::RetainAt { sequence, topic, expires, source: None, at },
+            None => Record::Retain { sequence, topic, expires, source: None },
+        },
         3 | 4 => Record::Session {
             key: session,
             client: StoredClient {

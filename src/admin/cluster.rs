@@ -17,6 +17,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::runtime::Handle;
 
+use super::drained::Drained;
 use super::error::{ApiError, Reply};
 use super::guard::{Authorization, Deadline};
 use super::listener::{self, Caller};
@@ -33,7 +34,8 @@ use crate::shards::ShardId;
 
 /// The first levels of the paths that the first shard's owner answers. That shard has the users and
 /// every retained message, and messages that enter by one shard keep their order.
-const FIRST_SHARD_PATHS: [&str; 6] = ["publish", "retained", "topic", "topics", "user", "users"];
+const FIRST_SHARD_PATHS: [&str; 8] =
+    ["follow", "publish", "retained", "state", "topic", "topics", "user", "users"];
 
 pub(super) async fn status(shared: State) -> Reply<Status> {
     let node = shared.broker.node().ok_or(ApiError::not_found("this broker is in no cluster"))?;
@@ -47,6 +49,7 @@ pub(super) async fn forward(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
+    let request = if matches!(caller, Caller::Node) { request.map(Drained::wrap) } else { request };
     let level = request.uri().path().split('/').nth(1).unwrap_or_default();
     let Some(node) = shared.broker.node().filter(|_| FIRST_SHARD_PATHS.contains(&level)) else {
         return Ok(next.run(request).await);
@@ -95,7 +98,7 @@ pub(super) fn hook(runtime: Handle, router: Router, shared: Arc<AdminState>) -> 
             let Ok(scope) = serde_json::from_value::<Scope>(limits) else { return };
             let router = router.clone().layer(Extension(scope));
             runtime.spawn(async {
-                listener::answer(tunnel.into_tunnel()?, router, Caller::Node, || true).await
+                listener::answer(tunnel.into_tunnel()?, router, Caller::Node, || true, |_| {}).await
             });
         }
         AdminPurpose::Shard(shard) => {

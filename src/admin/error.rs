@@ -16,7 +16,8 @@ pub(super) type Reply<T> = Result<Json<T>, ApiError>;
 pub(super) type Params<T> = Result<axum::extract::Query<T>, QueryRejection>;
 pub(super) type Posted<T> = Result<Json<T>, JsonRejection>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{1}")]
 pub(super) struct ApiError(pub(super) StatusCode, pub(super) String);
 
 impl ApiError {

@@ -51,7 +51,7 @@ impl Deadline {
     }
 }
 
-/// Wraps every request, with a timeout and the security headers.
+/// Wraps every request, with a timeout and the security headers that it has not set itself.
 pub(super) async fn frame(mut request: Request, next: Next) -> Response {
     let late = |_| ApiError(StatusCode::REQUEST_TIMEOUT, format!("it took over {DEADLINE:?}"));
     let deadline = Deadline::default();
@@ -62,9 +62,9 @@ pub(super) async fn frame(mut request: Request, next: Next) -> Response {
         outcome => outcome,
     };
     let mut response = outcome.map_err(late).into_response();
-    response
-        .headers_mut()
-        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in HEADERS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
     response
 }
 

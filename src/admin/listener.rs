@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::HttpBody;
+use axum::response::Response;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -28,6 +30,9 @@ use crate::transport::{FilteredStream, tls};
 /// The most connections on each socket. Past this the oldest is closed, so that idle connections
 /// lock nobody out.
 const MAX_CONNECTIONS: usize = 128;
+/// Up to this many connections are passed over for that while they carry a stream. Those are
+/// usually the oldest, and only a caller with a token can have one.
+const MAX_SPARED: usize = 96;
 /// How long a TLS handshake, and the head of each request, may take.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for a client id of any length in a query. This is also the most that is buffered for a slow
@@ -82,8 +87,14 @@ struct SocketService {
     socket: std::sync::Weak<ListenSocket>,
     certificates: Mutex<Option<Arc<Certificates>>>,
     failed_handshakes: Arc<AtomicU64>,
-    connections: Mutex<VecDeque<JoinHandle<io::Result<()>>>>,
+    connections: Mutex<VecDeque<Connection>>,
     is_closed: AtomicBool,
+}
+
+struct Connection {
+    task: JoinHandle<io::Result<()>>,
+    /// Whether its last answer was of unknown length.
+    is_streaming: Arc<AtomicBool>,
 }
 
 impl AdminPort {
@@ -171,7 +182,7 @@ impl Drop for ServedSocket {
         let acceptor = Arc::clone(&self.acceptor);
         self.runtime.spawn(async move {
             sleep(GRACE).await;
-            lock(&acceptor.connections).drain(..).for_each(|connection| connection.abort());
+            lock(&acceptor.connections).drain(..).for_each(|connection| connection.task.abort());
         });
     }
 }
@@ -194,28 +205,37 @@ impl SocketService {
 
     fn admit(self: &Arc<Self>, stream: Socket, peer: Peer) {
         let mut connections = lock(&self.connections);
-        connections.retain(|connection| !connection.is_finished());
+        connections.retain(|connection| !connection.task.is_finished());
         if connections.len() == MAX_CONNECTIONS {
-            connections.pop_front().iter().for_each(JoinHandle::abort);
+            let is_idle = |it: &Connection| !it.is_streaming.load(Ordering::Relaxed);
+            let oldest = connections.iter().take(MAX_SPARED + 1).position(is_idle).unwrap_or(0);
+            connections.remove(oldest).iter().for_each(|it| it.task.abort());
         }
-        connections.push_back(tokio::spawn(Arc::clone(self).open(stream, peer)));
+        let is_streaming = Arc::default();
+        let task = tokio::spawn(Arc::clone(self).open(stream, peer, Arc::clone(&is_streaming)));
+        connections.push_back(Connection { task, is_streaming });
     }
 
-    async fn open(self: Arc<Self>, stream: Socket, peer: Peer) -> io::Result<()> {
+    async fn open(
+        self: Arc<Self>,
+        stream: Socket,
+        peer: Peer,
+        is_streaming: Arc<AtomicBool>,
+    ) -> io::Result<()> {
         let Peer::Ip(peer) = peer else {
             let stream = UnixStream::from_std(stream.into())?;
             // Check the peer's user too, in case someone has opened up the folder's permissions.
             return match [0, rustix::process::geteuid().as_raw()]
                 .contains(&stream.peer_cred()?.uid())
             {
-                true => self.answer(stream, Caller::Operator).await,
+                true => self.answer(stream, Caller::Operator, &is_streaming).await,
                 false => Ok(()),
             };
         };
         let stream = TcpStream::from_std(stream.into())?;
         let tls = self.tls();
         let caller = Caller::Network { local: stream.local_addr()?, peer, has_tls: tls.is_some() };
-        let Some(tls) = tls else { return self.answer(stream, caller).await };
+        let Some(tls) = tls else { return self.answer(stream, caller, &is_streaming).await };
         // A port probe has not begun a handshake, and must not count as a failed one.
         if timeout(HEAD_TIMEOUT, stream.peek(&mut [0])).await?? == 0 {
             return Ok(());
@@ -226,7 +246,7 @@ impl SocketService {
         let stream = handshake.unwrap_or_else(|late| Err(late.into())).inspect_err(|_| {
             self.failed_handshakes.fetch_add(1, Ordering::Relaxed);
         })?;
-        self.answer(stream, caller).await
+        self.answer(stream, caller, &is_streaming).await
     }
 
     fn tls(&self) -> Option<Arc<tls::Acceptor>> {
@@ -237,24 +257,36 @@ impl SocketService {
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
         caller: Caller,
+        is_streaming: &AtomicBool,
     ) -> io::Result<()> {
         let is_open = || !self.is_closed.load(Ordering::Relaxed);
-        answer(stream, self.router.clone(), caller, is_open).await
+        let note = |response: &Response| {
+            is_streaming.store(response.body().size_hint().exact().is_none(), Ordering::Relaxed);
+        };
+        answer(stream, self.router.clone(), caller, is_open, note).await
     }
 }
 
-/// Answers a connection's requests, for as long as its listener `is_open`.
+/// Answers a connection's requests, for as long as its listener `is_open`. Each answer is shown to
+/// `note` before it is sent.
 pub(super) async fn answer(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
     caller: Caller,
     is_open: impl Fn() -> bool,
+    note: impl Fn(&Response) + Copy,
 ) -> io::Result<()> {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request| {
         request.extensions_mut().insert(caller);
         let response = is_open().then(|| router.call(request));
-        async { response.ok_or(io::ErrorKind::ConnectionAborted)?.await.map_err(io::Error::other) }
+        async move {
+            response
+                .ok_or(io::ErrorKind::ConnectionAborted)?
+                .await
+                .inspect(note)
+                .map_err(io::Error::other)
+        }
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);

@@ -14,6 +14,8 @@ mod clients;
 #[cfg(feature = "cluster")]
 mod cluster;
 pub(crate) mod control;
+#[cfg(feature = "cluster")]
+mod drained;
 mod embedded;
 mod error;
 mod figures;
@@ -39,6 +41,7 @@ mod samples;
 mod scope;
 mod service;
 mod shards;
+mod state;
 mod status;
 mod token;
 mod tokens;
@@ -70,6 +73,8 @@ use crate::server::{Binding, Handle};
 use crate::transport::ClientTls;
 
 const API_ROOT: &str = "/api/v1";
+/// What the path of a topic's retained message begins with, under that root.
+const VALUES: &str = "/state/";
 /// The largest request body.
 const MAX_BODY: usize = 2 << 20;
 /// The largest sign-in body. Anyone can send one and keep it waiting, so the limit is small.
@@ -123,6 +128,7 @@ struct AdminState {
     history: history::History,
     topics: topics::LiveTree,
     traces: trace::TraceSlots,
+    uploads: state::Uploads,
 }
 
 type State = axum::extract::State<Arc<AdminState>>;
@@ -141,6 +147,7 @@ impl AdminState {
             history: Default::default(),
             topics: Default::default(),
             traces: Default::default(),
+            uploads: Default::default(),
         }
     }
 
@@ -178,6 +185,7 @@ fn router(shared: Arc<AdminState>) -> Router {
         .route("/codes", post(guard::issue_code))
         .route("/token", get(tokens::own))
         .route("/tokens", get(tokens::list).post(tokens::add).delete(tokens::revoke))
+        .merge(state::routes())
         .merge(users::routes())
         .merge(webhooks::routes())
         .route("/openapi.json", get(page::openapi))
@@ -186,7 +194,9 @@ fn router(shared: Arc<AdminState>) -> Router {
     let with_token = with_token
         .route("/cluster", get(cluster::status))
         .layer(from_fn_with_state(Arc::clone(&shared), cluster::forward));
-    let with_token = with_token.layer(from_fn_with_state(Arc::clone(&shared), guard::check_token));
+    let with_token = with_token
+        .layer(from_fn_with_state(Arc::clone(&shared), state::end_with_token))
+        .layer(from_fn_with_state(Arc::clone(&shared), guard::check_token));
     let sign_in = post(guard::sign_in).layer(DefaultBodyLimit::max(MAX_SIGN_IN));
     let api = with_token.route("/hello", get(guard::hello)).route("/sign-in", sign_in);
     Router::new()

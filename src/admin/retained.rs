@@ -128,6 +128,6 @@ async fn delete_and_log(shared: Arc<AdminState>, filter: FilterParam) -> Result<
 }
 
 /// A shard that is down may have acknowledged retained messages that the first has yet to get.
-fn unheard(shards: &Shards, caller: &Authorization) -> Missing {
+pub(super) fn unheard(shards: &Shards, caller: &Authorization) -> Missing {
     shards.down().shown_to(caller.scope().filter().is_some())
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
+use super::VALUES;
 use super::error::ApiError;
 use crate::topic::{TopicFilter, TopicName};
 
@@ -32,6 +33,9 @@ impl Need {
             ("GET", "/token" | "/openapi.json") => Self::ReadTopics,
             ("GET", "/retained/count") => Self::ReadTopics,
             ("GET", "/retained" | "/topics" | "/topic" | "/trace") => Self::ReadTopics,
+            ("GET", "/state" | "/follow") => Self::ReadTopics,
+            ("GET" | "HEAD", _) if path.starts_with(VALUES) => Self::ReadTopics,
+            ("PUT" | "DELETE", _) if path.starts_with(VALUES) => Self::WriteTopics,
             ("POST", "/publish") | ("DELETE", "/retained") => Self::WriteTopics,
             ("GET", "/status" | "/clients" | "/client" | "/groups" | "/bridges" | "/cluster") => {
                 Self::ReadBroker

@@ -7,7 +7,7 @@ use super::auth::ListenerTable;
 use super::base::{Budget, Calendar, Counters, Event, EventKind, EventLog, Fuel, Settings, Tracer};
 use super::link::Connections;
 use crate::journal::Journal;
-use crate::time::Time;
+use crate::time::{Date, Time};
 
 /// What an operation that changes something borrows.
 pub(crate) struct Context<'a> {
@@ -40,6 +40,12 @@ impl Context<'_> {
     pub(crate) fn resources(&self) -> Resources<'_> {
         let Self { settings, listeners, now, .. } = *self;
         Resources { settings, listeners, now, budget: self.budget, journal: self.journal }
+    }
+
+    /// The date now, unless the wall clock makes no sense.
+    #[inline]
+    pub(crate) fn date(&self) -> Option<Date> {
+        Date::from_unix_millis(self.calendar.unix_millis(self.now))
     }
 
     /// Notes what is happening now, for an operator who asks afterwards.

@@ -56,7 +56,7 @@ use crate::journal::{DiskState, Journal, Loaded, Progress, Request, Resumption};
 pub use crate::message::{Message, MessageRef};
 pub use crate::shards::BRIDGE_PREFIX;
 use crate::shards::{ShardCount, ShardId};
-pub use crate::time::Time;
+pub use crate::time::{Date, Time};
 use crate::topic::TopicName;
 
 /// An MQTT broker, driven by its caller in turns.
@@ -116,7 +116,7 @@ impl Broker {
         self.tracer.set_time(self.now);
     }
 
-    /// Says what the date is now. The date decides nothing but the end of a login.
+    /// Says what the date is now. Retained messages are stored with it, and logins end by it.
     #[inline]
     pub fn set_date(&mut self, unix_millis: u64) {
         self.calendar = Calendar::new(self.now, unix_millis);

@@ -37,7 +37,8 @@ impl Places {
             Record::Queue { .. }
             | Record::Spool { .. }
             | Record::SpoolAlso { .. }
-            | Record::Retain { .. } => self.count += 1,
+            | Record::Retain { .. }
+            | Record::RetainAt { .. } => self.count += 1,
             _ => {}
         }
     }
@@ -46,7 +47,7 @@ impl Places {
     #[inline]
     pub(crate) fn add_from_base(&mut self, record: &Record<'_>) {
         let places = match record {
-            Record::Queue { .. } | Record::Retain { .. } => 1,
+            Record::Queue { .. } | Record::Retain { .. } | Record::RetainAt { .. } => 1,
             Record::Spooled { summary, .. } => summary.len,
             _ => 0,
         };

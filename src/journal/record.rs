@@ -6,7 +6,7 @@ use super::wire::{Field, fields, tagged};
 use crate::codec::{PacketId, Properties, QoS};
 use crate::message::MessageRef;
 use crate::shards::{ChannelId, ShardId};
-use crate::time::Time;
+use crate::time::{Date, Time};
 use crate::topic::{TopicFilter, TopicName};
 
 pub use super::wire::Key;
@@ -28,7 +28,8 @@ tagged! {
 
     /// A message, which lasts as long as something names it.
     1 Message { sequence: u64, message: StoredMessage<'a> }
-    /// A message is its topic's retained message. The source is there for `check_retain_source`.
+    /// A message is its topic's retained message, since an unknown date. The source is there for
+    /// `check_retain_source`.
     2 Retain { sequence: u64, topic: TopicName<'a>, expires: Time, source: Option<StoredClient<'a>> }
     /// The topic has no retained message.
     3 Unretain { topic: TopicName<'a> }
@@ -89,6 +90,33 @@ tagged! {
     /// A message like `crossing` waits in the channel's first block from `sequence` on. This
     /// replaces the channel's earlier sample in the same slot.
     29 Sample { channel: ChannelId, slot: u16, sequence: u64, crossing: &'a [u8] }
+    /// As `Retain`, since this date.
+    30 RetainAt { sequence: u64, topic: TopicName<'a>, expires: Time, source: Option<StoredClient<'a>>, at: Date }
+}
+
+impl<'a> Record<'a> {
+    /// The record that retains a message, with its date if that is known.
+    #[inline(always)]
+    pub(crate) fn retain(
+        sequence: u64,
+        topic: TopicName<'a>,
+        expires: Time,
+        source: Option<StoredClient<'a>>,
+        at: Option<Date>,
+    ) -> Self {
+        match at {
+            Some(at) => Self::RetainAt { sequence, topic, expires, source, at },
+            None => Self::Retain { sequence, topic, expires, source },
+        }
+    }
+
+    /// The date, if this record retains a message and has one.
+    pub(crate) fn retained_at(&self) -> Option<Date> {
+        match *self {
+            Self::RetainAt { at, .. } => Some(at),
+            _ => None,
+        }
+    }
 }
 
 /// A message as the format has it.
@@ -340,6 +368,13 @@ fields! {
     SpoolSummary { first, last, last_qos0, len, head_bytes, payload_bytes, since, expires, swept }
     MissSummary<'a> { counts, first, last, suspended, untold }
     Gap { count, first, last }
+}
+
+impl RetainedVersion {
+    /// The date of the change, on which every shard agrees.
+    pub(crate) fn date(self) -> Option<Date> {
+        Date::from_unix_millis(self.time >> 10)
+    }
 }
 
 impl SpoolSummary {

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use crate::codec::{PacketId, Properties, QoS};
 use crate::shards::{ChannelId, ChannelKind, ShardId, ShardSet};
 use crate::text;
-use crate::time::Time;
+use crate::time::{Date, Time};
 use crate::topic::{TopicFilter, TopicName};
 
 /// Names a session or a shared group in the journal, for as long as it lasts.
@@ -106,6 +106,7 @@ written_as! {
     ChannelKind => bool, |kind| kind == ChannelKind::Filters, |flag| Some(ChannelKind::ALL[usize::from(flag)]);
     // "Never" is the usual value, so it wraps round to the shortest.
     Time => u64, |time| time.as_millis().wrapping_add(1), |number| Some(Time::from_millis(number.wrapping_sub(1)));
+    Date => u64, |date| date.unix_millis(), |number| Date::from_unix_millis(number);
     &'a str => &'a [u8], |text| text.as_bytes(), |bytes| text::check(bytes).filter(|text| text.len() <= 0xFFFF);
     TopicName<'a> => &'a [u8], |name| name.as_bytes(), |bytes| TopicName::new(bytes).ok();
     TopicFilter<'a> => &'a [u8], |filter| filter.as_bytes(), |bytes| TopicFilter::new(bytes).ok();

@@ -7,7 +7,7 @@ use super::places::Places;
 use super::record::{Item, Key, Record, StoredClient, StoredMessage};
 use super::request::{Batch, DiskState, Load, Outline, Progress, Request, Ticket};
 use crate::codec::PacketId;
-use crate::time::Time;
+use crate::time::{Date, Time};
 use crate::topic::TopicName;
 
 /// A batch this large is sealed at the next chance, which keeps reading one message back cheap.
@@ -224,8 +224,9 @@ impl Journal {
         topic: TopicName<'_>,
         expires: Time,
         source: Option<StoredClient<'_>>,
+        at: Option<Date>,
     ) {
-        self.append_awaited(&Record::Retain { sequence, topic, expires, source });
+        self.append_awaited(&Record::retain(sequence, topic, expires, source, at));
     }
 
     pub(crate) fn log_unretain(&mut self, topic: TopicName<'_>) {

@@ -19,7 +19,9 @@ impl Numbering {
     #[inline]
     pub(super) fn add(&mut self, record: &Record<'_>) {
         match *record {
-            Record::Message { sequence, .. } | Record::Retain { sequence, .. } => {
+            Record::Message { sequence, .. }
+            | Record::Retain { sequence, .. }
+            | Record::RetainAt { sequence, .. } => {
                 self.add_sequence(sequence);
             }
             Record::Session { key, .. } | Record::SpoolAlso { holder: key } => self.add_key(key),

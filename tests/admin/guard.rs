@@ -30,7 +30,11 @@ fn every_operation_needs_the_token_unless_its_description_says_otherwise() {
                 |header| broker.request(&format!("{method} /api/v1{path}"), &[header], "").status;
             let expected = if operation["security"].is_array() { 400 } else { 401 };
             assert_eq!(wrong.map(status), [expected; 4], "{method} {path}");
-            let let_in = if path == "/cluster" { &[404][..] } else { &[200, 400] };
+            let let_in = match &**path {
+                "/cluster" => &[404][..],
+                "/state/{topic}" => &[204, 400, 404],
+                _ => &[200, 400],
+            };
             assert!(let_in.contains(&broker.open(&method, path, "").status), "{method} {path}");
         }
     }

@@ -11,6 +11,7 @@ mod ctl;
 mod embedded;
 #[cfg(target_os = "linux")]
 mod faults;
+mod follow;
 mod guard;
 mod history;
 mod import;
@@ -24,6 +25,7 @@ mod refused;
 mod reload;
 mod retained;
 mod start;
+mod state;
 mod tokens;
 mod topics;
 mod users;

@@ -12,7 +12,7 @@ use crate::support::admin::{AdminBroker, column, encode};
 use crate::support::wait::eventually;
 
 /// Makes a token, which the broker's requests then carry. Returns the one that they had.
-fn switch_to(broker: &mut AdminBroker, flags: &[&str]) -> String {
+pub(crate) fn switch_to(broker: &mut AdminBroker, flags: &[&str]) -> String {
     let token = said(broker.ctl(&[&["tokens", "add"], flags].concat()));
     std::mem::replace(&mut broker.token, token.trim_end().into())
 }
@@ -22,8 +22,9 @@ fn open_operations(broker: &AdminBroker) -> Vec<String> {
     let mut open = Vec::new();
     for (path, operations) in DESCRIPTION["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap() {
-            let method = method.to_uppercase();
-            if !operation["security"].is_array() && broker.open(&method, path, "").status != 403 {
+            let (method, target) = (method.to_uppercase(), path.replace("{topic}", "a"));
+            if !operation["security"].is_array() && broker.open(&method, &target, "").status != 403
+            {
                 open.push(format!("{method} {path}"));
             }
         }
@@ -35,8 +36,20 @@ fn open_operations(broker: &AdminBroker) -> Vec<String> {
 #[test]
 fn each_kind_of_token_opens_these_operations_and_no_others() {
     let mut broker = AdminBroker::new("users_file users.json");
-    let reads =
-        ["/openapi.json", "/retained", "/retained/count", "/token", "/topic", "/topics", "/trace"];
+    let reads = [
+        "/openapi.json",
+        "/retained",
+        "/retained/count",
+        "/token",
+        "/topic",
+        "/topics",
+        "/trace",
+        "/follow",
+        "/state",
+        "/state/{topic}",
+    ];
+    let writes =
+        ["POST /publish", "DELETE /retained", "PUT /state/{topic}", "DELETE /state/{topic}"];
     let sees = [
         "/bridges",
         "/client",
@@ -64,7 +77,7 @@ fn each_kind_of_token_opens_these_operations_and_no_others() {
     switch_to(&mut broker, &["wall", "--read-only"]);
     assert_eq!(open_operations(&broker), with(&[&reads[..], &sees].concat(), &[]));
     switch_to(&mut broker, &["plant", "--topic", "#"]);
-    assert_eq!(open_operations(&broker), with(&reads, &["POST /publish", "DELETE /retained"]));
+    assert_eq!(open_operations(&broker), with(&reads, &writes));
     switch_to(&mut broker, &["both", "--topic", "a", "--read-only"]);
     assert_eq!(open_operations(&broker), with(&reads, &[]));
 

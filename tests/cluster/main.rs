@@ -11,6 +11,7 @@ mod engine;
 mod forwarding;
 mod handover;
 mod history;
+mod http_state;
 mod lab;
 mod one_broker;
 mod outcomes;

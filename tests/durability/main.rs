@@ -4,6 +4,7 @@
 mod support;
 
 mod damage;
+mod dates;
 mod faults;
 mod formats;
 mod loss;

@@ -7,6 +7,7 @@ mod acl;
 mod backends;
 mod connect;
 mod crowds;
+mod followers;
 mod holding;
 mod limits;
 mod logins;

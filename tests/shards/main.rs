@@ -5,6 +5,7 @@ mod support;
 
 mod cluster;
 mod filters;
+mod followers;
 mod groups;
 mod messages;
 mod overload;

@@ -32,6 +32,7 @@ mod device;
 mod dice;
 mod disk;
 mod door;
+mod follower;
 mod invariants;
 mod logins;
 mod logs;

@@ -2,7 +2,7 @@
 
 import { mayPublish, now, send } from './api.js';
 import { h } from './dom.js';
-import { bytes, count, duration, plural } from './format.js';
+import { bytes, count, date, duration, plural } from './format.js';
 import { act, ask, confirmed, missingShards, name, note, notice } from './parts.js';
 
 /** `retained` is the topic's own message, and `below` how many are under it, or null if unknown. */
@@ -12,9 +12,10 @@ export function retention({ topic, retained, below }, place, refresh) {
     { key: filter, onclick: () => deleteRetained(filter, place).then(refresh) }, label);
   const total = below === null ? '' : ` (${count(below + (retained ? 1 : 0))})`;
   const expiry = retained?.expires_at && `, for ${duration(retained.expires_at - now())} more`;
+  const since = retained?.retained_at && ` It was retained on ${date(retained.retained_at)}.`;
   return h('div.toolbar.retention', { key: 'retention' },
     note(retained ? ['A message is retained here', expiry] : 'Nothing is retained here',
-      below > 0 && `, ${retained ? 'and' : 'but'} ${plural(below, 'message')} under it`, '.'),
+      below > 0 && `, ${retained ? 'and' : 'but'} ${plural(below, 'message')} under it`, '.', since),
     mayPublish() && h('div.actions.last',
       retained && button('Delete retained', topic),
       below !== 0 && button(`Delete branch${total}`, `${topic}/#`)));

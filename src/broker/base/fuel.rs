@@ -42,6 +42,12 @@ impl Fuel {
         self.spend(1 + bytes / 256);
     }
 
+    /// Spends for handing a message of this size to another thread. A large one is not copied, but
+    /// its size counts, so that a slice keeps only about a megabyte alive for a slow reader.
+    pub(crate) fn spend_on_handing_over(&mut self, bytes: usize) {
+        self.spend(Self::UPDATE / 2 + bytes / 64);
+    }
+
     #[inline]
     pub(crate) fn is_spent(self) -> bool {
         self.0 == 0

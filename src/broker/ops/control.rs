@@ -64,12 +64,18 @@ impl Operator<'_> {
         qos: QoS,
         retain: bool,
     ) -> Result<Done<usize>, ActionError> {
-        let (message, settings) =
-            (MessageRef::plain(topic, payload, qos, retain), self.core.cx.settings);
+        self.publish_message(MessageRef::plain(topic, payload, qos, retain))
+    }
+
+    pub(super) fn publish_message(
+        &mut self,
+        message: MessageRef<'_>,
+    ) -> Result<Done<usize>, ActionError> {
+        let settings = self.core.cx.settings;
         rules::check_limits(settings, &Policy::default(), &message)
             .map_err(|why| ActionError::Invalid(why.to_string()))?;
         // No client could send a larger packet.
-        if payload.len() > settings.max_packet_size {
+        if message.payload.len() > settings.max_packet_size {
             return Err(self.too_large());
         }
         let mark = self.core.cx.journal.mark();
@@ -119,8 +125,7 @@ impl Operator<'_> {
     }
 
     fn too_large(&self) -> ActionError {
-        let settings = self.core.cx.settings;
-        let limit = settings.max_packet_size.min(settings.message_size_limit.unwrap_or(usize::MAX));
+        let limit = self.inspect().max_payload();
         ActionError::Invalid(format!(
             "message_size_limit or max_packet_size allows only {limit} bytes"
         ))

@@ -5,9 +5,10 @@ use serde::Serialize;
 use super::{ActionError, Done, Inspector, Operator, Page};
 use crate::broker::auth::is_public;
 use crate::broker::base::{Excerpt, Fuel};
+use crate::broker::topics::Dated;
 use crate::codec::QoS;
-use crate::message::{Message, MessageRef};
-use crate::time::Time;
+use crate::message::MessageRef;
+use crate::time::{Date, Time};
 use crate::topic::{TopicFilter, TopicName};
 
 /// How many retained messages one call deletes at most.
@@ -19,6 +20,7 @@ const DELETIONS: usize = 512;
 pub struct RetainedSummary {
     pub topic: String,
     pub qos: u8,
+    pub retained_at: Option<Date>,
     pub expires_at: Option<u64>,
     pub payload: Excerpt,
 }
@@ -45,7 +47,7 @@ pub struct Deletion {
     pub next: Result<Option<usize>, ActionError>,
 }
 
-impl Inspector<'_> {
+impl<'a> Inspector<'a> {
     /// Up to `limit` retained messages that match, from the place `start` on, each with up to
     /// `payload_bytes` of its payload. With no filter, all match but those under `$SYS`.
     pub fn retained<'f>(
@@ -56,7 +58,7 @@ impl Inspector<'_> {
         payload_bytes: usize,
     ) -> Page<RetainedSummary, usize> {
         let Page { items, next } = self.find_retained(filter.into(), start, limit, payload_bytes);
-        Page { items: items.iter().map(|it| self.summarize(it, payload_bytes)).collect(), next }
+        Page { items: items.iter().map(|&it| self.summarize(it, payload_bytes)).collect(), next }
     }
 
     /// A topic's retained message, with up to `payload_bytes` of its payload.
@@ -77,7 +79,7 @@ impl Inspector<'_> {
         count: &mut RetainedCount,
     ) -> Option<usize> {
         let Page { items, next } = self.find_retained(Some(filter), start, usize::MAX, 0);
-        for message in items.iter().map(Message::parts) {
+        for message in items.iter().map(|(message, _)| message.parts()) {
             count.messages += 1;
             count.bytes += message.payload.len();
             count.deletable += usize::from(is_public(message.topic));
@@ -88,7 +90,7 @@ impl Inspector<'_> {
     /// Some of the topics that have a retained message, from the place `start` on.
     pub fn retained_topics(self, start: usize) -> Page<String, usize> {
         let Page { items, next } = self.scan_retained(|_| true, start, usize::MAX, 0);
-        Page { items: items.iter().map(|it| it.parts().topic.to_string()).collect(), next }
+        Page { items: items.iter().map(|(it, _)| it.parts().topic.to_string()).collect(), next }
     }
 
     /// A number that stays the same for as long as the same topics have a retained message. `None`
@@ -97,18 +99,23 @@ impl Inspector<'_> {
         self.topics.retained.revision(self.resources.now)
     }
 
-    fn summarize(self, message: &Message, payload_bytes: usize) -> RetainedSummary {
+    fn summarize(self, (message, retained_at): Dated<'_>, payload_bytes: usize) -> RetainedSummary {
         let message = message.parts();
         RetainedSummary {
             topic: message.topic.to_string(),
             qos: message.qos as u8,
-            expires_at: (message.expires != Time::NEVER).then(|| self.date(message.expires)),
+            retained_at,
+            expires_at: self.expiry_date(message.expires),
             payload: Excerpt::of(message.payload, payload_bytes),
         }
     }
 
-    fn unexpired(&self, topic: TopicName<'_>) -> Option<&Message> {
-        self.topics.retained.get(topic).filter(|it| !it.has_expired(self.resources.now))
+    pub(super) fn expiry_date(self, expires: Time) -> Option<u64> {
+        (expires != Time::NEVER).then(|| self.date(expires))
+    }
+
+    pub(super) fn unexpired(self, topic: TopicName<'_>) -> Option<Dated<'a>> {
+        self.topics.retained.get(topic).filter(|(it, _)| !it.has_expired(self.resources.now))
     }
 
     fn find_retained(
@@ -117,9 +124,9 @@ impl Inspector<'_> {
         start: usize,
         limit: usize,
         payload_bytes: usize,
-    ) -> Page<Message, usize> {
+    ) -> Page<Dated<'a>, usize> {
         if let Some(Ok(topic)) = filter.map(|it| TopicName::new(it.as_bytes())) {
-            return Page { items: Vec::from_iter(self.unexpired(topic).cloned()), next: None };
+            return Page { items: Vec::from_iter(self.unexpired(topic)), next: None };
         }
         let matches = |topic: TopicName<'_>| match filter {
             Some(filter) => filter.matches(topic),
@@ -135,9 +142,9 @@ impl Inspector<'_> {
         start: usize,
         limit: usize,
         payload_bytes: usize,
-    ) -> Page<Message, usize> {
+    ) -> Page<Dated<'a>, usize> {
         let (mut items, mut fuel) = (Vec::new(), Fuel::SLICE);
-        for (place, message) in self.topics.retained.from(start) {
+        for (place, (message, at)) in self.topics.retained.from(start) {
             if items.len() >= limit || fuel.is_spent() {
                 return Page { items, next: Some(place) };
             }
@@ -145,7 +152,7 @@ impl Inspector<'_> {
             fuel.spend(4 + parts.topic.as_bytes().len() / 64);
             if matches(parts.topic) && !message.has_expired(self.resources.now) {
                 fuel.spend_bytes(parts.payload.len().min(payload_bytes));
-                items.push(message.clone());
+                items.push((message, at));
             }
         }
         Page { items, next: None }
@@ -156,10 +163,11 @@ impl Operator<'_> {
     /// Deletes some of the retained messages that match, from the place `start` on, as empty
     /// retained publishes would.
     pub fn delete_retained(&mut self, filter: TopicFilter<'_>, start: usize) -> Done<Deletion> {
-        let page = self.inspect().find_retained(Some(filter), start, DELETIONS, 0);
-        let topics = page.items.iter().map(|message| message.parts().topic);
+        let Page { items, next } = self.inspect().find_retained(Some(filter), start, DELETIONS, 0);
+        let messages = Vec::from_iter(items.into_iter().map(|(message, _)| message.clone()));
+        let topics = messages.iter().map(|message| message.parts().topic);
         let (public, own): (Vec<_>, Vec<_>) = topics.partition(|&topic| is_public(topic));
-        let mut outcome = Deletion { deleted: 0, kept: own.len(), next: Ok(page.next) };
+        let mut outcome = Deletion { deleted: 0, kept: own.len(), next: Ok(next) };
         self.core.cx.fuel = Fuel::SLICE;
         for topic in public {
             // The next call starts at the same place, and finds only the messages that are left.

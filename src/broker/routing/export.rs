@@ -6,7 +6,7 @@ use crate::broker::base::{Fuel, Lane, Origin, Recipient, RoutedMessage};
 use crate::broker::context::Context;
 use crate::broker::crossing::Crossing;
 use crate::broker::sessions::Sessions;
-use crate::broker::topics::{Effect, PassStep, Retained};
+use crate::broker::topics::{Effect, NewValue, PassStep, Retained};
 use crate::codec::QoS;
 use crate::journal::record::RetainedVersion;
 use crate::message::MessageRef;
@@ -80,7 +80,12 @@ impl Router {
         let lane = if origin == Origin::Qos0Publisher { Lane::Lossy } else { Lane::Reliable };
         let version = versions.next(cx.calendar.unix_millis(cx.now));
         let effect = versions.change(topic, (version, lane == Lane::Reliable), cx.now);
-        let value = is_kept.then_some((message, source.as_ref()));
+        let value = is_kept.then_some(NewValue {
+            message,
+            source: source.as_ref(),
+            at: version.date(),
+            may_be_followed: self.route.is_followed(),
+        });
         retained.set_version((topic, version), value, effect, cx.journal, cx.listeners);
         if lane == Lane::Reliable {
             self.sample(cx, sessions, topic);
@@ -140,7 +145,12 @@ fn save(
 ) {
     let (kept, source) = retained.value(topic).unzip();
     let (source, mut routed) = (source.flatten(), kept.as_ref().map(RoutedMessage::of));
-    let value = routed.as_mut().map(|message| (message, source.as_ref()));
+    let value = routed.as_mut().map(|message| NewValue {
+        message,
+        source: source.as_ref(),
+        at: version.date(),
+        may_be_followed: true,
+    });
     let effect = Effect { shows: false, saves: true };
     retained.set_version((topic, version), value, effect, cx.journal, cx.listeners);
     let deletion = MessageRef::plain(topic, b"", QoS::AtMostOnce, true);

@@ -9,7 +9,7 @@ use crate::broker::base::{
 };
 use crate::broker::context::Context;
 use crate::broker::sessions::{DeliveryOptions, Sessions};
-use crate::broker::topics::{Retained, Route, Target, Topics, WriteBack};
+use crate::broker::topics::{NewValue, Retained, Route, Target, Topics, WriteBack};
 use crate::codec::{QoS, ReasonCode};
 use crate::message::MessageRef;
 use crate::shards::ShardSet;
@@ -141,8 +141,12 @@ impl Router {
             hand_out(cx, sessions, (route, route.targets()), message, guard);
         });
         if message.retain {
-            self.retain(cx, (&mut topics.retained, sessions), publisher, message, origin);
-        } else if !self.route.shards().is_empty() {
+            return self.retain(cx, (&mut topics.retained, sessions), publisher, message, origin);
+        }
+        if self.route.is_followed() {
+            topics.retained.tell_followers(message, cx.date());
+        }
+        if !self.route.shards().is_empty() {
             self.export(cx, sessions, message, origin);
         }
     }
@@ -182,6 +186,10 @@ impl Router {
         // The old value goes even if the new one does not fit, because it is no longer true.
         let is_kept = !message.payload.is_empty()
             && (origin == Origin::Broker || self.can_retain(cx, retained, source, message));
+        let may_be_followed = self.route.is_followed();
+        if !is_kept && may_be_followed {
+            retained.tell_followers(message, cx.date());
+        }
         // Each shard publishes the figures under `$SYS` by itself.
         if retained.versions().is_some() && origin != Origin::Broker {
             let value = (message, source.cloned());
@@ -192,13 +200,8 @@ impl Router {
             _ => WriteBack::Now,
         };
         let topic = message.topic;
-        retained.set(
-            topic,
-            is_kept.then_some((message, source)),
-            write_back,
-            cx.journal,
-            cx.listeners,
-        );
+        let value = is_kept.then_some(NewValue { message, source, at: cx.date(), may_be_followed });
+        retained.set(topic, value, write_back, cx.journal, cx.listeners);
     }
 }
 
@@ -301,6 +304,7 @@ fn trace_routing(
             let shards = Vec::from_iter(route.shards().iter().map(|shard| shard.to_string()));
             note(TraceEvent::Forwarded, &format!("to shard {}", shards.join(", ")));
         }
+        [] if route.is_followed() => {}
         [] if route.is_matched() => {
             note(TraceEvent::Unrouted, "its only subscriber is its publisher, with No Local");
         }

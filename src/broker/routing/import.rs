@@ -12,7 +12,7 @@ use crate::broker::base::{DropReason, ELSEWHERE, Fuel, Origin, Recipient, Routed
 use crate::broker::context::Context;
 use crate::broker::crossing::{Crossing, Unread};
 use crate::broker::sessions::{DeliveryOptions, Limit, Sessions, Source, identity};
-use crate::broker::topics::Topics;
+use crate::broker::topics::{Dated, NewValue, Topics};
 use crate::codec::QoS;
 use crate::message::MessageRef;
 use crate::shards::{ChannelId, ChannelKind};
@@ -151,7 +151,11 @@ impl Router {
             message.number(cx.journal);
             self.deliver_import(cx, sessions, crossing, message, origin);
         }
+        let followed = live.filter(|it| self.route.is_followed() && cx.now <= it.expires);
         match *crossing {
+            Crossing::Message { .. } => {
+                followed.iter().for_each(|it| topics.retained.tell_followers(it, cx.date()));
+            }
             Crossing::Retained { message, version, source, is_kept, .. } => {
                 let mut message = routed.unwrap_or_else(|| {
                     let mut message = RoutedMessage::new(unread.localise(message));
@@ -162,7 +166,21 @@ impl Router {
                 let change = (version, origin == Origin::Publisher);
                 let effect = retained.versions_mut()?.change(topic, change, cx.now);
                 let source = source.map(|client| identity(client, cx.listeners));
-                let value = is_kept.then_some((&mut message, source.as_ref()));
+                let (message, source, at) = (&mut message, source.as_ref(), version.date());
+                // A QoS 0 message may be overtaken by the copy in a block, and is then known already.
+                let is_known = |it: &MessageRef<'_>| {
+                    let is_same =
+                        |(kept, date): Dated<'_>| date == at && kept.parts().payload == it.payload;
+                    origin == Origin::Qos0Publisher && retained.get(topic).is_some_and(is_same)
+                };
+                if let Some(passing) =
+                    followed.filter(|it| !(is_kept && (effect.shows || is_known(it))))
+                {
+                    retained.tell_followers(&passing, at);
+                }
+                // The current route is this topic's only if the message is live.
+                let may_be_followed = live.is_none() || self.route.is_followed();
+                let value = is_kept.then_some(NewValue { message, source, at, may_be_followed });
                 cx.fuel.spend(Fuel::UPDATE);
                 retained.set_version((topic, version), value, effect, cx.journal, cx.listeners);
             }

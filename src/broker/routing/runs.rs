@@ -210,6 +210,14 @@ impl Router {
                 self.deliver_singly(cx, topics, sessions, publisher, run);
             });
         }
+        if !retain && self.route.is_followed() {
+            cx.fuel.spend(run.len() * Fuel::UPDATE / 4);
+            for message in run.messages() {
+                topics
+                    .retained
+                    .tell_followers(&message.to_message(run.format(), cx.now), cx.date());
+            }
+        }
         if !retain && !self.route.shards().is_empty() {
             self.export_run(cx, sessions, run);
         }

@@ -58,7 +58,7 @@ impl Sessions {
     }
 
     /// Whether every other shard has stored a filter, as a subscription at this QoS needs.
-    pub(super) fn is_confirmed(&mut self, subscription: Subscription<'_>, qos: QoS) -> bool {
+    pub(crate) fn is_confirmed(&mut self, subscription: Subscription<'_>, qos: QoS) -> bool {
         let Some(peers) = self.all.peers.as_deref_mut() else { return true };
         let is_reliable = subscription.group.is_some() && qos > QoS::AtMostOnce;
         let known = peers.announced.get_mut(subscription).copied();
@@ -119,7 +119,7 @@ impl Sessions {
             (key.subscription(), &self.all.groups);
         let group = name.and_then(|name| groups.find(name, filter, &topics.subscriptions));
         let group = group.map(|id| &groups[id]).filter(|group| group.len() > 0);
-        let is_used = group.is_some() || name.is_none() && topics.subscriptions.has_session(filter);
+        let is_used = group.is_some() || name.is_none() && topics.subscriptions.is_used(filter);
         let unused_since = (!is_used).then(|| old.unused_since.unwrap_or(cx.now));
         let linger = if name.is_some() || is_crowded { GROUP_LINGER } else { LINGER };
         let mut new = Announcement { unused_since, ..old };

@@ -1,7 +1,9 @@
 //! Retained messages, and their replay to new subscriptions.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::followers::{Change, Followers};
 use super::subscriptions::GrantedOptions;
 use super::unsaved::UnsavedTopics;
 use super::versions::{Effect, Versions};
@@ -10,7 +12,7 @@ use crate::broker::base::{Charge, Fuel, Meter, RoutedMessage, SharedMessage};
 use crate::journal::record::{Record, RetainedVersion};
 use crate::journal::{DiskState, Journal};
 use crate::message::{Message, MessageRef};
-use crate::time::Time;
+use crate::time::{Date, Time};
 use crate::topic::{Cursor, NameTree, Step, TopicFilter, TopicName};
 
 /// The least time between sweeps. An expired message is never sent, swept or not.
@@ -30,15 +32,44 @@ pub(crate) struct Retained {
     unsaved: UnsavedTopics,
     /// Only a shard that has peers has these.
     versions: Option<Box<Versions>>,
+    /// The walks of an operator's readers, by the readers' ids.
+    walks: BTreeMap<u64, Walk>,
+    /// Present while somebody follows. They are kept here so that no change can pass them by.
+    pub(super) followers: Option<Box<Followers>>,
 }
+
+/// A place among the matches of a filter.
+struct Walk {
+    cursor: Cursor,
+    /// The messages from this sequence number on are passed over.
+    end: u64,
+}
+
+/// A message that is to be retained.
+pub(crate) struct NewValue<'a, 'm> {
+    pub(crate) message: &'a mut RoutedMessage<'m>,
+    pub(crate) source: Option<&'a Identity>,
+    pub(crate) at: Option<Date>,
+    /// Whether its topic may have a follower. A route that knows better spares the search.
+    pub(crate) may_be_followed: bool,
+}
+
+/// A retained message, with the date on which it was retained if that is known.
+pub(crate) type Dated<'a> = (&'a Message, Option<Date>);
 
 struct RetainedValue {
     message: Message,
     /// Who published it, if `check_retain_source` was on.
     source: Option<Box<Identity>>,
+    /// When it was retained. Store format 1 and Mosquitto's database do not say.
+    at: Option<Date>,
 }
 
 impl RetainedValue {
+    fn dated(&self) -> Dated<'_> {
+        (&self.message, self.at)
+    }
+
     fn size(&self) -> usize {
         self.message.size() + source_size(self.source.as_deref())
     }
@@ -126,8 +157,8 @@ impl Retained {
         (half / (SharedMessage::OVERHEAD + source_size(source) + NODE), half / (NODE + 2))
     }
 
-    pub(crate) fn get(&self, topic: TopicName<'_>) -> Option<&Message> {
-        self.tree.get(topic).map(|value| &value.message)
+    pub(crate) fn get(&self, topic: TopicName<'_>) -> Option<Dated<'_>> {
+        self.tree.get(topic).map(RetainedValue::dated)
     }
 
     /// Makes `value` the retained message of `topic`, or leaves the topic with none, and journals
@@ -135,13 +166,13 @@ impl Retained {
     pub(crate) fn set(
         &mut self,
         topic: TopicName<'_>,
-        value: Option<(&mut RoutedMessage<'_>, Option<&Identity>)>,
+        value: Option<NewValue<'_, '_>>,
         write_back: WriteBack,
         journal: &mut Journal,
         listeners: &ListenerTable,
     ) {
         let old = match &value {
-            Some((message, source)) => self.insert(message.to_message(), topic, *source),
+            Some(new) => self.insert_new(topic, new),
             None => self.remove(topic),
         };
         if !journal.is_enabled() || topic.as_bytes().starts_with(b"$SYS") {
@@ -159,14 +190,14 @@ impl Retained {
     pub(crate) fn set_version(
         &mut self,
         (topic, version): (TopicName<'_>, RetainedVersion),
-        value: Option<(&mut RoutedMessage<'_>, Option<&Identity>)>,
+        value: Option<NewValue<'_, '_>>,
         Effect { shows, saves }: Effect,
         journal: &mut Journal,
         listeners: &ListenerTable,
     ) {
         let old = match &value {
-            Some((message, _)) if !shows => message.size(),
-            Some((message, source)) => self.insert(message.to_message(), topic, *source),
+            Some(new) if !shows => new.message.size(),
+            Some(new) => self.insert_new(topic, new),
             None if !shows => 0,
             None => self.remove(topic),
         };
@@ -197,8 +228,13 @@ impl Retained {
     }
 
     /// Takes on a message that the store has.
-    pub(crate) fn restore(&mut self, message: &Message, source: Option<&Identity>) {
-        self.insert(message.clone(), message.parts().topic, source);
+    pub(crate) fn restore(
+        &mut self,
+        message: &Message,
+        source: Option<&Identity>,
+        at: Option<Date>,
+    ) {
+        self.insert(message.clone(), message.parts().topic, source, at);
     }
 
     /// When [`save_next`](Self::save_next) has work that the store can take.
@@ -224,14 +260,25 @@ impl Retained {
         let topic = TopicName::from_checked(&name);
         let value = self.tree.get(topic);
         fuel.spend(Fuel::UPDATE + value.map_or(0, |it| it.message.size() / 256));
-        let mut value = value.map(|it| (RoutedMessage::of(&it.message), it.source.as_deref()));
-        write(
-            topic,
-            value.as_mut().map(|(message, source)| (message, *source)),
-            journal,
-            listeners,
-        );
+        let mut message = value.map(|it| RoutedMessage::of(&it.message));
+        let value = message.as_mut().zip(value).map(|(message, it)| NewValue {
+            message,
+            source: it.source.as_deref(),
+            at: it.at,
+            may_be_followed: true,
+        });
+        write(topic, value, journal, listeners);
         journal.request_sync();
+    }
+
+    /// As [`insert`](Self::insert), and tells the followers.
+    #[inline]
+    fn insert_new(&mut self, topic: TopicName<'_>, new: &NewValue<'_, '_>) -> usize {
+        let message = new.message.to_message();
+        if let Some(followers) = self.followers.as_mut().filter(|_| new.may_be_followed) {
+            followers.tell(topic, || Change::Retained(message.lend(), new.at));
+        }
+        self.insert(message, topic, new.source, new.at)
     }
 
     /// Returns the size of the message that it replaces, or 0.
@@ -240,9 +287,10 @@ impl Retained {
         message: Message,
         topic: TopicName<'_>,
         source: Option<&Identity>,
+        at: Option<Date>,
     ) -> usize {
         self.expires = self.expires.min(message.expires());
-        let value = RetainedValue { message, source: source.cloned().map(Box::new) };
+        let value = RetainedValue { message, source: source.cloned().map(Box::new), at };
         self.message_bytes += value.size();
         let old = self.tree.insert(topic, value).map_or(0, |old| old.size());
         self.message_bytes -= old;
@@ -252,6 +300,9 @@ impl Retained {
     /// Returns the size of the message that was there, or 0.
     fn remove(&mut self, topic: TopicName<'_>) -> usize {
         let old = self.tree.remove(topic).map_or(0, |old| old.size());
+        if let Some(followers) = &mut self.followers {
+            followers.tell(topic, || Change::Deleted(topic.to_string()));
+        }
         self.removals += u64::from(old > 0);
         self.message_bytes -= old;
         old
@@ -287,7 +338,7 @@ impl Retained {
         mut allowed: impl FnMut(MessageRef<'_>, Option<&Identity>) -> bool,
     ) -> Step<&Message> {
         let sequence = replay.sequence;
-        let is_owed = |RetainedValue { message, source }: &RetainedValue| {
+        let is_owed = |RetainedValue { message, source, .. }: &RetainedValue| {
             message.sequence() < sequence
                 && !message.has_expired(now)
                 && allowed(message.parts(), source.as_deref())
@@ -299,6 +350,44 @@ impl Retained {
 
     pub(crate) fn close(&mut self, replay: Replay) {
         self.tree.close(replay.cursor);
+    }
+
+    /// Starts a reader's walk over the messages that match, and whose sequence numbers are below
+    /// `end`. It must end in [`end_walk`](Self::end_walk).
+    pub(crate) fn begin_walk(&mut self, reader: u64, filter: TopicFilter<'_>, end: u64) {
+        self.end_walk(reader);
+        self.walks.insert(reader, Walk { cursor: self.tree.open(filter), end });
+    }
+
+    /// Passes the next message of a reader's walk. `None` if the reader has no walk.
+    pub(crate) fn walk(
+        &mut self,
+        reader: u64,
+        now: Time,
+        fuel: &mut Fuel,
+    ) -> Option<Step<Dated<'_>>> {
+        let Walk { cursor, end } = self.walks.get_mut(&reader)?;
+        let is_owed =
+            |it: &RetainedValue| it.message.sequence() < *end && !it.message.has_expired(now);
+        let step = self.tree.seek_where(cursor, fuel.steps_mut(), is_owed);
+        cursor.pass();
+        Some(step.map(RetainedValue::dated))
+    }
+
+    pub(crate) fn end_walk(&mut self, reader: u64) {
+        if let Some(walk) = self.walks.remove(&reader) {
+            self.tree.close(walk.cursor);
+        }
+    }
+
+    /// Tells the followers of a message that has not become its topic's retained message.
+    #[cold]
+    pub(crate) fn tell_followers(&mut self, message: &MessageRef<'_>, at: Option<Date>) {
+        // An empty retained message is a deletion, of which they are told as it takes effect.
+        let is_deletion = message.retain && message.payload.is_empty();
+        if let Some(followers) = self.followers.as_mut().filter(|_| !is_deletion) {
+            followers.tell(message.topic, || Change::Published(Message::new(message), at));
+        }
     }
 
     /// When [`sweep`](Self::sweep) next has work.
@@ -342,8 +431,8 @@ impl Retained {
     }
 
     /// The messages in the order of storage, each with its place.
-    pub(crate) fn from(&self, place: usize) -> impl Iterator<Item = (usize, &Message)> {
-        self.tree.from(place).map(|(place, value)| (place, &value.message))
+    pub(crate) fn from(&self, place: usize) -> impl Iterator<Item = (usize, Dated<'_>)> {
+        self.tree.from(place).map(|(place, value)| (place, value.dated()))
     }
 
     /// How many times a topic has come or gone. `None` while an expired message may be unswept.
@@ -365,13 +454,15 @@ impl Retained {
 /// Journals a topic's retained message, or that it has none.
 fn write(
     topic: TopicName<'_>,
-    value: Option<(&mut RoutedMessage<'_>, Option<&Identity>)>,
+    value: Option<NewValue<'_, '_>>,
     journal: &mut Journal,
     listeners: &ListenerTable,
 ) {
-    let Some((message, source)) = value else { return journal.log_unretain(topic) };
+    let Some(NewValue { message, source, at, .. }) = value else {
+        return journal.log_unretain(topic);
+    };
     let (sequence, source) = (message.write(journal), source.map(|who| listeners.to_stored(who)));
-    journal.log_retain(sequence, topic, message.expires, source);
+    journal.log_retain(sequence, topic, message.expires, source, at);
 }
 
 impl Default for Retained {
@@ -385,6 +476,8 @@ impl Default for Retained {
             sweep,
             unsaved: UnsavedTopics::default(),
             versions: None,
+            walks: BTreeMap::new(),
+            followers: None,
         }
     }
 }

@@ -17,6 +17,7 @@ pub(crate) struct Route {
     /// Whether a session is a target once for each of its subscriptions that match.
     duplicates: bool,
     has_groups: bool,
+    is_followed: bool,
     /// The other shards that have announced a filter that matches.
     shards: ShardSet,
     subscription_ids: Vec<u32>,
@@ -65,6 +66,7 @@ impl Route {
         self.restart(Some((publisher, subscriptions.revision())));
         for &filter in subscriptions.matches() {
             self.filters.push(filter);
+            self.is_followed |= subscriptions.is_followed(filter);
             for subscriber in subscriptions.subscribers(filter) {
                 match subscriber.recipient {
                     Recipient::Session(id) if subscriber.no_local && id == publisher => {}
@@ -132,6 +134,12 @@ impl Route {
         !self.filters.is_empty()
     }
 
+    /// Whether any filter that matches has a follower.
+    #[inline]
+    pub(crate) fn is_followed(&self) -> bool {
+        self.is_followed
+    }
+
     /// Whether any target is a shared group.
     #[inline]
     pub(crate) fn has_groups(&self) -> bool {
@@ -153,6 +161,7 @@ impl Route {
         self.targets.clear();
         self.subscription_ids.clear();
         self.filters.clear();
+        self.is_followed = false;
         (self.has_groups, self.shards, self.made_for) = (false, ShardSet::EMPTY, made_for);
     }
 

@@ -35,12 +35,15 @@ pub(super) struct Subscriber {
     pub(super) retain_as_published: bool,
 }
 
-/// Every subscription. No filter in the tree has an empty list.
+/// Every subscription. Only a filter that is followed may have an empty list.
 #[derive(Default)]
 pub(crate) struct Subscriptions {
     tree: FilterTree<SmallVec<[Subscriber; 1]>>,
     /// Where each subscriber is in its filter's list, so that leaving it needs no search.
     positions: BTreeMap<(Recipient, FilterId), u32>,
+    /// How many followers each followed filter has. It is in the tree so that a route knows of them,
+    /// and other topics need no second search.
+    followed: BTreeMap<FilterId, usize>,
     /// How many of the subscribers are other shards.
     remote: usize,
     /// Counts changes, so that a [`Route`](super::Route) knows when it is out of date.
@@ -92,12 +95,36 @@ impl Subscriptions {
         if let Some(moved) = list.get(position as usize) {
             self.positions.insert((moved.recipient, filter), position);
         }
-        if list.is_empty() {
+        if list.is_empty() && !self.followed.contains_key(&filter) {
             self.tree.remove(filter);
         } else if list.len() < list.capacity() / 4 {
             list.shrink_to_fit();
         }
         true
+    }
+
+    pub(super) fn add_follower(&mut self, filter: TopicFilter<'_>) -> FilterId {
+        self.revision += 1;
+        let filter = self.tree.find_or_insert(filter, SmallVec::new);
+        *self.followed.entry(filter).or_default() += 1;
+        filter
+    }
+
+    pub(super) fn remove_follower(&mut self, filter: FilterId) {
+        let Entry::Occupied(mut count) = self.followed.entry(filter) else { return };
+        *count.get_mut() -= 1;
+        if *count.get() == 0 {
+            self.revision += 1;
+            count.remove();
+            if self.tree[filter].is_empty() {
+                self.tree.remove(filter);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_followed(&self, filter: FilterId) -> bool {
+        !self.followed.is_empty() && self.followed.contains_key(&filter)
     }
 
     /// The filters that `recipient` is subscribed to.
@@ -126,10 +153,11 @@ impl Subscriptions {
         self.positions.len() - self.remote
     }
 
-    /// Whether any session is subscribed to just this filter, outside a group.
-    pub(crate) fn has_session(&self, filter: TopicFilter<'_>) -> bool {
+    /// Whether a follower has just this filter, or a session does outside a group.
+    pub(crate) fn is_used(&self, filter: TopicFilter<'_>) -> bool {
         let is_session = |it: &Subscriber| matches!(it.recipient, Recipient::Session(_));
-        self.find(filter).is_some_and(|filter| self.tree[filter].iter().any(is_session))
+        self.find(filter)
+            .is_some_and(|it| self.is_followed(it) || self.tree[it].iter().any(is_session))
     }
 
     /// The size of the tree of filters.

@@ -57,11 +57,12 @@ pub(super) const GROUPS: Table = Table {
 };
 
 pub(super) const RETAINED: Table = Table {
-    heading: &["TOPIC", "QOS", "BYTES", "PAYLOAD"],
+    heading: &["TOPIC", "QOS", "RETAINED", "BYTES", "PAYLOAD"],
     row: |it| {
         vec![
             text(&it["topic"]),
             text(&it["qos"]),
+            date(&it["retained_at"]),
             text(&it["payload"]["size"]),
             payload(&it["payload"]),
         ]

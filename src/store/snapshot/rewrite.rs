@@ -85,19 +85,23 @@ impl<'a> Rewriter<'a> {
         from: &Snapshot,
         is_wanted: impl Fn(TopicName<'_>) -> bool,
     ) -> io::Result<()> {
-        let wanted = from.image.retained().into_iter().filter_map(|(_, record)| match record() {
-            Record::Retain { sequence, topic, source, .. } if is_wanted(topic) => {
-                Some((sequence, source))
+        let wanted = from.image.retained().into_iter().map(|(_, record)| record());
+        let wanted = wanted.filter_map(|record| match record {
+            Record::Retain { sequence, topic, source, .. }
+            | Record::RetainAt { sequence, topic, source, .. }
+                if is_wanted(topic) =>
+            {
+                Some((sequence, (source, record.retained_at())))
             }
             _ => None,
         });
-        let (sequences, sources): (Vec<_>, Vec<_>) = wanted.unzip();
+        let (sequences, origins): (Vec<_>, Vec<_>) = wanted.unzip();
         let shift = self.shift_of(from);
         let copy = |old, message: StoredMessage<'_>| {
             let message @ StoredMessage { topic, expires, .. } = shift.message(message);
-            let source = sources[sequences.partition_point(|&it| it < old)];
+            let (source, at) = origins[sequences.partition_point(|&it| it < old)];
             let sequence = self.push_message(message)?;
-            self.base.push(&Record::Retain { sequence, topic, expires, source })
+            self.base.push(&Record::retain(sequence, topic, expires, source, at))
         };
         from.search_among((&sequences, &[]), copy, drop)
     }

@@ -18,6 +18,7 @@ visit(async ({ page, see, open, press, follow, shows, tolerate }) => {
 
   await open('topics', { name: 'z2m/plug' });
   await see('A message is retained here, and 2 messages under it.');
+  await see(/It was retained on .*20\d\d/);
   for (const [label, filter] of [['Trace', 'z2m/plug'], ['Trace branch (3)', 'z2m/plug/#']]) {
     await follow(label);
     await eventually(() => page.getByLabel('Filter or client id').inputValue(), filter);

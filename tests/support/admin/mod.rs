@@ -1,5 +1,6 @@
 //! A broker with an admin listener, and just enough of HTTP to ask it.
 
+pub(crate) mod events;
 pub(crate) mod page;
 pub(crate) mod schema;
 
@@ -95,6 +96,12 @@ impl AdminBroker {
         self.request(&format!("{method} /api/v1{path}"), &headers, body)
     }
 
+    /// A request to the API, with the token and these headers.
+    pub(crate) fn send(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Answer {
+        let token = format!("Authorization: Bearer {}", self.token);
+        self.request(&format!("{method} /api/v1{path}"), &[&[&*token], headers].concat(), body)
+    }
+
     /// Like [`open`](Self::open), but the answer must be as the API's description says.
     #[track_caller]
     pub(crate) fn call(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
@@ -136,6 +143,17 @@ impl Drop for AdminBroker {
 }
 
 impl Answer {
+    /// The value of a header, in lower case.
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    pub(crate) fn bytes(mut self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.body.read_to_end(&mut bytes).unwrap();
+        bytes
+    }
+
     pub(crate) fn text(mut self) -> String {
         let mut text = String::new();
         self.body.read_to_string(&mut text).unwrap();
