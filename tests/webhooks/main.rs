@@ -6,6 +6,7 @@ mod support;
 mod batches;
 mod crashes;
 mod delivery;
+mod formats;
 mod postgres;
 mod rejected;
 mod reload;
