@@ -36,6 +36,8 @@ cluster {
     routes: ["nats://127.0.0.1:26221", "nats://127.0.0.1:26222", "nats://127.0.0.1:26223"]
 }
 CONF
+        # A server that starts during the first election can be left out of JetStream for good.
+        ((n < 3)) || timeout 30 sh -c 'until grep -qs "metadata leader" "$0"; do sleep 0.1; done' "$folder/nats-1.log"
         "$nats" -c "$folder/nats-$n.conf" 2>"$folder/nats-$n.log" &
         servers+=($!)
     done

@@ -92,6 +92,10 @@ impl ApiError {
         self.has_code(&[10059])
     }
 
+    pub(super) fn lacks_servers(&self) -> bool {
+        self.has_code(&[10005])
+    }
+
     pub(super) fn is_name_in_use(&self) -> bool {
         self.has_code(&[10058])
     }

@@ -134,6 +134,11 @@ impl Streams {
             match api.manage::<Value>("CREATE", &name, &config).await {
                 Ok(_) => {}
                 Err(error) if error.is_name_in_use() => {}
+                Err(error) if error.lacks_servers() => {
+                    return Err(EngineError::Unavailable(format!(
+                        "{error}; if {replicas} servers are up and this lasts, restart them"
+                    )));
+                }
                 Err(error) if error.is_final() => {
                     return Err(EngineError::Unfit(error.to_string()));
                 }

@@ -174,8 +174,15 @@ class Lab:
         return [*self.brokers.values(), *self.servers.values()]
 
     def start(self):
-        for server in self.servers.values():
-            server.start()
+        first, second, third = self.servers.values()
+        first.start()
+        second.start()
+        # A server that starts during the first election can be left out of JetStream for good.
+        end = time.monotonic() + 60
+        while "metadata leader" not in first.log.read_text():
+            assert time.monotonic() < end, "the NATS servers have elected no leader"
+            time.sleep(0.1)
+        third.start()
         create = [self.culex, "cluster", "create", ENGINE, "--shards", str(self.shards)]
         subprocess.run(create, check=True)
         for broker in self.brokers.values():
