@@ -42,6 +42,8 @@ pub mod load;
 #[doc(hidden)]
 pub mod shards;
 #[doc(hidden)]
+pub mod stomp;
+#[doc(hidden)]
 pub mod store;
 #[doc(hidden)]
 pub mod topic;

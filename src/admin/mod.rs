@@ -106,7 +106,9 @@ pub(crate) struct AdminContext {
 impl AdminContext {
     /// The port of a broker's first listener, if that speaks plain MQTT.
     pub(crate) fn mqtt_port_of(broker: &Handle) -> Option<u16> {
-        let is_plain = |it: &Binding| it.listener.tls.is_none() && it.listener.websocket.is_none();
+        let is_plain = |it: &Binding| {
+            it.listener.tls.is_none() && it.listener.websocket.is_none() && !it.listener.stomp
+        };
         broker.bindings().into_iter().next().filter(is_plain)?.port()
     }
 }

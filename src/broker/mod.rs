@@ -49,6 +49,7 @@ use self::ops::{Inspector, Operator, Ops};
 pub(crate) use self::ops::{Part, WebhookPart, bridge_name};
 use self::routing::Router;
 use self::sessions::Sessions;
+pub use self::sessions::{DURABLE_IDENTIFIER, DURABLE_PROPERTY, MAX_STOMP_SUBSCRIPTIONS, Prefetch};
 use self::topics::{Topics, Versions};
 use crate::access::Decision;
 use crate::access::users::{UserUpdate, Users};
@@ -349,6 +350,21 @@ impl Broker {
     }
 }
 
+/// What a STOMP client's translator asks for beside its packets.
+impl Broker {
+    /// Sets what the client may be sent, and takes back the messages that it returns.
+    pub fn set_prefetch(&mut self, connection: ConnectionHandle, prefetch: &Prefetch) {
+        if let Some(session) = self.connections[connection.0].session() {
+            self.handle(|core| core.sessions.set_prefetch(&mut core.cx, session, prefetch));
+        }
+    }
+
+    /// Closes a connection whose client has been sent an ERROR for this cause.
+    pub fn fail(&mut self, connection: ConnectionHandle, cause: &'static str) {
+        self.handle(|core| core.close(connection.0, CloseReason::Stomp(cause)));
+    }
+}
+
 /// The turn.
 impl Broker {
     /// How many links [`finish_turn`](Self::finish_turn) would now have to write to, and how many
@@ -496,7 +512,8 @@ impl Broker {
         let known = Some(&mut self.connections[connection.0]);
         let known = known.filter(|it| it.phase() == Phase::Connecting)?;
         let (peer, name) = (Some(known.peer()), known.credentials().and_then(|it| it.certified()));
-        let introduction = Introduction { peer, username: name.map(Into::into) };
+        let (username, speaks_stomp) = (name.map(Into::into), known.speaks_stomp());
+        let introduction = Introduction { peer, username, speaks_stomp };
         let input = known.inbound_mut().take_unread().unwrap_or_default();
         self.connections.close(connection.0, self.now);
         // Whoever serves the connection counts it.

@@ -163,14 +163,16 @@ pub(super) const PORT: Form<u16> = Form::word("a port from 1 to 65535", port);
 pub(super) enum Protocol {
     Mqtt,
     WebSocket,
+    Stomp,
     HttpApi,
 }
 
 pub(super) const PROTOCOL: Form<Protocol> =
-    Form::word("`mqtt`, `websockets` or `http_api`", |word| {
+    Form::word("`mqtt`, `websockets`, `stomp` or `http_api`", |word| {
         let choices = [
             ("mqtt", Protocol::Mqtt),
             ("websockets", Protocol::WebSocket),
+            ("stomp", Protocol::Stomp),
             ("http_api", Protocol::HttpApi),
         ];
         lookup(word, &choices)

@@ -231,6 +231,9 @@ impl EventLoop {
         self.read_ready(start + TURN);
         let had_events = !events.is_empty();
         self.read_late_input(events, start + TURN)?;
+        if self.streams.translation_deadline() <= now {
+            self.translate_due();
+        }
         #[cfg(feature = "tls")]
         if self.handshakes.is_busy(&self.streams) {
             let Self { handshakes, acceptors, streams, buffers, broker, .. } = self;
@@ -368,6 +371,9 @@ impl EventLoop {
             if stream.input == InputState::Paused {
                 stream.input = InputState::Unfinished;
             }
+            if stream.speaks_stomp() {
+                self.streams.set_translation(token);
+            }
         }
         self.streams.schedule(token);
     }
@@ -447,6 +453,19 @@ impl EventLoop {
             }),
             #[cfg(feature = "cluster")]
             LoopCommand::TakeIn(_) | LoopCommand::Reply(_) => {}
+        }
+    }
+
+    /// Gives each translator that is due one turn, unless that takes too long.
+    #[inline(never)]
+    fn translate_due(&mut self) {
+        let end = Clock::uptime() + TURN;
+        for _ in 0..self.streams.translations() {
+            let Some(token) = self.streams.next_translation() else { break };
+            intake::translate(token, &mut self.streams, &mut self.broker);
+            if Clock::uptime() >= end {
+                break;
+            }
         }
     }
 

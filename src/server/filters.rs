@@ -3,10 +3,12 @@
 #[cfg(feature = "tls")]
 mod handshake;
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::IoSlice;
 #[cfg(feature = "websocket")]
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use log::info;
 
 #[cfg(feature = "tls")]
@@ -19,8 +21,10 @@ use super::packet_sizes::PacketSizes;
 use super::renewal::Certificates;
 use super::renewed::Renewed;
 use super::{Listener, Proxy, StartError};
-use crate::broker::{CertificateName, HandshakeStage, Introduction, Peer, RefusalCause};
+use crate::broker::{CertificateName, HandshakeStage, Introduction, Peer, RefusalCause, Settings};
 use crate::logging::CONNECTION;
+use crate::stomp::Translator;
+use crate::time::Time;
 #[cfg(feature = "tls")]
 use crate::transport::tls;
 #[cfg(feature = "websocket")]
@@ -37,6 +41,7 @@ pub(super) struct Transport {
     websocket: Option<Arc<websocket::UpgradeRules>>,
     username: Option<CertificateName>,
     is_for_nodes: bool,
+    is_for_stomp: bool,
 }
 
 impl Transport {
@@ -56,12 +61,14 @@ impl Transport {
             websocket: listener.websocket.as_ref().map(|settings| {
                 Arc::new(websocket::UpgradeRules {
                     subprotocols: &["mqtt", "mqttv3.1"],
+                    text_subprotocols: crate::stomp::SUBPROTOCOLS,
                     origins: settings.origins.clone(),
                     headers_size: settings.headers_size,
                 })
             }),
             username: listener.certificate_name(),
             is_for_nodes: listener.is_for_nodes,
+            is_for_stomp: listener.speaks_only_stomp(),
         })
     }
 
@@ -89,7 +96,7 @@ impl Transport {
 
     /// Makes the filters for a new connection. Plain MQTT has none.
     pub(super) fn filters_for(&self, peer: Peer) -> Option<Box<Filters>> {
-        let mut stack = None::<Stack>;
+        let mut stack = self.is_for_stomp.then(Stack::default);
         if let Some(version) = self.proxy {
             stack.get_or_insert_default().expect_proxy(version);
         }
@@ -108,6 +115,8 @@ impl Transport {
             peer,
             username,
             introduced: false,
+            is_for_stomp: self.is_for_stomp,
+            stomp: None,
             tunnel: self.is_for_nodes.then_some(TunnelState::AwaitsHeader),
             reported: 0,
             stage: None,
@@ -128,6 +137,10 @@ pub(super) struct Filters {
     peer: Peer,
     username: Option<CertificateName>,
     introduced: bool,
+    /// Whether the listener speaks nothing but STOMP.
+    is_for_stomp: bool,
+    /// Set from a STOMP client's first bytes on.
+    pub(super) stomp: Option<Box<Stomp>>,
     pub(super) tunnel: Option<TunnelState>,
     /// The size of the buffered input, as last reported to the broker.
     reported: u32,
@@ -140,7 +153,14 @@ pub(super) struct Filters {
     #[cfg(feature = "tls")]
     claim: Option<Claim>,
     /// The user name from the TLS handshake, until the broker is told of it.
-    certified_name: Option<Box<str>>,
+    certified_name: Option<ArcStr>,
+}
+
+/// What only a STOMP connection has.
+pub(super) struct Stomp {
+    pub(super) translator: Translator,
+    /// The time under which the loop lists the connection for its translator's next turn.
+    pub(super) timer: Time,
 }
 
 /// What is known of a connection from another node of the cluster.
@@ -183,6 +203,33 @@ impl Filters {
         self.stack.send(bytes, scratch, wire)
     }
 
+    /// Puts a translator between the stack and the broker.
+    pub(super) fn add_stomp(&mut self, settings: &Settings) {
+        // Small records are for small MQTT devices, and are sized by their packets.
+        #[cfg(feature = "tls")]
+        self.stack.tls_mut().into_iter().for_each(|tls| tls.allow_record(usize::MAX));
+        // The keys of std's hasher are random, and differ for each that is made.
+        let translator = Translator::new(settings, RandomState::new().hash_one(()));
+        self.stomp = Some(Box::new(Stomp { translator, timer: Time::NEVER }));
+    }
+
+    /// As [`Stack::flush`], with a translator's frames too.
+    #[inline]
+    pub(super) fn flush(&mut self, mut wire: impl FnMut(&[u8]) -> usize) -> bool {
+        while self.stack.flush(&mut wire) {
+            match self.stomp.as_mut().and_then(|it| it.translator.take_output()) {
+                Some(output) => self.stack.queue(output.frames()),
+                None => return true,
+            }
+        }
+        false
+    }
+
+    /// The memory for output that the socket has not taken.
+    pub(super) fn unsent(&self) -> usize {
+        self.stack.unsent() + self.stomp.as_ref().map_or(0, |it| it.translator.unsent())
+    }
+
     /// Whether the client passes the TLS files that its listener has now. A failure is logged.
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub(super) fn passes(&mut self, transport: &Transport) -> bool {
@@ -220,7 +267,7 @@ impl Filters {
 
     /// How much unfinished input the filters hold, if that has changed since the last call.
     pub(super) fn take_holding(&mut self) -> Option<usize> {
-        let bytes = self.stack.held();
+        let bytes = self.stack.held() + self.stomp.as_ref().map_or(0, |it| it.translator.held());
         (std::mem::replace(&mut self.reported, bytes as u32) != bytes as u32).then_some(bytes)
     }
 
@@ -265,8 +312,14 @@ impl Filters {
     }
 
     /// Returns who the client is, on the first call only. The handshakes must have ended.
-    pub(super) fn take_introduction(&mut self) -> Option<Introduction> {
-        (!std::mem::replace(&mut self.introduced, true)).then(|| Introduction {
+    pub(super) fn take_introduction(&mut self, settings: &Settings) -> Option<Introduction> {
+        if std::mem::replace(&mut self.introduced, true) {
+            return None;
+        } else if self.is_for_stomp || self.stack.carries_text() {
+            self.add_stomp(settings);
+        }
+        Some(Introduction {
+            speaks_stomp: self.stomp.is_some(),
             peer: Some(self.client()),
             username: self.username.and_then(|part| self.take_certified_name(part)),
         })
@@ -274,7 +327,7 @@ impl Filters {
 
     fn take_certified_name(&mut self, part: CertificateName) -> Option<String> {
         if self.has_tls() {
-            return self.certified_name.take().map(String::from);
+            return self.certified_name.take().map(|name| name.to_string());
         }
         let header = self.stack.proxy_header().filter(|_| part == CertificateName::CommonName)?;
         header.common_name.clone()
@@ -315,6 +368,10 @@ impl Filters {
         let has_ended = has_hung_up || self.stack.end().is_some();
         #[cfg(feature = "websocket")]
         let unfinished = self.stack.unfinished_request();
+        if let Some(mut stomp) = self.stomp.take() {
+            stomp.translator.close();
+            stomp.translator.take_output().iter().for_each(|it| self.stack.queue(it.frames()));
+        }
         self.stack.close();
         let client = self.client();
         match self.stack.end().filter(|_| has_ended) {

@@ -150,7 +150,12 @@ impl Gateway {
         let Some(mut client) = lobby.take(arrival) else { return };
         let (listener, username) = (client.listener, client.username.take());
         let address = if let Peer::Ip(address) = client.peer { Some(address) } else { None };
-        let who = ForwardedClient { listener: self.names[listener], address, username };
+        // The owner translates a STOMP client's frames, from the first on.
+        let stomp = client.filters.as_mut().and_then(|filters| filters.stomp.take());
+        let speaks_stomp = stomp.is_some();
+        stomp.into_iter().for_each(|it| client.input = it.translator.unread().to_vec());
+        let who =
+            ForwardedClient { listener: self.names[listener], address, username, speaks_stomp };
         let files = self.lanes[listener].files.subscribe();
         self.node.forwarder().forward(detach(client), (shard, who), files);
     }
@@ -171,11 +176,18 @@ impl Gateway {
             return;
         };
         match purpose {
-            Purpose::Client(shard, ForwardedClient { listener, address, username }) => {
+            Purpose::Client(
+                shard,
+                ForwardedClient { listener, address, username, speaks_stomp },
+            ) => {
                 let found = loops.get(shard).zip(listener.find_in(&self.names));
                 let Some((target, rules_of)) = found else { return };
-                let state = Some(TunnelState::For(rules_of as u16));
-                tunnel.filters.iter_mut().for_each(|filters| filters.tunnel = state);
+                if let Some(filters) = &mut tunnel.filters {
+                    filters.tunnel = Some(TunnelState::For(rules_of as u16));
+                    if speaks_stomp {
+                        filters.add_stomp(lobby.broker.settings());
+                    }
+                }
                 let peer = address.map_or(Peer::Unix, Peer::Ip);
                 target.pass(Passed { rules_of, peer, username, ..tunnel });
             }
@@ -210,7 +222,8 @@ impl Lobby<'_> {
     /// Takes a connection away from the loop and its broker, unless it has been closed.
     fn take(&mut self, arrival: &Arrival) -> Option<Passed> {
         let token = Some(Token(arrival.link.0)).filter(|&token| self.streams.is_open(token))?;
-        let (Introduction { peer, username }, input) = self.broker.give_up(arrival.connection)?;
+        let (Introduction { peer, username, .. }, input) =
+            self.broker.give_up(arrival.connection)?;
         let (socket, filters, listener) = self.streams.detach(token, self.registry)?;
         Some(Passed { socket, filters, listener, rules_of: listener, peer: peer?, username, input })
     }

@@ -87,6 +87,7 @@ impl Listener {
         let versions = &rules.accept_protocol_versions;
         tls && websocket
             && self.proxy == old.proxy
+            && self.speaks_only_stomp() == old.speaks_only_stomp()
             && rules.mount_point == before.mount_point
             && rules.username_from_certificate == before.username_from_certificate
             && (before.use_username_as_clientid || !rules.use_username_as_clientid)

@@ -3,7 +3,7 @@
 use mio::Token;
 
 use super::read_batch::Slot;
-use super::stream::{InputState, ReadBuffers, ReadResult};
+use super::stream::{ClientStream, InputState, ReadBuffers, ReadResult};
 use super::streams::ClientStreams;
 use crate::broker::{Broker, ConnectionHandle, Reading};
 
@@ -56,6 +56,7 @@ pub(super) fn deliver(
                 };
             }
         }
+        (ReadResult::Frames, Some(_)) => return translate(token, streams, broker),
         (ReadResult::Handshake { client, has_begun }, Some(connection)) => {
             broker.pause_clock(connection);
             streams.queue_handshake(token, client, has_begun);
@@ -64,6 +65,27 @@ pub(super) fn deliver(
         (ReadResult::End, None) => return streams.remove(token),
         _ => {}
     }
+    streams.schedule(token);
+}
+
+/// Gives a STOMP connection's translator a turn, and the broker what comes of that.
+#[inline(never)]
+pub(super) fn translate(token: Token, streams: &mut ClientStreams, broker: &mut Broker) {
+    let now = streams.now;
+    let Some(stream) = streams.get_mut(token) else { return };
+    let Some(connection) = stream.connection else { return };
+    let Some((turn, holding)) = stream.translate(now) else { return };
+    // The broker may have been waiting for room that the socket will never have.
+    if stream.stomp().is_some_and(|it| it.translator.is_ending()) {
+        broker.writable(connection);
+    }
+    holding.into_iter().for_each(|bytes| broker.transport_holds(connection, bytes));
+    turn.prefetch.iter().for_each(|prefetch| broker.set_prefetch(connection, prefetch));
+    // Even with no packets, this tells the broker that the client is alive.
+    deliver(token, ReadResult::Bytes(&turn.packets), Some(connection), streams, broker);
+    turn.failure.into_iter().for_each(|cause| broker.fail(connection, cause));
+    streams.get_mut(token).into_iter().for_each(ClientStream::flush);
+    streams.set_translation(token);
     streams.schedule(token);
 }
 

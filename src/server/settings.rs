@@ -114,8 +114,10 @@ pub struct Listener {
     pub proxy: Option<Proxy>,
     /// Speak TLS.
     pub tls: Option<Tls>,
-    /// Speak MQTT inside WebSocket frames.
+    /// Speak MQTT or STOMP inside WebSocket frames, as each client chooses.
     pub websocket: Option<WebSocket>,
+    /// Speak STOMP in place of MQTT. With `websocket`, this changes nothing.
+    pub stomp: bool,
     /// Whether this is the listener for a cluster's other nodes, which the server adds itself.
     pub(crate) is_for_nodes: bool,
 }
@@ -141,6 +143,7 @@ impl Listener {
             proxy: None,
             tls: None,
             websocket: None,
+            stomp: false,
             is_for_nodes: false,
         }
     }
@@ -161,6 +164,10 @@ impl Listener {
     pub(super) fn certificate_name(&self) -> Option<CertificateName> {
         let is_asked = self.authenticator.is_some() || self.login_service.is_some();
         self.policy.username_from_certificate.or(is_asked.then_some(CertificateName::CommonName))
+    }
+
+    pub(crate) fn speaks_only_stomp(&self) -> bool {
+        self.stomp && self.websocket.is_none()
     }
 
     /// Whether the two would bind the same sockets.

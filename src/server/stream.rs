@@ -3,6 +3,7 @@
 #[cfg(feature = "tls")]
 mod handshake;
 mod output;
+mod stomp;
 
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
@@ -65,7 +66,8 @@ pub(super) enum InputState {
     Wanted,
     /// The broker has input left from the last turn.
     Unfinished,
-    /// The broker has input left, and will go on once the socket is writable.
+    /// The broker has input left, and will go on once the socket is writable. Or a translator has,
+    /// and will go on in one of its turns.
     Paused,
     /// The broker has input left, and will go on once the login has been checked.
     Waiting,
@@ -82,6 +84,8 @@ pub(super) enum InputState {
 /// The outcome of [`ClientStream::read`].
 pub(super) enum ReadResult<'a> {
     Bytes(&'a [u8]),
+    /// The bytes are STOMP, and the translator has them.
+    Frames,
     /// The socket has input for its TLS handshake, which must wait for a worker.
     #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     Handshake {
@@ -155,7 +159,10 @@ impl ClientStream {
                 Received::End => ReadResult::End,
             };
         };
-        if filters.stack.end().is_some() {
+        if filters.stomp.as_ref().is_some_and(|it| !it.translator.wants_input()) {
+            self.input = InputState::Paused;
+            return ReadResult::Nothing;
+        } else if filters.stack.end().is_some() {
             return ReadResult::End;
         }
         #[cfg(feature = "tls")]
@@ -190,11 +197,16 @@ impl ClientStream {
         // Report the end of the input in a later turn, after the bytes that came before it.
         self.readable |= filters.stack.end().is_some();
         if !bytes.is_empty()
-            && let Some(introduction) = filters.take_introduction()
+            && let Some(introduction) = filters.take_introduction(broker.settings())
         {
             broker.introduce(connection, introduction);
         }
-        self.reads_little &= filters.is_introduced();
+        // A batch would read a STOMP client whether or not its translator wants input.
+        self.reads_little &= filters.is_introduced() && filters.stomp.is_none();
+        if let Some(stomp) = &mut filters.stomp {
+            stomp.translator.receive(bytes);
+            return ReadResult::Frames;
+        }
         if let Some((stage, client)) = filters.take_stage() {
             broker.transport_reached(connection, stage, client);
         }
@@ -266,9 +278,12 @@ impl ClientStream {
         self.ending |= ending;
     }
 
-    /// Whether the peer has hung up and left nothing to read.
+    /// Whether the peer has hung up and left nothing to read, in the socket or in a translator.
     pub(super) fn has_hung_up(&self) -> bool {
-        self.ending && !matches!(self.socket.peek(&mut [MaybeUninit::uninit()]), Ok(1))
+        let stomp = || self.filters.as_ref()?.stomp.as_ref();
+        self.ending
+            && !matches!(self.socket.peek(&mut [MaybeUninit::uninit()]), Ok(1))
+            && !stomp().is_some_and(|it| it.translator.has_pipelined())
     }
 
     /// Whether the client has hung up before its hello was answered. Many do in a reconnect storm,

@@ -5,8 +5,9 @@ mod arrivals;
 mod batches;
 #[cfg(feature = "cluster")]
 mod counts;
+mod stomp;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, IoSlice};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
@@ -56,6 +57,8 @@ pub(super) struct ClientStreams {
     /// output. A token here may be stale.
     lingering: VecDeque<(Time, Token, usize)>,
     lingering_bytes: usize,
+    /// When each STOMP connection's translator is next due a turn.
+    translations: BTreeSet<(Time, Token)>,
     /// How many connections each listener has.
     counts: Vec<usize>,
     /// The streams that a reload has left without a listener. A token here may be stale.
@@ -88,6 +91,7 @@ impl ClientStreams {
             handshakes: HandshakeQueue::default(),
             lingering: VecDeque::new(),
             lingering_bytes: 0,
+            translations: BTreeSet::new(),
             counts: vec![0; listeners],
             expelled: Vec::new(),
             failed_handshakes: 0,
@@ -247,9 +251,10 @@ impl ClientStreams {
         self.slab.len() == 0
     }
 
-    /// When the next lingering socket is to be closed.
+    /// When the next lingering socket is to be closed, or the next translator is due.
     pub(super) fn deadline(&self) -> Time {
-        self.lingering.front().map_or(Time::NEVER, |&(until, ..)| until)
+        let lingering = self.lingering.front().map_or(Time::NEVER, |&(until, ..)| until);
+        lingering.min(self.translation_deadline())
     }
 
     /// Closes the sockets that have lingered for long enough by `time`, or that are too many.
@@ -283,6 +288,9 @@ impl Links for ClientStreams {
         let token = Token(link.0);
         let stream = self.slab.get_mut(key(token)).filter(|stream| stream.token == token);
         let Some(stream) = stream else { return self.pipes.write(link, bytes) };
+        if stream.speaks_stomp() {
+            return self.write_stomp(token, bytes);
+        }
         stream.write(bytes, &mut self.scratch).unwrap_or_else(|| {
             self.schedule(token);
             bytes.iter().map(|slice| slice.len()).sum()
@@ -318,6 +326,7 @@ impl Links for ClientStreams {
 
     fn close(&mut self, link: LinkId) {
         let token = Token(link.0);
+        self.cancel_translation(token);
         let stream = self.slab.get_mut(key(token)).filter(|stream| stream.token == token);
         let Some(stream) = stream else { return self.pipes.close(link) };
         if let Some(listener) = stream.listener.take() {

@@ -178,6 +178,32 @@ impl Stack {
         taken
     }
 
+    /// Takes whole messages of a text protocol, however many bytes wait already. They go out at the
+    /// next [`flush`](Self::flush).
+    pub fn queue<'a>(&mut self, messages: impl Iterator<Item = &'a [u8]>) {
+        let (mut plain, mut sealed) = (Vec::new(), Vec::new());
+        for message in messages {
+            #[cfg(feature = "websocket")]
+            if let Some(websocket) = &self.websocket {
+                websocket.encode_message(message, &mut plain);
+                continue;
+            }
+            plain.extend_from_slice(message);
+        }
+        let bytes = self.seal(&plain, &mut sealed);
+        self.unsent.extend_from_slice(bytes);
+    }
+
+    /// Whether this is a WebSocket for a text protocol, whose messages must be
+    /// [queued](Self::queue). That is known by the time of the stream's first bytes.
+    pub fn carries_text(&self) -> bool {
+        #[cfg(feature = "websocket")]
+        if let Some(websocket) = &self.websocket {
+            return websocket.carries_text();
+        }
+        false
+    }
+
     /// Sends what is waiting, and returns whether that was all.
     pub fn flush(&mut self, mut wire: impl FnMut(&[u8]) -> usize) -> bool {
         loop {

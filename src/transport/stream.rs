@@ -66,6 +66,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> FilteredStream<S> {
         Self { socket, stack, plain: input.into(), current: Some(Box::new(current)) }
     }
 
+    /// Whether each write is one WebSocket message of a text protocol.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn carries_text(&self) -> bool {
+        self.stack.carries_text()
+    }
+
     #[cfg(feature = "cluster")]
     pub(crate) fn socket(&self) -> &S {
         &self.socket
@@ -179,7 +185,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for FilteredStream<S> {
         self.recheck()?;
         let slices = [IoSlice::new(bytes)];
         let send = |stack: &mut Stack, wire: &mut dyn FnMut(&[u8]) -> usize| {
-            SPACE.with_borrow_mut(|(_, scratch)| stack.send(&slices, scratch, wire))
+            if !stack.carries_text() {
+                return SPACE.with_borrow_mut(|(_, scratch)| stack.send(&slices, scratch, wire));
+            } else if !stack.flush(&mut *wire) {
+                return 0;
+            }
+            stack.queue(std::iter::once(bytes));
+            stack.flush(wire);
+            bytes.len()
         };
         match self.poll_wire(cx, send)? {
             _ if self.stack.is_mute() => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),

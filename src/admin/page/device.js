@@ -72,7 +72,7 @@ function connection({ address, username, version, port, connected_at, last_seen,
   return card('Connection', facts({
     'Address': address && foreign(address),
     'User': username === null ? h('span.muted', 'anonymous') : name(username),
-    'Protocol': version && `MQTT ${version}`,
+    'Protocol': version && (version === 'STOMP' ? version : `MQTT ${version}`),
     'Listener’s port': port || null,
     'Connected': connected_at && ago(connected_at),
     'Last seen': ago(last_seen),

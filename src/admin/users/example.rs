@@ -103,6 +103,7 @@ fn takes_passwords(Binding { listener, sockets, .. }: &Binding) -> bool {
     listener.users_file.is_some()
         && !sockets.is_empty()
         && listener.proxy.is_none()
+        && !listener.speaks_only_stomp()
         && listener.policy.username_from_certificate.is_none()
         && listener.tls.as_ref().is_none_or(|tls| !tls.certfile.as_os_str().is_empty())
 }

@@ -66,6 +66,8 @@ pub(crate) enum CloseReason {
     Unexpected(Kind),
     #[error("protocol error: {0}")]
     Protocol(&'static str),
+    #[error("STOMP error: {0}")]
+    Stomp(&'static str),
     #[error("it names an authentication method that is not offered")]
     AuthenticationMethod,
     #[error("an empty client id needs a clean session, and MQTT 3.1.1 or later")]
@@ -160,6 +162,8 @@ impl CloseReason {
                 return None;
             }
             Self::UnexpectedTls | Self::UnexpectedHttp | Self::UnexpectedProxy => return None,
+            // Only a translator can tell the client.
+            Self::Stomp(_) => return None,
             Self::TakenOver => ReasonCode::SessionTakenOver,
             Self::KeepAlive => ReasonCode::KeepAliveTimeout,
             Self::Shutdown => ReasonCode::ServerShuttingDown,

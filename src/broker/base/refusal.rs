@@ -66,7 +66,7 @@ impl From<CloseReason> for RefusalCause {
             LoginUnavailable | Store => Self::Unavailable,
             VersionRefused | Decode(_) | Topic(_) | WillTopic(_) | UnexpectedHttp
             | UnexpectedProxy | NotConnect | Unexpected(_) | Protocol(_) | AuthenticationMethod
-            | TinyPackets(_) => Self::Protocol,
+            | TinyPackets(_) | Stomp(_) => Self::Protocol,
             ConnectTimeout(_) | TooLarge(..) | WillTooLarge(_) | TooDeep(_) | TopicAlias(_)
             | ReceiveMaximum(_) | QoS | Retain | WillTooDeep(_) | WillQoS | WillRetain
             | KeepAliveRefused(_) | Busy(..) | Quota(..) | Stalled(..) => Self::Limit,

@@ -63,6 +63,8 @@ pub struct Introduction {
     pub peer: Option<Peer>,
     /// The name in the client's verified certificate.
     pub username: Option<String>,
+    /// Whether the client speaks STOMP, and its packets are a translator's.
+    pub speaks_stomp: bool,
 }
 
 /// How far a connection has come before its first byte of MQTT.

@@ -29,6 +29,7 @@ pub(crate) struct Connection {
     pub(super) keep_alive: u16,
     wants_reasons: bool,
     is_bridge: bool,
+    speaks_stomp: bool,
     /// Set for the wait for CONNECT, the keep-alive, the end of the login, a rate limit, or the last
     /// wait for the store.
     pub(super) alarm: Alarm,
@@ -41,6 +42,23 @@ pub(crate) enum Phase {
     Open(SessionId),
     /// Only the connection's last bytes remain, until the next flush.
     Closed,
+}
+
+/// What a client speaks.
+#[derive(Clone, Copy)]
+pub(crate) enum Protocol {
+    Mqtt(Version),
+    Stomp,
+}
+
+impl Protocol {
+    /// The version of MQTT, or `STOMP`.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Mqtt(version) => version.name(),
+            Self::Stomp => "STOMP",
+        }
+    }
 }
 
 /// A connection that has logged in, for as long as its packets are accepted.
@@ -88,6 +106,7 @@ impl Connection {
             keep_alive: 0,
             wants_reasons: true,
             is_bridge: false,
+            speaks_stomp: false,
             alarm: Alarm::OFF,
         }
     }
@@ -156,6 +175,15 @@ impl Connection {
         self.is_bridge
     }
 
+    /// Whether the packets are a translator's, and the client itself speaks STOMP.
+    pub(crate) fn speaks_stomp(&self) -> bool {
+        self.speaks_stomp
+    }
+
+    pub(crate) fn protocol(&self) -> Protocol {
+        if self.speaks_stomp { Protocol::Stomp } else { Protocol::Mqtt(self.version()) }
+    }
+
     pub(crate) fn receive_maximum(&self) -> u16 {
         self.receive_maximum
     }
@@ -203,7 +231,9 @@ impl Connection {
     }
 
     /// Takes on what the transport has learned. A name that MQTT could not carry counts as none.
-    pub(crate) fn introduce(&mut self, Introduction { peer, username }: Introduction) {
+    pub(crate) fn introduce(&mut self, introduction: Introduction) {
+        let Introduction { peer, username, speaks_stomp } = introduction;
+        self.speaks_stomp = speaks_stomp;
         self.peer = peer.map_or(self.peer, CompactPeer::from);
         self.outbound.filtered = true;
         if let Some(name) = username.filter(|name| crate::text::is_name(name)) {

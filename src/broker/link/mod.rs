@@ -14,7 +14,7 @@ mod pending;
 mod writer;
 
 pub use self::caller::{ConnectionHandle, HandshakeStage, Introduction, LinkId, LinkWrite, Links};
-pub(super) use self::connection::{ClientOptions, ConnectedClient, Connection, Phase};
+pub(super) use self::connection::{ClientOptions, ConnectedClient, Connection, Phase, Protocol};
 pub(super) use self::connections::{Connections, Timeout};
 pub(super) use self::inbound::HeldPublish;
 pub(super) use self::outbound::{HIGH_WATER, MAX_UNFLUSHED};

@@ -19,6 +19,11 @@ impl Handler<'_> {
             log_lines::closed(cx, sessions, id, reason);
         }
         router.forget_connection(cx, sessions, id);
+        if let Some(client) = cx.connections[id].client()
+            && cx.connections[id].speaks_stomp()
+        {
+            sessions.end_stomp_connection(cx, topics, client);
+        }
         cx.connections.close(id, cx.now);
         if let Some(session) = session {
             reply::disconnect(cx, id, reason);

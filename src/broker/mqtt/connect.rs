@@ -67,6 +67,10 @@ impl Handler<'_> {
         login::settle(cx, id, &verified);
         let approval = self.sessions.approve(cx, id, &request)?;
         let resumed = approval.resumed();
+        let resumed_by_stomp = resumed.filter(|_| cx.connections[id].speaks_stomp());
+        if let Some(session) = resumed_by_stomp {
+            self.sessions.list_durables(self.topics, session, &mut answer);
+        }
         // The last step that can fail comes before the old connection is touched.
         self.send_connack(id, &answer, resumed)?;
 
@@ -82,6 +86,9 @@ impl Handler<'_> {
         let Self { cx, topics, sessions, router, .. } = self;
         log_lines::logged_in(cx, id, connect, &request);
         let session = sessions.attach(cx, id, request, approval);
+        if let Some(client) = resumed_by_stomp.and(cx.connections[id].client()) {
+            sessions.keep_only_durables(cx, topics, client);
+        }
         sessions.note_admission(cx, id, (connect.client_id, connect.username));
         sessions.serve_now(cx, topics, session);
         let event = ClientEvent::Connected { session_present: resumed.is_some() };

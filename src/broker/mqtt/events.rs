@@ -43,7 +43,7 @@ pub(super) fn publish(
         "client": &*who.client_id,
         "username": who.username.as_deref(),
         "address": connection.peer(),
-        "version": connection.version().name(),
+        "version": connection.protocol().name(),
         key: value,
     });
     router.announce(cx, topics, sessions, (topic, payload.to_string().as_bytes()), false);

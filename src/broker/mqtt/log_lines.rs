@@ -27,7 +27,7 @@ pub(super) fn logged_in(
     arrived(cx, id);
     info!(
         target: TARGET,
-        "New {} connected from {} as {} (p{}, c{}, k{}{}).",
+        "New {} connected from {} as {} (p{}, c{}, k{}{}){}.",
         if connect.bridge { "bridge" } else { "client" },
         cx.connections[id].peer(),
         request.client_id,
@@ -35,6 +35,7 @@ pub(super) fn logged_in(
         u8::from(connect.clean_start),
         request.keep_alive,
         request.username.as_ref().map(|name| format!(", u'{name}'")).unwrap_or_default(),
+        if cx.connections[id].speaks_stomp() { " over STOMP" } else { "" },
     );
 }
 

@@ -12,6 +12,9 @@ pub(super) fn check_start(stream: &[u8]) -> Result<(), CloseReason> {
         _ if stream.starts_with(b"PROXY ") || stream.starts_with(b"\r\n\r\n\0") => {
             Err(CloseReason::UnexpectedProxy)
         }
+        _ if stream.starts_with(b"CONNECT") || stream.starts_with(b"STOMP") => {
+            Err(CloseReason::Stomp("this connection expects MQTT; see protocol stomp"))
+        }
         _ => Ok(()),
     }
 }

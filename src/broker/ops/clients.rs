@@ -276,13 +276,13 @@ impl<'a> Inspector<'a> {
         let KnownClient { identity, departure, connection, .. } = client;
         let (id, session) = client.session.unzip();
         let backlog = id.and_then(|id| self.sessions.recipients().backlog(Recipient::Session(id)));
-        let version = connection.map(Connection::version).or(departure.map(|it| it.version));
+        let protocol = connection.map(Connection::protocol).or(departure.map(|it| it.protocol));
         ClientSummary {
             id: identity.client_id.to_string(),
             state: client.presence(),
             username: identity.username.as_deref().map(str::to_owned),
             address: client.address(),
-            version: version.map(|version| version.name()),
+            version: protocol.map(|protocol| protocol.name()),
             connected_at: connection.map(|it| self.date(it.opened())),
             last_seen: self.date(client.last_seen()),
             subscriptions: session.map_or(0, Session::subscription_count),

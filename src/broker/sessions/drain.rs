@@ -194,7 +194,10 @@ impl Sessions {
         if !session.blocked || !session.in_flight.has_room(cx.settings) {
             return BinaryHeap::new();
         }
-        self.all.groups.of(id).filter_map(|group| self.by_age(group)).collect()
+        let groups = &self.all.groups;
+        let is_taken =
+            |&Reverse((_, group)): &GroupByAge| groups[group].blocked_options(id).is_some();
+        groups.of(id).filter_map(|group| self.by_age(group)).filter(is_taken).collect()
     }
 
     fn by_age(&self, group: GroupId) -> Option<GroupByAge> {

@@ -55,6 +55,8 @@ pub(super) enum Readiness {
 enum MemberPlace {
     Rotation(usize),
     Blocked(GrantedOptions),
+    /// The member has asked for none of the group's messages, as a STOMP client can.
+    Paused(GrantedOptions),
 }
 
 impl Group {
@@ -126,7 +128,7 @@ impl Group {
     fn options_at(&self, position: MemberPlace) -> GrantedOptions {
         match position {
             MemberPlace::Rotation(place) => self.rotation[place].1,
-            MemberPlace::Blocked(granted) => granted,
+            MemberPlace::Blocked(granted) | MemberPlace::Paused(granted) => granted,
         }
     }
 
@@ -155,11 +157,27 @@ impl Group {
         }
     }
 
+    pub(super) fn pause(&mut self, member: SessionId) {
+        let granted = match self.members.get(&member) {
+            Some(&MemberPlace::Rotation(place)) => self.vacate(place),
+            Some(&MemberPlace::Blocked(granted)) => granted,
+            Some(MemberPlace::Paused(_)) | None => return,
+        };
+        self.members.insert(member, MemberPlace::Paused(granted));
+    }
+
+    /// Makes a paused member a blocked one, and returns whether it was paused.
+    pub(super) fn resume(&mut self, member: SessionId) -> bool {
+        let Some(&MemberPlace::Paused(granted)) = self.members.get(&member) else { return false };
+        self.members.insert(member, MemberPlace::Blocked(granted));
+        true
+    }
+
     /// A blocked member's options.
     pub(super) fn blocked_options(&self, member: SessionId) -> Option<GrantedOptions> {
         match self.members.get(&member)? {
             MemberPlace::Blocked(granted) => Some(*granted),
-            MemberPlace::Rotation(_) => None,
+            MemberPlace::Rotation(_) | MemberPlace::Paused(_) => None,
         }
     }
 
@@ -181,7 +199,7 @@ impl Group {
     fn remove(&mut self, member: SessionId) -> bool {
         let granted = self.members.remove(&member).map(|position| match position {
             MemberPlace::Rotation(place) => self.vacate(place),
-            MemberPlace::Blocked(granted) => granted,
+            MemberPlace::Blocked(granted) | MemberPlace::Paused(granted) => granted,
         });
         self.reliable -= usize::from(granted.is_some_and(|granted| granted.qos > QoS::AtMostOnce));
         granted.is_some()

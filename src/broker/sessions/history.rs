@@ -7,7 +7,7 @@ use arcstr::ArcStr;
 
 use crate::broker::auth::Identity;
 use crate::broker::base::{CloseReason, Peer};
-use crate::codec::Version;
+use crate::broker::link::Protocol;
 use crate::time::Time;
 
 /// The memory for clients that have no session, which is some 15,000 of them.
@@ -20,7 +20,7 @@ pub(crate) struct Departure {
     /// When the client last sent anything, which after a timeout is long before.
     pub(crate) last_heard: Time,
     pub(crate) peer: Peer,
-    pub(crate) version: Version,
+    pub(crate) protocol: Protocol,
     pub(crate) why: CloseReason,
     /// How many of the client's connections are known to have ended.
     pub(crate) count: u32,

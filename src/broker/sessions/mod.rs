@@ -15,6 +15,7 @@
 //! | An acknowledgement arrives | `acks.rs` |
 //! | A bridge or a webhook moves a message between its sessions | `bridge.rs` |
 //! | A message is stamped for a webhook | `webhook.rs` |
+//! | A STOMP client sets its prefetch, returns a message or leaves | `stomp.rs` |
 //! | Blocks go to other shards, and come from them | `channels.rs` |
 //! | Filters do | `announce.rs` |
 //! | A group's messages do | `spread.rs` |
@@ -57,6 +58,7 @@ mod session;
 mod share;
 mod spread;
 mod stake;
+mod stomp;
 mod subscribe;
 mod table;
 mod webhook;
@@ -88,6 +90,7 @@ pub(super) use self::room::caps_hold;
 pub(super) use self::session::{Expiry, Session, WillMessage};
 pub(super) use self::share::{Share, Shares};
 pub use self::stake::Owed;
+pub use self::stomp::{DURABLE_IDENTIFIER, DURABLE_PROPERTY, MAX_STOMP_SUBSCRIPTIONS, Prefetch};
 use self::table::SessionTable;
 use super::base::{Fuel, SessionId, StampIds};
 use super::context::Resources;

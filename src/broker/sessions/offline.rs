@@ -77,14 +77,14 @@ impl Sessions {
     fn record_departure(&mut self, cx: &Context<'_>, id: SessionId, why: CloseReason) {
         let session = &mut self.all.sessions[id];
         let Some(connection) = session.connection.map(|id| &cx.connections[id]) else { return };
-        let (at, peer, version) = (cx.now, connection.peer(), connection.version());
+        let (at, peer, protocol) = (cx.now, connection.peer(), connection.protocol());
         let (last_heard, is_takeover) =
             (connection.inbound().last_heard(), why == CloseReason::TakenOver);
         let (count, takeovers) = session.departure().map_or((0, 0), |it| (it.count, it.takeovers));
         let (count, takeovers) =
             (count.saturating_add(1), takeovers.saturating_add(is_takeover.into()));
         session.absence_mut().departure =
-            Some(Box::new(Departure { at, last_heard, peer, version, why, count, takeovers }));
+            Some(Box::new(Departure { at, last_heard, peer, protocol, why, count, takeovers }));
         if is_takeover {
             self.incidents.note_takeover(session.client_id(), peer.host(), at);
         }

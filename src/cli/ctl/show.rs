@@ -201,7 +201,7 @@ pub(super) fn client(it: &Value) -> Vec<String> {
         field("State", text(&it["state"])),
         field("User", text(&it["username"])),
         field("Address", text(&it["address"])),
-        field("MQTT", text(&it["version"])),
+        field(if it["version"] == "STOMP" { "Protocol" } else { "MQTT" }, text(&it["version"])),
         field("Connected", ago(&it["connected_at"])),
         field("Last seen", ago(&it["last_seen"])),
         field("Keep-alive", it["keep_alive"].as_u64().map_or("-".into(), |it| format!("{it} s"))),

@@ -21,6 +21,7 @@ use crate::cluster::settings::NodeAddress;
 use crate::codec::{ConnAck, Connect, Frame, Packet, Properties, ReasonCode};
 use crate::runtime::SideRuntime;
 use crate::shards::ShardId;
+use crate::stomp;
 use crate::transport::tls::Acceptor;
 use crate::transport::{FilteredStream, Stack};
 
@@ -136,6 +137,7 @@ async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
 ) {
     let files = listener.clone();
     let mut client = FilteredStream::resume(socket, stack, input, move || files.borrow().clone());
+    let speaks_stomp = who.speaks_stomp;
     // The state of a dial would otherwise stay part of the task for as long as the client does.
     let open = async {
         let shard = shard.ok_or("the cluster's streams have not been found")?;
@@ -146,7 +148,7 @@ async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         Ok(opened) => opened,
         Err(cause) => {
             dialler.warn(format_args!("Clients are being refused, as {cause}."));
-            _ = timeout(DIAL_TIMEOUT, refuse(&mut client)).await;
+            _ = timeout(DIAL_TIMEOUT, refuse(&mut client, speaks_stomp)).await;
             return Box::pin(close(client)).await;
         }
     };
@@ -166,7 +168,13 @@ async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
 }
 
 /// Answers a CONNECT with "server unavailable", if it has come whole.
-async fn refuse(client: &mut (impl AsyncBufReadExt + AsyncWrite + Unpin)) -> io::Result<()> {
+async fn refuse(
+    client: &mut (impl AsyncBufReadExt + AsyncWrite + Unpin),
+    speaks_stomp: bool,
+) -> io::Result<()> {
+    if speaks_stomp {
+        return client.write_all(stomp::UNAVAILABLE).await;
+    }
     let frame = Frame::parse(client.fill_buf().await?).ok().flatten();
     let Some(Ok(Connect { version, .. })) = frame.map(Connect::decode) else { return Ok(()) };
     let (code, properties, mut packet) =

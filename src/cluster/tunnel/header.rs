@@ -55,6 +55,10 @@ pub(crate) struct ForwardedClient {
     pub(crate) address: Option<SocketAddr>,
     /// The name in the client's verified certificate.
     pub(crate) username: Option<String>,
+    /// Whether the bytes are STOMP, for the owner to translate. An owner that ignores this refuses
+    /// them as malformed MQTT.
+    #[serde(default)]
+    pub(crate) speaks_stomp: bool,
 }
 
 /// What one node calls a listener to another.

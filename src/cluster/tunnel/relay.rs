@@ -9,6 +9,7 @@ use tokio::io::{self, AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, interval_at, timeout};
 
+use crate::stomp::Splitter;
 use crate::transport::FilteredStream;
 
 /// How long the last bytes have to go out.
@@ -23,6 +24,8 @@ struct Pump {
     /// Whether the output has failed. The input is still read, since the peer that sends it would
     /// otherwise never get to take what goes the other way.
     is_discarding: bool,
+    /// Set if the output takes each STOMP frame as a WebSocket message of its own.
+    frames: Option<Box<Splitter>>,
 }
 
 impl Pump {
@@ -34,6 +37,14 @@ impl Pump {
         mut to: Pin<&mut impl AsyncWrite>,
     ) -> Poll<()> {
         loop {
+            while let Some(frames) = self.frames.as_mut().filter(|_| !self.is_discarding)
+                && let Some(frame) = frames.peek()
+            {
+                match ready!(to.as_mut().poll_write(cx, frame)) {
+                    Ok(len) => frames.consume(len),
+                    Err(_) => self.is_discarding = true,
+                }
+            }
             let bytes = match from.as_mut().poll_fill_buf(cx) {
                 Poll::Ready(Ok([]) | Err(_)) => return Poll::Ready(()),
                 Poll::Ready(Ok(bytes)) => bytes,
@@ -45,6 +56,9 @@ impl Pump {
             };
             let written = if self.is_discarding {
                 None
+            } else if let Some(frames) = &mut self.frames {
+                frames.push(bytes);
+                Some(bytes.len())
             } else {
                 ready!(to.as_mut().poll_write(cx, bytes)).ok()
             };
@@ -61,6 +75,7 @@ pub(super) async fn relay<S: AsyncRead + AsyncWrite + Unpin>(
     tunnel: &mut FilteredStream<TcpStream>,
 ) {
     let (mut up, mut down) = (Pump::default(), Pump::default());
+    down.frames = client.carries_text().then(Box::default);
     let mut checks = interval_at(Instant::now() + CHECK, CHECK);
     poll_fn(|cx| {
         while checks.poll_tick(cx).is_ready() {

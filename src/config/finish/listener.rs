@@ -118,6 +118,7 @@ impl ListenerDraft {
             (false, true) => Some(CertificateName::Subject),
             (false, false) => None,
         };
+        listener.stomp = self.protocol == Protocol::Stomp;
         if self.protocol == Protocol::WebSocket {
             listener.websocket = Some(WebSocket { origins: self.origins.clone(), headers_size });
         } else if let Some(position) = self.positions.get("websockets_origin") {

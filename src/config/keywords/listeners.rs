@@ -24,7 +24,8 @@ pub(super) const SECTIONS: &[Section] = sections! {
         /// Takes connections only on this network device.
         Listener bind_interface: NAME = "any",
             |port, name| port.listener.bind_interface = Some(name);
-        /// What the port speaks. `http_api` is the [admin listener](admin.md).
+        /// What the port speaks. `websockets` takes both MQTT and [STOMP](stomp.md). `http_api` is
+        /// the [admin listener](admin.md).
         ListenerOrDefault protocol: PROTOCOL = "`mqtt`",
             |port, protocol| port.protocol = protocol;
         /// An origin from which web pages may connect. Repeat it for several. A request with no

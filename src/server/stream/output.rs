@@ -54,7 +54,7 @@ impl ClientStream {
         staged: &mut Vec<u8>,
     ) -> Option<Staged> {
         let Some(filters) = &mut self.filters else { return Some(Staged::AsTheyAre) };
-        if bytes.len() > MAX_STAGED || filters.stack.unsent() > 0 {
+        if bytes.len() > MAX_STAGED || filters.stack.unsent() > 0 || filters.stomp.is_some() {
             return None;
         }
         let start = staged.len();
@@ -92,8 +92,9 @@ impl ClientStream {
     pub(in crate::server) fn flush(&mut self) {
         let Some(filters) = &mut self.filters else { return };
         let mut dead = false;
-        let flushed = filters.stack.flush(wire(&self.socket, &mut dead));
-        if dead {
+        let flushed = filters.flush(wire(&self.socket, &mut dead));
+        // A translator's frames are encrypted only here, and are discarded if that fails.
+        if dead || filters.stomp.is_some() && filters.stack.is_mute() {
             self.mark_dead();
         } else if flushed && self.connection.is_none() {
             self.filters = None;
@@ -103,7 +104,7 @@ impl ClientStream {
 
     /// The memory taken by output that waits in the filters.
     pub(in crate::server) fn unsent(&self) -> usize {
-        self.filters.as_ref().map_or(0, |filters| filters.stack.unsent())
+        self.filters.as_ref().map_or(0, |filters| filters.unsent())
     }
 
     /// Ends the output after what has been taken, and returns whether the socket should linger.

@@ -23,6 +23,19 @@ pub(super) struct Decoder {
     fragmented: bool,
     /// The payload of the last ping, until it is answered.
     pub(super) ping: Option<Box<[u8]>>,
+    pub(super) content: Content,
+}
+
+/// What a connection's messages hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Content {
+    /// A stream of bytes, in binary messages only.
+    #[default]
+    Binary,
+    /// A text protocol, whose messages may be of either type.
+    Text,
+    /// No subprotocol was agreed on, so the type of the first message decides.
+    Undecided,
 }
 
 /// Why no frame can follow.
@@ -32,6 +45,10 @@ pub(super) enum Stop {
 }
 
 impl Decoder {
+    pub(super) fn new(content: Content) -> Self {
+        Self { content, ..Self::default() }
+    }
+
     /// Moves the payloads of the frames from `read` on to the front of `input`. Returns their
     /// length, and where an unfinished header or control frame begins.
     pub(super) fn decode(
@@ -75,12 +92,20 @@ impl Decoder {
         if header.rsv1 || header.rsv2 || header.rsv3 {
             return Err(broken("a reserved bit is set"));
         }
+        match (header.opcode, self.content) {
+            (OpCode::Data(Data::Text), Content::Binary) => {
+                return Err(Stop::Fault(WebSocketError::Text));
+            }
+            (OpCode::Data(Data::Text), Content::Undecided) => self.content = Content::Text,
+            (OpCode::Data(_), Content::Undecided) => self.content = Content::Binary,
+            _ => {}
+        }
         match (header.opcode, self.fragmented) {
-            (OpCode::Data(Data::Binary), false) | (OpCode::Data(Data::Continue), true) => {
+            (OpCode::Data(Data::Binary | Data::Text), false)
+            | (OpCode::Data(Data::Continue), true) => {
                 (self.remaining, self.mask, self.fragmented) = (len, mask, !header.is_final);
                 Ok(Some(start))
             }
-            (OpCode::Data(Data::Text), _) => Err(Stop::Fault(WebSocketError::Text)),
             (OpCode::Data(_), _) => Err(broken("fragments are out of order")),
             (OpCode::Control(_), _) if !header.is_final || len > MAX_CONTROL_PAYLOAD => {
                 Err(broken("a control frame is fragmented or too long"))
@@ -99,10 +124,10 @@ impl Decoder {
     }
 }
 
-/// Appends a whole message of `len` bytes, which `payload` appends.
+/// Appends a frame of `len` bytes, which `payload` appends.
 pub(super) fn write(
     role: Role,
-    opcode: OpCode,
+    (opcode, is_final): (OpCode, bool),
     len: usize,
     out: &mut Vec<u8>,
     payload: impl FnOnce(&mut Vec<u8>),
@@ -110,7 +135,7 @@ pub(super) fn write(
     // The keys of std's hasher are random, and differ for each that is made.
     let mask =
         (role == Role::Client).then(|| (RandomState::new().hash_one(len) as u32).to_ne_bytes());
-    let header = FrameHeader { opcode, mask, ..FrameHeader::default() };
+    let header = FrameHeader { is_final, opcode, mask, ..FrameHeader::default() };
     header.format(len as u64, out).expect("a Vec takes every write");
     let start = out.len();
     payload(out);

@@ -1,7 +1,8 @@
 //! A stream of bytes in WebSocket's binary frames (RFC 6455).
 //!
 //! Where a frame or a message ends means nothing to the stream, so none is ever gathered: payload
-//! is unmasked where it lies and passed on as it comes.
+//! is unmasked where it lies and passed on as it comes. A text protocol is read in the same way, but
+//! is sent in whole messages.
 
 mod frames;
 mod head;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use tungstenite::protocol::Role;
 use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
-use self::frames::{Decoder, Stop};
+use self::frames::{Content, Decoder, Stop};
 use self::request::AcceptKey;
 use self::upgrade::Upgrade;
 pub use self::upgrade::UpgradeRules;
@@ -28,6 +29,7 @@ const MAX_FRAME: usize = u16::MAX as usize;
 pub struct WebSocketSession {
     role: Role,
     state: WebSocketState,
+    carries_text: bool,
     /// The request, the answer to it, or a Close frame.
     replies: Vec<u8>,
 }
@@ -82,6 +84,7 @@ impl WebSocketSession {
         Self {
             role: Role::Server,
             state: WebSocketState::AwaitingRequest(Upgrade::new(rules)),
+            carries_text: false,
             replies: Vec::new(),
         }
     }
@@ -91,11 +94,15 @@ impl WebSocketSession {
         let mut replies = Vec::new();
         let state =
             WebSocketState::AwaitingAnswer(AcceptKey::issue(host, path, subprotocol, &mut replies));
-        Self { role: Role::Client, state, replies }
+        Self { role: Role::Client, state, carries_text: false, replies }
     }
 
     pub(super) fn is_open(&self) -> bool {
         matches!(self.state, WebSocketState::Open(_))
+    }
+
+    pub(super) fn carries_text(&self) -> bool {
+        self.carries_text
     }
 
     /// How many bytes of an unfinished request are buffered.
@@ -116,7 +123,8 @@ impl WebSocketSession {
                 Some(upgrade.answer(input, &mut self.replies))
             }
             WebSocketState::AwaitingAnswer(accept_key) => {
-                Some(accept_key.check(input).map_err(InputEnd::from))
+                let len = accept_key.check(input).map_err(InputEnd::from);
+                Some(len.map(|len| len.map(|len| (len, Content::Binary))))
             }
             _ => None,
         };
@@ -124,8 +132,8 @@ impl WebSocketSession {
             match outcome {
                 Ok(None) if self.role == Role::Server => return (0, Ok(input.len())),
                 Ok(None) => return (0, Ok(0)),
-                Ok(Some(len)) => {
-                    (start, self.state) = (len, WebSocketState::Open(Decoder::default()))
+                Ok(Some((len, content))) => {
+                    (start, self.state) = (len, WebSocketState::Open(Decoder::new(content)))
                 }
                 Err(end) => {
                     self.state = WebSocketState::Closed;
@@ -137,6 +145,7 @@ impl WebSocketSession {
             return (0, Err(InputEnd::Closed));
         };
         let (len, outcome) = decoder.decode(self.role, input, start);
+        self.carries_text = decoder.content == Content::Text;
         let (code, end) = match outcome {
             Ok(used) => return (len, Ok(used)),
             Err(Stop::Close) => (CloseCode::Normal, InputEnd::Closed),
@@ -156,14 +165,28 @@ impl WebSocketSession {
         out: &mut Vec<u8>,
         mut payload: impl FnMut(usize, &mut Vec<u8>),
     ) {
-        while len > 0 && matches!(self.state, WebSocketState::Open(_) | WebSocketState::Closing(_))
-        {
+        while len > 0 && self.may_send() {
             let share = len.min(MAX_FRAME);
-            frames::write(self.role, OpCode::Data(Data::Binary), share, out, |out| {
+            frames::write(self.role, (OpCode::Data(Data::Binary), true), share, out, |out| {
                 payload(share, out)
             });
             len -= share;
         }
+    }
+
+    /// Frames one whole message. It is text if it is UTF-8, and a browser would refuse it otherwise.
+    pub(super) fn encode_message(&self, message: &[u8], out: &mut Vec<u8>) {
+        let mut kind = if str::from_utf8(message).is_ok() { Data::Text } else { Data::Binary };
+        let mut parts = message.chunks(MAX_FRAME);
+        while let Some(part) = parts.next().filter(|_| self.may_send()) {
+            let opcode = OpCode::Data(mem::replace(&mut kind, Data::Continue));
+            let is_final = parts.len() == 0;
+            frames::write(self.role, (opcode, is_final), part.len(), out, |out| out.extend(part));
+        }
+    }
+
+    fn may_send(&self) -> bool {
+        matches!(self.state, WebSocketState::Open(_) | WebSocketState::Closing(_))
     }
 
     /// What is owed to the peer. Of several pings only the last is answered, as 5.5.3 allows.
@@ -188,7 +211,7 @@ impl WebSocketSession {
     }
 
     fn reply(&mut self, kind: Control, payload: &[u8]) {
-        let (role, opcode) = (self.role, OpCode::Control(kind));
+        let (role, opcode) = (self.role, (OpCode::Control(kind), true));
         frames::write(role, opcode, payload.len(), &mut self.replies, |out| out.extend(payload));
     }
 }

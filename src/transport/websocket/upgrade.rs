@@ -6,6 +6,7 @@ use tungstenite::handshake::derive_accept_key;
 use tungstenite::http::StatusCode;
 
 use super::WebSocketError;
+use super::frames::Content;
 use super::head::RequestHead;
 use crate::transport::{InputEnd, MAX_HELD};
 
@@ -18,6 +19,8 @@ const _: () = assert!(MAX_REQUEST <= MAX_HELD);
 pub struct UpgradeRules {
     /// The subprotocols that the server speaks, the usual one first. There is at least one.
     pub subprotocols: &'static [&'static str],
+    /// Further subprotocols, whose messages may be text.
+    pub text_subprotocols: &'static [&'static str],
     /// The origins from which web pages may connect. An empty list allows any.
     pub origins: Vec<String>,
     /// The longest request, if that is more than 16 KiB.
@@ -42,13 +45,13 @@ impl Upgrade {
         self.request.len()
     }
 
-    /// Answers the request if it ends in `input`, and returns where. With `None`, all of `input`
+    /// Answers the request if it ends in `input`, and returns where and what will follow. With `None`, all of `input`
     /// has been taken and more must come. A refusal is answered too.
     pub(super) fn answer(
         &mut self,
         input: &[u8],
         out: &mut Vec<u8>,
-    ) -> Result<Option<usize>, InputEnd> {
+    ) -> Result<Option<(usize, Content)>, InputEnd> {
         let (before, most) = (self.received(), MAX_REQUEST.max(self.rules.headers_size.into()));
         let part = &input[..input.len().min(most - before)];
         self.request.reserve_exact(part.len());
@@ -74,7 +77,7 @@ impl Upgrade {
             }
             Err(fault) => Err(fault),
         };
-        let (len, response) = outcome.inspect_err(|fault| {
+        let (len, (response, content)) = outcome.inspect_err(|fault| {
             let status = match fault {
                 WebSocketError::Method => return refuse(StatusCode::METHOD_NOT_ALLOWED, "", out),
                 WebSocketError::Origin(_) => StatusCode::FORBIDDEN,
@@ -85,12 +88,12 @@ impl Upgrade {
             refuse(status, &format!("The connection is refused: {fault}.\n"), out);
         })?;
         out.extend_from_slice(response.as_bytes());
-        Ok(Some(len - before))
+        Ok(Some((len - before, content)))
     }
 }
 
 impl UpgradeRules {
-    fn accept(&self, head: &RequestHead<'_>) -> Result<String, WebSocketError> {
+    fn accept(&self, head: &RequestHead<'_>) -> Result<(String, Content), WebSocketError> {
         if !head.is_get() {
             return Err(WebSocketError::Method);
         } else if !head.has_word("Connection", "upgrade") {
@@ -114,14 +117,19 @@ impl UpgradeRules {
              Sec-WebSocket-Accept: {}\r\n",
             derive_accept_key(key)
         );
+        let mut content =
+            if self.text_subprotocols.is_empty() { Content::Binary } else { Content::Undecided };
         if head.words("Sec-WebSocket-Protocol").any(|offered| !offered.is_empty()) {
+            let known = || self.subprotocols.iter().chain(self.text_subprotocols);
             let chosen = head
                 .words("Sec-WebSocket-Protocol")
-                .find_map(|offered| self.subprotocols.iter().find(|it| it.as_bytes() == offered))
+                .find_map(|offered| known().find(|it| it.as_bytes() == offered))
                 .ok_or(WebSocketError::Subprotocol(self.subprotocols[0]))?;
             response.extend(["Sec-WebSocket-Protocol: ", chosen, "\r\n"]);
+            content =
+                if self.subprotocols.contains(chosen) { Content::Binary } else { Content::Text };
         }
-        Ok(response + "\r\n")
+        Ok((response + "\r\n", content))
     }
 
     fn allows(&self, origin: &[u8]) -> bool {

@@ -197,13 +197,14 @@ impl Owner {
 fn take_in(passed: Passed, this: &mut EventLoop) {
     let Passed { socket, filters, listener, rules_of, peer, username, input } = passed;
     let EventLoop { poll, acceptors, streams, broker, .. } = this;
+    let speaks_stomp = filters.as_ref().is_some_and(|it| it.stomp.is_some());
     let mut accepted = None;
     let inserted = streams.insert(poll.registry(), socket, filters, listener, |link| {
         let connection = broker.accept(link, peer, acceptors.listener_id(rules_of));
         accepted.insert((Token(link.0), connection)).1
     });
     let (Ok(()), Some((token, connection))) = (inserted, accepted) else { return };
-    broker.introduce(connection, Introduction { peer: Some(peer), username });
+    broker.introduce(connection, Introduction { peer: Some(peer), username, speaks_stomp });
     // The filters may have seen the end of the input, of which no event would tell.
     streams.get_mut(token).into_iter().for_each(|stream| stream.may_read(false));
     let received = if input.is_empty() { ReadResult::Nothing } else { ReadResult::Bytes(&input) };

@@ -1,0 +1,146 @@
+//! What a STOMP client needs of its session, and no MQTT packet can ask for.
+
+use super::Sessions;
+use super::in_flight::{AckOutcome, Window};
+use super::reclaim::give_back;
+use super::session::Expiry;
+use crate::broker::base::{Fuel, GroupId, Recipient, SessionId};
+use crate::broker::context::Context;
+use crate::broker::link::ConnectedClient;
+use crate::broker::topics::{GrantedOptions, Topics};
+use crate::codec::{AckKind, PacketId, Property, PropertyList};
+use crate::topic::{FilterId, Subscription, TopicFilter};
+
+/// A STOMP client's subscription outlasts its connection only if its identifier has this bit.
+pub const DURABLE_IDENTIFIER: u32 = 1 << 27;
+/// A STOMP client's CONNACK has a user property for each durable subscription. Its name is this and
+/// the identifier, and its value is the filter.
+pub const DURABLE_PROPERTY: &str = "durable-";
+/// The most subscriptions of one STOMP client, since they are all looked at in one go.
+pub const MAX_STOMP_SUBSCRIPTIONS: usize = 4096;
+
+/// How long a STOMP client's session lasts once it has no subscription. The session is not ended at
+/// once, because whoever closes its connection may be about to resume it or to end it.
+const EMPTY_EXPIRY: Expiry = Expiry(1);
+
+/// What a STOMP client may be sent from now on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Prefetch {
+    /// How many messages may be unacknowledged at once, in the place of its Receive Maximum.
+    pub window: u16,
+    /// The identifiers of its shared subscriptions that take no message, in ascending order.
+    pub paused: Vec<u32>,
+    /// The unacknowledged messages that go back to their groups, oldest first.
+    pub returned: Vec<PacketId>,
+}
+
+/// One subscription of a session.
+struct Entry {
+    group: Option<GroupId>,
+    filter: FilterId,
+    /// Its identifier, if it is durable.
+    durable: Option<u32>,
+}
+
+impl Sessions {
+    pub(crate) fn set_prefetch(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: SessionId,
+        prefetch: &Prefetch,
+    ) {
+        let messages = prefetch.window.min(cx.settings.receive_maximum());
+        self.all.sessions[id].in_flight.window = Window { messages, ceiling: messages };
+        self.pause_groups(id, &prefetch.paused);
+        prefetch.returned.iter().rev().for_each(|&packet_id| self.take_back(cx, id, packet_id));
+        self.all.wake(cx, id);
+    }
+
+    /// Tells a client of its session's durable subscriptions.
+    pub(crate) fn list_durables(&self, topics: &Topics, id: SessionId, answer: &mut PropertyList) {
+        let mount = self[id].mount().unwrap_or_default();
+        for Entry { group, filter, durable } in self.entries(topics, id) {
+            let Some(identifier) = durable else { continue };
+            let mounted = topics.subscriptions.text(filter);
+            let Some(filter) = mounted.strip_prefix(mount) else { continue };
+            let share = group.map(|it| format!("$share/{}/", self.all.groups[it].name()));
+            let filter = share.unwrap_or_default() + filter;
+            answer.push(Property::User((&format!("{DURABLE_PROPERTY}{identifier}"), &filter)));
+        }
+    }
+
+    /// Removes the subscriptions that are not durable. That is done as a connection ends, and again
+    /// as the next begins, for those that a crash has left.
+    pub(crate) fn keep_only_durables(
+        &mut self,
+        cx: &mut Context<'_>,
+        topics: &mut Topics,
+        client: ConnectedClient,
+    ) {
+        let transient = self.entries(topics, client.session).filter(|it| it.durable.is_none());
+        for Entry { group, filter, .. } in transient.collect::<Vec<_>>() {
+            let name = group.map(|it| self.all.groups[it].name().clone());
+            let text = topics.subscriptions.text(filter);
+            let filter = TopicFilter::from_checked(text.as_bytes());
+            self.unsubscribe(cx, topics, client, Subscription { group: name.as_deref(), filter });
+        }
+    }
+
+    /// Leaves of a persistent session only what is to outlast its connection.
+    pub(crate) fn end_stomp_connection(
+        &mut self,
+        cx: &mut Context<'_>,
+        topics: &mut Topics,
+        client: ConnectedClient,
+    ) {
+        if !self[client.session].is_persistent() {
+            return;
+        }
+        self.keep_only_durables(cx, topics, client);
+        self.pause_groups(client.session, &[]);
+        let session = &mut self.all.sessions[client.session];
+        if session.subscription_count() == 0 {
+            session.expiry = EMPTY_EXPIRY;
+        }
+    }
+
+    fn entries(&self, topics: &Topics, id: SessionId) -> impl Iterator<Item = Entry> {
+        let (groups, subscriptions) = (&self.all.groups, &topics.subscriptions);
+        let entry = |group, filter, granted: Option<GrantedOptions>| {
+            let durable = granted.and_then(|it| it.id).filter(|it| it & DURABLE_IDENTIFIER != 0);
+            Entry { group, filter, durable }
+        };
+        let session = Recipient::Session(id);
+        let own = subscriptions.of(session);
+        let own = own.map(move |it| entry(None, it, subscriptions.granted(session, it)));
+        let shared = groups.of(id);
+        let shared =
+            shared.map(move |it| entry(Some(it), groups[it].filter(), groups[it].options_of(id)));
+        own.chain(shared).take(MAX_STOMP_SUBSCRIPTIONS)
+    }
+
+    /// Pauses a session in the groups for which it has one of these identifiers, and in no others.
+    fn pause_groups(&mut self, id: SessionId, identifiers: &[u32]) {
+        let session = &mut self.all.sessions[id];
+        self.all.groups.for_each_of(id, |group| {
+            let identifier = group.options_of(id).and_then(|granted| granted.id);
+            match identifier.is_some_and(|it| identifiers.binary_search(&it).is_ok()) {
+                true => group.pause(id),
+                false => session.blocked |= group.resume(id),
+            }
+        });
+    }
+
+    /// Ends an exchange, and puts its message back at the front of the group that it came through.
+    fn take_back(&mut self, cx: &mut Context<'_>, id: SessionId, packet_id: PacketId) {
+        cx.fuel.spend(Fuel::UPDATE);
+        let session = &mut self.all.sessions[id];
+        let outcome =
+            session.in_flight.acknowledge(AckKind::PubAck, packet_id, false, &mut cx.fuel);
+        let AckOutcome::Taken(Some(entry)) = outcome else { return };
+        if let Some(key) = session.key.filter(|&key| entry.options().queue_key == Some(key)) {
+            cx.journal.log_finish(key, packet_id, 0);
+        }
+        give_back(&mut self.all, cx, entry);
+    }
+}
