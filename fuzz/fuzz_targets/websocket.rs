@@ -57,8 +57,12 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
 fn read(wire: &[u8], size: usize) -> (Vec<u8>, bool) {
     let (mut stack, mut scratch, mut stream) =
         (Stack::default(), FilterScratch::default(), Vec::new());
-    let rules =
-        UpgradeRules { subprotocols: &["mqtt"], text_subprotocols: &["v12.stomp"], origins: vec!["a".into()], headers_size: 0 };
+    let rules = UpgradeRules {
+        subprotocols: &["mqtt"],
+        text_subprotocols: &["v12.stomp"],
+        origins: vec!["a".into()],
+        headers_size: 0,
+    };
     stack.add_websocket(WebSocketSession::accept(Arc::new(rules)));
     let mut buffer = vec![0; MAX_HELD + size];
     for part in wire.chunks(size) {

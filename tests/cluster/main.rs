@@ -18,6 +18,7 @@ mod outcomes;
 mod settings;
 mod shards;
 mod state;
+mod stomp;
 mod transfer;
 #[cfg(feature = "http-client")]
 mod webhooks;

@@ -7,6 +7,8 @@ mod support;
 #[cfg(all(feature = "tls", feature = "websocket"))]
 mod browser;
 mod clients;
+#[cfg(feature = "websocket")]
+mod stomp;
 mod store;
 
 use std::path::{Path, PathBuf};

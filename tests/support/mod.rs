@@ -10,7 +10,8 @@
 //!
 //! Over a real socket, [`socket`] speaks bytes, [`peer`] speaks packets, and [`library`] uses
 //! culex's own client. [`certificates`] and [`tls`] make what TLS needs, and [`wait`] polls.
-//! [`sandbox`] forbids io_uring, as a container does, and `web` is an HTTP service.
+//! [`sandbox`] forbids io_uring, as a container does, and `web` is an HTTP service. [`stomp`]
+//! speaks STOMP.
 //!
 //! Prefer virtual time, where a test reads as a story:
 //!
@@ -63,6 +64,8 @@ pub(crate) mod sandbox;
 pub(crate) mod server;
 #[cfg(test)]
 pub(crate) mod socket;
+#[cfg(test)]
+pub(crate) mod stomp;
 #[cfg(test)]
 pub(crate) mod tls;
 #[cfg(test)]

@@ -70,7 +70,8 @@ impl Translator {
             }
         }
         self.heart_beats = HeartBeats::agree(frame)?;
-        self.client_id = connect::encode(frame, (self.version, &self.heart_beats), &mut self.packets)?;
+        self.client_id =
+            connect::encode(frame, (self.version, &self.heart_beats), &mut self.packets)?;
         self.phase = Phase::AwaitingConnAck;
         Ok(())
     }

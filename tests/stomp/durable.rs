@@ -1,0 +1,118 @@
+//! Subscriptions that outlast a connection, and those that must not.
+
+use rustix::process::Signal;
+
+use crate::support::admin::AdminBroker;
+use crate::support::stomp::Stomp;
+use crate::support::wait::eventually;
+use crate::{Broker, numbers};
+
+const FORMS: [&str; 4] = [
+    "activemq.subscriptionName:log",
+    "durable-subscription-name:log",
+    "durable:true|auto-delete:false",
+    "durable:true|auto-delete:false|x-queue-name:log",
+];
+const LOG: &str = "id:0|destination:/topic/t|ack:client-individual|durable:true";
+
+#[test]
+fn each_brokers_form_keeps_messages_until_the_subscription_is_ended() {
+    let broker = Broker::new();
+    for form in FORMS {
+        let subscribe = format!("id:0|destination:/topic/t|{form}");
+        let mut client = broker.stomp("client-id:c").subscribed(&subscribe);
+        client.ask("UNSUBSCRIBE|id:0", "");
+        broker.publish("t", 0..2);
+        client.leave();
+        broker.publish("t", 2..3000);
+        let mut client = broker.stomp("client-id:c");
+        client.assert_quiet();
+        let mut client = client.subscribed(&subscribe);
+        assert_eq!(client.texts(3000), numbers(0..3000));
+        client.leave();
+
+        broker.publish("t", ["too late"]);
+        let mut client = broker.stomp("client-id:c");
+        client.ask(&format!("UNSUBSCRIBE|id:0|{form}"), "");
+        client.leave();
+        broker.stomp("client-id:c").subscribed(&subscribe).assert_quiet();
+        broker.stomp("client-id:c").ask(&format!("UNSUBSCRIBE|id:0|{form}"), "");
+
+        let mut nameless = broker.stomp("");
+        nameless.send(&format!("SUBSCRIBE|{subscribe}"), "");
+        nameless.assert_error("needs a client-id");
+    }
+}
+
+#[test]
+fn one_subscription_goes_on_while_the_messages_of_another_wait() {
+    let broker = Broker::new();
+    let other = "id:1|destination:/topic/u|durable:true";
+    broker.stomp("client-id:c").subscribed(LOG).subscribed(other).leave();
+    broker.publish("t", 0..20);
+    broker.publish("u", ["u"]);
+    let mut client = broker.stomp("client-id:c").subscribed(other);
+    assert_eq!(client.texts(1), ["u"]);
+    assert_eq!(client.subscribed(LOG).texts(20), numbers(0..20));
+}
+
+#[test]
+fn a_name_that_is_given_another_destination_starts_afresh() {
+    let broker = Broker::new();
+    broker.stomp("client-id:c").subscribed(LOG).leave();
+    broker.publish("t", 0..5);
+    let mut client = broker.stomp("client-id:c").subscribed(&LOG.replace("topic/t", "topic/u"));
+    broker.publish("t", ["old"]);
+    broker.publish("u", ["new"]);
+    assert_eq!(client.texts(1), ["new"]);
+    client.send("SUBSCRIBE|id:1|destination:/topic/u|durable:true", "");
+    client.assert_error("another durable subscription to that destination");
+}
+
+fn stored() -> AdminBroker {
+    AdminBroker::new("listener 0 127.0.0.1\nprotocol stomp\npersistence true")
+}
+
+fn connect(broker: &AdminBroker, headers: &str) -> Stomp {
+    Stomp::connect(broker.culex.addresses()[1], headers)
+}
+
+#[test]
+fn what_has_a_receipt_and_no_ack_survives_a_kill() {
+    let mut broker = stored();
+    let jobs = "id:1|destination:/queue/jobs|ack:client";
+    let mut reader = connect(&broker, "client-id:c").subscribed(LOG).subscribed(jobs);
+    reader.ask("SUBSCRIBE|id:2|destination:/topic/passing", "");
+    let mut writer = connect(&broker, "");
+    (0..3).for_each(|number| writer.ask("SEND|destination:/topic/t", number.to_string()));
+    writer.ask("SEND|destination:/queue/jobs", "job");
+    let [_, second, _, _] = [(); 4].map(|()| reader.message());
+    reader.ack(&second);
+    // This moves the job back into the queue's own records.
+    reader.ask("UNSUBSCRIBE|id:1", "");
+    writer.ask("SEND|destination:/topic/t", "3");
+    broker.culex.signal(Signal::KILL);
+    broker.start_again();
+
+    let mut reader = connect(&broker, "client-id:c");
+    assert_eq!(broker.get("/client?id=c")["subscriptions"], 2);
+    reader.ask(&format!("SUBSCRIBE|{LOG}"), "");
+    let messages = [(); 3].map(|()| reader.message());
+    assert_eq!(messages.each_ref().map(|it| it.text()), ["0", "2", "3"]);
+    assert_eq!(&messages[0]["redelivered"], "true");
+    let mut reader = reader.subscribed(jobs);
+    assert_eq!(reader.texts(1), ["job"]);
+    reader.assert_quiet();
+}
+
+#[test]
+fn a_client_id_alone_leaves_nothing_behind() {
+    let broker = stored();
+    let passing = "id:1|destination:/topic/passing";
+    drop(connect(&broker, "client-id:mixed").subscribed(LOG).subscribed(passing));
+    drop(connect(&broker, "client-id:lost").subscribed(passing));
+    connect(&broker, "client-id:polite").subscribed(passing).leave();
+    eventually(|| broker.get("/client?id=mixed")["subscriptions"] == 1);
+    let sessions = |state| broker.metric(&format!(r#"culex_sessions{{state="{state}"}}"#));
+    eventually(|| ["online", "offline"].map(sessions) == [Some(0.0), Some(1.0)]);
+}
