@@ -1,5 +1,6 @@
 //! Subscribers that share a queue's messages.
 
+use crate::support::program::Site;
 use crate::{Broker, numbers};
 
 const WORKER: &str = "id:0|destination:/queue/jobs|ack:client-individual|prefetch-count:1";
@@ -96,4 +97,34 @@ fn messages_wait_only_while_a_client_id_keeps_the_queue() {
     keeper.ask("UNSUBSCRIBE|id:0|destination:/queue/jobs|durable:true", "");
     broker.publish("jobs", ["for nobody"]);
     keeper.subscribed(WORKER).assert_quiet();
+}
+
+#[test]
+fn a_worker_that_is_back_at_once_gets_its_unacknowledged_messages_first() {
+    let broker = Broker::new();
+    let headers = "id:0|destination:/queue/jobs|ack:client|prefetch-count:3";
+    let mut worker = broker.stomp("client-id:w").subscribed(headers);
+    broker.publish("jobs", 0..5);
+    assert_eq!(worker.texts(3), numbers(0..3));
+    let mut worker = broker.stomp("client-id:w");
+    worker.assert_quiet();
+    assert_eq!(worker.subscribed("id:0|destination:/queue/jobs").texts(5), numbers(0..5));
+}
+
+#[test]
+fn a_message_that_only_a_busy_worker_may_read_waits_for_it() {
+    let site = Site::new("");
+    site.write("acl", "pattern readwrite jobs/%c\npattern readwrite $nobody\n");
+    let broker = Broker::with_listener(|it| it.acl_file = Some(site.path("acl")));
+    let worker = WORKER.replace("jobs", "jobs.*");
+    let [mut ann, mut bob] =
+        ["client-id:ann", "client-id:bob"].map(|it| broker.stomp(it).subscribed(&worker));
+    broker.publish("jobs/ann", 0..3);
+    bob.assert_quiet();
+    for text in numbers(0..3) {
+        let message = ann.message();
+        assert_eq!((message.text(), message.get("redelivered")), (text, None));
+        ann.assert_quiet();
+        ann.ack(&message);
+    }
 }

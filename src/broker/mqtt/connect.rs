@@ -87,7 +87,7 @@ impl Handler<'_> {
         log_lines::logged_in(cx, id, connect, &request);
         let session = sessions.attach(cx, id, request, approval);
         if let Some(client) = resumed_by_stomp.and(cx.connections[id].client()) {
-            sessions.keep_only_durables(cx, topics, client);
+            sessions.resume_for_stomp(cx, topics, client);
         }
         sessions.note_admission(cx, id, (connect.client_id, connect.username));
         sessions.serve_now(cx, topics, session);

@@ -51,7 +51,7 @@ impl Sessions {
     ) {
         let messages = prefetch.window.min(cx.settings.receive_maximum());
         self.all.sessions[id].in_flight.window = Window { messages, ceiling: messages };
-        self.pause_groups(id, &prefetch.paused);
+        self.pause_groups(id, |identifier| prefetch.paused.binary_search(&identifier).is_ok());
         prefetch.returned.iter().rev().for_each(|&packet_id| self.take_back(cx, id, packet_id));
         self.all.wake(cx, id);
     }
@@ -69,21 +69,16 @@ impl Sessions {
         }
     }
 
-    /// Removes the subscriptions that are not durable. That is done as a connection ends, and again
-    /// as the next begins, for those that a crash has left.
-    pub(crate) fn keep_only_durables(
+    /// Makes a session ready for a client that has yet to subscribe again. A crash may have left it
+    /// subscriptions that were not durable.
+    pub(crate) fn resume_for_stomp(
         &mut self,
         cx: &mut Context<'_>,
         topics: &mut Topics,
         client: ConnectedClient,
     ) {
-        let transient = self.entries(topics, client.session).filter(|it| it.durable.is_none());
-        for Entry { group, filter, .. } in transient.collect::<Vec<_>>() {
-            let name = group.map(|it| self.all.groups[it].name().clone());
-            let text = topics.subscriptions.text(filter);
-            let filter = TopicFilter::from_checked(text.as_bytes());
-            self.unsubscribe(cx, topics, client, Subscription { group: name.as_deref(), filter });
-        }
+        self.keep_only_durables(cx, topics, client);
+        self.pause_groups(client.session, |_| true);
     }
 
     /// Leaves of a persistent session only what is to outlast its connection.
@@ -97,10 +92,25 @@ impl Sessions {
             return;
         }
         self.keep_only_durables(cx, topics, client);
-        self.pause_groups(client.session, &[]);
+        self.pause_groups(client.session, |_| false);
         let session = &mut self.all.sessions[client.session];
         if session.subscription_count() == 0 {
             session.expiry = EMPTY_EXPIRY;
+        }
+    }
+
+    fn keep_only_durables(
+        &mut self,
+        cx: &mut Context<'_>,
+        topics: &mut Topics,
+        client: ConnectedClient,
+    ) {
+        let transient = self.entries(topics, client.session).filter(|it| it.durable.is_none());
+        for Entry { group, filter, .. } in transient.collect::<Vec<_>>() {
+            let name = group.map(|it| self.all.groups[it].name().clone());
+            let text = topics.subscriptions.text(filter);
+            let filter = TopicFilter::from_checked(text.as_bytes());
+            self.unsubscribe(cx, topics, client, Subscription { group: name.as_deref(), filter });
         }
     }
 
@@ -119,12 +129,12 @@ impl Sessions {
         own.chain(shared).take(MAX_STOMP_SUBSCRIPTIONS)
     }
 
-    /// Pauses a session in the groups for which it has one of these identifiers, and in no others.
-    fn pause_groups(&mut self, id: SessionId, identifiers: &[u32]) {
+    /// Pauses a session in the groups whose identifiers are picked, and in no others.
+    fn pause_groups(&mut self, id: SessionId, is_picked: impl Fn(u32) -> bool) {
         let session = &mut self.all.sessions[id];
         self.all.groups.for_each_of(id, |group| {
             let identifier = group.options_of(id).and_then(|granted| granted.id);
-            match identifier.is_some_and(|it| identifiers.binary_search(&it).is_ok()) {
+            match identifier.is_some_and(&is_picked) {
                 true => group.pause(id),
                 false => session.blocked |= group.resume(id),
             }

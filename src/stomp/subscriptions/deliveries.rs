@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ledger::{Claim, Ledger};
+use super::ledger::Claim;
 use super::{Subscriptions, feeds};
 use crate::broker::Prefetch;
 use crate::codec::{Property, Publish};
@@ -16,6 +16,9 @@ use crate::topic::{TopicFilter, TopicName};
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// The broker sends no further message with QoS 1 while those that are held take this much.
 const MAX_HELD: usize = 4 << 20;
+/// The most deliveries that the broker may bring about between two turns. Each of its messages may
+/// be for every consumer.
+const MAX_BURST: usize = 1 << 16;
 
 /// An ACK or a NACK for a delivery that has been written.
 pub(in crate::stomp) struct Acknowledgement {
@@ -26,13 +29,18 @@ pub(in crate::stomp) struct Acknowledgement {
 
 impl Subscriptions {
     /// Takes a PUBLISH from the broker, for each consumer that is to get it.
-    pub(in crate::stomp) fn take_publish(&mut self, packet: &[u8], publish: &Publish<'_>) {
+    pub(in crate::stomp) fn take_publish(
+        &mut self,
+        packet: &[u8],
+        publish: &Publish<'_>,
+        now: Time,
+    ) {
         let claim = self.ledger.admit(packet, publish);
         for property in publish.properties.iter() {
             let Property::SubscriptionId(identifier) = property else { continue };
             let feed = self.feeds.with_identifier(identifier);
             if feeds::is_queue(identifier) {
-                return self.give_to_one(feed, claim);
+                return self.give_to_one(feed, claim, now);
             }
             // A durable subscription may have had another destination when the message was queued.
             let matches = |&feed: &usize| {
@@ -61,18 +69,33 @@ impl Subscriptions {
         }
     }
 
-    /// Gives a queue's message to the next consumer that has room, or else back to the queue.
-    fn give_to_one(&mut self, feed: Option<usize>, claim: Claim) {
-        let chosen = feed.and_then(|feed| {
-            let keys = &mut self.feeds[feed].consumers;
-            let has_room = |key| !claim.is_reliable() || self.consumers[key].credit() > 0;
-            let at = keys.iter().position(has_room)?;
-            keys.rotate_left(at + 1);
-            keys.back().copied()
-        });
-        match chosen {
-            Some(key) => self.give(key, claim),
-            None => self.ledger.give_back(claim),
+    /// Gives a queue's message to the next consumer that has room, or else to the next. While the
+    /// session is a member, the message is not returned at once, since it might come straight back.
+    fn give_to_one(&mut self, feed: Option<usize>, claim: Claim, now: Time) {
+        let Some(feed) = feed.map(|it| &mut self.feeds[it]) else {
+            return self.ledger.give_back(claim);
+        };
+        let at =
+            feed.consumers.iter().position(|key| self.consumers[key].credit() > 0).unwrap_or(0);
+        match feed.consumers.get(at).copied() {
+            Some(key) => {
+                feed.consumers.rotate_left(at + 1);
+                self.give(key, claim);
+            }
+            None if claim.is_reliable() => {
+                self.unclaimed.push_back((now + RETRY_DELAY, feed.identifier(), claim));
+            }
+            None => self.ledger.settle(claim),
+        }
+    }
+
+    /// Gives a new consumer the messages that came for its queue while that had none.
+    pub(super) fn adopt_unclaimed(&mut self, key: u64, identifier: u32) {
+        for (until, queue, claim) in std::mem::take(&mut self.unclaimed) {
+            match queue == identifier {
+                true => self.give(key, claim),
+                false => self.unclaimed.push_back((until, queue, claim)),
+            }
         }
     }
 
@@ -150,11 +173,14 @@ impl Subscriptions {
 
     /// Sends the messages whose wait after a NACK is over back to their queue, or to their consumer.
     pub(in crate::stomp) fn retry(&mut self, now: Time) {
+        while let Some((.., claim)) = self.unclaimed.pop_front_if(|(until, ..)| *until <= now) {
+            self.ledger.give_back(claim);
+        }
         while let Some((_, key)) = self.retries.pop_front_if(|&mut (at, _)| at <= now) {
             let Some(consumer) = self.consumers.get_mut(&key) else { continue };
             let claims = consumer.take_due(now);
             if self.feeds[consumer.feed].is_queue() {
-                claims.into_iter().for_each(|claim| Ledger::give_back(&mut self.ledger, claim));
+                claims.into_iter().for_each(|claim| self.ledger.give_back(claim));
                 self.headroom = None;
             } else {
                 consumer.redeliver(claims);
@@ -169,7 +195,8 @@ impl Subscriptions {
         {
             return Time::ZERO;
         }
-        self.retries.front().map_or(Time::NEVER, |&(at, _)| at)
+        let unclaimed = self.unclaimed.front().map_or(Time::NEVER, |&(until, ..)| until);
+        self.retries.front().map_or(unclaimed, |&(at, _)| at.min(unclaimed))
     }
 
     /// Appends the PUBACKs that are due.
@@ -219,6 +246,6 @@ impl Subscriptions {
         paused.sort_unstable();
         // What is left for subscriptions that have ended is taken, or it would wait for ever.
         let leftovers = if has_topics { 0 } else { 1 };
-        (least.unwrap_or(leftovers), paused)
+        (least.unwrap_or(leftovers).min(MAX_BURST / self.consumers.len().max(1)), paused)
     }
 }

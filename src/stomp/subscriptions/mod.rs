@@ -13,7 +13,7 @@ use std::sync::Arc;
 use self::consumer::Consumer;
 pub(super) use self::deliveries::Acknowledgement;
 use self::feeds::{Feeds, durable_identifier};
-use self::ledger::Ledger;
+use self::ledger::{Claim, Ledger};
 use self::options::{Options, durable_name};
 use super::destination;
 use super::fault::Fault;
@@ -49,6 +49,10 @@ pub(super) struct Subscriptions {
     last_written: u64,
     /// When to look at a consumer's NACKed messages, the earliest first. It may have gone since.
     retries: VecDeque<(Time, u64)>,
+    /// The messages of durable queues that have no consumer, each with the time when it goes back
+    /// and with its queue's identifier. They are those that the last connection left unacknowledged,
+    /// and those that no other member may read.
+    unclaimed: VecDeque<(Time, u32, Claim)>,
     /// How many more messages the broker may send, or `None` if that must be worked out again.
     headroom: Option<usize>,
     /// What the broker was last told.
@@ -69,6 +73,7 @@ impl Subscriptions {
             last_begun: 0,
             last_written: 0,
             retries: VecDeque::new(),
+            unclaimed: VecDeque::new(),
             headroom: None,
             told: Prefetch { window: 1, ..Prefetch::default() },
         }
@@ -129,6 +134,7 @@ impl Subscriptions {
         self.consumers.entry(key).and_modify(|consumer| consumer.attach(options));
         self.headroom = None;
         self.begin_deliveries(key);
+        self.adopt_unclaimed(key, identifier);
         // A durable subscription that goes on has had the retained messages, and all since.
         let retain_handling =
             if resumed.is_some() { RetainHandling::IfNew } else { RetainHandling::Always };

@@ -15,11 +15,15 @@ use crate::stomp::transactions::Step;
 
 /// The most frames that one turn acts on, so that other connections get theirs.
 const FRAMES_PER_TURN: usize = 1024;
+/// How many frames an UNSUBSCRIBE counts as, since it may look at every subscription.
+const UNSUBSCRIBE_COST: usize = 32;
 
 impl Translator {
     pub(super) fn read_frames(&mut self) {
         let mut input = std::mem::take(&mut self.input);
-        for _ in 0..FRAMES_PER_TURN {
+        let mut spent = 0;
+        while spent < FRAMES_PER_TURN {
+            spent += 1;
             let limit = match self.phase {
                 Phase::AwaitingConnect => {
                     FrameLimit(self.max_connect_size, "a frame is larger than max_connect_size")
@@ -34,7 +38,11 @@ impl Translator {
                 continue;
             }
             match input.first(self.version, limit) {
-                Ok(Some(frame)) => self.take_frame(&frame),
+                Ok(Some(frame)) => {
+                    spent +=
+                        UNSUBSCRIBE_COST * usize::from(frame.command() == Command::Unsubscribe);
+                    self.take_frame(&frame);
+                }
                 Ok(None) => break,
                 Err(fault) => self.refuse(fault, None),
             }

@@ -46,7 +46,9 @@ impl Translator {
     fn take_packet(&mut self, frame: Frame<'_>) -> Result<(), DecodeError> {
         match Packet::decode(frame, codec::Version::V5)? {
             Packet::Publish(_) if self.is_ending() => {}
-            Packet::Publish(publish) => self.subscriptions.take_publish(frame.bytes(), &publish),
+            Packet::Publish(publish) => {
+                self.subscriptions.take_publish(frame.bytes(), &publish, self.now)
+            }
             Packet::Ack(Ack { id, verdict, .. }) => self.take_answer(id, verdict),
             Packet::SubAck(ack) | Packet::UnsubAck(ack) => self.take_suback(ack, frame.kind())?,
             Packet::ConnAck(ConnAck { code, properties, .. }) if code.is_error() => {
