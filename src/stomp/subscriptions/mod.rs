@@ -36,8 +36,9 @@ pub(super) struct Subscriptions {
     /// What makes this connection's message ids differ from every other's.
     nonce: u64,
     feeds: Feeds,
-    /// By a key that is never used again, so that a late ACK cannot reach another consumer.
-    consumers: BTreeMap<u64, Consumer>,
+    /// By a key that is never used again, so that a late ACK cannot reach another consumer. They
+    /// are boxed because the map has room for eleven as soon as it has one.
+    consumers: BTreeMap<u64, Box<Consumer>>,
     last_key: u64,
     /// The keys of the consumers that are attached, by their `id` header.
     by_id: HashMap<String, u64>,
@@ -208,7 +209,7 @@ impl Subscriptions {
 
     fn add_consumer(&mut self, feed: usize, identifier: u32, is_durable: bool) -> u64 {
         self.last_key += 1;
-        self.consumers.insert(self.last_key, Consumer::new(feed, identifier, is_durable));
+        self.consumers.insert(self.last_key, Box::new(Consumer::new(feed, identifier, is_durable)));
         self.feeds[feed].consumers.push_back(self.last_key);
         self.last_key
     }
