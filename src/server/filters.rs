@@ -2,8 +2,8 @@
 
 #[cfg(feature = "tls")]
 mod handshake;
+mod stomp;
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::IoSlice;
 #[cfg(feature = "websocket")]
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use log::info;
 
 #[cfg(feature = "tls")]
 pub(super) use self::handshake::HandshakeJob;
+pub(super) use self::stomp::Stomp;
 #[cfg(feature = "tls")]
 use super::jobs::Claim;
 #[cfg(feature = "tls")]
@@ -23,8 +24,6 @@ use super::renewed::Renewed;
 use super::{Listener, Proxy, StartError};
 use crate::broker::{CertificateName, HandshakeStage, Introduction, Peer, RefusalCause, Settings};
 use crate::logging::CONNECTION;
-use crate::stomp::Translator;
-use crate::time::Time;
 #[cfg(feature = "tls")]
 use crate::transport::tls;
 #[cfg(feature = "websocket")]
@@ -156,13 +155,6 @@ pub(super) struct Filters {
     certified_name: Option<ArcStr>,
 }
 
-/// What only a STOMP connection has.
-pub(super) struct Stomp {
-    pub(super) translator: Translator,
-    /// The time under which the loop lists the connection for its translator's next turn.
-    pub(super) timer: Time,
-}
-
 /// What is known of a connection from another node of the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TunnelState {
@@ -208,18 +200,15 @@ impl Filters {
         // Small records are for small MQTT devices, and are sized by their packets.
         #[cfg(feature = "tls")]
         self.stack.tls_mut().into_iter().for_each(|tls| tls.allow_record(usize::MAX));
-        // The keys of std's hasher are random, and differ for each that is made.
-        let translator = Translator::new(settings, RandomState::new().hash_one(()));
-        self.stomp = Some(Box::new(Stomp { translator, timer: Time::NEVER }));
+        self.stomp = Some(Box::new(Stomp::new(settings)));
     }
 
     /// As [`Stack::flush`], with a translator's frames too.
     #[inline]
     pub(super) fn flush(&mut self, mut wire: impl FnMut(&[u8]) -> usize) -> bool {
         while self.stack.flush(&mut wire) {
-            match self.stomp.as_mut().and_then(|it| it.translator.take_output()) {
-                Some(output) => self.stack.queue(output.frames()),
-                None => return true,
+            if !self.stomp.as_mut().is_some_and(|it| it.pass_on(&mut self.stack)) {
+                return true;
             }
         }
         false
@@ -227,7 +216,7 @@ impl Filters {
 
     /// The memory for output that the socket has not taken.
     pub(super) fn unsent(&self) -> usize {
-        self.stack.unsent() + self.stomp.as_ref().map_or(0, |it| it.translator.unsent())
+        self.stack.unsent() + self.stomp.as_ref().map_or(0, |it| it.unsent())
     }
 
     /// Whether the client passes the TLS files that its listener has now. A failure is logged.
@@ -370,7 +359,7 @@ impl Filters {
         let unfinished = self.stack.unfinished_request();
         if let Some(mut stomp) = self.stomp.take() {
             stomp.translator.close();
-            stomp.translator.take_output().iter().for_each(|it| self.stack.queue(it.frames()));
+            while stomp.pass_on(&mut self.stack) {}
         }
         self.stack.close();
         let client = self.client();

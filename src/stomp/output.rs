@@ -1,18 +1,24 @@
 //! The frames that wait to be sent to a client.
 
 use std::io::Write;
+use std::ops::Range;
 
 use super::fault::Fault;
 use super::frame::Version;
 
 /// No further MESSAGE is encoded once this much waits. The rest stays in the broker's backlog.
 const HIGH_WATER: usize = 64 * 1024;
+/// How much is passed on at once, so that what a socket refuses of a long frame is not moved again
+/// and again. Only a long frame reaches past the first piece.
+const PIECE: usize = 2 * HIGH_WATER;
 
 /// Whole frames and heart-beats, with the place where each ends.
 #[derive(Default)]
 pub struct Output {
     bytes: Vec<u8>,
     ends: Vec<usize>,
+    /// How many of the bytes have been passed on.
+    taken: usize,
 }
 
 impl Output {
@@ -22,15 +28,28 @@ impl Output {
         starts.zip(&self.ends).map(|(&start, &end)| &self.bytes[start..end])
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+    /// Takes the next piece: each frame that has a part in it, with the range of that part.
+    pub fn take_piece(&mut self) -> impl Iterator<Item = (&[u8], Range<usize>)> {
+        let (from, to) = (self.taken, self.bytes.len().min(self.taken + PIECE));
+        self.taken = to;
+        self.frames().zip(&self.ends).filter_map(move |(frame, &end)| {
+            let start = end - frame.len();
+            (start < to && from < end)
+                .then(|| (frame, from.max(start) - start..to.min(end) - start))
+        })
+    }
+
+    /// Whether nothing is left to be taken.
+    pub fn is_empty(&self) -> bool {
+        self.taken == self.bytes.len()
     }
 
     pub(super) fn has_room(&self) -> bool {
         self.bytes.len() < HIGH_WATER
     }
 
-    pub(super) fn memory(&self) -> usize {
+    /// The memory that the frames take.
+    pub fn memory(&self) -> usize {
         self.bytes.capacity() + self.ends.capacity() * size_of::<usize>()
     }
 
@@ -91,7 +110,7 @@ impl FrameWriter<'_> {
     }
 
     pub(super) fn finish_with(self, body: &[u8]) {
-        let Output { bytes, ends } = self.output;
+        let Output { bytes, ends, .. } = self.output;
         bytes.reserve(body.len() + 2);
         bytes.push(b'\n');
         bytes.extend_from_slice(body);

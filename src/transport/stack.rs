@@ -5,6 +5,7 @@ mod step;
 
 use std::io::IoSlice;
 use std::mem;
+use std::ops::Range;
 
 #[cfg(feature = "tls")]
 pub use self::step::HandshakeStep;
@@ -178,17 +179,17 @@ impl Stack {
         taken
     }
 
-    /// Takes whole messages of a text protocol, however many bytes wait already. They go out at the
-    /// next [`flush`](Self::flush).
-    pub fn queue<'a>(&mut self, messages: impl Iterator<Item = &'a [u8]>) {
+    /// Takes a part of each of these messages of a text protocol, however many bytes wait already.
+    /// They go out at the next [`flush`](Self::flush). A message's parts must come in a row.
+    pub fn queue<'a>(&mut self, messages: impl Iterator<Item = (&'a [u8], Range<usize>)>) {
         let (mut plain, mut sealed) = (Vec::new(), Vec::new());
-        for message in messages {
+        for (message, part) in messages {
             #[cfg(feature = "websocket")]
             if let Some(websocket) = &self.websocket {
-                websocket.encode_message(message, &mut plain);
+                websocket.encode_message(message, part, &mut plain);
                 continue;
             }
-            plain.extend_from_slice(message);
+            plain.extend_from_slice(&message[part]);
         }
         let bytes = self.seal(&plain, &mut sealed);
         self.unsent.extend_from_slice(bytes);

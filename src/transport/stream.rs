@@ -190,7 +190,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for FilteredStream<S> {
             } else if !stack.flush(&mut *wire) {
                 return 0;
             }
-            stack.queue(std::iter::once(bytes));
+            stack.queue(std::iter::once((bytes, 0..bytes.len())));
             stack.flush(wire);
             bytes.len()
         };

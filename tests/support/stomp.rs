@@ -163,7 +163,7 @@ impl<S: Read + Write> Messages<S> {
     pub(crate) fn open(stream: S, subprotocols: &[&str]) -> (Self, Option<String>) {
         let request = tungstenite::ClientRequestBuilder::new("ws://localhost/".parse().unwrap());
         let request = subprotocols.iter().fold(request, |it, name| it.with_sub_protocol(*name));
-        let (socket, answer) = tungstenite::client(request, stream).ok().expect("it is upgraded");
+        let Ok((socket, answer)) = tungstenite::client(request, stream) else { panic!("refused") };
         let chosen = answer.headers().get("Sec-WebSocket-Protocol");
         (Self(socket, Default::default()), chosen.map(|it| it.to_str().unwrap().into()))
     }

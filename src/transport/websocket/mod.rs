@@ -10,6 +10,7 @@ mod request;
 mod upgrade;
 
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tungstenite::protocol::Role;
@@ -174,14 +175,20 @@ impl WebSocketSession {
         }
     }
 
-    /// Frames one whole message. It is text if it is UTF-8, and a browser would refuse it otherwise.
-    pub(super) fn encode_message(&self, message: &[u8], out: &mut Vec<u8>) {
-        let mut kind = if str::from_utf8(message).is_ok() { Data::Text } else { Data::Binary };
-        let mut parts = message.chunks(MAX_FRAME);
-        while let Some(part) = parts.next().filter(|_| self.may_send()) {
-            let opcode = OpCode::Data(mem::replace(&mut kind, Data::Continue));
-            let is_final = parts.len() == 0;
-            frames::write(self.role, (opcode, is_final), part.len(), out, |out| out.extend(part));
+    /// Frames the next part of a message. The message is text if it is UTF-8, and a browser would
+    /// refuse it otherwise.
+    pub(super) fn encode_message(&self, message: &[u8], part: Range<usize>, out: &mut Vec<u8>) {
+        for start in part.clone().step_by(MAX_FRAME).filter(|_| self.may_send()) {
+            let end = part.end.min(start + MAX_FRAME);
+            let kind = match start {
+                0 if str::from_utf8(message).is_ok() => Data::Text,
+                0 => Data::Binary,
+                _ => Data::Continue,
+            };
+            let header = (OpCode::Data(kind), end == message.len());
+            frames::write(self.role, header, end - start, out, |out| {
+                out.extend(&message[start..end])
+            });
         }
     }
 
