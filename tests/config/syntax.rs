@@ -65,7 +65,7 @@ fn every_fault_is_reported_with_its_line_and_cause() {
             "10: write `password VALUE`, with only a blank between the two",
             r#"11: unknown keyword "\u{1b}[2J""#,
             "13: the listener at 12 has the same address",
-            r#"14: `protocol` takes `mqtt`, `websockets` or `http_api`, not "mqttsn""#,
+            r#"14: `protocol` takes `mqtt`, `websockets`, `stomp` or `http_api`, not "mqttsn""#,
         ]
     );
 }
