@@ -275,5 +275,8 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, Step<'_>)>| {
     (0..CLIENTS).for_each(|at| world.hang_up(at));
     world.wait(Duration::from_secs(2000));
     let usage = world.broker.usage();
-    assert_eq!([usage.sessions, usage.subscriptions, usage.shared_subscriptions, usage.queued], [0; 4]);
+    assert_eq!(
+        [usage.sessions, usage.subscriptions, usage.shared_subscriptions, usage.queued],
+        [0; 4]
+    );
 });
