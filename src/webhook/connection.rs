@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use bytes::BytesMut;
 
 use super::message::WebhookMessage;
+use crate::broker::Broker;
 use crate::codec::{
     Connect, Frame, Header, Kind, Packet, Properties, Property, PropertyList, ReasonCode, Verdict,
     Version,
@@ -16,6 +17,7 @@ use crate::time::Time;
 const INBOX_BYTES: usize = 4 << 20;
 
 pub(super) struct Connection {
+    client_id: String,
     link: LocalLink,
     /// The start of a packet that the pipe has yet to finish.
     input: BytesMut,
@@ -33,6 +35,7 @@ impl Connection {
         let properties = [Property::SessionExpiry(u32::MAX), Property::ReceiveMaximum(window)];
         let properties = PropertyList::from_iter(properties);
         let mut this = Self {
+            client_id: client_id.into(),
             link: LocalLink::open(local_side),
             input: BytesMut::new(),
             output: Vec::new(),
@@ -88,6 +91,7 @@ impl Connection {
     pub(super) fn pull(&mut self, local_side: &mut LocalSide<'_>, now: Time) -> Result<(), String> {
         let bytes = self.link.read(local_side).ok_or("the broker has closed its connection")?;
         self.input.extend_from_slice(&bytes);
+        let known = self.inbox.len();
         while let Some(header) = Header::parse(&self.input).map_err(|it| it.to_string())?
             && header.packet_len() <= self.input.len()
         {
@@ -100,7 +104,19 @@ impl Connection {
                 self.handle(frame)?;
             }
         }
+        self.correct_expiries(known, local_side.broker);
         Ok(())
+    }
+
+    /// Gives the messages from this place on the expiry that the session has for them. A packet has
+    /// only the seconds that were left when it was written, and may have waited for the pipe since.
+    fn correct_expiries(&mut self, from: usize, broker: &Broker) {
+        let mut in_flight = broker.inspect().expiries_in_flight(&self.client_id);
+        for message in self.inbox.range_mut(from..).rev().filter(|it| it.expires() != Time::NEVER) {
+            if let Some((_, expires)) = in_flight.find(|&(id, _)| id == message.packet_id()) {
+                message.set_expires(expires);
+            }
+        }
     }
 
     fn handle(&mut self, frame: Frame<'_>) -> Result<(), String> {

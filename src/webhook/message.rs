@@ -48,6 +48,10 @@ impl WebhookMessage {
         self.expires
     }
 
+    pub(super) fn set_expires(&mut self, at: Time) {
+        self.expires = at;
+    }
+
     /// The packet, the stamp, and the properties that the publisher has given for every subscriber.
     pub(crate) fn parts(&self) -> (Publish<'_>, Stamp<'_>, impl Iterator<Item = Property<'_>>) {
         let publish = decode(&self.packet).expect("the packet was decoded when it came");

@@ -66,6 +66,7 @@ impl RejectedMessages {
             self.close(local_side);
             return self.due = now + RETRY;
         }
+        self.drop_expired(local_side.broker, now);
         self.resend_visible(local_side.broker);
         let total = local_side.broker.inspect().kept_for(&self.client_id);
         self.resending = self.resending.min(total);
@@ -79,6 +80,22 @@ impl RejectedMessages {
         let open = || Connection::open(&self.client_id, WINDOW, local_side);
         self.connection.get_or_insert_with(open).flush(WINDOW.into(), local_side);
         self.due = if self.resending > 0 { now + RETRY } else { self.wanted_until };
+    }
+
+    /// A message that has been in view counts as sent, so the session never expires it.
+    fn drop_expired(&mut self, broker: &mut Broker, now: Time) {
+        let Some(connection) = &mut self.connection else { return };
+        let mut at = 0;
+        while let Some(message) = connection.inbox().get(at) {
+            if message.expires() < now {
+                let id = message.packet_id();
+                broker.operate().discard_in_flight(&self.client_id, id, DropReason::Expired);
+                connection.remove(at);
+                self.resending -= usize::from(at < self.resending);
+            } else {
+                at += 1;
+            }
+        }
     }
 
     fn resend_visible(&mut self, broker: &mut Broker) {

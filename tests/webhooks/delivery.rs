@@ -8,7 +8,7 @@ use culex::client::{Client, Message};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::shop::{Service, Shop, number};
+use crate::shop::{Service, Shop, fleeting, number, outlast_fleeting};
 use crate::support::admin::{AdminBroker, HOSTILE, LISTENERS, column};
 use crate::support::certificates::Party;
 use crate::support::library::{numbered, send};
@@ -193,6 +193,38 @@ fn a_message_that_expires_during_an_outage_is_counted_and_not_posted() {
     shop.await_report("missed", 1);
     shop.service.take_all();
     assert_eq!(shop.service.await_numbers(1), [1]);
+}
+
+#[test]
+fn a_message_expires_on_time_however_far_back_it_waits() {
+    let shop = Shop::new("");
+    shop.service.answer_by(|_| response(503, "Retry-After: 3600\r\n", ""));
+    shop.publish(0..2, AtLeastOnce);
+    shop.await_report("failed_requests", 1);
+    shop.send((2..5).map(fleeting).chain([numbered("orders/new", 5, AtLeastOnce)]));
+    outlast_fleeting();
+    shop.service.take_all();
+    shop.act("POST", "/webhook/retry?name=orders");
+    shop.await_report("queued", 0);
+    assert_eq!(
+        (shop.service.await_numbers(3), &shop.report()["missed"]),
+        (vec![0, 1, 5], &json!(3))
+    );
+}
+
+#[test]
+fn a_message_that_has_expired_is_not_posted_again_after_a_restart() {
+    let mut shop = Shop::new("persistence true");
+    shop.service.answer_by(|_| response(503, "Retry-After: 3600\r\n", ""));
+    shop.send([fleeting(0), numbered("orders/new", 1, AtLeastOnce)]);
+    shop.await_report("failed_requests", 1);
+    outlast_fleeting();
+    // The store learns from this message how much time has passed.
+    shop.send([numbered("orders/new", 2, AtLeastOnce)]);
+    shop.service.take_all();
+    shop.broker.start_again();
+    shop.await_report("queued", 0);
+    assert_eq!(shop.service.await_numbers(2), [1, 2]);
 }
 
 #[test]

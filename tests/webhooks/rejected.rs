@@ -4,7 +4,7 @@ use culex::QoS::{AtLeastOnce, AtMostOnce};
 use culex::client::Message;
 use serde_json::{Value, json};
 
-use crate::shop::{Shop, has};
+use crate::shop::{Shop, fleeting, has, outlast_fleeting};
 use crate::support::admin::page::visit;
 use crate::support::admin::{HOSTILE, column};
 use crate::support::library::send;
@@ -102,6 +102,17 @@ fn one_message_or_all_are_resent_or_discarded() {
     assert_eq!(ctl(&shop, &["discard", "orders"]), "Discarded 3 messages.\n");
     assert_eq!((&shop.report()["rejected"], &shop.report()["missed"]), (&json!(0), &json!(4)));
     assert_eq!(shop.service.taken().len(), 1);
+}
+
+#[test]
+fn a_message_that_has_been_listed_still_expires() {
+    let shop = with_rejected("", 1);
+    shop.send([fleeting(1)]);
+    eventually(|| shop.service.web.requests().len() == 2 && shop.report()["queued"] == 0);
+    shop.broker.get("/webhook/rejected?name=orders");
+    outlast_fleeting();
+    eventually(|| shop.broker.get("/webhook/rejected?name=orders")["total"] == 1);
+    assert_eq!(shop.report()["missed"], 1);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use culex::QoS;
 use culex::client::Message;
@@ -124,4 +125,19 @@ pub(crate) fn number(message: &Value) -> usize {
 /// Whether a request has a message with one of these numbers.
 pub(crate) fn has(request: &WebRequest, numbers: &[usize]) -> bool {
     request.lines().iter().any(|message| numbers.contains(&number(message)))
+}
+
+/// How long a [`fleeting`] message lasts.
+const LIFETIME: Duration = Duration::from_secs(2);
+
+/// A numbered message that soon expires.
+pub(crate) fn fleeting(number: usize) -> Message {
+    let mut message = numbered("orders/new", number, QoS::AtLeastOnce);
+    message.properties.expiry = Some(LIFETIME);
+    message
+}
+
+/// Waits until the [`fleeting`] messages that have been sent have expired.
+pub(crate) fn outlast_fleeting() {
+    std::thread::sleep(LIFETIME + Duration::from_millis(100));
 }

@@ -39,7 +39,7 @@ impl WebhookPart {
     }
 }
 
-impl Inspector<'_> {
+impl<'a> Inspector<'a> {
     /// The names of the webhooks that have a session and are not configured.
     pub(crate) fn absent_webhooks(self) -> Vec<String> {
         let ids = self.with_prefix(WEBHOOK_PREFIX).map(|it| &**it.client_id());
@@ -48,6 +48,15 @@ impl Inspector<'_> {
         names.sort_unstable();
         names.dedup();
         names
+    }
+
+    /// When each message that a session has in flight expires, the last that was sent first.
+    pub(crate) fn expiries_in_flight(
+        self,
+        client_id: &str,
+    ) -> impl Iterator<Item = (PacketId, Time)> + use<'a> {
+        let (sessions, id) = (self.sessions, self.sessions.table().find(client_id));
+        id.into_iter().flat_map(move |id| sessions.expiries_in_flight(id))
     }
 
     /// The time that the broker was last given.

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::queue::Entry;
 use crate::broker::base::{Charge, Fuel, Meter, Settings, SharedMessage};
 use crate::codec::{AckKind, PacketId, QoS};
+use crate::time::Time;
 
 /// Lists whose capacities add up to no more than this are not worth shrinking.
 const KEPT_CAPACITY: usize = 12;
@@ -254,6 +255,12 @@ impl InFlight {
     /// The copies, in the order of sending.
     pub(super) fn copied(&self) -> impl Iterator<Item = &Entry> {
         self.lists.iter().flat_map(|lists| lists.copies.entries())
+    }
+
+    /// When each copy expires, the last that was sent first.
+    pub(super) fn expiries(&self) -> impl Iterator<Item = (PacketId, Time)> {
+        let copies = self.lists.iter().flat_map(|lists| lists.copies.entries.iter().rev());
+        copies.map(|(id, copy)| (*id, copy.shared().expires()))
     }
 
     /// What the copies hold of the queue budget.

@@ -6,8 +6,9 @@ use super::Sessions;
 use super::queue::DeliveryOptions;
 use crate::broker::base::{Fuel, Origin, Recipient, RoutedMessage, SessionId, Stamp, StampIds};
 use crate::broker::context::Context;
-use crate::codec::QoS;
+use crate::codec::{PacketId, QoS};
 use crate::message::MessageRef;
+use crate::time::Time;
 
 impl Sessions {
     pub(crate) fn seed_stamps(&mut self, random: u128) {
@@ -16,6 +17,14 @@ impl Sessions {
 
     pub(crate) fn next_stamp_id(&mut self, cx: &Context<'_>) -> Uuid {
         self.stamp_ids.next(cx.calendar.unix_millis(cx.now))
+    }
+
+    /// When each message that a session has in flight expires, the last that was sent first.
+    pub(crate) fn expiries_in_flight(
+        &self,
+        id: SessionId,
+    ) -> impl Iterator<Item = (PacketId, Time)> {
+        self[id].in_flight.expiries()
     }
 
     /// Gives the session a stamped copy of its own, which is at QoS 1 whatever the message's QoS.
