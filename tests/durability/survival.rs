@@ -339,3 +339,19 @@ fn a_session_keeps_its_owner_where_its_port_also_has_a_listener_without_password
     assert!(net.attempt(login(door, "bob")).is_closed());
     assert_eq!(net.connect(login(door, "alice").persistent()).numbers(), list(0..3));
 }
+
+#[test]
+fn a_webhook_is_shown_a_will_only_once_a_crash_would_not_publish_that_again() {
+    let (_, net) = fresh();
+    let door = net.listen(own_rules());
+    let webhook = net.connect(hello("$webhook/orders").persistent().at(door)).subscribed("t", 2);
+    for qos in 0..3 {
+        let doomed = net.connect(hello("doomed").will(msg("t", "gone").qos(qos)));
+        net.set_storing(false);
+        doomed.hang_up();
+        assert_eq!(webhook.inbox(), []);
+        net.set_storing(true);
+        assert_eq!(webhook.texts(), ["gone"]);
+    }
+    net.abandon();
+}

@@ -133,3 +133,16 @@ fn sys_has_the_totals_of_all_shards_once() {
     cluster.wait(7);
     assert_eq!(monitor.texts(), ["0", "4"]);
 }
+
+#[test]
+fn a_webhook_is_shown_no_id_that_a_failover_would_change() {
+    let cluster = Cluster::new(2);
+    let door = cluster[0].listen(own_rules());
+    let webhook = cluster.connect_with(0, "$webhook/orders", |it| it.persistent().at(door));
+    let webhook = cluster.subscribed(webhook, "t", 2);
+    cluster[0].set_storing(false);
+    cluster.publish(1, [msg("t", "x").qos(1)]);
+    assert_eq!(webhook.inbox(), []);
+    cluster[0].set_storing(true);
+    assert_eq!(webhook.texts(), ["x"]);
+}

@@ -18,6 +18,11 @@ pub(crate) fn rules() -> Rules {
     Rules(ListenerRules { port: 1883, ..ListenerRules::default() }).anonymous(true)
 }
 
+/// The listener of the broker's own bridges and webhooks.
+pub(crate) fn own_rules() -> Rules {
+    Rules(ListenerRules::for_bridges())
+}
+
 impl Rules {
     pub(crate) fn anonymous(self, allowed: bool) -> Self {
         self.policy(|policy| policy.allow_anonymous = allowed)

@@ -79,7 +79,7 @@ pub(crate) use self::client::Client;
 pub(crate) use self::device::{Device, FAST, Witness};
 pub(crate) use self::dice::{Dice, seeds_or};
 pub(crate) use self::disk::FakeDisk;
-pub(crate) use self::door::{Door, Rules, password_file, rules};
+pub(crate) use self::door::{Door, Rules, own_rules, password_file, rules};
 pub(crate) use self::logs::Tripwire;
 pub(crate) use self::net::Net;
 pub(crate) use self::packets::{

@@ -99,6 +99,7 @@ pub(crate) struct RoutedMessage<'a> {
     owned: Option<&'a Message>,
     /// Whether the journal has the message under `sequence`.
     on_disk: bool,
+    pub(crate) is_will: bool,
     /// The copy for each lane.
     shared: [Option<Rc<SharedMessage>>; 2],
 }
@@ -106,7 +107,14 @@ pub(crate) struct RoutedMessage<'a> {
 impl<'a> RoutedMessage<'a> {
     #[inline]
     pub(crate) fn new(parts: MessageRef<'a>) -> Self {
-        Self { parts, sequence: 0, owned: None, on_disk: false, shared: [None, None] }
+        Self {
+            parts,
+            sequence: 0,
+            owned: None,
+            on_disk: false,
+            is_will: false,
+            shared: [None, None],
+        }
     }
 
     #[inline]

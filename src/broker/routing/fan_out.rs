@@ -126,7 +126,8 @@ impl Router {
         message: &mut RoutedMessage<'_>,
     ) {
         message.number(cx.journal);
-        if is_guarded && origin == Origin::Will && cx.budget.admits_will() {
+        message.is_will = origin == Origin::Will;
+        if is_guarded && message.is_will && cx.budget.admits_will() {
             message.share(Lane::Reliable, cx.budget.wills(), cx.now);
         }
         if let Some(sampler) = &mut self.sampler {

@@ -44,9 +44,12 @@ impl Sessions {
         {
             return;
         }
-        // A crash could have a QoS 2 message routed again, under another id, until it is durable.
+        // Until the copy is durable, a crash could have these routed again, under another id: a QoS 2
+        // message, a will, and whatever a shard takes from another.
+        let may_recur =
+            message.qos == QoS::ExactlyOnce || message.is_will || cx.journal.is_shared();
         if let Some(connection) = self.all.sessions[id].connection
-            && message.qos == QoS::ExactlyOnce
+            && may_recur
             && cx.journal.is_enabled()
             && !cx.journal.is_failing()
         {
