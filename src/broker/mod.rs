@@ -321,6 +321,12 @@ impl Broker {
         }
     }
 
+    /// Notes that the client of a [paused](Reading::Pause) connection has hung up. What it has sent
+    /// is still read, but does not wait for a shard that is down.
+    pub fn hung_up(&mut self, connection: ConnectionHandle) {
+        self.handle(|core| core.sessions.note_hang_up(&mut core.cx, connection.0));
+    }
+
     /// Notes that a connection's input has ended.
     pub fn lost(&mut self, connection: ConnectionHandle) {
         self.handle(|core| core.close(connection.0, CloseReason::Lost));

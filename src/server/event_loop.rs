@@ -365,6 +365,12 @@ impl EventLoop {
         {
             return intake::lose(token, connection, &mut self.streams, &mut self.broker);
         }
+        if let Some(connection) = stream.connection
+            && stream.input == InputState::Paused
+            && ending
+        {
+            self.broker.hung_up(connection);
+        }
         if event.is_writable() || event.is_write_closed() {
             stream.flush();
             stream.connection.into_iter().for_each(|connection| self.broker.writable(connection));

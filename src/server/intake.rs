@@ -47,7 +47,12 @@ pub(super) fn deliver(
                 stream.input = match reading {
                     Reading::Continue | Reading::Stop => InputState::Wanted,
                     Reading::Yield => InputState::Unfinished,
-                    Reading::Pause => InputState::Paused,
+                    Reading::Pause => {
+                        if stream.is_ending() {
+                            broker.hung_up(connection);
+                        }
+                        InputState::Paused
+                    }
                     Reading::Wait if stream.has_hung_up() && !broker.has_pipelined(connection) => {
                         broker.lost(connection);
                         InputState::Waiting

@@ -278,6 +278,11 @@ impl ClientStream {
         self.ending |= ending;
     }
 
+    /// Whether the peer has hung up, whatever it has left to read.
+    pub(super) fn is_ending(&self) -> bool {
+        self.ending
+    }
+
     /// Whether the peer has hung up and left nothing to read, in the socket or in a translator.
     pub(super) fn has_hung_up(&self) -> bool {
         let stomp = || self.filters.as_ref()?.stomp.as_ref();

@@ -50,6 +50,21 @@ fn a_client_id_has_one_session_whichever_node_it_comes_to() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_will_does_not_wait_for_the_shard_that_a_subscribe_waits_for() {
+    let engine = Engine::sharded();
+    let node = engine.node("");
+    let mut watcher = peer(&node, &*id_in(1, "watcher")).subscribed("will", 0);
+    let mut device = peer(&node, hello(&id_in(1, "device")).will(msg("will", "gone")));
+    // The first shard can append nothing from here on.
+    engine.set("max_msg_size", 1);
+    device.send(&subscription([filter("new", 1)], culex::codec::Version::V5));
+    device.send(&[0xC0, 0]);
+    drop(device);
+    assert_eq!(texts(&mut watcher, 1), ["gone"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn what_was_acknowledged_outlives_any_node() {
     let engine = Engine::sharded();
     let [mut lost, kept, other] = engine.trio("");

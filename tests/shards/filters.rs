@@ -38,6 +38,39 @@ fn a_client_is_not_timed_out_while_its_subscribe_waits() {
 }
 
 #[test]
+fn a_client_that_hangs_up_while_its_subscribe_waits_is_soon_gone() {
+    for (says_goodbye, expected) in [(false, &["last", "will"][..]), (true, &["last"])] {
+        let cluster = Cluster::new(2);
+        let watcher = cluster.subscribed(cluster.connect(0, "watcher"), "t", 1);
+        cluster.set_cut_off(1, true);
+        let device =
+            cluster.connect_with(0, "device", |it| it.will(msg("t", "will")).keep_alive(1));
+        device.subscribe([filter("new", 1)]);
+        device.subscribe([filter("newer", 1)]);
+        device.publish(msg("t", "last"));
+        if says_goodbye {
+            device.disconnect();
+        }
+        device.hang_up();
+        cluster.wait(3);
+        assert_eq!(watcher.texts(), expected);
+        assert!(device.is_closed());
+    }
+}
+
+#[test]
+fn a_client_that_does_not_wait_for_its_suback_is_subscribed_all_the_same() {
+    let cluster = Cluster::new(2);
+    let device = cluster.resume(0, "device");
+    device.subscribe([filter("t", 1)]);
+    device.disconnect();
+    device.hang_up();
+    cluster.wait(1);
+    cluster.publish(1, [msg("t", "x").qos(1)]);
+    assert_eq!(cluster.resume(0, "device").texts(), ["x"]);
+}
+
+#[test]
 fn an_unused_filter_is_withdrawn_after_a_minute() {
     let cluster = Cluster::new(2);
     cluster.subscribed(cluster.connect(1, "reader"), "t", 1).disconnect();

@@ -371,6 +371,9 @@ impl Driver {
                 wire.reading = Reading::Yield;
             }
         }
+        for wire in wires.0.iter().filter(|wire| wire.hung_up && wire.reading == Reading::Pause) {
+            wire.connection.into_iter().for_each(|connection| broker.hung_up(connection));
+        }
         let mut moved = false;
         for link in 0..wires.0.len() {
             let wire = &mut wires.0[link];

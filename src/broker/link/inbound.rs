@@ -41,6 +41,8 @@ struct Rare {
     searched: usize,
     aliases: BTreeMap<u16, Box<[u8]>>,
     alias_bytes: usize,
+    /// See [`Inbound::subscribes_until`].
+    subscribes_until: Option<Time>,
 }
 
 /// A QoS 1 or 2 publish that waits for room: not routed, not acknowledged, and still the client's.
@@ -90,6 +92,17 @@ impl Inbound {
     /// Notes that reading stops until a gate of the connection opens.
     pub(crate) fn pause_for_store(&mut self) {
         self.paused = true;
+    }
+
+    /// From this time on the client's SUBSCRIBE packets are passed over, since it has hung up while
+    /// one of them waited for other shards.
+    pub(crate) fn subscribes_until(&self) -> Time {
+        self.rare.as_ref().and_then(|rare| rare.subscribes_until).unwrap_or(Time::NEVER)
+    }
+
+    /// Sets that time, unless it is set.
+    pub(crate) fn limit_subscribes(&mut self, until: Time) {
+        self.rare.get_or_insert_default().subscribes_until.get_or_insert(until);
     }
 
     /// What the connection holds of the input budget.

@@ -33,6 +33,7 @@ impl Handler<'_> {
                 if has_released_connack {
                     self.sessions.wake(cx, session);
                 }
+                self.sessions.review_wait(cx, id);
             }
             Timeout::KeepAlive => self.close(id, CloseReason::KeepAlive),
             Timeout::LoginEnded => self.close(id, CloseReason::LoginEnded),

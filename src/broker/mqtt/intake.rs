@@ -120,9 +120,14 @@ impl Handler<'_> {
             }
             if let Some(client) = client.filter(|_| frame.kind() == Kind::Subscribe)
                 && self.sessions.peers().is_some()
-                && self.operation(|this| this.awaits_peers(client, stream))
             {
-                return Ok(Reading::Pause);
+                if self.cx.connections[id].inbound().subscribes_until() <= self.cx.now {
+                    self.cx.fuel.spend_bytes(header.packet_len());
+                    *stream = &stream[header.packet_len()..];
+                    continue;
+                } else if self.operation(|this| this.awaits_peers(client, stream)) {
+                    return Ok(Reading::Pause);
+                }
             }
             let (cx, len) = (&mut self.cx, header.packet_len());
             let is_paced = cx.settings.limits_rates() && frame.kind() == Kind::Publish;

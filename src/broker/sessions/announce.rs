@@ -19,6 +19,9 @@ const LINGER: Duration = Duration::from_secs(60);
 /// A group lingers only for as long as its first member needs to join, since its queue would go to
 /// the next.
 const GROUP_LINGER: Duration = Duration::from_millis(200);
+/// How long a SUBSCRIBE still waits once its client has hung up. This is ample while every shard is
+/// up, so a client that does not wait for its SUBACK is subscribed as on one broker.
+const LAST_WAIT: Duration = Duration::from_secs(2);
 /// The credit for a group starts here, and doubles for as long as its members keep up.
 const LEAST_CREDIT: u32 = 64;
 const MOST_CREDIT: u32 = 1 << 16;
@@ -76,6 +79,34 @@ impl Sessions {
     ) {
         self.all.peers_mut().announced.wait((id, cx.connections[id].link()), number);
         cx.connections.begin_wait(id);
+    }
+
+    /// Notes that a client has hung up, which limits any wait of its SUBSCRIBE.
+    pub(crate) fn note_hang_up(&mut self, cx: &mut Context<'_>, id: ConnectionId) {
+        if self.awaits_announcement(cx, id) {
+            cx.connections[id].inbound_mut().limit_subscribes(cx.now + LAST_WAIT);
+            self.review_wait(cx, id);
+        }
+    }
+
+    /// Ends the wait of a client that has hung up, or has its timer fire when that is due.
+    pub(crate) fn review_wait(&mut self, cx: &mut Context<'_>, id: ConnectionId) {
+        if !self.awaits_announcement(cx, id) {
+            return;
+        }
+        match cx.connections[id].inbound().subscribes_until() {
+            until if until > cx.now => cx.connections.advance_timer(id, until),
+            _ => {
+                self.all.peers_mut().announced.stop_waiting(id);
+                cx.connections.end_wait(id);
+            }
+        }
+    }
+
+    fn awaits_announcement(&self, cx: &Context<'_>, id: ConnectionId) -> bool {
+        let connection = &cx.connections[id];
+        self.peers().is_some_and(|peers| peers.announced.is_waiting((id, connection.link())))
+            && connection.session().is_some()
     }
 
     fn send_announcement(

@@ -117,6 +117,14 @@ impl Announced {
         self.waiting.insert(id, (link, number));
     }
 
+    pub(crate) fn is_waiting(&self, (id, link): (ConnectionId, LinkId)) -> bool {
+        self.waiting.get(&id).is_some_and(|&(waiter, _)| waiter == link)
+    }
+
+    pub(crate) fn stop_waiting(&mut self, id: ConnectionId) {
+        self.waiting.remove(&id);
+    }
+
     /// The connections that wait, each with its announcement's number. Some may have closed.
     pub(crate) fn waiters(&self) -> impl Iterator<Item = (ConnectionId, LinkId, u64)> {
         self.waiting.iter().map(|(&id, &(link, number))| (id, link, number))
