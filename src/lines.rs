@@ -1,5 +1,10 @@
 //! A text file as numbered lines, whichever editor saved it.
 
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+
 /// Some editors begin a file with this, and any line may have it once files are concatenated.
 pub(crate) const BYTE_ORDER_MARK: char = '\u{FEFF}';
 
@@ -76,4 +81,74 @@ fn split_bytes(file: &[u8]) -> impl Iterator<Item = TextLine<'_>> {
         let raw = rest.split_off(..length)?;
         (!raw.is_empty()).then_some(TextLine { number, raw })
     })
+}
+
+/// Refuses JSON in which an object has a key twice, in any case. One of the two would be ignored,
+/// and readers differ on which. Any other fault is left for the text's own reader to name.
+pub(crate) fn check_unique_keys(json: &str) -> Result<(), LineError> {
+    match serde_json::from_str::<UniqueKeys>(json) {
+        Err(error) if error.is_data() => {
+            let (line, text) = (error.line(), error.to_string());
+            let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+            Err(LineError { line, cause: cause.into() })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Any JSON value that has no repeated key.
+struct UniqueKeys;
+
+impl<'de> Deserialize<'de> for UniqueKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+impl<'de> Visitor<'de> for UniqueKeys {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any JSON value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self, A::Error> {
+        let mut seen = BTreeSet::new();
+        while let Some(key) = object.next_key::<String>()? {
+            if !seen.insert(key.to_ascii_lowercase()) {
+                return Err(de::Error::custom(format_args!("the key {key:?} is given twice")));
+            }
+            object.next_value::<Self>()?;
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
+        while list.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(self)
+    }
 }

@@ -15,7 +15,7 @@ use subtle::ConstantTimeEq;
 use super::error::ApiError;
 use super::lock;
 use super::scope::Scope;
-use crate::lines::without_byte_order_mark;
+use crate::lines::{check_unique_keys, without_byte_order_mark};
 use crate::store::sync;
 use crate::{replace, text};
 
@@ -90,7 +90,12 @@ impl LimitedTokens {
         let objects: Vec<Value> = match self.file.as_ref().map(fs::read_to_string) {
             None => return Ok(()),
             Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            Some(text) => serde_json::from_str(without_byte_order_mark(&text?))?,
+            Some(text) => {
+                let text = text?;
+                let json = without_byte_order_mark(&text);
+                check_unique_keys(json).map_err(io::Error::other)?;
+                serde_json::from_str(json)?
+            }
         };
         let entries = objects.iter().map(Entry::read).collect::<io::Result<Vec<_>>>()?;
         // An edit by hand must not turn one of these into a second admin token.

@@ -18,7 +18,7 @@ use super::format::{self, Document, Extent};
 use super::settings::{FileError, UsersFile};
 use super::storage::Storage;
 use crate::access::users::{Changed, Edit, Users};
-use crate::lines::{LineError, without_byte_order_mark};
+use crate::lines::{LineError, check_unique_keys, without_byte_order_mark};
 use crate::replace;
 use crate::store::sync;
 
@@ -99,6 +99,7 @@ impl OpenFile {
             text if text.trim().is_empty() && is_first && !self.changes_path.exists() => "{}",
             text => text,
         };
+        check_unique_keys(text).map_err(invalid)?;
         let (document, mut edit) = (Document::parse(text).map_err(invalid)?, Edit::default());
         document.apply(&mut edit, Extent::Whole).map_err(invalid)?;
         document.into_warnings().iter().for_each(|it| warn!("{path}:{}: {}.", it.line, it.cause));

@@ -180,6 +180,15 @@ fn a_misspelt_limit_in_the_file_of_tokens_is_refused() {
 }
 
 #[test]
+fn a_repeated_limit_in_the_file_of_tokens_is_refused() {
+    let broker = AdminBroker::new("admin_token_file token");
+    said(broker.ctl(&["tokens", "add", "wall", "--read-only"]));
+    let file = fs::read_to_string(broker.site.path("token.limited")).unwrap();
+    broker.site.write("token.limited", &file.replace("\"name\"", r#""filter": "a", "name""#));
+    assert!(complaint(&mut broker.ctl(&["reload"])).contains("\"filter\" is given twice"));
+}
+
+#[test]
 fn a_token_says_when_it_will_not_outlast_a_restart() {
     let broker = AdminBroker::new("");
     let (_, made) = broker.call("POST", "/tokens", json!({"name": "a", "read_only": true}));

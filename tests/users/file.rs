@@ -163,6 +163,11 @@ fn a_faulty_file_stops_the_start_with_its_line_and_cause() {
             "Unknown acltype",
         ),
         ("{\n\"clients\": [\n{},]}".into(), "not a JSON object"),
+        ("{\n\"clients\": [],\n\"clients\": []}".into(), "the key \"clients\" is given twice"),
+        (
+            entry("clients", json!({ "username": "a", "disabled": true, "Disabled": false })),
+            "is given twice",
+        ),
     ] {
         let site = Site::new("listener 0 127.0.0.1\nusers_file users.json\n");
         site.write("users.json", &file);
