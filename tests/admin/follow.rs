@@ -117,6 +117,15 @@ fn streams_are_limited_and_outlast_a_crowd_of_connections() {
 }
 
 #[test]
+fn a_filter_may_be_no_deeper_than_a_subscription() {
+    let broker = AdminBroker::new("max_topic_depth 2");
+    Events::ready(&broker, "a/b/c");
+    let refused = broker.open("GET", "/follow?filter=a/b/c/d", "");
+    assert_eq!(refused.status, 400);
+    assert!(refused.text().contains("max_topic_depth (2)"));
+}
+
+#[test]
 fn a_stream_ends_with_its_token() {
     let mut broker = AdminBroker::new("");
     let admin = switch_to(&mut broker, &["plant", "--topic", "plant/#"]);

@@ -23,7 +23,7 @@ use crate::admin::error::ApiError;
 use crate::admin::guard::Authorization;
 use crate::admin::scope::FilterParam;
 use crate::admin::shards::Visit;
-use crate::broker::ops::{DatedMessage, Next, Update, Updates};
+use crate::broker::ops::{DatedMessage, FollowError, Next, Update, Updates};
 use crate::server::LoopView;
 
 /// A follower that keeps up asks the loop at most this often, so a busy filter is taken in batches.
@@ -76,7 +76,10 @@ pub(super) async fn follow(
     let (id, filter) = (follower.visit.id(), follower.filter.clone());
     let waker = Waker::from(Arc::clone(&follower.wakeup));
     let begin = move |it: LoopView<'_>| it.broker.operate().follow(id, filter.get(), waker);
-    follower.visit.event_loop().ask(begin).await?.map_err(ApiError::unavailable)?;
+    follower.visit.event_loop().ask(begin).await?.map_err(|why| match why {
+        FollowError::TooDeep(_) => ApiError::invalid(why),
+        _ => ApiError::unavailable(why),
+    })?;
     follower.output.push("retry: 1000\n\n");
     // Without the second header, nginx holds the events back until its buffer is full.
     let headers =

@@ -67,6 +67,9 @@ pub enum FollowError {
     /// There are as many followers as there can be.
     #[error("at most {MAX_FOLLOWERS} streams can follow at once")]
     TooMany,
+    /// No client could subscribe to the filter either.
+    #[error("the filter has more separators than max_topic_depth ({0})")]
+    TooDeep(usize),
     /// The other shards cannot be told of another filter.
     #[error("session_budget leaves no room")]
     NoRoom,
@@ -143,7 +146,11 @@ impl Operator<'_> {
         filter: TopicFilter<'_>,
         waker: Waker,
     ) -> Result<(), FollowError> {
-        let budget = self.inspect().log_budget();
+        let (budget, depth) = (self.inspect().log_budget(), self.core.cx.settings.max_topic_depth);
+        // Each level is a node in every shard's tree, which outlasts the follower by a minute.
+        if filter.depth() > depth {
+            return Err(FollowError::TooDeep(depth));
+        }
         self.core.topics.follow(reader, filter, waker, budget).ok_or(FollowError::TooMany)?;
         let subscription = Subscription { group: None, filter };
         let is_announced = self.core.operation(|core| {
