@@ -28,12 +28,25 @@ pub(super) struct Requests {
     max_len: usize,
     max_bytes: usize,
     next_id: PacketId,
+    /// How many of the transactions' ACKs and NACKs are in the queue.
+    acknowledgements: usize,
+    /// Whether the next frame waits until there are none of those.
+    is_holding: bool,
 }
 
 impl Requests {
     pub(super) fn new(max_bytes: usize) -> Self {
         let (queue, next_id) = (VecDeque::new(), PacketId::FIRST);
-        Self { queue, bytes: 0, max_len: MAX_REQUESTS, max_bytes, next_id }
+        let (acknowledgements, is_holding) = (0, false);
+        Self {
+            queue,
+            bytes: 0,
+            max_len: MAX_REQUESTS,
+            max_bytes,
+            next_id,
+            acknowledgements,
+            is_holding,
+        }
     }
 
     pub(super) fn limit_to(&mut self, receive_maximum: u16) {
@@ -41,7 +54,18 @@ impl Requests {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.queue.is_empty() || self.queue.len() < self.max_len && self.bytes < self.max_bytes
+        let is_full = self.queue.len() >= self.max_len || self.bytes >= self.max_bytes;
+        self.queue.is_empty() || !is_full && !self.is_holding
+    }
+
+    /// Whether a committed ACK or NACK has yet to count.
+    pub(super) fn has_acknowledgements(&self) -> bool {
+        self.acknowledgements > 0
+    }
+
+    /// Leaves no room until every committed ACK and NACK has been taken.
+    pub(super) fn hold_for_acknowledgements(&mut self) {
+        self.is_holding = self.has_acknowledgements();
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -100,6 +124,8 @@ impl Requests {
     pub(super) fn pop_answered(&mut self) -> Option<Request> {
         let request = self.queue.pop_front_if(|it| it.awaited.is_none())?;
         self.bytes -= request.size;
+        self.acknowledgements -= request.acknowledgements.len();
+        self.is_holding &= self.has_acknowledgements();
         if self.queue.is_empty() {
             self.queue.shrink_to(4);
         }
@@ -108,6 +134,7 @@ impl Requests {
 
     fn push(&mut self, request: Request) {
         self.bytes += request.size;
+        self.acknowledgements += request.acknowledgements.len();
         self.queue.push_back(request);
     }
 }

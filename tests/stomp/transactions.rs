@@ -74,3 +74,41 @@ fn transactions_are_bounded_and_must_be_open() {
         client.assert_error(cause);
     }
 }
+
+#[test]
+fn an_unsubscribe_does_not_overtake_a_committed_ack() {
+    let broker = Broker::new();
+    for result in [Vec::new(), frame("SEND|destination:/topic/result|transaction:t", "")] {
+        let mut worker = broker.stomp("").subscribed(WORKER);
+        broker.publish("jobs", ["job"]);
+        let (job, mut other) = (worker.message(), broker.stomp("").subscribed(WORKER));
+        let frames = [
+            frame("BEGIN|transaction:t", ""),
+            result,
+            frame(&format!("ACK|id:{}|transaction:t", &job["ack"]), ""),
+            frame("COMMIT|transaction:t", ""),
+            frame("UNSUBSCRIBE|id:0", ""),
+        ];
+        worker.write(&frames.concat());
+        worker.leave();
+        other.assert_quiet();
+        other.leave();
+    }
+}
+
+#[test]
+fn a_cumulative_ack_does_not_overtake_a_committed_nack() {
+    let broker = Broker::new();
+    let mut worker = broker.stomp("").subscribed("id:0|destination:/queue/jobs|ack:client");
+    broker.publish("jobs", ["failed", "done"]);
+    let [failed, done] = [(); 2].map(|()| worker.message());
+    let frames = [
+        frame("BEGIN|transaction:t", ""),
+        frame(&format!("NACK|id:{}|transaction:t", &failed["ack"]), ""),
+        frame("COMMIT|transaction:t", ""),
+        frame(&format!("ACK|id:{}", &done["ack"]), ""),
+    ];
+    worker.write(&frames.concat());
+    assert_eq!(worker.texts(1), ["failed"]);
+    worker.assert_quiet();
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::ledger::Claim;
+use super::options::AckMode;
 use super::{Subscriptions, feeds};
 use crate::broker::Prefetch;
 use crate::codec::{Property, Publish};
@@ -151,6 +152,12 @@ impl Subscriptions {
         let wants_redelivery =
             frame.command() == Command::Nack && frame.parsed("requeue")? != Some(false);
         Ok(Acknowledgement { consumer, number, wants_redelivery })
+    }
+
+    /// Whether an ACK or a NACK is for its subscription's earlier messages too.
+    pub(in crate::stomp) fn is_cumulative(&self, acknowledgement: &Acknowledgement) -> bool {
+        let options = self.consumers.get(&acknowledgement.consumer).and_then(|it| it.options());
+        options.is_some_and(|it| it.ack == AckMode::Client)
     }
 
     /// Does nothing if the message has been acknowledged already, or its subscription has ended.

@@ -38,6 +38,10 @@ impl Translator {
                 continue;
             }
             match input.first(self.version, limit) {
+                Ok(Some(frame)) if self.would_overtake_commit(&frame) => {
+                    self.requests.hold_for_acknowledgements();
+                    break;
+                }
                 Ok(Some(frame)) => {
                     spent +=
                         UNSUBSCRIBE_COST * usize::from(frame.command() == Command::Unsubscribe);
@@ -51,6 +55,19 @@ impl Translator {
             }
         }
         self.input = input;
+    }
+
+    /// Whether a frame could take away a message for which a committed ACK or NACK has yet to count.
+    fn would_overtake_commit(&self, frame: &Frame<'_>) -> bool {
+        self.requests.has_acknowledgements()
+            && match frame.command() {
+                Command::Unsubscribe => true,
+                Command::Ack | Command::Nack if frame.get("transaction").is_none() => {
+                    let acknowledgement = self.subscriptions.acknowledgement(frame);
+                    acknowledgement.is_ok_and(|it| self.subscriptions.is_cumulative(&it))
+                }
+                _ => false,
+            }
     }
 
     fn take_frame(&mut self, frame: &Frame<'_>) {
