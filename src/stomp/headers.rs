@@ -36,6 +36,9 @@ const PICTURES: [char; 3] = ['\u{2409}', '\u{240A}', '\u{240D}'];
 /// What a `correlation-id` begins with if it stands for Correlation Data that is not text.
 const BASE64: &str = "base64:";
 
+/// The longest body of an MQTT packet. A message's size is more than that of its PUBLISH.
+const MAX_SIZE: usize = (1 << 28) - 1;
+
 /// A SEND, as a message that the broker will find well-formed.
 pub(super) struct Publication<'a> {
     topic: String,
@@ -71,7 +74,12 @@ impl<'a> Publication<'a> {
             }
         }
         let retain = frame.parsed("retain")?.unwrap_or(false);
-        Ok(Self { topic, retain, properties, payload: frame.body().into() })
+        let message = Self { topic, retain, properties, payload: frame.body().into() };
+        // Headers grow as they become properties, so the limit on the frame does not see to this.
+        if message.size() > MAX_SIZE {
+            return Err(Fault::over("a message is larger than an MQTT packet can be", MAX_SIZE));
+        }
+        Ok(message)
     }
 
     pub(super) fn into_owned(self) -> Publication<'static> {

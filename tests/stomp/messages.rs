@@ -1,5 +1,7 @@
 //! SEND, SUBSCRIBE and MESSAGE: destinations, headers and bodies.
 
+use std::io::Read;
+
 use culex::codec::Property;
 
 use crate::support::stomp::frame;
@@ -160,4 +162,18 @@ fn a_mount_point_applies() {
     broker.publish("web/a/b", ["kept"]);
     let message = broker.stomp("client-id:c").subscribed(durable).message();
     assert_eq!((&message["destination"], &*message.text()), ("/topic/a.b", "kept"));
+}
+
+#[test]
+fn a_frame_that_fits_and_whose_packet_would_not_gets_an_error() {
+    let broker = Broker::with(|it| {
+        (it.settings.max_packet_size, it.settings.input_budget) = (256 * MIB, 1024 * MIB);
+    });
+    let mut client = broker.stomp("");
+    // Each of these headers takes two bytes more as a user property.
+    let (headers, len) = ("a:b\n".repeat(10_000), 256 * MIB - 41_000);
+    client
+        .write(format!("SEND\ndestination:/topic/t\ncontent-length:{len}\n{headers}\n").as_bytes());
+    std::io::copy(&mut std::io::repeat(0).take(len as u64 + 1), client.stream.get_mut()).unwrap();
+    client.assert_error("larger than an MQTT packet can be");
 }
