@@ -110,3 +110,20 @@ fn a_client_that_reads_nothing_can_still_leave() {
     let has_left = |line: &String| line.contains("deaf") && line.ends_with("disconnected.");
     eventually(|| broker.0.take_log().iter().any(has_left));
 }
+
+#[test]
+fn qos_0_for_many_subscriptions_waits_in_the_broker_while_the_client_reads_slowly() {
+    let broker = Broker::with(|it| it.settings.input_budget = 2 * MIB);
+    let mut reader = broker.stomp("");
+    let subscribe = |id| frame(&format!("SUBSCRIBE|id:{id}|destination:/topic/t"), "");
+    reader.write(&(0..400).flat_map(subscribe).collect::<Vec<_>>());
+    reader.assert_quiet();
+    let mut device = broker.mqtt();
+    (0..40).for_each(|_| device.send_publish(&msg("t", "").sized(200 * KIB)).unwrap());
+    for id in numbers(0..400) {
+        assert_eq!(reader.message()["subscription"], id);
+        // A heart-beat has the connection's memory counted.
+        reader.write(b"\n");
+        thread::sleep(Duration::from_millis(3));
+    }
+}

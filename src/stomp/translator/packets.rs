@@ -12,6 +12,9 @@ impl Translator {
     /// Takes the broker's next bytes while there is [room](Self::has_room), and returns how many
     /// that was.
     pub fn send(&mut self, bytes: &[u8]) -> usize {
+        // The deliveries of earlier packets get the room first. Each packet may bring many, so they
+        // would otherwise pile up, and no window limits those with QoS 0.
+        self.write();
         let mut rest = bytes;
         while !rest.is_empty() && self.has_room() {
             if matches!(self.phase, Phase::Failed(_)) {
