@@ -171,6 +171,11 @@ impl Translator {
         matches!(self.phase, Failing | Disconnecting(_) | Disconnected(_) | Failed(_))
     }
 
+    /// Notes that nothing can reach the client any more. Its remaining frames are still acted on.
+    pub fn lose_output(&mut self) {
+        self.subscriptions.stop();
+    }
+
     /// Notes that the broker has closed the link. The last frames can then be taken.
     pub fn close(&mut self) {
         if let Phase::Disconnected(Some(receipt)) = &self.phase {

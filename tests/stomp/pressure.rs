@@ -127,3 +127,21 @@ fn qos_0_for_many_subscriptions_waits_in_the_broker_while_the_client_reads_slowl
         thread::sleep(Duration::from_millis(3));
     }
 }
+
+#[test]
+fn a_dead_link_takes_no_messages_while_its_last_frames_are_acted_on() {
+    let broker = Broker::with(|it| it.settings.max_message_rate = Some(500));
+    let jobs = "id:0|destination:/queue/jobs";
+    let (mut dead, mut alive) =
+        (broker.stomp("").subscribed(jobs), broker.stomp("").subscribed(jobs));
+    let mut device = broker.mqtt().subscribed("t", 1);
+    dead.write(&frame("SEND|destination:/topic/t|receipt:r", "").repeat(2500));
+    device.take(700);
+    drop(dead);
+    // The receipts for these frames find the link dead.
+    device.take(300);
+    broker.publish("jobs", 0..20);
+    let mut taken = alive.texts(20);
+    taken.sort_by_key(|text| text.parse::<usize>().unwrap());
+    assert_eq!(taken, numbers(0..20));
+}

@@ -122,6 +122,7 @@ impl ClientStream {
     #[cold]
     fn mark_dead(&mut self) {
         self.may_read(true);
+        self.stomp().into_iter().for_each(|it| it.translator.lose_output());
         if self.input == InputState::Paused {
             self.input = InputState::Unfinished;
         }

@@ -36,6 +36,9 @@ impl Subscriptions {
         publish: &Publish<'_>,
         now: Time,
     ) {
+        if self.is_stopped {
+            return;
+        }
         let claim = self.ledger.admit(packet, publish);
         for property in publish.properties.iter() {
             let Property::SubscriptionId(identifier) = property else { continue };
@@ -121,6 +124,7 @@ impl Subscriptions {
     /// encoded no faster than the client reads it.
     pub(in crate::stomp) fn write(&mut self, version: Version, output: &mut Output) {
         while output.has_room()
+            && !self.is_stopped
             && let Some((key, number)) = self.unwritten.pop_front()
         {
             self.last_written = number;
@@ -227,7 +231,7 @@ impl Subscriptions {
     }
 
     fn window(&self, headroom: usize) -> u16 {
-        match self.ledger.memory() < MAX_HELD {
+        match self.ledger.memory() < MAX_HELD && !self.is_stopped {
             true => (self.ledger.in_flight() + headroom).try_into().unwrap_or(u16::MAX),
             false => 0,
         }

@@ -58,6 +58,8 @@ pub(super) struct Subscriptions {
     headroom: Option<usize>,
     /// What the broker was last told.
     told: Prefetch,
+    /// Whether the link is dead. No message is then written, since `ack:auto` would acknowledge it.
+    is_stopped: bool,
 }
 
 impl Subscriptions {
@@ -77,6 +79,7 @@ impl Subscriptions {
             unclaimed: VecDeque::new(),
             headroom: None,
             told: Prefetch { window: 1, ..Prefetch::default() },
+            is_stopped: false,
         }
     }
 
@@ -91,6 +94,11 @@ impl Subscriptions {
         if !self.feeds[feed].is_queue() {
             self.add_consumer(feed, identifier, true);
         }
+    }
+
+    /// Ends all deliveries. The broker keeps what has not been acknowledged.
+    pub(super) fn stop(&mut self) {
+        self.is_stopped = true;
     }
 
     pub(super) fn has_durables(&self) -> bool {
