@@ -3,8 +3,10 @@
 use rustix::process::Signal;
 
 use crate::support::admin::AdminBroker;
+use crate::support::peer::Peer;
 use crate::support::stomp::Stomp;
 use crate::support::wait::eventually;
+use crate::support::{KIB, MIB, filter, hello, msg};
 use crate::{Broker, numbers};
 
 const FORMS: [&str; 4] = [
@@ -115,4 +117,18 @@ fn a_client_id_alone_leaves_nothing_behind() {
     eventually(|| broker.get("/client?id=mixed")["subscriptions"] == 1);
     let sessions = |state| broker.metric(&format!(r#"culex_sessions{{state="{state}"}}"#));
     eventually(|| ["online", "offline"].map(sessions) == [Some(0.0), Some(1.0)]);
+}
+
+#[test]
+fn a_topic_to_which_an_mqtt_client_gave_a_queues_identifier_gathers_no_messages() {
+    let broker = Broker::with(|it| it.settings.input_budget = MIB);
+    let mut before = Peer::on(broker.0.dial()).greet(hello("c").persistent()).unwrap();
+    assert_eq!(before.subscribe([filter("t", 1).id(3 << 26)]), [1]);
+    before.leave();
+    let (mut client, mut device) = (broker.stomp("client-id:c"), broker.mqtt());
+    for _ in 0..20 {
+        device.send_publish(&msg("t", "").sized(100 * KIB)).unwrap();
+        assert!(device.ping());
+        client.assert_quiet();
+    }
 }

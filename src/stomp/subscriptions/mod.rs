@@ -85,8 +85,11 @@ impl Subscriptions {
 
     /// Takes on a durable subscription that the session has from an earlier connection.
     pub(super) fn restore(&mut self, identifier: u32, filter: &str) {
-        // An MQTT client that has had the session may have given two filters one identifier.
-        if self.feeds.with_identifier(identifier).is_some() {
+        // An MQTT client that has had the session may have given two filters one identifier, or a
+        // topic the identifier of a queue.
+        if self.feeds.with_identifier(identifier).is_some()
+            || feeds::is_queue(identifier) && !filter.starts_with("$share/")
+        {
             return;
         }
         let feed = self.feeds.open(filter);
