@@ -1,12 +1,13 @@
 //! Subscriptions that outlast a connection, and those that must not.
 
+use culex::codec::AckKind;
 use rustix::process::Signal;
 
 use crate::support::admin::AdminBroker;
 use crate::support::peer::Peer;
 use crate::support::stomp::Stomp;
 use crate::support::wait::eventually;
-use crate::support::{KIB, MIB, filter, hello, msg};
+use crate::support::{Got, KIB, MIB, filter, hello, msg};
 use crate::{Broker, numbers};
 
 const FORMS: [&str; 4] = [
@@ -131,4 +132,19 @@ fn a_topic_to_which_an_mqtt_client_gave_a_queues_identifier_gathers_no_messages(
         assert!(device.ping());
         client.assert_quiet();
     }
+}
+
+#[test]
+fn what_an_mqtt_client_has_left_at_qos_2_does_not_stop_its_successor() {
+    let broker = Broker::new();
+    let mut before = Peer::connect(broker.0.addresses[0], hello("c").persistent()).unwrap();
+    before.assert_granted("old", 2);
+    broker.mqtt().publish_all([msg("old", "released").qos(2), msg("old", "unanswered").qos(2)]);
+    let [released, _] = before.messages();
+    before.ack(AckKind::PubRec, released.id).unwrap();
+    assert!(matches!(before.next().unwrap(), Got::Ack(AckKind::PubRel, ..)));
+
+    let mut client = broker.stomp("client-id:c").subscribed(&format!("{LOG}|prefetch-count:1"));
+    broker.publish("t", ["new"]);
+    assert_eq!(client.texts(1), ["new"]);
 }

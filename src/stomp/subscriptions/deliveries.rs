@@ -6,7 +6,7 @@ use super::ledger::Claim;
 use super::options::AckMode;
 use super::{Subscriptions, feeds};
 use crate::broker::Prefetch;
-use crate::codec::{Property, Publish};
+use crate::codec::{PacketId, Property, Publish};
 use crate::stomp::fault::Fault;
 use crate::stomp::frame::{Command, Frame, Version};
 use crate::stomp::output::Output;
@@ -208,6 +208,11 @@ impl Subscriptions {
         }
         let unclaimed = self.unclaimed.front().map_or(Time::NEVER, |&(until, ..)| until);
         self.retries.front().map_or(unclaimed, |&(at, _)| at.min(unclaimed))
+    }
+
+    /// Takes a PUBREL, for a message with QoS 2 that an MQTT client has left in the session.
+    pub(in crate::stomp) fn take_release(&mut self, id: PacketId) {
+        self.ledger.complete(id);
     }
 
     /// Appends the PUBACKs that are due.

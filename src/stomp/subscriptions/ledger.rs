@@ -9,7 +9,9 @@ const PLACE: usize = 64;
 
 struct Message {
     packet: Box<[u8]>,
-    id: Option<PacketId>,
+    /// The answer that the broker waits for. Only what an MQTT client has left in the session can
+    /// have QoS 2.
+    answer: Option<(AckKind, PacketId)>,
 }
 
 /// One holder's claim on a message. It must go back to the [`Ledger`] that it came from.
@@ -28,7 +30,7 @@ impl Claim {
 
     /// Whether the message has QoS 1, so that the broker waits to hear of it.
     pub(super) fn is_reliable(&self) -> bool {
-        self.message.id.is_some()
+        self.message.answer.is_some()
     }
 }
 
@@ -38,16 +40,17 @@ pub(super) struct Ledger {
     /// How many messages with QoS 1 are held.
     in_flight: usize,
     bytes: usize,
-    settled: Vec<PacketId>,
+    settled: Vec<(AckKind, PacketId)>,
     returned: Vec<PacketId>,
 }
 
 impl Ledger {
     pub(super) fn admit(&mut self, packet: &[u8], publish: &Publish<'_>) -> Claim {
-        let id = publish.delivery.id();
-        self.in_flight += usize::from(id.is_some());
+        let answer =
+            publish.delivery.id().map(|id| (AckKind::first_for(publish.delivery.qos()), id));
+        self.in_flight += usize::from(answer.is_some());
         self.bytes += packet.len() + PLACE;
-        let message = Arc::new(Message { packet: packet.into(), id });
+        let message = Arc::new(Message { packet: packet.into(), answer });
         Claim { message, is_redelivery: publish.delivery.is_repeat() }
     }
 
@@ -57,14 +60,22 @@ impl Ledger {
     }
 
     pub(super) fn settle(&mut self, claim: Claim) {
-        let id = self.release(claim);
-        self.settled.extend(id);
+        let answer = self.release(claim);
+        self.settled.extend(answer);
+    }
+
+    /// Answers a PUBREL.
+    pub(super) fn complete(&mut self, id: PacketId) {
+        self.settled.push((AckKind::PubComp, id));
     }
 
     /// Returns a queue's message, which has only one claim, for any of its subscribers to take.
     pub(super) fn give_back(&mut self, claim: Claim) {
-        let id = self.release(claim);
-        self.returned.extend(id);
+        match self.release(claim) {
+            Some((AckKind::PubAck, id)) => self.returned.push(id),
+            // A message with QoS 2 may go to no other member [MQTT-4.8.2-5].
+            answer => self.settled.extend(answer),
+        }
     }
 
     pub(super) fn in_flight(&self) -> usize {
@@ -81,8 +92,8 @@ impl Ledger {
     }
 
     pub(super) fn encode_acks(&mut self, out: &mut Vec<u8>) {
-        for id in std::mem::take(&mut self.settled) {
-            Ack::new(AckKind::PubAck, id).encode(Version::V5, out);
+        for (kind, id) in std::mem::take(&mut self.settled) {
+            Ack::new(kind, id).encode(Version::V5, out);
         }
     }
 
@@ -90,12 +101,12 @@ impl Ledger {
         std::mem::take(&mut self.returned)
     }
 
-    /// Returns the message's packet id, if it has one and this was its last claim.
-    fn release(&mut self, claim: Claim) -> Option<PacketId> {
+    /// Returns the message's answer, if it needs one and this was its last claim.
+    fn release(&mut self, claim: Claim) -> Option<(AckKind, PacketId)> {
         self.bytes -= PLACE;
-        let Message { packet, id } = Arc::into_inner(claim.message)?;
+        let Message { packet, answer } = Arc::into_inner(claim.message)?;
         self.bytes -= packet.len();
-        self.in_flight -= usize::from(id.is_some());
-        id
+        self.in_flight -= usize::from(answer.is_some());
+        answer
     }
 }

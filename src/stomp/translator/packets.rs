@@ -2,8 +2,8 @@
 
 use super::{Phase, Translator};
 use crate::codec::{
-    self, Ack, ConnAck, DecodeError, Frame, Header, Kind, Packet, PacketId, Properties, Property,
-    ReasonCode, SubAck, Verdict,
+    self, Ack, AckKind, ConnAck, DecodeError, Frame, Header, Kind, Packet, PacketId, Properties,
+    Property, ReasonCode, SubAck, Verdict,
 };
 use crate::stomp::connect;
 use crate::stomp::fault::Fault;
@@ -51,6 +51,9 @@ impl Translator {
             Packet::Publish(_) if self.is_ending() => {}
             Packet::Publish(publish) => {
                 self.subscriptions.take_publish(frame.bytes(), &publish, self.now)
+            }
+            Packet::Ack(Ack { kind: AckKind::PubRel, id, .. }) => {
+                self.subscriptions.take_release(id)
             }
             Packet::Ack(Ack { id, verdict, .. }) => self.take_answer(id, verdict),
             Packet::SubAck(ack) | Packet::UnsubAck(ack) => self.take_suback(ack, frame.kind())?,
