@@ -70,7 +70,7 @@ pub(crate) mod stomp;
 pub(crate) mod tls;
 #[cfg(test)]
 pub(crate) mod wait;
-#[cfg(all(test, feature = "tls"))]
+#[cfg(test)]
 pub(crate) mod web;
 
 use culex::codec::{QoS, Version};

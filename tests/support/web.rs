@@ -1,5 +1,7 @@
 //! An HTTP server on loopback that answers as a test tells it to.
 
+#![cfg(feature = "tls")]
+
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicUsize, Ordering};
