@@ -9,6 +9,13 @@ pub(crate) fn check(bytes: &[u8]) -> Option<&str> {
     (is_printable_ascii(bytes) || !text.chars().any(is_banned)).then_some(text)
 }
 
+/// A payload as a JSON string may hold it: UTF-8 with no U+0000, which PostgreSQL and many other
+/// readers of JSON refuse.
+#[cfg(any(feature = "admin", feature = "http-client"))]
+pub(crate) fn of_payload(payload: &[u8]) -> Option<&str> {
+    std::str::from_utf8(payload).ok().filter(|text| !text.contains('\0'))
+}
+
 /// Whether a name that did not come in a packet could have.
 pub(crate) fn is_name(name: &str) -> bool {
     (1..=0xFFFF).contains(&name.len()) && is_valid(name.as_bytes())

@@ -59,7 +59,8 @@ impl Add<Duration> for Time {
 pub struct Date(NonZeroU64);
 
 impl Date {
-    const YEAR_10000: u64 = 253_402_300_800_000;
+    /// The first millisecond that RFC 3339 cannot express.
+    pub(crate) const YEAR_10000: u64 = 253_402_300_800_000;
 
     /// The date this many milliseconds after the start of 1970.
     #[inline]

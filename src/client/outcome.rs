@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::codec::{Properties, Property, ReasonCode};
+use crate::codec::{Properties, ReasonCode};
 
 /// How a publish, subscribe or unsubscribe ended. An outcome claims no more than the client knows.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -82,11 +82,7 @@ pub struct Reason {
 
 impl Reason {
     pub(super) fn new(code: ReasonCode, properties: Properties<'_>) -> Self {
-        let text = properties.iter().find_map(|property| match property {
-            Property::ReasonString(text) => Some(text.into()),
-            _ => None,
-        });
-        Self { code, text }
+        Self { code, text: properties.reason_string().map(Into::into) }
     }
 }
 

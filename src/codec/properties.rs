@@ -173,6 +173,14 @@ impl<'a> Properties<'a> {
         self.iter_encoded().map(|(property, _)| property)
     }
 
+    /// The Reason String, if there is one.
+    pub(crate) fn reason_string(self) -> Option<&'a str> {
+        self.iter().find_map(|property| match property {
+            Property::ReasonString(text) => Some(text),
+            _ => None,
+        })
+    }
+
     /// Each property, in order, with its own bytes.
     pub fn iter_encoded(self) -> impl Iterator<Item = (Property<'a>, Self)> {
         let mut reader = Reader::new(self.bytes);

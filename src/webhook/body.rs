@@ -9,10 +9,8 @@ use uuid::Uuid;
 
 use super::message::WebhookMessage;
 use crate::codec::Property;
-use crate::time::Time;
-
-/// The last millisecond that RFC 3339 can express.
-const END_OF_9999: u64 = 253_402_300_799_999;
+use crate::text;
+use crate::time::{Date, Time};
 
 #[derive(Serialize)]
 struct JsonMessage<'a> {
@@ -66,9 +64,9 @@ pub(super) fn write(message: &WebhookMessage, now: Time, out: &mut Vec<u8>) {
             _ => {}
         }
     }
-    // PostgreSQL, among others, refuses JSON that has U+0000 in a string.
-    let payload = str::from_utf8(publish.payload).ok().filter(|text| !text.contains('\0'));
-    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(stamp.unix_millis().min(END_OF_9999));
+    let payload = text::of_payload(publish.payload);
+    let millis = stamp.unix_millis().min(Date::YEAR_10000 - 1);
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
     let json = JsonMessage {
         id: stamp.id,
         time: humantime::format_rfc3339_millis(time).to_string(),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::BytesMut;
 
 use super::message::WebhookMessage;
-use crate::broker::Broker;
+use crate::broker::{Broker, DropReason};
 use crate::codec::{
     Connect, Frame, Header, Kind, Packet, Properties, Property, PropertyList, ReasonCode, Verdict,
     Version,
@@ -73,6 +73,17 @@ impl Connection {
     /// Takes a message out of the inbox. The caller must end its exchange.
     pub(super) fn remove(&mut self, at: usize) -> Option<WebhookMessage> {
         self.inbox.remove(at).inspect(|message| self.inbox_bytes -= message.size())
+    }
+
+    /// Drops a message from the inbox and the session if it has expired, and says whether it had.
+    pub(super) fn drop_if_expired(&mut self, at: usize, broker: &mut Broker, now: Time) -> bool {
+        let Some(message) = self.inbox.get(at).filter(|it| it.expires() < now) else {
+            return false;
+        };
+        let id = message.packet_id();
+        broker.operate().discard_in_flight(&self.client_id, id, DropReason::Expired);
+        self.remove(at);
+        true
     }
 
     pub(super) fn take_refusal(&mut self) -> Option<String> {
@@ -154,9 +165,5 @@ impl Connection {
 }
 
 fn explain(code: ReasonCode, properties: Properties<'_>) -> String {
-    let reason = properties.iter().find_map(|property| match property {
-        Property::ReasonString(reason) => Some(reason.into()),
-        _ => None,
-    });
-    reason.unwrap_or_else(|| format!("{code:?}"))
+    properties.reason_string().map_or_else(|| format!("{code:?}"), Into::into)
 }

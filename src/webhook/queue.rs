@@ -7,7 +7,7 @@ use log::warn;
 use super::connection::Connection;
 use super::message::WebhookMessage;
 use super::subscriptions::Subscriptions;
-use crate::broker::{Broker, DropReason, WebhookPart};
+use crate::broker::{Broker, WebhookPart};
 use crate::codec::{Ack, AckKind, Packet};
 use crate::pipe::{LocalSide, Pipes};
 use crate::time::{Throttle, Time};
@@ -131,14 +131,12 @@ impl Queue {
         let Some(connection) = &mut self.connection else { return Vec::new() };
         let most = if self.batch_len == 0 { most } else { most.min(self.batch_len) };
         let (mut batch, mut bytes) = (Vec::new(), 0);
-        while batch.len() < most
-            && let Some(message) = connection.inbox().get(batch.len())
-        {
-            if message.expires() < now {
-                let id = message.packet_id();
-                broker.operate().discard_in_flight(&self.client_id, id, DropReason::Expired);
-                connection.remove(batch.len());
-            } else if batch.is_empty() || bytes + message.size() <= most_bytes {
+        while batch.len() < most.min(connection.inbox().len()) {
+            if connection.drop_if_expired(batch.len(), broker, now) {
+                continue;
+            }
+            let message = &connection.inbox()[batch.len()];
+            if batch.is_empty() || bytes + message.size() <= most_bytes {
                 bytes += message.size();
                 batch.push(message.clone());
             } else {

@@ -86,11 +86,8 @@ impl RejectedMessages {
     fn drop_expired(&mut self, broker: &mut Broker, now: Time) {
         let Some(connection) = &mut self.connection else { return };
         let mut at = 0;
-        while let Some(message) = connection.inbox().get(at) {
-            if message.expires() < now {
-                let id = message.packet_id();
-                broker.operate().discard_in_flight(&self.client_id, id, DropReason::Expired);
-                connection.remove(at);
+        while at < connection.inbox().len() {
+            if connection.drop_if_expired(at, broker, now) {
                 self.resending -= usize::from(at < self.resending);
             } else {
                 at += 1;

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use crate::broker::ops::DatedMessage;
 use crate::codec::Property;
+use crate::text;
 use crate::time::Date;
 
 /// A chunk ends once it is this long.
@@ -29,7 +30,7 @@ enum Part {
         message: DatedMessage,
         is_retained: bool,
     },
-    /// The rest of a payload that [is text](is_text).
+    /// The rest of a payload that [is text](text::of_payload).
     Text(Bytes),
     /// The rest of any other.
     Binary(Bytes),
@@ -80,7 +81,7 @@ impl Output {
                 // The payload takes the place of the closing brace.
                 out.pop();
                 let payload = message.message.shared_payload();
-                let (key, payload) = match is_text(&payload) {
+                let (key, payload) = match text::of_payload(&payload).is_some() {
                     true => (r#","payload":""#, Part::Text(payload)),
                     false => (r#","payload_base64":""#, Part::Binary(payload)),
                 };
@@ -125,9 +126,4 @@ impl<'a> Head<'a> {
         }
         head
     }
-}
-
-/// The rule is that of webhooks. Many programs that take JSON refuse U+0000.
-fn is_text(payload: &[u8]) -> bool {
-    str::from_utf8(payload).is_ok() && memchr::memchr(0, payload).is_none()
 }

@@ -45,10 +45,8 @@ impl Consumer {
     /// Ends the deliveries. All that the client has not acknowledged waits again, oldest first.
     pub(super) fn detach(&mut self) -> Option<Options> {
         let nacked = self.nacked.drain(..).map(|(_, claim)| claim);
-        for mut claim in nacked.chain(std::mem::take(&mut self.unacked).into_values()).rev() {
-            claim.is_redelivery = true;
-            self.waiting.push_front(claim);
-        }
+        let claims = nacked.chain(std::mem::take(&mut self.unacked).into_values()).collect();
+        self.redeliver(claims);
         self.options.take()
     }
 

@@ -2,8 +2,8 @@
 
 use super::{Phase, Translator};
 use crate::codec::{
-    self, Ack, AckKind, ConnAck, DecodeError, Frame, Header, Kind, Packet, PacketId, Properties,
-    Property, ReasonCode, SubAck, Verdict,
+    self, Ack, AckKind, ConnAck, DecodeError, Frame, Header, Kind, Packet, PacketId, ReasonCode,
+    SubAck, Verdict,
 };
 use crate::stomp::connect;
 use crate::stomp::fault::Fault;
@@ -90,22 +90,15 @@ impl Translator {
     }
 
     fn take_answer(&mut self, id: PacketId, Verdict { code, properties }: Verdict<'_>) {
-        if self.requests.answer(id, code, reason_string(properties)) {
+        if self.requests.answer(id, code, properties.reason_string()) {
             self.phase = Phase::Failing;
         }
     }
 
     /// Passes on why the broker refuses the client, or ends its connection.
     fn take_farewell(&mut self, Verdict { code, properties }: Verdict<'_>) {
-        let cause = reason_string(properties).map_or_else(|| format!("{code:?}"), Into::into);
+        let cause = properties.reason_string().map_or_else(|| format!("{code:?}"), Into::into);
         self.output.error(&cause, None, self.version);
         self.phase = Phase::Failed(None);
     }
-}
-
-fn reason_string(properties: Properties<'_>) -> Option<&str> {
-    properties.iter().find_map(|property| match property {
-        Property::ReasonString(text) => Some(text),
-        _ => None,
-    })
 }
