@@ -107,10 +107,10 @@ fn record<'a>(source: &mut Unstructured<'a>) -> Result<Option<Record<'a>>> {
     let group = source.arbitrary::<bool>()?.then(|| key(source)).transpose()?;
     Ok(Some(match source.int_in_range(0..=17)? {
         0 | 1 => Record::Message { sequence, message },
-        2 => match Date::from_unix_millis(number(source)?) {
-            Some(at) => Record::RetainAt { sequence, topic, expires, source: None, at },
-            None => Record::Retain { sequence, topic, expires, source: None },
-        },
+        2 => {
+            let at = Date::from_unix_millis(number(source)?);
+            Record::Retain { sequence, topic, expires, source: None, at }
+        }
         3 | 4 => Record::Session {
             key: session,
             client: StoredClient {

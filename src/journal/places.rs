@@ -37,8 +37,7 @@ impl Places {
             Record::Queue { .. }
             | Record::Spool { .. }
             | Record::SpoolAlso { .. }
-            | Record::Retain { .. }
-            | Record::RetainAt { .. } => self.count += 1,
+            | Record::Retain { .. } => self.count += 1,
             _ => {}
         }
     }
@@ -47,7 +46,7 @@ impl Places {
     #[inline]
     pub(crate) fn add_from_base(&mut self, record: &Record<'_>) {
         let places = match record {
-            Record::Queue { .. } | Record::Retain { .. } | Record::RetainAt { .. } => 1,
+            Record::Queue { .. } | Record::Retain { .. } => 1,
             Record::Spooled { summary, .. } => summary.len,
             _ => 0,
         };

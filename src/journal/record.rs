@@ -28,9 +28,9 @@ tagged! {
 
     /// A message, which lasts as long as something names it.
     1 Message { sequence: u64, message: StoredMessage<'a> }
-    /// A message is its topic's retained message, since an unknown date. The source is there for
-    /// `check_retain_source`.
-    2 Retain { sequence: u64, topic: TopicName<'a>, expires: Time, source: Option<StoredClient<'a>> }
+    /// A message is its topic's retained message, since `at` if that date is known. The source is
+    /// there for `check_retain_source`.
+    2 Retain { sequence: u64, topic: TopicName<'a>, expires: Time, source: Option<StoredClient<'a>> } or 30 { at: Date }
     /// The topic has no retained message.
     3 Unretain { topic: TopicName<'a> }
     /// A session exists, and is now like this. `expiry` is in seconds from `offline_since`.
@@ -90,33 +90,6 @@ tagged! {
     /// A message like `crossing` waits in the channel's first block from `sequence` on. This
     /// replaces the channel's earlier sample in the same slot.
     29 Sample { channel: ChannelId, slot: u16, sequence: u64, crossing: &'a [u8] }
-    /// As `Retain`, since this date.
-    30 RetainAt { sequence: u64, topic: TopicName<'a>, expires: Time, source: Option<StoredClient<'a>>, at: Date }
-}
-
-impl<'a> Record<'a> {
-    /// The record that retains a message, with its date if that is known.
-    #[inline(always)]
-    pub(crate) fn retain(
-        sequence: u64,
-        topic: TopicName<'a>,
-        expires: Time,
-        source: Option<StoredClient<'a>>,
-        at: Option<Date>,
-    ) -> Self {
-        match at {
-            Some(at) => Self::RetainAt { sequence, topic, expires, source, at },
-            None => Self::Retain { sequence, topic, expires, source },
-        }
-    }
-
-    /// The date, if this record retains a message and has one.
-    pub(crate) fn retained_at(&self) -> Option<Date> {
-        match *self {
-            Self::RetainAt { at, .. } => Some(at),
-            _ => None,
-        }
-    }
 }
 
 /// A message as the format has it.

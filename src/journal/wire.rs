@@ -176,16 +176,22 @@ macro_rules! fields {
 pub(crate) use fields;
 
 /// Defines an enum whose encoding is a variant's tag in one byte, and then its fields in order.
+///
+/// A variant can end in `or TAG { FIELD: TYPE }`. That field is optional, and a value that has it
+/// takes the second tag. A value without it thus keeps the encoding that older stores have.
 macro_rules! tagged {
     (
         $(#[$about:meta])+ $vis:vis enum $enum:ident;
-        $($(#[$doc:meta])+ $tag:literal $name:ident { $($field:ident: $type:ty),+ })+
+        $(
+            $(#[$doc:meta])+ $tag:literal $name:ident { $($field:ident: $type:ty),+ }
+            $(or $longer:literal { $extra:ident: $extra_type:ty })?
+        )+
     ) => {
         $(#[$about])+
         #[derive(Clone, Debug, PartialEq, Eq)]
         #[allow(missing_docs, reason = "each variant explains its fields")]
         $vis enum $enum<'a> {
-            $($(#[$doc])+ $name { $($field: $type),+ },)+
+            $($(#[$doc])+ $name { $($field: $type,)+ $($extra: Option<$extra_type>)? },)+
         }
 
         impl<'a> $enum<'a> {
@@ -193,9 +199,12 @@ macro_rules! tagged {
             #[inline(always)]
             $vis fn encode(&self, out: &mut Vec<u8>) {
                 match self {
-                    $(Self::$name { $($field),+ } => {
-                        out.push($tag);
+                    $(Self::$name { $($field,)+ $($extra)? } => {
+                        let tag = $tag;
+                        $(let tag = if $extra.is_some() { $longer } else { tag };)?
+                        out.push(tag);
                         $($field.put(out);)+
+                        $($extra.iter().for_each(|it| it.put(out));)?
                     })+
                 }
             }
@@ -203,8 +212,12 @@ macro_rules! tagged {
             /// Takes a value off the front of `from`. `None` if there is no valid one.
             #[inline]
             $vis fn decode(from: &mut &'a [u8]) -> Option<Self> {
-                match from.split_off_first()? {
-                    $($tag => Some(Self::$name { $($field: Field::take(from)?),+ }),)+
+                let tag = *from.split_off_first()?;
+                match tag {
+                    $($tag $(| $longer)? => Some(Self::$name {
+                        $($field: Field::take(from)?,)+
+                        $($extra: if tag == $longer { Some(Field::take(from)?) } else { None })?
+                    }),)+
                     _ => None,
                 }
             }

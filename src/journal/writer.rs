@@ -226,7 +226,7 @@ impl Journal {
         source: Option<StoredClient<'_>>,
         at: Option<Date>,
     ) {
-        self.append_awaited(&Record::retain(sequence, topic, expires, source, at));
+        self.append_awaited(&Record::Retain { sequence, topic, expires, source, at });
     }
 
     pub(crate) fn log_unretain(&mut self, topic: TopicName<'_>) {

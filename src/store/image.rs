@@ -106,8 +106,7 @@ impl Image {
     fn change(&mut self, record: &Record<'_>) -> Option<()> {
         match *record {
             Record::Message { .. } | Record::Written { .. } | Record::Total { .. } => {}
-            Record::Retain { sequence, topic, expires, .. }
-            | Record::RetainAt { sequence, topic, expires, .. } => {
+            Record::Retain { sequence, topic, expires, .. } => {
                 let retained =
                     RetainedImage { sequence, expires, record: EncodedRecord::new(record) };
                 self.retained.insert(topic.as_bytes().into(), retained);

@@ -19,9 +19,7 @@ impl Numbering {
     #[inline]
     pub(super) fn add(&mut self, record: &Record<'_>) {
         match *record {
-            Record::Message { sequence, .. }
-            | Record::Retain { sequence, .. }
-            | Record::RetainAt { sequence, .. } => {
+            Record::Message { sequence, .. } | Record::Retain { sequence, .. } => {
                 self.add_sequence(sequence);
             }
             Record::Session { key, .. } | Record::SpoolAlso { holder: key } => self.add_key(key),

@@ -278,9 +278,7 @@ fn is_lost(
 
 fn is_plausible(record: &Record<'_>) -> bool {
     let highest = match record {
-        Record::Message { sequence, .. }
-        | Record::Retain { sequence, .. }
-        | Record::RetainAt { sequence, .. } => *sequence,
+        Record::Message { sequence, .. } | Record::Retain { sequence, .. } => *sequence,
         Record::Queue { holder, item, .. } | Record::Spool { holder, item } => {
             item.sequence.max(item.options.group.unwrap_or(*holder).max(*holder).0.get())
         }

@@ -54,7 +54,7 @@ impl Restoration {
             Record::Message { sequence, message } => {
                 self.messages.insert(sequence, Message::numbered(&message.into(), sequence));
             }
-            Record::Retain { sequence, source, .. } | Record::RetainAt { sequence, source, .. } => {
+            Record::Retain { sequence, source, at, .. } => {
                 let mut message = self.messages.remove(&sequence)?;
                 // A value whose write-back was put off was numbered again when it was written,
                 // perhaps after the start of a replay that is owed it.
@@ -62,7 +62,7 @@ impl Restoration {
                     message = message.with_sequence(0);
                 }
                 let source = source.map(|client| identity(client, cx.listeners));
-                topics.retained.restore(&message, source.as_ref(), record.retained_at());
+                topics.retained.restore(&message, source.as_ref(), at);
             }
             Record::Session { key, client, expiry, offline_since, will } => {
                 self.add_session(

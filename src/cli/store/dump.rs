@@ -64,13 +64,12 @@ fn line(record: Record<'_>, now: Stamp) -> Option<Value> {
         Record::Receive { session, id } => {
             json!({ "type": "awaits_pubrel", "session": session.0, "packet_id": id.get() })
         }
-        Record::Retain { sequence, topic, source, .. }
-        | Record::RetainAt { sequence, topic, source, .. } => json!({
+        Record::Retain { sequence, topic, source, at, .. } => json!({
             "type": "retained",
             "topic": topic.to_string(),
             "message": sequence,
             "source": source.map(client),
-            "retained_at": record.retained_at().map(|it| it.unix_millis() / 1000),
+            "retained_at": at.map(|it| it.unix_millis() / 1000),
         }),
         Record::Missed { holder, misses } => {
             let counts = DropReason::ALL.into_iter().map(|why| (why, misses.count(why.into())));

@@ -151,7 +151,7 @@ fn check(snapshot: &Snapshot) -> Result<(), Error> {
             Record::Session { .. } => sessions += 1,
             Record::Subscribe { .. } => subscriptions += 1,
             Record::Queue { .. } => queued += 1,
-            Record::Retain { .. } | Record::RetainAt { .. } => retained += 1u64,
+            Record::Retain { .. } => retained += 1u64,
             _ => {}
         }
         Ok(())

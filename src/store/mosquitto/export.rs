@@ -143,7 +143,7 @@ impl<'a> ExportState<'a> {
             }
             Record::Receive { .. } => self.left_out.unreleased += 1,
             Record::NextId { session, id } => self.sessions.get_mut(&session)?.next_id = id,
-            Record::Retain { sequence, source, .. } | Record::RetainAt { sequence, source, .. } => {
+            Record::Retain { sequence, source, .. } => {
                 self.retained.insert(sequence, source.map(Into::into).unwrap_or_default());
             }
             _ => {}

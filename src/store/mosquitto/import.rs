@@ -196,7 +196,7 @@ impl<R: Read + Seek> Import<R> {
                 let (username, port) = (source.username(), Some(source.port).filter(|&it| it != 0));
                 let id = text::check(source.id).filter(|id| !id.is_empty());
                 let source = id.map(|id| StoredClient { id, username, port });
-                push(&Record::Retain { sequence, topic, expires, source })
+                push(&Record::Retain { sequence, topic, expires, source, at: None })
             })??;
         }
         Ok(())

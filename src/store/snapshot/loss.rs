@@ -31,9 +31,7 @@ impl Snapshot {
             (|sequence| missing.binary_search(&sequence).is_ok(), self.image.orphan_test());
         for record in self.records() {
             let unreadable = match record {
-                Record::Retain { sequence, .. } | Record::RetainAt { sequence, .. } => {
-                    is_missing(sequence).into()
-                }
+                Record::Retain { sequence, .. } => is_missing(sequence).into(),
                 Record::Queue { holder, item, .. } if !is_orphan(&holder) => {
                     is_missing(item.sequence).into()
                 }

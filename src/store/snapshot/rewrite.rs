@@ -87,11 +87,8 @@ impl<'a> Rewriter<'a> {
     ) -> io::Result<()> {
         let wanted = from.image.retained().into_iter().map(|(_, record)| record());
         let wanted = wanted.filter_map(|record| match record {
-            Record::Retain { sequence, topic, source, .. }
-            | Record::RetainAt { sequence, topic, source, .. }
-                if is_wanted(topic) =>
-            {
-                Some((sequence, (source, record.retained_at())))
+            Record::Retain { sequence, topic, source, at, .. } if is_wanted(topic) => {
+                Some((sequence, (source, at)))
             }
             _ => None,
         });
@@ -101,7 +98,7 @@ impl<'a> Rewriter<'a> {
             let message @ StoredMessage { topic, expires, .. } = shift.message(message);
             let (source, at) = origins[sequences.partition_point(|&it| it < old)];
             let sequence = self.push_message(message)?;
-            self.base.push(&Record::retain(sequence, topic, expires, source, at))
+            self.base.push(&Record::Retain { sequence, topic, expires, source, at })
         };
         from.search_among((&sequences, &[]), copy, drop)
     }
