@@ -133,7 +133,8 @@ fn record<'a>(source: &mut Unstructured<'a>) -> Result<Option<Record<'a>>> {
                 retain_as_published: retain,
                 id: None,
             };
-            Record::Subscribe { session, subscription, replay: Some(sequence).filter(|_| retain) }
+            let (replay, name) = (retain.then_some(sequence), no_local.then_some("durable"));
+            Record::Subscribe { session, subscription, replay, name }
         }
         choice @ (6..=8 | 13 | 14) => {
             let options = StoredOptions { qos, retain, subscription_ids: Vec::new().into(), group };

@@ -49,7 +49,9 @@ use self::ops::{Inspector, Operator, Ops};
 pub(crate) use self::ops::{Part, WebhookPart, bridge_name};
 use self::routing::Router;
 use self::sessions::Sessions;
-pub use self::sessions::{DURABLE_IDENTIFIER, DURABLE_PROPERTY, MAX_STOMP_SUBSCRIPTIONS, Prefetch};
+pub use self::sessions::{
+    DURABLE_IDENTIFIER, DURABLE_NAME, DURABLE_PROPERTY, MAX_STOMP_SUBSCRIPTIONS, Prefetch,
+};
 use self::topics::{Topics, Versions};
 use crate::access::Decision;
 use crate::access::users::{UserUpdate, Users};

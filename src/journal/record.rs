@@ -38,8 +38,8 @@ tagged! {
     /// A session or a group is gone, with all that it held.
     5 End { key: Key }
     /// A subscription is added or replaced. `replay` is the routing sequence at a SUBSCRIBE whose
-    /// retained messages are still owed.
-    6 Subscribe { session: Key, subscription: StoredSubscription<'a>, replay: Option<u64> }
+    /// retained messages are still owed. Only a STOMP client's durable subscription has a `name`.
+    6 Subscribe { session: Key, subscription: StoredSubscription<'a>, replay: Option<u64> } or 31 { name: &'a str }
     /// The retained messages of that SUBSCRIBE have all been sent.
     7 Replayed { session: Key, filter: TopicFilter<'a>, replay: u64 }
     /// A subscription is removed.

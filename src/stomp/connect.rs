@@ -17,8 +17,23 @@ pub(super) struct Grant<'a> {
     pub(super) receive_maximum: u16,
     /// Whether the listener takes QoS 1, without which no publish is answered.
     pub(super) acknowledges: bool,
-    /// The identifier and the filter of each durable subscription that the session has.
-    pub(super) durables: Vec<(u32, &'a str)>,
+    pub(super) durables: Vec<Durable<'a>>,
+}
+
+/// A durable subscription that the session has from an earlier connection.
+pub(super) struct Durable<'a> {
+    pub(super) identifier: u32,
+    /// Empty for a queue.
+    pub(super) name: &'a str,
+    pub(super) filter: &'a str,
+}
+
+impl<'a> Durable<'a> {
+    /// Reads a user property of the CONNACK. See [`DURABLE_PROPERTY`].
+    fn of((key, filter): (&'a str, &'a str)) -> Option<Self> {
+        let (identifier, name) = key.strip_prefix(DURABLE_PROPERTY)?.split_once(':')?;
+        Some(Self { identifier: identifier.parse().ok()?, name, filter })
+    }
 }
 
 /// The highest version that a CONNECT accepts.
@@ -77,9 +92,9 @@ pub(super) fn accept<'a>(
                 let summary = "the client must offer heart-beats within half of max_keepalive";
                 return Err(Fault::with(summary, format_args!("{most} s")));
             }
-            Property::User((name, value)) => match name.strip_prefix(DURABLE_PROPERTY) {
-                Some(id) => grant.durables.extend(id.parse().map(|id| (id, value))),
-                None => notes.push((name, value)),
+            Property::User(pair) => match Durable::of(pair) {
+                Some(durable) => grant.durables.push(durable),
+                None => notes.push(pair),
             },
             _ => {}
         }

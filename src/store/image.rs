@@ -123,37 +123,32 @@ impl Image {
                 self.spools.remove(&key);
                 self.misses.remove(&key);
             }
-            Record::Subscribe { session, subscription, replay } => {
+            Record::Subscribe { session, subscription, replay, name } => {
                 let group = subscription.group.map_or("", |group| group.name);
-                let name = (group.into(), subscription.filter.as_bytes().into());
+                let key = (group.into(), subscription.filter.as_bytes().into());
                 let subscriptions = &mut self.session(session)?.subscriptions;
                 // Subscribing again without asking for retained messages does not cancel a replay
                 // that is under way.
-                let replay = replay.or_else(|| match subscriptions.get(&name)?.decode() {
+                let replay = replay.or_else(|| match subscriptions.get(&key)?.decode() {
                     Record::Subscribe { replay, .. } => replay,
                     _ => None,
                 });
-                subscriptions.insert(
-                    name,
-                    EncodedRecord::new(&Record::Subscribe { session, subscription, replay }),
-                );
+                let record = Record::Subscribe { session, subscription, replay, name };
+                subscriptions.insert(key, EncodedRecord::new(&record));
             }
             Record::Replayed { session, filter, replay: done } => {
-                let name = (Box::default(), filter.as_bytes().into());
-                let kept = self.session(session)?.subscriptions.get_mut(&name)?;
-                if let Record::Subscribe { subscription, replay, .. } = kept.decode()
+                let key = (Box::default(), filter.as_bytes().into());
+                let kept = self.session(session)?.subscriptions.get_mut(&key)?;
+                if let Record::Subscribe { subscription, replay, name, .. } = kept.decode()
                     && replay == Some(done)
                 {
-                    *kept = EncodedRecord::new(&Record::Subscribe {
-                        session,
-                        subscription,
-                        replay: None,
-                    });
+                    let record = Record::Subscribe { session, subscription, replay: None, name };
+                    *kept = EncodedRecord::new(&record);
                 }
             }
             Record::Unsubscribe { session, group, filter } => {
-                let name = (group.unwrap_or("").into(), filter.as_bytes().into());
-                self.session(session)?.subscriptions.remove(&name);
+                let key = (group.unwrap_or("").into(), filter.as_bytes().into());
+                self.session(session)?.subscriptions.remove(&key);
             }
             Record::Queue { holder, id, ref item } => self.queue(holder, id, item)?,
             Record::Unqueue { holder, sequence } => self.queues.get_mut(&holder)?.vacate(sequence),

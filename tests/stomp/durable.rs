@@ -72,6 +72,74 @@ fn a_name_that_is_given_another_destination_starts_afresh() {
     client.assert_error("another durable subscription to that destination");
 }
 
+#[test]
+fn one_that_is_ended_and_made_again_starts_afresh() {
+    let broker = Broker::new();
+    let other = "id:1|destination:/topic/u|durable:true";
+    for reconnects in [false, true] {
+        let client_id = format!("client-id:{reconnects}");
+        broker.stomp(&client_id).subscribed(LOG).subscribed(other).leave();
+        broker.publish("t", 0..3000);
+        let mut client = broker.stomp(&client_id);
+        client.ask("UNSUBSCRIBE|id:0|durable:true", "");
+        if reconnects {
+            client.leave();
+            client = broker.stomp(&client_id);
+        }
+        let mut client = client.subscribed(LOG);
+        broker.publish("t", ["new"]);
+        assert_eq!(client.texts(1), ["new"]);
+    }
+}
+
+#[test]
+fn a_name_is_kept_whole_through_restarts() {
+    let mut broker = stored();
+    // The first two have the same CRC-32.
+    let names = ["plumless", "buckeroo", "", "7\\cé", &"n".repeat(1024)];
+    let subscribe =
+        |n: usize| format!("id:{n}|destination:/topic/{n}|durable-subscription-name:{}", names[n]);
+    let reader = connect(&broker, "client-id:c");
+    (0..names.len()).fold(reader, |it, n| it.subscribed(&subscribe(n))).leave();
+    let mut writer = connect(&broker, "");
+    (0..names.len())
+        .for_each(|n| writer.ask(&format!("SEND|destination:/topic/{n}"), n.to_string()));
+    for signal in [Signal::KILL, Signal::TERM] {
+        broker.culex.signal(signal);
+        broker.start_again();
+    }
+    let mut reader = connect(&broker, "client-id:c");
+    for n in 0..names.len() {
+        reader = reader.subscribed(&subscribe(n));
+        assert_eq!(reader.texts(1), [n.to_string()]);
+    }
+}
+
+#[test]
+fn a_name_that_cannot_be_kept_is_an_error() {
+    let broker = Broker::new();
+    for (name, cause) in [(&*"n".repeat(1025), "1024"), ("a\u{7}", "control character")] {
+        let mut client = broker.stomp("client-id:c");
+        client.send(
+            &format!("SUBSCRIBE|id:0|destination:/topic/t|durable:true|x-queue-name:{name}"),
+            "",
+        );
+        client.assert_error(cause);
+    }
+}
+
+#[test]
+fn an_mqtt_client_cannot_make_a_durable_subscription() {
+    let broker = Broker::new();
+    let mut before = Peer::on(broker.0.dial()).greet(hello("c").persistent()).unwrap();
+    assert_eq!(before.subscribe([filter("t", 1).id(1 << 27 | 1)]), [1]);
+    before.leave();
+    broker.publish("t", 0..3000);
+    let mut client = broker.stomp("client-id:c").subscribed(LOG);
+    broker.publish("t", ["new"]);
+    assert_eq!(client.texts(1), ["new"]);
+}
+
 fn stored() -> AdminBroker {
     AdminBroker::new("listener 0 127.0.0.1\nprotocol stomp\npersistence true")
 }

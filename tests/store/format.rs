@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use culex::codec::AckKind;
+use culex::journal::record::{Record, StoredMessage};
 use culex::store::{Folder, Snapshot};
 
 use crate::support::peer::Peer;
@@ -25,7 +26,7 @@ fn format_1_is_read_field_for_field() {
         Ok(())
     };
     snapshot.read_records(print).unwrap();
-    let note = |sequence, message: culex::journal::record::StoredMessage<'_>| {
+    let note = |sequence, message: StoredMessage<'_>| {
         found.push(format!("{sequence}: {message:?}\n"));
         Ok(())
     };
@@ -63,4 +64,17 @@ fn a_broker_starts_from_format_1() {
     retained.sort();
     assert_eq!(retained, [r"state/kept \x00\xff 1 retain", "state/will gone 1 retain"]);
     assert!(!Peer::connect(address, hello("ended").persistent()).unwrap().resumed);
+}
+
+#[test]
+fn a_subscription_takes_another_tag_if_it_has_a_name() {
+    let fields = b"\x01\x00\x01t\x01\x00\x00\x01\x07\x00";
+    for (tag, suffix, expected) in [(6, &b""[..], None), (31, b"\x03log", Some("log"))] {
+        let bytes = [&[tag], &fields[..], suffix].concat();
+        let record = Record::decode(&mut &*bytes).unwrap();
+        assert!(matches!(record, Record::Subscribe { name, .. } if name == expected));
+        let mut written = Vec::new();
+        record.encode(&mut written);
+        assert_eq!(written, bytes);
+    }
 }

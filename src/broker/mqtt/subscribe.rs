@@ -4,6 +4,7 @@ use super::resolve::mount;
 use super::{Handler, reply};
 use crate::broker::base::CloseReason;
 use crate::broker::link::ConnectedClient;
+use crate::broker::sessions::{DURABLE_NAME, Terms};
 use crate::broker::topics::GrantedOptions;
 use crate::codec::{
     Frame, Packet, Properties, Property, ReasonCode, SubAck, Subscribe, Unsubscribe,
@@ -61,6 +62,10 @@ impl Handler<'_> {
             _ => None,
         });
         let connection = &self.cx.connections[client.connection];
+        let name = request.properties.iter().find_map(|property| match property {
+            Property::User((DURABLE_NAME, name)) if connection.speaks_stomp() => Some(name),
+            _ => None,
+        });
         let (max_qos, is_bridge) =
             (self.cx.listeners[connection.listener()].policy.max_qos, connection.is_bridge());
 
@@ -75,10 +80,10 @@ impl Handler<'_> {
             let added = self.with_entry(client, entry, |this, subscription| {
                 let Self { cx, topics, sessions, .. } = this;
                 let (access, qos) = (sessions[client.session].access(), granted.qos);
-                let options = (granted, options.retain_handling);
+                let terms = Terms { granted, retain_handling: options.retain_handling, name };
                 cx.fuel.spend(1);
                 (access.is_none_or(|access| access.may_subscribe(subscription, qos)))
-                    .then(|| sessions.subscribe(cx, topics, client, subscription, options))
+                    .then(|| sessions.subscribe(cx, topics, client, subscription, terms))
             })?;
             codes.push(match added {
                 None => ReasonCode::NotAuthorized,

@@ -90,7 +90,10 @@ pub(super) use self::room::caps_hold;
 pub(super) use self::session::{Expiry, Session, WillMessage};
 pub(super) use self::share::{Share, Shares};
 pub use self::stake::Owed;
-pub use self::stomp::{DURABLE_IDENTIFIER, DURABLE_PROPERTY, MAX_STOMP_SUBSCRIPTIONS, Prefetch};
+pub use self::stomp::{
+    DURABLE_IDENTIFIER, DURABLE_NAME, DURABLE_PROPERTY, MAX_STOMP_SUBSCRIPTIONS, Prefetch,
+};
+pub(super) use self::subscribe::Terms;
 use self::table::SessionTable;
 use super::base::{Fuel, SessionId, StampIds};
 use super::context::Resources;

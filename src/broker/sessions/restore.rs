@@ -73,13 +73,13 @@ impl Restoration {
                     will,
                 );
             }
-            Record::Subscribe { session, subscription, replay } => {
+            Record::Subscribe { session, subscription, replay, name } => {
                 self.subscribe(
                     cx,
                     topics,
                     sessions,
                     self.session_id(session)?,
-                    (subscription, replay),
+                    (subscription, replay, name),
                 );
             }
             Record::Queue { holder, id: None, item } => {
@@ -235,13 +235,14 @@ impl Restoration {
         topics: &mut Topics,
         sessions: &mut Sessions,
         id: SessionId,
-        (stored, replay): (StoredSubscription<'_>, Option<u64>),
+        (stored, replay, name): (StoredSubscription<'_>, Option<u64>, Option<&str>),
     ) {
         let StoredSubscription { group, filter, qos, no_local, retain_as_published, .. } = stored;
         let subscription_id = stored.id.filter(|id| (1..1 << 28).contains(id));
         let granted = GrantedOptions { qos, no_local, retain_as_published, id: subscription_id };
         let subscription = Subscription { group: group.map(|group| group.name), filter };
-        let joined = sessions.insert_subscription(cx, topics, id, subscription, granted).group;
+        let joined =
+            sessions.insert_subscription(cx, topics, id, subscription, (granted, name)).group;
         if let Some((joined, group)) = joined.zip(group) {
             sessions.all.groups[joined].restore(group.key);
             self.recipients.entry(group.key).or_insert(Recipient::Group(joined));

@@ -261,6 +261,13 @@ impl Session {
         self.recount();
     }
 
+    /// Notes that a part of a subscription, which took `old` bytes, takes `new` bytes now.
+    pub(super) fn resize_subscription(&mut self, old: usize, new: usize) {
+        let others = self.subscription_bytes.saturating_sub(old as u32);
+        self.subscription_bytes = others.saturating_add(new as u32);
+        self.recount();
+    }
+
     pub(super) fn remove_subscription(&mut self, bytes: usize) {
         self.subscriptions -= 1;
         self.subscription_bytes = self.subscription_bytes.saturating_sub(bytes as u32);

@@ -11,10 +11,13 @@ use crate::broker::topics::{GrantedOptions, Topics};
 use crate::codec::{AckKind, PacketId, Property, PropertyList};
 use crate::topic::{FilterId, Subscription, TopicFilter};
 
-/// A STOMP client's subscription outlasts its connection only if its identifier has this bit.
+/// A STOMP client's subscription outlasts its connection only if its identifier has this bit, and
+/// it is shared or has a name.
 pub const DURABLE_IDENTIFIER: u32 = 1 << 27;
-/// A STOMP client's CONNACK has a user property for each durable subscription. Its name is this and
-/// the identifier, and its value is the filter.
+/// The user property in which a STOMP client's SUBSCRIBE has the name of a durable subscription.
+pub const DURABLE_NAME: &str = "durable-name";
+/// A STOMP client's CONNACK has a user property for each durable subscription. Its name is this,
+/// the identifier, a colon and any name of the subscription. Its value is the filter.
 pub const DURABLE_PROPERTY: &str = "durable-";
 /// The most subscriptions of one STOMP client, since they are all looked at in one go.
 pub const MAX_STOMP_SUBSCRIPTIONS: usize = 4096;
@@ -35,9 +38,10 @@ pub struct Prefetch {
 }
 
 /// One subscription of a session.
-struct Entry {
+struct Entry<'a> {
     group: Option<GroupId>,
     filter: FilterId,
+    name: Option<&'a str>,
     /// Its identifier, if it is durable.
     durable: Option<u32>,
 }
@@ -59,13 +63,14 @@ impl Sessions {
     /// Tells a client of its session's durable subscriptions.
     pub(crate) fn list_durables(&self, topics: &Topics, id: SessionId, answer: &mut PropertyList) {
         let mount = self[id].mount().unwrap_or_default();
-        for Entry { group, filter, durable } in self.entries(topics, id) {
+        for Entry { group, filter, name, durable } in self.entries(topics, id) {
             let Some(identifier) = durable else { continue };
             let mounted = topics.subscriptions.text(filter);
             let Some(filter) = mounted.strip_prefix(mount) else { continue };
             let share = group.map(|it| format!("$share/{}/", self.all.groups[it].name()));
             let filter = share.unwrap_or_default() + filter;
-            answer.push(Property::User((&format!("{DURABLE_PROPERTY}{identifier}"), &filter)));
+            let key = format!("{DURABLE_PROPERTY}{identifier}:{}", name.unwrap_or_default());
+            answer.push(Property::User((&key, &filter)));
         }
     }
 
@@ -106,7 +111,7 @@ impl Sessions {
         client: ConnectedClient,
     ) {
         let transient = self.entries(topics, client.session).filter(|it| it.durable.is_none());
-        for Entry { group, filter, .. } in transient.collect::<Vec<_>>() {
+        for (group, filter) in transient.map(|it| (it.group, it.filter)).collect::<Vec<_>>() {
             let name = group.map(|it| self.all.groups[it].name().clone());
             let text = topics.subscriptions.text(filter);
             let filter = TopicFilter::from_checked(text.as_bytes());
@@ -114,18 +119,20 @@ impl Sessions {
         }
     }
 
-    fn entries(&self, topics: &Topics, id: SessionId) -> impl Iterator<Item = Entry> {
+    fn entries<'a>(&self, topics: &'a Topics, id: SessionId) -> impl Iterator<Item = Entry<'a>> {
         let (groups, subscriptions) = (&self.all.groups, &topics.subscriptions);
-        let entry = |group, filter, granted: Option<GrantedOptions>| {
-            let durable = granted.and_then(|it| it.id).filter(|it| it & DURABLE_IDENTIFIER != 0);
-            Entry { group, filter, durable }
-        };
+        let durable =
+            |granted: Option<GrantedOptions>| granted?.id.filter(|it| it & DURABLE_IDENTIFIER != 0);
         let session = Recipient::Session(id);
-        let own = subscriptions.of(session);
-        let own = own.map(move |it| entry(None, it, subscriptions.granted(session, it)));
-        let shared = groups.of(id);
-        let shared =
-            shared.map(move |it| entry(Some(it), groups[it].filter(), groups[it].options_of(id)));
+        let own = subscriptions.of(session).map(move |filter| {
+            let name = subscriptions.name(session, filter);
+            let durable = name.and(durable(subscriptions.granted(session, filter)));
+            Entry { group: None, filter, name, durable }
+        });
+        let shared = groups.of(id).map(move |group| {
+            let (filter, durable) = (groups[group].filter(), durable(groups[group].options_of(id)));
+            Entry { group: Some(group), filter, name: None, durable }
+        });
         own.chain(shared).take(MAX_STOMP_SUBSCRIPTIONS)
     }
 

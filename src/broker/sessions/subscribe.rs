@@ -12,6 +12,15 @@ use crate::journal::Journal;
 use crate::journal::record::{Key, Record, StoredGroup, StoredSubscription};
 use crate::topic::{Subscription, TopicFilter};
 
+/// What a SUBSCRIBE gets for one of its filters.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms<'a> {
+    pub(crate) granted: GrantedOptions,
+    pub(crate) retain_handling: RetainHandling,
+    /// The name of a STOMP client's durable subscription. A shared subscription has none.
+    pub(crate) name: Option<&'a str>,
+}
+
 /// What inserting a subscription did.
 pub(super) struct Inserted {
     /// Whether the subscription replaced none.
@@ -28,14 +37,14 @@ impl Sessions {
         topics: &mut Topics,
         client: ConnectedClient,
         subscription: Subscription<'_>,
-        options: (GrantedOptions, RetainHandling),
+        terms: Terms<'_>,
     ) -> Result<(), CloseReason> {
         let mut outcome = self.check_subscription(cx, topics, client.session, subscription);
-        if outcome.is_ok() && !self.is_confirmed(subscription, options.0.qos) {
+        if outcome.is_ok() && !self.is_confirmed(subscription, terms.granted.qos) {
             outcome = Err(CloseReason::Quota("session_budget", cx.settings.session_budget));
         }
         match outcome {
-            Ok(()) => self.add_subscription(cx, topics, client.session, subscription, options),
+            Ok(()) => self.add_subscription(cx, topics, client.session, subscription, terms),
             Err(why) if self.subscribe_warning.allows(cx.now) => {
                 warn!("Client {} cannot subscribe: {why}.", self[client.session].client_id());
             }
@@ -90,10 +99,10 @@ impl Sessions {
         topics: &mut Topics,
         id: SessionId,
         subscription: Subscription<'_>,
-        (granted, retain_handling): (GrantedOptions, RetainHandling),
+        Terms { granted, retain_handling, name }: Terms<'_>,
     ) {
         let Inserted { is_new, group } =
-            self.insert_subscription(cx, topics, id, subscription, granted);
+            self.insert_subscription(cx, topics, id, subscription, (granted, name));
         group.into_iter().for_each(|group| self.reclaims.member_came(&mut self.all, group));
         debug!(target: "culex::subscribe", "{} {} {subscription}", self[id].client_id(), granted.qos);
         let wants_retained = match retain_handling {
@@ -109,7 +118,7 @@ impl Sessions {
             cx.journal,
             id,
             (group, filter),
-            granted,
+            (granted, name),
             replays.then_some(sequence),
         );
         // A consumer that subscribes again, as most do, must be able to drain while the disk fails.
@@ -125,13 +134,21 @@ impl Sessions {
         topics: &mut Topics,
         id: SessionId,
         subscription: Subscription<'_>,
-        granted: GrantedOptions,
+        (granted, name): (GrantedOptions, Option<&str>),
     ) -> Inserted {
         let filter = subscription.filter;
         let group = subscription.group.map(|name| self.group_named(cx, topics, name, filter));
         let (session, groups) = (&mut self.all.sessions[id], &mut self.all.groups);
         let is_new = match group {
-            None => topics.subscriptions.insert(Recipient::Session(id), filter, granted).1,
+            None => {
+                let (recipient, subscriptions) =
+                    (Recipient::Session(id), &mut topics.subscriptions);
+                let (filter, is_new) = subscriptions.insert(recipient, filter, granted);
+                let former = subscriptions.rename(recipient, filter, name);
+                session
+                    .resize_subscription(name_footprint(former.as_deref()), name_footprint(name));
+                is_new
+            }
             Some(group) => groups.join(group, id, session.connection.is_some(), granted),
         };
         session.blocked |= group.is_some();
@@ -166,7 +183,7 @@ impl Sessions {
         journal: &mut Journal,
         id: SessionId,
         (group, filter): (Option<GroupId>, TopicFilter<'_>),
-        granted: GrantedOptions,
+        (granted, name): (GrantedOptions, Option<&str>),
         replay: Option<u64>,
     ) {
         let Some(session) = self[id].queue_key() else { return };
@@ -176,7 +193,7 @@ impl Sessions {
         let GrantedOptions { qos, no_local, retain_as_published, id } = granted;
         let subscription =
             StoredSubscription { group, filter, qos, no_local, retain_as_published, id };
-        journal.append(&Record::Subscribe { session, subscription, replay });
+        journal.append(&Record::Subscribe { session, subscription, replay, name });
     }
 
     /// A group's key in the journal, which it is given if it has none.
@@ -197,12 +214,13 @@ impl Sessions {
         client: ConnectedClient,
         subscription: Subscription<'_>,
     ) -> bool {
-        let (Subscription { group, filter }, size) = (subscription, footprint(subscription));
+        let (Subscription { group, filter }, mut size) = (subscription, footprint(subscription));
         let (id, subscriptions) = (client.session, &mut topics.subscriptions);
         let existed = match group {
-            None => subscriptions
-                .find(filter)
-                .is_some_and(|it| subscriptions.remove(Recipient::Session(id), it)),
+            None => subscriptions.find(filter).is_some_and(|it| {
+                size += name_footprint(subscriptions.name(Recipient::Session(id), it));
+                subscriptions.remove(Recipient::Session(id), it)
+            }),
             Some(name) => match self.all.groups.find(name, filter, subscriptions) {
                 Some(group) if self.all.groups.is_member(group, id) => {
                     let (reaper, mut parts) = self.reaping(topics);
@@ -263,7 +281,7 @@ impl Sessions {
             let session = &mut self.all.sessions[member];
             self.all.groups.join(new, member, session.connection.is_some(), granted);
             session.blocked = true;
-            self.log_subscription(cx.journal, member, (Some(new), filter), granted, None);
+            self.log_subscription(cx.journal, member, (Some(new), filter), (granted, None), None);
             self.all.wake(cx, member);
         }
         for (shard, members) in remote.iter() {
@@ -282,4 +300,8 @@ impl Sessions {
 fn footprint(subscription: Subscription<'_>) -> usize {
     let group = subscription.group.map_or(0, |name| 768 + name.len());
     96 + group + subscription.filter.as_bytes().len() + 56 * (subscription.filter.depth() + 1)
+}
+
+fn name_footprint(name: Option<&str>) -> usize {
+    name.map_or(0, |name| 64 + name.len())
 }

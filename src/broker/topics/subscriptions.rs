@@ -41,6 +41,8 @@ pub(crate) struct Subscriptions {
     tree: FilterTree<SmallVec<[Subscriber; 1]>>,
     /// Where each subscriber is in its filter's list, so that leaving it needs no search.
     positions: BTreeMap<(Recipient, FilterId), u32>,
+    /// The names that STOMP clients have given their durable subscriptions.
+    names: BTreeMap<(Recipient, FilterId), Box<str>>,
     /// How many followers each followed filter has. It is in the tree so that a route knows of them,
     /// and other topics need no second search.
     followed: BTreeMap<FilterId, usize>,
@@ -85,9 +87,27 @@ impl Subscriptions {
         }
     }
 
+    /// Gives a subscription that exists this name, or none. Returns the name that it had.
+    pub(crate) fn rename(
+        &mut self,
+        recipient: Recipient,
+        filter: FilterId,
+        name: Option<&str>,
+    ) -> Option<Box<str>> {
+        match name {
+            Some(name) => self.names.insert((recipient, filter), name.into()),
+            None => self.names.remove(&(recipient, filter)),
+        }
+    }
+
+    pub(crate) fn name(&self, recipient: Recipient, filter: FilterId) -> Option<&str> {
+        self.names.get(&(recipient, filter)).map(|name| &**name)
+    }
+
     /// Returns whether there was such a subscription.
     pub(crate) fn remove(&mut self, recipient: Recipient, filter: FilterId) -> bool {
         let Some(position) = self.positions.remove(&(recipient, filter)) else { return false };
+        self.names.remove(&(recipient, filter));
         self.revision += 1;
         self.remote -= usize::from(matches!(recipient, Recipient::Channel(_)));
         let list = &mut self.tree[filter];

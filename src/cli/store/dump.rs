@@ -38,7 +38,7 @@ fn line(record: Record<'_>, now: Stamp) -> Option<Value> {
                 "message": message(&stored, now), "delay": delay, "expiry_interval": lifetime,
             })),
         }),
-        Record::Subscribe { session, subscription, replay } => json!({
+        Record::Subscribe { session, subscription, replay, name } => json!({
             "type": "subscription",
             "session": session.0,
             "group": subscription.group.map(|it| json!({ "name": it.name, "holder": it.key.0 })),
@@ -47,6 +47,7 @@ fn line(record: Record<'_>, now: Stamp) -> Option<Value> {
             "no_local": subscription.no_local,
             "retain_as_published": subscription.retain_as_published,
             "subscription_id": subscription.id,
+            "durable_name": name,
             "owed_retained": replay.is_some(),
         }),
         Record::Queue { holder, id, item } => json!({

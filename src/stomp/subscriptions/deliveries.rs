@@ -11,7 +11,6 @@ use crate::stomp::fault::Fault;
 use crate::stomp::frame::{Command, Frame, Version};
 use crate::stomp::output::Output;
 use crate::time::Time;
-use crate::topic::{TopicFilter, TopicName};
 
 /// How long a message waits after a NACK, so that one which always fails costs little.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -46,13 +45,7 @@ impl Subscriptions {
             if feeds::is_queue(identifier) {
                 return self.give_to_one(feed, claim, now);
             }
-            // A durable subscription may have had another destination when the message was queued.
-            let matches = |&feed: &usize| {
-                let filter = TopicFilter::from_checked(self.feeds[feed].filter().as_bytes());
-                !self.feeds[feed].is_durable()
-                    || filter.matches(TopicName::from_checked(publish.topic))
-            };
-            if let Some(feed) = feed.filter(matches) {
+            if let Some(feed) = feed {
                 self.give_to_all(feed, &claim, publish.retain.then_some(identifier));
             }
         }

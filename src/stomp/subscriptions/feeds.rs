@@ -3,12 +3,15 @@
 //! A session has one subscription for a filter, however many STOMP subscriptions want it. An
 //! identifier has these bits, from the top:
 //!
-//! | Bits | For a durable topic | Otherwise |
-//! |---|---|---|
-//! | 1 | Set | Set for a queue that outlasts the connection |
-//! | 1 | Clear | Set for a queue |
-//! | 16 | A hash of its name | The feed's number |
-//! | 10 | More of that hash | Which of the feed's SUBSCRIBE packets it came in |
+//! | Bits | Meaning |
+//! |---|---|
+//! | 1 | Set if it is durable, and so outlasts the connection |
+//! | 1 | Set for a queue |
+//! | 16 | The feed's number |
+//! | 10 | Random if it is durable. Otherwise, which of the feed's SUBSCRIBE packets it came in |
+//!
+//! A subscription that is ended and made again thus gets another identifier. The messages that
+//! were queued for it before lead nowhere, and are discarded as they come.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::{Index, IndexMut};
@@ -31,6 +34,8 @@ pub(super) struct Feed {
     base: u32,
     serial: u32,
     durable: Option<u32>,
+    /// The name of its durable subscription, if it is a topic that has one.
+    name: Option<Arc<str>>,
     /// The keys of its consumers. Those of a queue take turns, from the front.
     pub(super) consumers: VecDeque<u64>,
 }
@@ -38,6 +43,10 @@ pub(super) struct Feed {
 impl Feed {
     pub(super) fn filter(&self) -> &Arc<str> {
         &self.filter
+    }
+
+    pub(super) fn name(&self) -> Option<&Arc<str>> {
+        self.name.as_ref()
     }
 
     pub(super) fn is_queue(&self) -> bool {
@@ -66,16 +75,24 @@ pub(super) struct Feeds {
     by_filter: HashMap<Arc<str>, usize>,
     /// By each feed's base, and by its durable identifier.
     by_identifier: HashMap<u32, usize>,
+    by_name: HashMap<Arc<str>, usize>,
     last_number: u16,
+    /// The last bits of the identifiers of the durable feeds that this connection makes.
+    salt: u32,
     bytes: usize,
 }
 
 impl Feeds {
     /// Numbers start at random, so that what a session has left from its last connection is not
     /// taken for a new feed's.
-    pub(super) fn new(random: u16) -> Self {
-        let (slab, by_filter, by_identifier) = Default::default();
-        Self { slab, by_filter, by_identifier, last_number: random, bytes: 0 }
+    pub(super) fn new(random: u64) -> Self {
+        let (slab, by_filter, by_identifier, by_name) = Default::default();
+        let (last_number, salt) = (random as u16, (random >> u16::BITS) as u32 & SERIAL);
+        Self { slab, by_filter, by_identifier, by_name, last_number, salt, bytes: 0 }
+    }
+
+    pub(super) fn with_name(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
     }
 
     pub(super) fn with_filter(&self, filter: &str) -> Option<usize> {
@@ -96,7 +113,8 @@ impl Feeds {
         let base = loop {
             self.last_number = self.last_number.checked_add(1).unwrap_or(1);
             let base = kind | u32::from(self.last_number) << SERIAL_BITS;
-            if [base, base | DURABLE].iter().all(|it| !self.by_identifier.contains_key(it)) {
+            let wanted = [base, self.durable_identifier(base)];
+            if wanted.iter().all(|it| !self.by_identifier.contains_key(it)) {
                 break base;
             }
         };
@@ -104,19 +122,30 @@ impl Feeds {
         self.bytes += OVERHEAD + filter.len();
         self.by_identifier.insert(base, self.slab.vacant_key());
         self.by_filter.insert(Arc::clone(&filter), self.slab.vacant_key());
-        self.slab.insert(Feed { filter, base, serial: 0, durable: None, consumers })
+        self.slab.insert(Feed { filter, base, serial: 0, durable: None, name: None, consumers })
     }
 
-    /// Makes a feed outlast the connection under this identifier, or a queue under its own.
-    pub(super) fn make_durable(&mut self, key: usize, identifier: Option<u32>) {
-        let feed = &mut self.slab[key];
-        let identifier = *feed.durable.get_or_insert(identifier.unwrap_or(feed.base | DURABLE));
-        self.by_identifier.insert(identifier, key);
+    /// Makes a feed outlast the connection, unless it does already. A topic needs a name for that.
+    pub(super) fn make_durable(&mut self, key: usize, name: Option<&str>) {
+        if !self.slab[key].is_durable() {
+            self.keep(key, self.durable_identifier(self.slab[key].base), name);
+        }
+    }
+
+    /// Adds a feed that has outlasted an earlier connection.
+    pub(super) fn restore(&mut self, filter: &str, identifier: u32, name: Option<&str>) -> usize {
+        let key = self.open(filter);
+        self.keep(key, identifier, name);
+        key
     }
 
     /// Removes a feed, and returns its filter.
     pub(super) fn close(&mut self, key: usize) -> Arc<str> {
-        let Feed { filter, base, durable, .. } = self.slab.remove(key);
+        let Feed { filter, base, durable, name, .. } = self.slab.remove(key);
+        if let Some(name) = name {
+            self.bytes -= name.len();
+            self.by_name.remove(&name);
+        }
         self.bytes -= OVERHEAD + filter.len();
         self.by_filter.remove(&filter);
         durable.into_iter().chain([base]).for_each(|it| _ = self.by_identifier.remove(&it));
@@ -133,6 +162,20 @@ impl Feeds {
 
     pub(super) fn memory(&self) -> usize {
         self.bytes
+    }
+
+    fn durable_identifier(&self, base: u32) -> u32 {
+        DURABLE | base | self.salt
+    }
+
+    fn keep(&mut self, key: usize, identifier: u32, name: Option<&str>) {
+        let feed = &mut self.slab[key];
+        (feed.durable, feed.name) = (Some(identifier), name.map(Arc::from));
+        self.by_identifier.insert(identifier, key);
+        if let Some(name) = &feed.name {
+            self.bytes += name.len();
+            self.by_name.insert(Arc::clone(name), key);
+        }
     }
 }
 
@@ -152,10 +195,4 @@ impl IndexMut<usize> for Feeds {
 
 pub(super) fn is_queue(identifier: u32) -> bool {
     identifier & SHARED != 0
-}
-
-/// The identifier of the durable subscription with this name. Stores have these, so the hash must
-/// never change.
-pub(super) fn durable_identifier(name: &str) -> u32 {
-    DURABLE | crc32fast::hash(name.as_bytes()) & (SHARED - 1)
 }

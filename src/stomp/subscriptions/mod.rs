@@ -12,9 +12,10 @@ use std::sync::Arc;
 
 use self::consumer::Consumer;
 pub(super) use self::deliveries::Acknowledgement;
-use self::feeds::{Feeds, durable_identifier};
+use self::feeds::Feeds;
 use self::ledger::{Claim, Ledger};
 use self::options::{Options, durable_name};
+use super::connect::Durable;
 use super::destination;
 use super::fault::Fault;
 use super::frame::{Frame, Version};
@@ -27,7 +28,12 @@ const OVERHEAD: usize = 640;
 
 /// A packet that the broker must be sent.
 pub(super) enum Change {
-    Subscribe { filter: Arc<str>, identifier: u32, retain_handling: RetainHandling },
+    Subscribe {
+        filter: Arc<str>,
+        identifier: u32,
+        name: Option<Arc<str>>,
+        retain_handling: RetainHandling,
+    },
     Unsubscribe(Arc<str>),
 }
 
@@ -66,7 +72,7 @@ impl Subscriptions {
     pub(super) fn new(nonce: u64) -> Self {
         Self {
             nonce,
-            feeds: Feeds::new(nonce as u16),
+            feeds: Feeds::new(nonce),
             consumers: BTreeMap::new(),
             last_key: 0,
             by_id: HashMap::new(),
@@ -84,17 +90,17 @@ impl Subscriptions {
     }
 
     /// Takes on a durable subscription that the session has from an earlier connection.
-    pub(super) fn restore(&mut self, identifier: u32, filter: &str) {
+    pub(super) fn restore(&mut self, Durable { identifier, name, filter }: Durable<'_>) {
         // An MQTT client that has had the session may have given two filters one identifier, or a
-        // topic the identifier of a queue.
+        // queue the identifier of a topic.
+        let is_queue = filter.starts_with("$share/");
         if self.feeds.with_identifier(identifier).is_some()
-            || feeds::is_queue(identifier) && !filter.starts_with("$share/")
+            || feeds::is_queue(identifier) != is_queue
         {
             return;
         }
-        let feed = self.feeds.open(filter);
-        self.feeds.make_durable(feed, Some(identifier));
-        if !self.feeds[feed].is_queue() {
+        let feed = self.feeds.restore(filter, identifier, (!is_queue).then_some(name));
+        if !is_queue {
             self.add_consumer(feed, identifier, true);
         }
     }
@@ -123,8 +129,7 @@ impl Subscriptions {
             return Err(Fault::new("a durable subscription needs a client-id in the CONNECT"));
         }
         let is_queue = filter.starts_with("$share/");
-        let (mut changes, durable) =
-            (Vec::new(), name.filter(|_| !is_queue).map(durable_identifier));
+        let (mut changes, durable) = (Vec::new(), name.filter(|_| !is_queue));
         let resumed = durable.map(|it| self.find_durable(it, &filter, &mut changes));
         let resumed = resumed.transpose()?.flatten();
         let is_new_feed = self.feeds.with_filter(&filter).is_none();
@@ -150,8 +155,9 @@ impl Subscriptions {
         // A durable subscription that goes on has had the retained messages, and all since.
         let retain_handling =
             if resumed.is_some() { RetainHandling::IfNew } else { RetainHandling::Always };
-        let filter = Arc::clone(self.feeds[feed].filter());
-        changes.push(Change::Subscribe { filter, identifier, retain_handling });
+        let feed = &self.feeds[feed];
+        let (filter, name) = (Arc::clone(feed.filter()), feed.name().cloned());
+        changes.push(Change::Subscribe { filter, identifier, name, retain_handling });
         Ok(changes)
     }
 
@@ -175,7 +181,7 @@ impl Subscriptions {
             let filter = frame.get("destination").map(destination::to_filter).transpose()?;
             let queue = filter.and_then(|(_, filter)| self.feeds.with_filter(&filter));
             let queue = queue.filter(|&feed| self.feeds[feed].is_queue());
-            feeds.extend(self.feeds.with_identifier(durable_identifier(name)).or(queue));
+            feeds.extend(self.feeds.with_name(name).or(queue));
         }
         let mut changes = Vec::new();
         for feed in feeds {
@@ -197,12 +203,11 @@ impl Subscriptions {
     /// filter. One of the same name for another filter is ended.
     fn find_durable(
         &mut self,
-        identifier: u32,
+        name: &str,
         filter: &str,
         changes: &mut Vec<Change>,
     ) -> Result<Option<u64>, Fault> {
-        let (named, wanted) =
-            (self.feeds.with_identifier(identifier), self.feeds.with_filter(filter));
+        let (named, wanted) = (self.feeds.with_name(name), self.feeds.with_filter(filter));
         if named != wanted && wanted.is_some_and(|feed| self.feeds[feed].is_durable()) {
             return Err(Fault::new(
                 "the client-id has another durable subscription to that destination",

@@ -3,9 +3,13 @@
 use crate::stomp::destination::{self, Kind};
 use crate::stomp::fault::Fault;
 use crate::stomp::frame::{Frame, Version, invalid_header};
+use crate::stomp::headers::checked;
 
 /// How many messages may be unacknowledged if the SUBSCRIBE does not say.
 const DEFAULT_PREFETCH: u16 = 1000;
+
+/// The longest name of a durable subscription, in bytes. The session keeps each name.
+const MAX_NAME: usize = 1024;
 
 /// The headers in which ActiveMQ and Artemis take the name of a durable subscription.
 const DURABLE_NAMES: [&str; 3] =
@@ -68,5 +72,9 @@ pub(super) fn durable_name<'a>(frame: &'a Frame<'_>) -> Result<Option<&'a str>, 
     let is_durable = frame.parsed("durable")?.or(frame.parsed("persistent")?) == Some(true);
     let outlives = is_durable && frame.parsed("auto-delete")? != Some(true);
     let implied = || frame.get_any(&["x-queue-name", "id", "destination"]).filter(|_| outlives);
-    Ok(frame.get_any(&DURABLE_NAMES).or_else(implied))
+    let Some(name) = frame.get_any(&DURABLE_NAMES).or_else(implied) else { return Ok(None) };
+    if name.len() > MAX_NAME {
+        return Err(Fault::over("the name of a durable subscription is too long", MAX_NAME));
+    }
+    checked("the name of a durable subscription", name).map(Some)
 }

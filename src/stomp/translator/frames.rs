@@ -1,6 +1,7 @@
 //! What each frame from the client means.
 
 use super::{Phase, Translator};
+use crate::broker::DURABLE_NAME;
 use crate::codec::{
     self, FilterList, Packet, Properties, Property, PropertyList, QoS, SubscriptionOptions,
 };
@@ -169,9 +170,11 @@ impl Translator {
         let options = SubscriptionOptions { qos: QoS::AtLeastOnce, ..Default::default() };
         let properties;
         let packet = match change {
-            Change::Subscribe { identifier, retain_handling, .. } => {
+            Change::Subscribe { identifier, ref name, retain_handling, .. } => {
                 filters.push(filter, SubscriptionOptions { retain_handling, ..options });
-                properties = PropertyList::from_iter([Property::SubscriptionId(identifier)]);
+                let name = name.as_deref().map(|name| Property::User((DURABLE_NAME, name)));
+                let identifier = Property::SubscriptionId(identifier);
+                properties = PropertyList::from_iter([identifier].into_iter().chain(name));
                 Packet::Subscribe(filters.subscribe(id, properties.as_properties()))
             }
             Change::Unsubscribe(_) => {

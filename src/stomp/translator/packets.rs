@@ -76,9 +76,7 @@ impl Translator {
         };
         self.requests.limit_to(grant.receive_maximum);
         self.acknowledges = grant.acknowledges;
-        for (identifier, filter) in grant.durables {
-            self.subscriptions.restore(identifier, filter);
-        }
+        grant.durables.into_iter().for_each(|durable| self.subscriptions.restore(durable));
         self.input.advance();
         self.phase = Phase::Connected;
     }

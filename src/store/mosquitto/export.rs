@@ -125,7 +125,7 @@ impl<'a> ExportState<'a> {
                     },
                 );
             }
-            Record::Subscribe { session, subscription, replay } => {
+            Record::Subscribe { session, subscription, replay, .. } => {
                 self.sessions.get_mut(&session)?.subscriptions.push(subscription);
                 self.left_out.replays += usize::from(replay.is_some());
                 let group = subscription.group?.key;

@@ -219,7 +219,7 @@ impl<R: Read + Seek> Import<R> {
                 let group = name.zip(group).map(|(name, key)| StoredGroup { name, key });
                 let subscription =
                     StoredSubscription { group, filter, qos, no_local, retain_as_published, id };
-                push(&Record::Subscribe { session, subscription, replay: None })?;
+                push(&Record::Subscribe { session, subscription, replay: None, name: None })?;
             }
             kept.released.iter().try_for_each(|&id| push(&Record::Release { session, id }))?;
             kept.received.iter().try_for_each(|&id| push(&Record::Receive { session, id }))?;

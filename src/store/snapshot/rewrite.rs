@@ -206,7 +206,7 @@ impl Shift {
                 *will = will.map(|it| StoredWill { message: self.message(it.message), ..it });
                 key
             }
-            Record::Subscribe { session, subscription, replay } => {
+            Record::Subscribe { session, subscription, replay, .. } => {
                 if let StoredSubscription { group: Some(StoredGroup { key, .. }), .. } =
                     subscription
                 {
