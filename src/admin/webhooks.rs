@@ -200,8 +200,8 @@ impl Action {
                 json!({})
             }
             Self::Skip => {
-                let message = webhook.skip(broker)?;
-                json!({ "id": message.id(), "topic": message.topic() })
+                let (message, is_dropped) = webhook.skip(broker)?;
+                json!({ "id": message.id(), "topic": message.topic(), "dropped": is_dropped })
             }
         })
     }

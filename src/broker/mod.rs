@@ -48,6 +48,7 @@ pub use self::ops::Restorer;
 use self::ops::{Inspector, Operator, Ops};
 pub(crate) use self::ops::{Part, WebhookPart, bridge_name};
 use self::routing::Router;
+pub(crate) use self::sessions::Move;
 use self::sessions::Sessions;
 pub use self::sessions::{
     DURABLE_IDENTIFIER, DURABLE_NAME, DURABLE_PROPERTY, MAX_STOMP_SUBSCRIPTIONS, Prefetch,

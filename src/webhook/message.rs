@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use uuid::Uuid;
 
-use crate::broker::{Broker, Stamp, WebhookPart};
+use crate::broker::{Broker, Move, Stamp, WebhookPart};
 use crate::codec::{AckKind, Frame, Packet, PacketId, Property, Publish, QoS, Version};
 use crate::time::Time;
 
@@ -65,17 +65,18 @@ impl WebhookMessage {
     }
 
     /// Moves the message from the queue of a webhook to those that are set aside, for this reason.
-    /// Returns false, with the message where it was, if that has to wait.
-    pub(super) fn set_aside(&self, webhook: &str, reason: &str, broker: &mut Broker) -> bool {
+    pub(super) fn set_aside(&self, webhook: &str, reason: &str, broker: &mut Broker) -> Move {
         self.move_to((WebhookPart::Queue, WebhookPart::Rejected), webhook, reason, broker)
     }
 
     /// The inverse of [`set_aside`](Self::set_aside). The message joins the end of the queue.
+    /// Returns false, with the message where it was, if that has to wait.
     pub(super) fn requeue(&self, webhook: &str, broker: &mut Broker) -> bool {
         // A suspended queue would miss the message.
         let (is_suspended, _) = broker.inspect().losses_of(&WebhookPart::Queue.id(webhook));
         !is_suspended
             && self.move_to((WebhookPart::Rejected, WebhookPart::Queue), webhook, "", broker)
+                == Move::Done
     }
 
     fn move_to(
@@ -84,7 +85,7 @@ impl WebhookMessage {
         webhook: &str,
         reason: &str,
         broker: &mut Broker,
-    ) -> bool {
+    ) -> Move {
         let (publish, stamp, others) = self.parts();
         let mut properties = Stamp { reason, ..stamp }.to_properties();
         others.for_each(|property| properties.push(property));

@@ -7,7 +7,7 @@ use log::warn;
 use super::connection::Connection;
 use super::message::WebhookMessage;
 use super::subscriptions::Subscriptions;
-use crate::broker::{Broker, WebhookPart};
+use crate::broker::{Broker, Move, WebhookPart};
 use crate::codec::{Ack, AckKind, Packet};
 use crate::pipe::{LocalSide, Pipes};
 use crate::time::{Throttle, Time};
@@ -62,6 +62,11 @@ impl Queue {
             Some(connection) if connection.has_work(pipes) => Time::ZERO,
             _ => self.trouble.as_ref().map_or(self.due, |&(_, until)| until.min(self.due)),
         }
+    }
+
+    /// Whether no message is at hand, and none is still to come from the session.
+    pub(super) fn is_empty(&self, broker: &Broker) -> bool {
+        self.first().is_none() && broker.inspect().kept_for(&self.client_id) == 0
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -158,14 +163,14 @@ impl Queue {
         count
     }
 
-    /// Sets the oldest message aside and gives it, unless that has to wait.
-    pub(super) fn set_aside_first(
-        &mut self,
-        reason: &str,
-        broker: &mut Broker,
-    ) -> Option<WebhookMessage> {
-        self.first().filter(|first| first.set_aside(&self.webhook, reason, broker))?;
-        self.batch_len = self.batch_len.saturating_sub(1);
-        self.connection.as_mut()?.remove(0)
+    /// Sets the oldest message aside.
+    pub(super) fn set_aside_first(&mut self, reason: &str, broker: &mut Broker) -> Move {
+        let moved =
+            self.first().map_or(Move::Waits, |it| it.set_aside(&self.webhook, reason, broker));
+        if let Some(connection) = self.connection.as_mut().filter(|_| moved != Move::Waits) {
+            self.batch_len = self.batch_len.saturating_sub(1);
+            connection.remove(0);
+        }
+        moved
     }
 }

@@ -13,8 +13,8 @@ use super::queue::Queue;
 use super::rejected::RejectedMessages;
 use super::report::Report;
 use super::settings::PreparedWebhook;
-use crate::broker::Broker;
 use crate::broker::ops::ActionError;
+use crate::broker::{Broker, Move};
 use crate::pipe::{LocalSide, Pipes};
 use crate::time::{Throttle, Time};
 
@@ -25,6 +25,9 @@ const BATCH_BYTES: usize = 384 * 1024;
 const SPLIT_AFTER: u32 = 5;
 /// The wait for room among the messages that are set aside.
 const AWAIT_ROOM: Duration = Duration::from_millis(50);
+/// A rejected message that has found no such room for this long is posted again. The service may
+/// have been mended, and nothing else would empty either session.
+const ASK_AGAIN: Duration = Duration::from_secs(30);
 /// How many characters of a topic a report has.
 const LONGEST: usize = 512;
 
@@ -37,7 +40,7 @@ pub(crate) struct Sender {
     limit: usize,
     outage: Option<Outage>,
     outage_log: OutageLog,
-    /// The topic of the last message that was set aside, and the reason.
+    /// The topic of the last message that was rejected or skipped, and the reason.
     rejection: Option<String>,
     rejection_warning: Throttle,
     delivered: u64,
@@ -48,10 +51,12 @@ pub(crate) struct Sender {
 enum State {
     /// The batch is posted at this time, or as soon after as there is a message.
     Ready(Time),
-    /// A request with this many messages is under way. Some may have left the batch since.
-    Posting(usize, Arc<OnceLock<Answer>>),
-    /// The batch's one message is rejected for this reason, and is set aside at this time.
-    Rejecting(String, Time),
+    /// A request with `sent` messages is under way. Some may have left the batch since. It is stale
+    /// if the settings have changed since.
+    Posting { sent: usize, answer: Arc<OnceLock<Answer>>, is_stale: bool },
+    /// The batch's one message is rejected. The next attempt to set it aside is due `at` a time, and
+    /// they go on `until` another.
+    Rejecting { reason: String, at: Time, until: Time },
 }
 
 impl Sender {
@@ -76,6 +81,9 @@ impl Sender {
         if !Arc::ptr_eq(&self.webhook.endpoint, &webhook.endpoint) {
             self.queue.set_filters(&webhook.settings.filters);
             (self.limit, self.webhook) = (webhook.settings.batch, webhook);
+            if let State::Posting { is_stale, .. } = &mut self.state {
+                *is_stale = true;
+            }
             self.retry();
         }
         self
@@ -99,7 +107,7 @@ impl Sender {
             outage.fill(&mut report);
             report.next_topic = self.queue.first().map(|it| format!("{:.LONGEST$}", it.topic()));
         }
-        if let State::Rejecting(..) = self.state {
+        if let State::Rejecting { .. } = self.state {
             report.error = Some("there is no room to set a rejected message aside".into());
         }
         report.error = self.queue.trouble().map(Into::into).or(report.error);
@@ -109,15 +117,15 @@ impl Sender {
     pub(super) fn deadline(&self, pipes: &Pipes, may_post: bool) -> Time {
         let own = match &self.state {
             State::Ready(at) if may_post && self.queue.first().is_some() => *at,
-            State::Posting(_, answer) if answer.get().is_some() => Time::ZERO,
-            State::Rejecting(_, at) => *at,
-            State::Ready(_) | State::Posting(..) => Time::NEVER,
+            State::Posting { answer, .. } if answer.get().is_some() => Time::ZERO,
+            State::Rejecting { at, .. } => *at,
+            State::Ready(_) | State::Posting { .. } => Time::NEVER,
         };
         own.min(self.queue.deadline(pipes)).min(self.rejected.deadline(pipes))
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        !matches!(self.state, State::Posting(..)) && self.queue.is_flushed()
+        !matches!(self.state, State::Posting { .. }) && self.queue.is_flushed()
     }
 
     /// With a `waker`, a request may begin. It wakes the loop when it has its answer.
@@ -128,22 +136,29 @@ impl Sender {
         now: Time,
     ) {
         self.queue.pull(local_side, now);
-        if let State::Posting(sent, answer) = &self.state
+        if let State::Posting { sent, answer, is_stale } = &self.state
             && let Some(answer) = answer.get()
         {
-            self.state = self.take_answer(*sent, answer.clone(), local_side.broker, now);
+            self.state = match answer {
+                // A failure under the old settings says nothing about the new ones.
+                Answer::Failed { .. } | Answer::Rejected(_) if *is_stale => State::Ready(now),
+                _ => self.take_answer(*sent, answer.clone(), local_side.broker, now),
+            };
         }
-        if let State::Rejecting(reason, _) = &self.state {
-            let reason = reason.clone();
-            self.state =
-                match self.queue.batch_len() == 0 || self.set_aside(&reason, local_side.broker) {
-                    true => State::Ready(now),
-                    false => State::Rejecting(reason, now + AWAIT_ROOM),
-                };
+        if let State::Rejecting { reason, until, .. } = &self.state {
+            let (reason, until) = (reason.clone(), *until);
+            let waits = self.queue.batch_len() > 0
+                && self.set_aside(&reason, local_side.broker) == Move::Waits;
+            self.state = match waits && now < until {
+                true => State::Rejecting { reason, at: now + AWAIT_ROOM, until },
+                false => State::Ready(now),
+            };
         }
         if let Some(waker) = waker.filter(|_| matches!(self.state, State::Ready(at) if at <= now)) {
             self.post(local_side.broker, Arc::clone(waker), now);
         }
+        // The messages may have expired, and no request would then end the outage.
+        self.outage.take_if(|_| self.queue.is_empty(local_side.broker));
         // The next batch is read while this one is under way.
         self.queue.flush(2 * self.webhook.settings.batch, local_side);
         if self.rejected.deadline(local_side.host.pipes()) <= now {
@@ -157,7 +172,8 @@ impl Sender {
             return;
         }
         let answer = Arc::new(OnceLock::new());
-        self.state = State::Posting(messages.len(), Arc::clone(&answer));
+        self.state =
+            State::Posting { sent: messages.len(), answer: Arc::clone(&answer), is_stale: false };
         let slot = Arc::clone(&answer);
         let reply = move |answer| {
             _ = slot.set(answer);
@@ -187,7 +203,9 @@ impl Sender {
                 self.delivered += self.queue.acknowledge_batch() as u64;
                 self.limit = (2 * self.limit).min(settings.batch);
             }
-            Answer::Rejected(reason) if sent == 1 => return State::Rejecting(reason, now),
+            Answer::Rejected(reason) if sent == 1 => {
+                return State::Rejecting { reason, at: now, until: now + ASK_AGAIN };
+            }
             Answer::Rejected(_) => self.limit = half,
             Answer::Failed { cause, retry_after } => {
                 self.failed_requests += 1;
@@ -205,15 +223,21 @@ impl Sender {
         State::Ready(now)
     }
 
-    /// Sets the oldest message aside, unless that has to wait.
-    fn set_aside(&mut self, reason: &str, broker: &mut Broker) -> bool {
-        let Some(message) = self.queue.set_aside_first(reason, broker) else { return false };
-        let text = format!("{:.LONGEST$}: {reason}", message.topic());
+    /// Sets the oldest message aside.
+    fn set_aside(&mut self, reason: &str, broker: &mut Broker) -> Move {
+        let topic = self.queue.first().map(WebhookMessage::topic).unwrap_or_default();
+        let moved = self.queue.set_aside_first(reason, broker);
+        let action = match moved {
+            Move::Done => "sets a message aside",
+            Move::Dropped => "drops a message that it has no room to set aside",
+            Move::Waits => return moved,
+        };
+        let text = format!("{topic:.LONGEST$}: {reason}");
         if self.rejection_warning.allows(broker.inspect().now()) {
-            warn!("Webhook {} sets a message aside, on {text}.", self.name());
+            warn!("Webhook {} {action}, on {text}.", self.name());
         }
         self.rejection = Some(text);
-        true
+        moved
     }
 
     pub(super) fn stop(mut self, local_side: &mut LocalSide<'_>) {
@@ -230,18 +254,24 @@ impl Sender {
 
     /// Ends any wait for the next attempt.
     pub(crate) fn retry(&mut self) {
-        if let State::Ready(at) = &mut self.state {
-            *at = Time::ZERO;
+        if !matches!(self.state, State::Posting { .. }) {
+            self.state = State::Ready(Time::ZERO);
         }
     }
 
-    /// Sets aside the oldest message, for which the service keeps failing, and gives that message.
-    pub(crate) fn skip(&mut self, broker: &mut Broker) -> Result<WebhookMessage, ActionError> {
+    /// Sets aside the oldest message, for which the service keeps failing. Gives that message,
+    /// and whether it was dropped for lack of room.
+    pub(crate) fn skip(
+        &mut self,
+        broker: &mut Broker,
+    ) -> Result<(WebhookMessage, bool), ActionError> {
         let (Some(outage), Some(message)) = (&self.outage, self.queue.first().cloned()) else {
             return Err(ActionError::Absent("no message of that webhook is failing"));
         };
         let cause = outage.cause().replace(crate::text::is_banned, " ");
-        if !self.set_aside(&format!("skipped by an administrator, as {cause:.LONGEST$}"), broker) {
+        let moved =
+            self.set_aside(&format!("skipped by an administrator, as {cause:.LONGEST$}"), broker);
+        if moved == Move::Waits {
             return Err(ActionError::NoRoom("the share of the messages that are set aside"));
         }
         info!("An administrator skips the message {} of webhook {}.", message.id(), self.name());
@@ -249,6 +279,6 @@ impl Sender {
             self.outage = None;
         }
         self.retry();
-        Ok(message)
+        Ok((message, moved == Move::Dropped))
     }
 }

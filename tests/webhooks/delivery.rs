@@ -196,6 +196,16 @@ fn a_message_that_expires_during_an_outage_is_counted_and_not_posted() {
 }
 
 #[test]
+fn a_webhook_is_not_failing_once_its_messages_have_expired() {
+    let shop = Shop::new("");
+    shop.service.fail();
+    shop.send([fleeting(0)]);
+    shop.await_report("missed", 1);
+    shop.await_report("error", Value::Null);
+    assert_ne!(shop.report()["failed_requests"], 0);
+}
+
+#[test]
 fn a_message_expires_on_time_however_far_back_it_waits() {
     let shop = Shop::new("");
     shop.service.answer_by(|_| response(503, "Retry-After: 3600\r\n", ""));

@@ -1,5 +1,7 @@
 //! The messages that are set aside, and what an operator can do with them.
 
+use std::time::Duration;
+
 use culex::QoS::{AtLeastOnce, AtMostOnce};
 use culex::client::Message;
 use serde_json::{Value, json};
@@ -152,6 +154,52 @@ fn with_no_room_to_set_more_aside_the_queue_waits() {
         });
     });
     assert_eq!(shop.report()["missed"], 0);
+}
+
+/// A shop whose service has been mended since it filled both sessions, and the queue was suspended.
+fn with_both_sessions_full() -> Shop {
+    let shop = Shop::new("queue_budget 1M");
+    shop.service.answer_by(|_| status(400));
+    let live = shop.broker.client("live");
+    live.subscribe("orders/#").wait().ok().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| live.messages().take(400).count());
+        let till = shop.broker.client("till");
+        (0..40).for_each(|_| send(&till, vec![Message::new("orders/new", [b'x'; 4000]); 10]));
+    });
+    shop.await_report("suspended", true);
+    shop.await_report("error", "there is no room to set a rejected message aside");
+    shop.service.take_all();
+    shop
+}
+
+#[test]
+fn a_retry_gets_a_suspended_queue_past_a_message_with_no_room_aside() {
+    let shop = with_both_sessions_full();
+    shop.act("POST", "/webhook/resend?name=orders");
+    shop.act("POST", "/webhook/retry?name=orders");
+    shop.await_report("rejected", 0);
+    shop.await_report("queued", 0);
+    let missed = shop.report()["missed"].as_u64().unwrap() as usize;
+    assert_eq!(shop.service.taken().len() + missed, 400);
+}
+
+#[test]
+fn a_message_with_no_room_aside_is_posted_again_unasked() {
+    let shop = with_both_sessions_full();
+    std::thread::sleep(Duration::from_secs(25));
+    shop.await_report("queued", 0);
+    assert_eq!(shop.report()["suspended"], false);
+}
+
+#[test]
+fn a_message_that_a_cap_drops_is_not_said_to_be_set_aside() {
+    let shop = with_rejected("max_queued_messages 2", 2);
+    shop.service.fail();
+    shop.publish(2..3, AtLeastOnce);
+    shop.await_report("next_topic", "orders/new");
+    assert!(ctl(&shop, &["skip", "orders"]).starts_with("Dropped "));
+    assert_eq!(shop.report()["rejected"], 2);
 }
 
 #[test]

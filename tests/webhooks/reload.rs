@@ -39,6 +39,25 @@ fn a_request_that_is_under_way_is_not_repeated() {
 }
 
 #[test]
+fn the_old_urls_last_answer_is_not_held_against_the_new_one() {
+    for answer in [response(503, "Retry-After: 3600\r\n", ""), status(400)] {
+        let (shop, next) = (Shop::new(""), Service::new());
+        let (release, held) = mpsc::channel::<()>();
+        let held = Mutex::new(held);
+        shop.service.answer_by(move |_| {
+            _ = held.lock().unwrap().recv();
+            answer.clone()
+        });
+        shop.publish(0..3, AtLeastOnce);
+        eventually(|| shop.service.web.requests().len() == 1);
+        shop.reload(&next.block());
+        drop(release);
+        assert_eq!(next.await_numbers(3), [0, 1, 2]);
+        assert!(!shop.broker.culex.log.contains("cannot deliver"));
+    }
+}
+
+#[test]
 fn new_topics_hold_from_the_reload_on_even_during_an_outage() {
     let shop = Shop::new("persistence true");
     shop.service.fail();

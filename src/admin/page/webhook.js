@@ -55,11 +55,15 @@ export function webhook({ name: webhookName = '' }, signal) {
   const call = (method, path, id, say) => act(result, async () =>
     say(await send(method, `webhook/${path}`, { params: { name: webhookName, id } }))).then(refresh);
   const retry = () => call('POST', 'retry', null, () => 'It does not wait any longer.');
-  const skip = () => call('POST', 'skip', null, () => 'The message is set aside.');
+  const skip = () => call('POST', 'skip', null, ({ dropped }) =>
+    (dropped ? 'The message is dropped, with no room to set it aside.' : 'The message is set aside.'));
   const resend = (id) => call('POST', 'resend', id,
     ({ resending }) => `Sending ${plural(resending, 'message')} again.`);
   async function discard(id, what) {
-    if (!await confirmed('Discard', `Discard ${what}?`, 'The service will never get that.')) return;
+    const effect = id === null
+      ? 'The service will never get those, or any that are set aside meanwhile.'
+      : 'The service will never get that.';
+    if (!await confirmed('Discard', `Discard ${what}?`, effect)) return;
     call('DELETE', 'rejected', id, ({ discarded }) => `Discarded ${plural(discarded, 'message')}.`);
   }
 

@@ -7,6 +7,7 @@ use super::poison::PoisonVerdict;
 use super::{OutboundExchange, OutboundMessage, OutboundRelay, OutboundStage, SOURCES};
 use crate::bridge::routes;
 use crate::bridge::turn::RelayTurn;
+use crate::broker::Move;
 use crate::broker::{DropReason, Part, Settings};
 use crate::client::ReasonCode;
 use crate::client::machine::RelayedMessage;
@@ -186,11 +187,12 @@ impl OutboundRelay {
         }
         let Some(to) = self.refusals.place(source, item.key) else { return false };
         let lifetime = item.message.expires().map(|at| at - turn.now);
-        if !turn.local_side.broker.operate().set_aside(
+        let moved = turn.local_side.broker.operate().set_aside(
             (self.refusals.session(source), item.owed),
             (&item.message.view(), lifetime),
             (self.refusals.session(to), source == Part::Queue),
-        ) {
+        );
+        if moved == Move::Waits {
             self.wake(turn.now + POLL);
             return false;
         }

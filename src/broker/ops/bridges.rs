@@ -11,6 +11,7 @@ use crate::broker::auth::ListenerId;
 use crate::broker::auth::is_public;
 use crate::broker::base::{CloseReason, DropReason, Drops, Recipient, SessionId};
 use crate::broker::routing::rules::{self, PublishRefusal};
+use crate::broker::sessions::Move;
 use crate::broker::sessions::Session;
 use crate::codec::{AckKind, PacketId, Publish};
 use crate::message::MessageRef;
@@ -170,16 +171,15 @@ impl Operator<'_> {
     }
 
     /// [Moves](crate::broker::sessions::Sessions::move_message) a message that a bridge has been
-    /// sent in session `from` to session `to`, which is made if need be. Returns false, with the
-    /// message where it was, if that has to wait.
+    /// sent in session `from` to session `to`, which is made if need be.
     pub(crate) fn set_aside(
         &mut self,
         (from, ack): (&str, AckKind),
         (message, lifetime): (&Publish<'_>, Option<Duration>),
         (to, adds): (&str, bool),
-    ) -> bool {
+    ) -> Move {
         let &Publish { delivery, topic, properties, payload, retain } = message;
-        let (Some(from), Some(id)) = (self.find(from), delivery.id()) else { return false };
+        let (Some(from), Some(id)) = (self.find(from), delivery.id()) else { return Move::Waits };
         let existing = self.find(to);
         self.core.operation(|core| {
             let (cx, sessions) = (&mut core.cx, &mut *core.sessions);

@@ -14,6 +14,17 @@ use crate::journal::record::Record;
 use crate::message::MessageRef;
 use crate::time::Time;
 
+/// What has come of moving a message from one session to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Move {
+    Done,
+    /// The other session has no room, and the operator has asked for drops. The message is counted
+    /// as missed there.
+    Dropped,
+    /// The message is where it was.
+    Waits,
+}
+
 impl Sessions {
     /// Adds an offline session for a bridge, under a client id that has none.
     pub(crate) fn create_for_bridge(&mut self, cx: &mut Context<'_>, client_id: &str) -> SessionId {
@@ -103,7 +114,7 @@ impl Sessions {
 
     /// Ends the exchange of a message that session `from` has in flight, at whatever step `ack`
     /// would end it, and queues the message in session `to`. The store gets both changes or
-    /// neither. Returns false, with nothing done, if that has to wait.
+    /// neither.
     ///
     /// Only a message that `adds` to what the bridge has set aside is checked against the limits.
     /// Moving any other frees as much as it takes, and may be what lets the rest drain.
@@ -113,24 +124,25 @@ impl Sessions {
         (from, ack, id): (SessionId, AckKind, PacketId),
         mut message: MessageRef<'_>,
         (to, adds): (SessionId, bool),
-    ) -> bool {
+    ) -> Move {
         let (recipient, qos) = (Recipient::Session(to), message.qos);
         let must_wait = self
             .lacks_room(cx, recipient, qos, message.size())
             .is_some_and(|it| it.limit == Limit::Store || adds && it.policy == Overflow::Hold);
         if must_wait || cx.journal.is_congested() {
-            return false;
+            return Move::Waits;
         }
-        let Some(copy) = self.end_exchange(cx, (from, ack, id)) else { return false };
+        let Some(copy) = self.end_exchange(cx, (from, ack, id)) else { return Move::Waits };
         // The packet had the message's expiry only to the second.
         message.expires = copy.map_or(message.expires, |copy| copy.shared().expires());
         let options = DeliveryOptions::new(qos, message.retain, &[]);
         let mut message = RoutedMessage::new(message);
         message.number(cx.journal);
-        if !adds || self.make_room(cx, (recipient, qos), &message, Origin::Publisher) {
-            self.send_or_enqueue(cx, to, &mut message, options);
+        if adds && !self.make_room(cx, (recipient, qos), &message, Origin::Publisher) {
+            return Move::Dropped;
         }
-        true
+        self.send_or_enqueue(cx, to, &mut message, options);
+        Move::Done
     }
 
     /// Ends the exchange of a message in flight, at whatever step `ack` would end it. Gives the

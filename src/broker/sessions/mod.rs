@@ -68,6 +68,7 @@ use std::ops::Index;
 pub(super) use self::attach::SessionRequest;
 pub(super) use self::backlog::Backlog;
 use self::backlog::Backlogs;
+pub(crate) use self::bridge::Move;
 use self::groups::Groups;
 use self::history::History;
 pub(super) use self::history::{Departure, FormerClient};

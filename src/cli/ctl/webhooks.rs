@@ -94,7 +94,11 @@ pub(super) async fn run(
         Some(WebhooksCommand::Skip { name }) => {
             let answer = api.call(Method::POST, "webhook/skip", &[("name", Some(name))]).await?;
             out.object(&answer, |it| {
-                vec![format!("Set aside {}, on {}.", text(&it["id"]), text(&it["topic"]))]
+                let (id, topic) = (text(&it["id"]), text(&it["topic"]));
+                vec![match it["dropped"] == true {
+                    true => format!("Dropped {id}, on {topic}, with no room to set it aside."),
+                    false => format!("Set aside {id}, on {topic}."),
+                }]
             })?;
         }
     }
