@@ -22,6 +22,7 @@ use crate::broker::ops::{ClientOrder, ClientQuery, ClientSummary, Page, Presence
 pub(super) struct ClientListParams {
     #[serde(default)]
     search: String,
+    username: Option<String>,
     state: Option<Presence>,
     group: Option<String>,
     filter: Option<FilterParam>,
@@ -47,6 +48,7 @@ pub(super) struct ClientListing {
 pub(super) async fn list(shared: State, params: Params<ClientListParams>) -> Reply<ClientListing> {
     let Query(ClientListParams {
         search,
+        username,
         state,
         group,
         filter,
@@ -59,7 +61,7 @@ pub(super) async fn list(shared: State, params: Params<ClientListParams>) -> Rep
     if group.is_some() != filter.is_some() {
         return Err(ApiError::invalid("`group` and `filter` must be given together"));
     }
-    let query = ClientQuery { search, state, group: group.zip(filter.map(String::from)) };
+    let query = ClientQuery { search, username, state, group: group.zip(filter.map(String::from)) };
     let (Page { items, next }, total, missing) = if sort == ClientOrder::Id && !reverse {
         let room = Room::shared_by(shared.shards.count()?.get(), limit);
         let answers = shared.shards.ask_all(ListClients { query, count, after, room }).await;

@@ -33,6 +33,7 @@ pub(super) struct Loss {
     kept: usize,
     sessions: usize,
     subscriptions: usize,
+    connections: usize,
     wills: usize,
     #[serde(skip)]
     ended: BTreeSet<GroupName>,
@@ -69,6 +70,7 @@ impl Loss {
             loss.kept += stake.kept;
             loss.sessions += usize::from(stake.ends);
             loss.subscriptions += stake.subscriptions;
+            loss.connections += usize::from(stake.is_online);
             loss.wills += usize::from(stake.has_will);
         }
         Self { messages: loss.own.messages() + loss.group_queued, ..loss }

@@ -88,6 +88,12 @@ fn ctl_says_beforehand_and_afterwards_what_is_lost() {
         "Error: nobody: there is no such session\n"
     );
     assert_eq!(partly.status.code(), Some(1));
+
+    let _users = ["pump-1", "pump-10"].map(|it| stuck(&broker, hello(it).user(it), "own"));
+    assert_eq!(
+        ctl(&["drop-session", "--username", "pump-1", "-n"]),
+        "Would drop pump-1, with 0 queued messages.\n1 connections are closed.\n"
+    );
 }
 
 #[test]

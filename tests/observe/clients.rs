@@ -8,7 +8,7 @@ use crate::support::*;
 /// The ids of every page.
 fn listed(net: &Net, search: &str, state: Option<Presence>, limit: usize) -> Vec<String> {
     let (query, mut after, mut ids) =
-        (ClientQuery { search: search.into(), state, group: None }, None, Vec::new());
+        (ClientQuery { search: search.into(), state, ..ClientQuery::default() }, None, Vec::new());
     loop {
         let page = net.operate(|broker| broker.inspect().clients(&query, after.as_deref(), limit));
         assert!(page.items.len() <= limit);

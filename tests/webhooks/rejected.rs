@@ -1,7 +1,5 @@
 //! The messages that are set aside, and what an operator can do with them.
 
-use std::time::Duration;
-
 use culex::QoS::{AtLeastOnce, AtMostOnce};
 use culex::client::Message;
 use serde_json::{Value, json};
@@ -178,6 +176,7 @@ fn a_retry_gets_a_suspended_queue_past_a_message_with_no_room_aside() {
     let shop = with_both_sessions_full();
     shop.act("POST", "/webhook/resend?name=orders");
     shop.act("POST", "/webhook/retry?name=orders");
+    assert_eq!(shop.report()["error"], Value::Null);
     shop.await_report("rejected", 0);
     shop.await_report("queued", 0);
     let missed = shop.report()["missed"].as_u64().unwrap() as usize;
@@ -187,7 +186,6 @@ fn a_retry_gets_a_suspended_queue_past_a_message_with_no_room_aside() {
 #[test]
 fn a_message_with_no_room_aside_is_posted_again_unasked() {
     let shop = with_both_sessions_full();
-    std::thread::sleep(Duration::from_secs(25));
     shop.await_report("queued", 0);
     assert_eq!(shop.report()["suspended"], false);
 }

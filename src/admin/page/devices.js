@@ -5,7 +5,9 @@ import { clientTable, sortMenu } from './client-table.js';
 import { h, patch } from './dom.js';
 import { plural } from './format.js';
 import { pager } from './pager.js';
-import { choice, command, empty, heading, linkButton, notice, outcome, searchBox } from './parts.js';
+import {
+  choice, command, empty, heading, linkButton, name, notice, outcome, searchBox,
+} from './parts.js';
 import { poll } from './poll.js';
 import { href, replace } from './route.js';
 import { selection } from './selection.js';
@@ -16,7 +18,7 @@ const STATES = [['', 'All'], ['online', 'Online'], ['offline', 'Offline'], ['gon
 
 export function devices(params, signal) {
   const [list, pages, problem] = [h('div.devices'), pager('devices'), outcome()];
-  const [matches, others] = [h('span.muted.matches'), outcome()];
+  const [about, matches, others] = [h('span'), h('span.muted.matches'), outcome()];
   const narrow = (change) => {
     pages.forget();
     replace('devices', { ...params, after: null, ...change });
@@ -30,9 +32,10 @@ export function devices(params, signal) {
   const ticked = mayChange() ? selection(() => refresh()) : null;
 
   const refresh = poll({ signal, problem, interval: 2000 }, async (signal) => {
-    const { search, state, sort, reverse, after } = params;
+    const { search, username, state, sort, reverse, after } = params;
+    const query = { search, username, state, sort, reverse, after, count: true, limit: PAGE };
     const [listing, refused] = await Promise.all([
-      get('clients', { search, state, sort, reverse, after, count: true, limit: PAGE }, signal),
+      get('clients', query, signal),
       search && get('refused', { search, limit: 1 }, signal),
     ]);
     const { items, next, total } = listing;
@@ -49,14 +52,18 @@ export function devices(params, signal) {
   function fill() {
     box.show(params.search);
     menu.show(params);
-    ticked?.narrow({ search: params.search, state: params.state });
+    const { search, username, state } = params;
+    ticked?.narrow({ search, username, state });
+    patch(about, username === undefined
+      ? 'An offline device has a session waiting for it. One that is gone has none.'
+      : ['These are the clients of ', name(username), '. ',
+        h('a', { href: href('devices') }, 'Show all')]);
     for (const it of states.querySelectorAll('input')) {
       it.checked = it.value === (params.state ?? '');
     }
   }
   fill();
 
-  const about = 'An offline device has a session waiting for it. One that is gone has none.';
   return {
     title: 'Devices',
     content: [
@@ -76,8 +83,8 @@ export function devices(params, signal) {
   };
 }
 
-function nobody({ search, state, after }) {
-  return search || state || after
+function nobody({ search, username, state, after }) {
+  return search || username || state || after
     ? empty('No device matches', 'Try a shorter search, or all states.')
     : empty('No devices yet', 'Each client appears here as it connects. Try one:',
       command('sub', "-i my-device -t '#'"));

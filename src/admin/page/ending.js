@@ -30,6 +30,7 @@ export function dropSessions(ids, place) {
       ? ['Drop the session of ', name(ids[0]), '?']
       : `Drop the sessions of ${plural(ids.length, 'client')}?`,
     isHarmless: () => false,
+    isDrop: true,
     report: (done, { messages }) => (isOne
       ? `The session was dropped, with ${plural(messages, 'message')}.`
       : `Dropped ${plural(done, 'session')}, with ${plural(messages, 'message')}.`),
@@ -50,7 +51,7 @@ export async function dropBacklog({ name: group, filter }, place) {
   });
 }
 
-async function end(path, ids, place, { verb, question, isHarmless, report }) {
+async function end(path, ids, place, { verb, question, isHarmless, report, isDrop }) {
   const trial = await ask(place, () =>
     send('POST', path, { body: { ids, dry_run: true }, isChange: false }));
   if (!trial) return null;
@@ -59,7 +60,7 @@ async function end(path, ids, place, { verb, question, isHarmless, report }) {
     return null;
   }
   const total = trial.loss.messages ? plural(trial.loss.messages, 'message') : 'No message';
-  const details = [losses(trial.loss, false), passedOver(trial), missingShards(trial)];
+  const details = [losses(trial.loss, false, isDrop), passedOver(trial), missingShards(trial)];
   if (!isHarmless(trial) && !(await confirmed(verb, question, `${total} will be lost.`, details))) {
     return null;
   }
@@ -69,13 +70,13 @@ async function end(path, ids, place, { verb, question, isHarmless, report }) {
     const { done, loss, missing } = answer;
     if (done === 0) return notice('bad', 'The broker did not confirm it.', passedOver(answer));
     return notice(done < ids.length || missing ? 'warn' : 'good',
-      report(done, loss), losses(loss, true), passedOver(answer), missingShards(answer));
+      report(done, loss), losses(loss, true, isDrop), passedOver(answer), missingShards(answer));
   });
   return answer;
 }
 
 /** The parts of a loss that `isPast`, or that is yet to come. */
-function losses(loss, isPast) {
+function losses(loss, isPast, isDrop) {
   const line = (number, noun, which, fate) => {
     const past = number === 1 ? 'was' : 'were';
     const verb = isPast ? past : 'will be';
@@ -93,6 +94,7 @@ function losses(loss, isPast) {
     line(loss.returned, 'message', '', 'given back to a shared group'),
     line(loss.kept, 'message', '', 'kept for the next connection'),
     line(loss.sessions, 'session', '', `ended, with ${plural(loss.subscriptions, 'subscription')}`),
+    isDrop && line(loss.connections, 'connected client', '', 'disconnected'),
     line(loss.wills, 'will message', '', 'published, or set to be after a delay'));
 }
 

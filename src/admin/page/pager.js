@@ -15,7 +15,7 @@ export function pager(view) {
       // A button that is really disabled would lose the focus.
       return h('button', { 'aria-disabled': String(!isPossible), onclick }, label);
     };
-    if (next !== null) earlier.set(next, after);
+    if (next !== null) earlier.set(String(next), after);
     const isLater = after !== undefined;
     patch(node, (isLater || next !== null) && [
       turn(!isLater || earlier.has(after) ? 'Previous' : 'First', isLater, earlier.get(after)),

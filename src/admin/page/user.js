@@ -66,7 +66,7 @@ export function user({ name: username = '' }, signal) {
       !found && h('section.card', empty('No user has this name', 'It may have been deleted.')));
     patch(state, found && standing(found));
     patch(buttons, found && [
-      linkButton('Its clients', 'devices', { search: username }),
+      linkButton('Its clients', 'devices', { username }),
       mayChange() && [
         h('button', { onclick: found.disabled ? enable : disable },
           found.disabled ? 'Enable' : 'Disable'),

@@ -56,7 +56,7 @@ export function webhook({ name: webhookName = '' }, signal) {
     say(await send(method, `webhook/${path}`, { params: { name: webhookName, id } }))).then(refresh);
   const retry = () => call('POST', 'retry', null, () => 'It does not wait any longer.');
   const skip = () => call('POST', 'skip', null, ({ dropped }) =>
-    (dropped ? 'The message is dropped, with no room to set it aside.' : 'The message is set aside.'));
+    `The message is ${dropped ? 'dropped, with no room to set it aside' : 'set aside'}.`);
   const resend = (id) => call('POST', 'resend', id,
     ({ resending }) => `Sending ${plural(resending, 'message')} again.`);
   async function discard(id, what) {

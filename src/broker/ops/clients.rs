@@ -35,6 +35,8 @@ pub enum Presence {
 pub struct ClientQuery {
     /// A part of the id, user name or address, in any letter case. Blanks around it are ignored.
     pub search: String,
+    /// The user name that the clients must have, if any.
+    pub username: Option<String>,
     /// The state that the clients must be in, if any.
     pub state: Option<Presence>,
     /// The name and the filter of the shared group that they must be in, if any.
@@ -220,6 +222,10 @@ impl<'a> Inspector<'a> {
             if query.state.is_none_or(|state| state == client.presence())
                 && group
                     .is_none_or(|it| client.session_id().and_then(|id| it.options_of(id)).is_some())
+                && query
+                    .username
+                    .as_deref()
+                    .is_none_or(|it| client.identity.username.as_deref() == Some(it))
                 && client.mentions(&needle)
             {
                 page.items.push(describe(client));

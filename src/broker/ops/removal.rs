@@ -32,6 +32,8 @@ pub struct Stake {
     pub ends: bool,
     /// How many subscriptions end with it.
     pub subscriptions: usize,
+    /// Whether the client has a connection, which is closed.
+    pub is_online: bool,
     /// Whether it has a will, which is then published.
     pub has_will: bool,
     /// The shared groups that it leaves, or has messages of.
@@ -112,6 +114,7 @@ impl Inspector<'_> {
         let (sessions, groups, mut stake) =
             (self.sessions, self.sessions.groups(), Stake::default());
         for &id in ids {
+            stake.is_online |= sessions[id].connection().is_some();
             stake.has_will |= sessions[id].will().is_some();
             if removal == Removal::Disconnect && sessions[id].is_persistent() {
                 (stake.lost, stake.kept) = sessions.lost_offline(id, self.resources.settings);

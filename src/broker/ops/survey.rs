@@ -40,7 +40,8 @@ impl Inspector<'_> {
     pub fn client_count(self, query: &ClientQuery) -> Option<usize> {
         let (sessions, online) = (self.sessions.table().len(), self.connections.open_count());
         let gone = self.sessions.history().len();
-        (query.search.trim().is_empty() && query.group.is_none()).then(|| match query.state {
+        let ClientQuery { search, username, state, group } = query;
+        (search.trim().is_empty() && username.is_none() && group.is_none()).then(|| match state {
             None => sessions + gone,
             Some(Presence::Online) => online,
             Some(Presence::Offline) => sessions - online,

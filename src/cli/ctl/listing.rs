@@ -16,6 +16,9 @@ pub(super) struct ClientFlags {
     /// Only those with this in their id, user name or address
     #[arg(short, long, value_name = "TEXT")]
     search: Option<String>,
+    /// Only those with exactly this user name
+    #[arg(long, value_name = "NAME")]
+    username: Option<String>,
     /// Only those in this state
     #[arg(long, value_parser = ["online", "offline", "gone"])]
     state: Option<String>,
@@ -25,10 +28,16 @@ pub(super) struct ClientFlags {
 }
 
 impl ClientFlags {
-    pub(super) fn query(&self) -> [(&'static str, Option<&str>); 4] {
+    pub(super) fn query(&self) -> [(&'static str, Option<&str>); 5] {
         let (name, filter) = self.group.as_ref().map(|it| (&*it.0, &*it.1)).unzip();
         let (search, state) = (self.search.as_deref(), self.state.as_deref());
-        [("search", search), ("state", state), ("group", name), ("filter", filter)]
+        [
+            ("search", search),
+            ("username", self.username.as_deref()),
+            ("state", state),
+            ("group", name),
+            ("filter", filter),
+        ]
     }
 
     /// Whether the search is one that every client matches, as an unset shell variable would be.

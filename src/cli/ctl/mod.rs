@@ -45,7 +45,7 @@ enum CtlCommand {
     /// List clients, or show all that is known of one
     Clients {
         /// The client to show
-        #[arg(conflicts_with_all = ["search", "state", "group", "sort", "count"])]
+        #[arg(conflicts_with_all = ["search", "username", "state", "group", "sort", "count"])]
         id: Option<String>,
         #[command(flatten)]
         matching: ClientFlags,

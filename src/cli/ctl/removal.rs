@@ -17,8 +17,8 @@ pub(super) struct RemovalArgs {
     /// The client ids, unless flags choose the clients
     #[arg(
         value_name = "ID",
-        required_unless_present_any = ["search", "state", "group"],
-        conflicts_with_all = ["search", "state", "group"]
+        required_unless_present_any = ["search", "username", "state", "group"],
+        conflicts_with_all = ["search", "username", "state", "group"]
     )]
     ids: Vec<String>,
     #[command(flatten)]
@@ -112,6 +112,8 @@ fn loss(removal: Removal, action: String, it: &Value) -> Vec<String> {
     let named: u64 = groups.iter().filter_map(|it| it["queued"].as_u64()).sum();
     let others = it["group_queued"].as_u64().filter(|&all| all > named);
     lines.extend(others.map(|all| format!("It ends more groups, with {} more.", all - named)));
+    let closes = removal == Removal::DropSession && has("connections");
+    lines.extend(closes.then(|| format!("{} connections are closed.", it["connections"])));
     for (name, sentence) in [
         ("returned", "messages go back to their shared groups."),
         ("kept", "messages stay queued for the next connection."),

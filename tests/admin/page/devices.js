@@ -2,7 +2,7 @@ const { api, assert, connect, eventually, subscribeAndLeave, visit } = require('
 
 const IDS = '.devices tbody a';
 
-visit(async ({ page, see, press, follow, shows }) => {
+visit(async ({ page, see, open, press, follow, shows }) => {
   const fleet = Array.from({ length: 60 }, (_, index) => `node-${10 + index}`);
   await Promise.all(fleet.map((id) => connect(id)));
   await subscribeAndLeave('sleeper', 'news');
@@ -44,4 +44,15 @@ visit(async ({ page, see, press, follow, shows }) => {
   await page.getByRole('dialog').getByRole('button', { name: 'Drop session' }).click();
   await see('The session was dropped, with 1 message.');
   await shows('.presence', ['gone']);
+
+  await Promise.all(['pump-1', 'pump-10'].map((it) => connect(`of-${it}`, { username: it })));
+  await open('devices', { username: 'pump-1' });
+  await shows(IDS, ['of-pump-1']);
+  await press('Select all 1');
+  await see('1 selected');
+  await press('Drop sessions');
+  await see('1 connected client will be disconnected.');
+  await press('Cancel');
+  await follow('Show all');
+  await shows(IDS, fleet.slice(0, 50));
 });

@@ -51,6 +51,11 @@ visit(async ({ page, see, press, follow, shows, tolerate }) => {
   const again = await connect('again', { username, password: second });
   await again.publishAsync('alarms/fire', '', { qos: 1 });
 
+  await follow('Its clients');
+  await see('These are the clients of');
+  await shows('.devices tbody a', ['again', 'device']);
+  await page.goBack();
+
   await press('Disable');
   await eventually(() => again.connected, false);
   await press('Enable');
