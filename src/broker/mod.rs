@@ -36,7 +36,7 @@ pub use self::auth::{BackendQuestion, PasswordCheck, Question};
 use self::base::{Budget, Calendar, CloseReason, EventLog, Fuel, Tracer};
 pub use self::base::{CertificateName, Overflow, Peer, Policy, RefusalCause, Settings, Takeover};
 pub use self::base::{Counters, DropReason, Drops, LossBound, Packets, Usage};
-pub(crate) use self::base::{Pace, Stamp};
+pub(crate) use self::base::{Pace, Stamp, StampIds};
 use self::context::{Context, Resources};
 pub(crate) use self::crossing::Crossing;
 pub(crate) use self::link::Vacancy;

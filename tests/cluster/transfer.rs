@@ -5,14 +5,16 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
+use culex::shards::ShardCount;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lab::*;
 use crate::support::admin::{AdminBroker, LISTENERS};
 use crate::support::peer::Peer;
 use crate::support::program::{PROGRAM, Site, feed};
 use crate::support::wait::eventually;
+use crate::support::web::{Web, status};
 use crate::support::*;
 
 fn single_site() -> Site {
@@ -26,10 +28,14 @@ fn stop(broker: &mut AdminBroker, signal: Signal) {
 
 /// A single broker on a backup of this node's cluster.
 fn restored(node: &AdminBroker) -> AdminBroker {
+    AdminBroker::on(backup_of(node))
+}
+
+fn backup_of(node: &AdminBroker) -> Site {
     let (site, mut backup) = (single_site(), Command::new(PROGRAM));
     backup.current_dir(node.site.path("")).args(["store", "backup", "-c", "FILE", "-o"]);
     feed(backup.arg(site.path("mosquitto.db.culex")), "").ok();
-    AdminBroker::on(site)
+    site
 }
 
 fn kept(shard: usize, prefix: &str) -> Hello {
@@ -130,6 +136,41 @@ fn a_backup_has_what_is_on_its_way_to_a_shard_that_is_down() {
     let single = restored(&kept);
     assert_queued(&single, 20);
     assert_retained(&single, &["new"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn what_a_backup_finds_on_its_way_to_a_webhook_is_posted_once_under_one_id() {
+    let (engine, web) = (Engine::sharded(), Web::new(status(503)));
+    let block = format!("webhook all\nwebhook_url http://{}\ntopic t/#", web.address);
+    let mut nodes = engine.pair(&block);
+    await_balance(&nodes.each_ref());
+    let home = ShardCount::new(SHARDS).unwrap().shard_of("$webhook/all").index();
+    nodes.sort_by_key(|node| shards_of(node).contains(&home));
+    let [mut kept, mut lost] = nodes;
+    // This SUBACK shows that the webhook's earlier filter has reached every shard too.
+    peer(&kept, &*id_in(home, "probe")).subscribed("probe", 1).leave();
+    let shard = shards_of(&kept)[0];
+    stop(&mut lost, Signal::KILL);
+    send(&kept, shard, 0..20);
+    stop(&mut kept, Signal::KILL);
+
+    let site = backup_of(&kept);
+    site.write("FILE", &format!("user root\n{LISTENERS}persistence true\n{block}"));
+    let mut single = AdminBroker::on(site);
+    eventually(|| !web.requests().is_empty());
+    stop(&mut single, Signal::KILL);
+    web.answer(status(200));
+    single.start_again();
+    eventually(|| single.get("/webhooks")["items"][0]["delivered"] == 20);
+    assert_eq!(single.get("/webhooks")["items"][0]["queued"], 0);
+    let mut posted = Vec::from_iter(web.requests().iter().map(|it| it.body.clone()));
+    posted.dedup();
+    let brief = |it: &Value| (it["payload"].as_str().unwrap().parse().unwrap(), it["qos"] == 2);
+    assert_eq!(
+        Vec::from_iter(posted.iter().map(brief)),
+        Vec::from_iter((0..20).map(|n| (n, true)))
+    );
 }
 
 #[test]

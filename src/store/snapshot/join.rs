@@ -1,20 +1,20 @@
 //! The states of a cluster's shards as that of one broker.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::ops::ControlFlow;
 
 use super::Snapshot;
 use super::rewrite::{Keys, Rewriter};
-use crate::broker::Crossing;
+use crate::broker::{Crossing, Stamp, StampIds};
 use crate::codec::QoS;
 use crate::journal::record::{
     ChannelProgress, Item, Key, Record, RetainedVersion, StoredMessage, StoredOptions,
     StoredSubscription,
 };
-use crate::shards::{ChannelId, ShardId};
+use crate::shards::{ChannelId, ShardId, WEBHOOK_PREFIX};
+use crate::store;
 use crate::store::disk::Disk;
-use crate::time::Time;
 use crate::topic::{FilterTree, TopicFilter, TopicName};
 
 /// The new key of each group that has a stored member on any shard, by its name and filter.
@@ -33,7 +33,10 @@ struct Receiver<'a, 's> {
     groups: &'a Groups<'s>,
     /// How far it has come in each other shard's blocks.
     progress: BTreeMap<ChannelId, ChannelProgress>,
-    now: Time,
+    /// The new keys of the sessions that are webhooks' queues.
+    webhooks: HashSet<Key>,
+    stamp_ids: StampIds,
+    now: store::Stamp,
 }
 
 impl Snapshot {
@@ -57,7 +60,7 @@ impl Snapshot {
         for (id, shard) in ids.clone().zip(shards) {
             let keys = shard.new_keys(&groups, &mut out);
             out.copy_holders(shard, &keys, |_| true)?;
-            let mut receiver = Receiver::new(shard, &keys, &groups, now.time);
+            let mut receiver = Receiver::new(shard, &keys, &groups, now)?;
             for (from, sender) in ids.clone().zip(shards) {
                 receiver.take_all(sender, (from, id), &mut out)?;
             }
@@ -129,7 +132,12 @@ impl<'a> Latest<'a> {
 }
 
 impl<'a, 's> Receiver<'a, 's> {
-    fn new(shard: &'s Snapshot, keys: &Keys, groups: &'a Groups<'s>, now: Time) -> Self {
+    fn new(
+        shard: &'s Snapshot,
+        keys: &Keys,
+        groups: &'a Groups<'s>,
+        now: store::Stamp,
+    ) -> io::Result<Self> {
         let mut filters = FilterTree::default();
         for (session, subscription) in shard.subscriptions().filter(|it| it.1.group.is_none()) {
             let id = filters.find_or_insert(subscription.filter, Vec::new);
@@ -139,7 +147,17 @@ impl<'a, 's> Receiver<'a, 's> {
             Record::Channel { channel, progress } => Some((channel, progress)),
             _ => None,
         });
-        Self { filters, groups, progress: progress.collect(), now }
+        let webhooks = shard.image.holders().filter_map(|record| match record {
+            Record::Session { key, client, .. } if client.id.starts_with(WEBHOOK_PREFIX) => {
+                keys.get(&key).copied()
+            }
+            _ => None,
+        });
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).map_err(io::Error::other)?;
+        let stamp_ids = StampIds::starting_at(u128::from_ne_bytes(random));
+        let (progress, webhooks) = (progress.collect(), webhooks.collect());
+        Ok(Self { filters, groups, progress, webhooks, stamp_ids, now })
     }
 
     fn take_all(
@@ -199,19 +217,29 @@ impl<'a, 's> Receiver<'a, 's> {
         Some((message, holders))
     }
 
+    /// Queues a message as a broker would for sessions that are offline. Each webhook gets a stamped
+    /// copy of its own, which is at QoS 1 whatever the message's QoS.
     fn queue(
-        &self,
+        &mut self,
         message: StoredMessage<'_>,
         mut holders: BTreeMap<Key, StoredOptions<'_>>,
         out: &mut Rewriter<'_>,
     ) -> io::Result<()> {
-        holders.retain(|_, options| options.qos > QoS::AtMostOnce);
-        if holders.is_empty() {
-            return Ok(());
+        let mut spool = |message: StoredMessage<'_>, holders: BTreeMap<Key, StoredOptions<'_>>| {
+            let sequence = out.push_message(message)?;
+            holders.into_iter().try_for_each(|(holder, options)| {
+                out.spool(holder, &Item::new(sequence, &message, options, self.now.time))
+            })
+        };
+        for (holder, options) in holders.extract_if(.., |key, _| self.webhooks.contains(key)) {
+            let id = self.stamp_ids.next(self.now.unix_millis);
+            let mut properties = Stamp { id, qos: message.qos, reason: "" }.to_properties();
+            properties.append(message.properties);
+            let (properties, qos) = (properties.as_properties(), QoS::AtLeastOnce);
+            let copy = StoredMessage { properties, qos, ..message };
+            spool(copy, [(holder, StoredOptions { qos, ..options })].into())?;
         }
-        let sequence = out.push_message(message)?;
-        holders.into_iter().try_for_each(|(holder, options)| {
-            out.spool(holder, &Item::new(sequence, &message, options, self.now))
-        })
+        holders.retain(|_, options| options.qos > QoS::AtMostOnce);
+        if holders.is_empty() { Ok(()) } else { spool(message, holders) }
     }
 }
