@@ -95,7 +95,14 @@ fn a_command_has_each_message_until_it_succeeds(start: Start) {
     assert!((ran.out + &rest).ends_with("jobs/$(id);x 2\njobs/$(id);x 3\n"));
     assert_eq!(ran.err.matches("the command failed").count(), 2);
 
-    feed(broker.tool("sub -t jobs").args(["--exec", "true"]), "").fails(1, "needs -q 1");
+    // The command outlives the tool, and has not read its input by then.
+    feed(&mut broker.tool("pub -t jobs/large -q 1 -s"), "x".repeat(300_000)).ok();
+    assert_eq!(run("", "kill -9 $PPID; sleep 0.2; wc -c").out.trim(), "300000");
+
+    for flags in ["", "-q 1 -i w", "-q 1 -c -x 3600", "-q 1 -c -x 9 -I w", "-q 1 -c -i w -x 0"] {
+        let mut tool = broker.tool(format!("sub -t jobs {flags}").trim_end());
+        feed(tool.args(["--exec", "true"]), "").fails(1, "needs -q 1");
+    }
 }
 
 fn a_request_gets_its_response(start: Start) {

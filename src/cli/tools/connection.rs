@@ -129,6 +129,11 @@ pub(super) struct ConnectionFlags {
 }
 
 impl ConnectionFlags {
+    /// Whether the client id is the same in every run.
+    pub(super) fn has_id(&self) -> bool {
+        self.id.as_ref().is_some_and(|id| !id.is_empty())
+    }
+
     /// Options that neither reconnect nor set a deadline, and the properties left to the tool.
     pub(super) fn options(&self, usual: Version) -> Result<(Options, PropertyFlags), Error> {
         let mut options = Options::new("localhost").map_err(Error::usage)?;

@@ -1,7 +1,7 @@
 //! `culex sub --exec`: running a command for each message, until it succeeds.
 
-use std::io::{self, Write};
-use std::process::{Command, ExitStatus, Stdio};
+use std::io::{self, Seek, Write};
+use std::process::{Command, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -39,18 +39,20 @@ pub(super) fn run_until_success(command: &str, message: &Message, session: &Tool
 
 /// Nothing of the message goes into the command's text, where the shell would obey it.
 fn run(command: &str, message: &Message) -> io::Result<ExitStatus> {
-    let mut child = Command::new("/bin/sh")
+    // A pipe would end early if this program died, and the command would take a part for the whole.
+    let mut input = tempfile::tempfile().map_err(|error| {
+        io::Error::new(
+            error.kind(),
+            format!("no file for its input can be made in TMPDIR: {error}"),
+        )
+    })?;
+    input.write_all(&message.payload)?;
+    input.rewind()?;
+    Command::new("/bin/sh")
         .args(["-c", command])
         .env("MQTT_TOPIC", &message.topic)
         .env("MQTT_QOS", (message.qos as u8).to_string())
         .env("MQTT_RETAIN", u8::from(message.retain).to_string())
-        .stdin(Stdio::piped())
-        .spawn()?;
-    let written = child.stdin.take().map_or(Ok(()), |mut input| input.write_all(&message.payload));
-    let status = child.wait()?;
-    match written {
-        // A command need not read the payload.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
-        _ => Ok(status),
-    }
+        .stdin(input)
+        .status()
 }

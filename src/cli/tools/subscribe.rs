@@ -88,9 +88,11 @@ struct SelectionFlags {
 impl Sub {
     pub(in crate::cli) fn run(&self) -> Result<ExitCode, Error> {
         let (mut options, given) = self.connection.options(Version::V311)?;
-        if self.exec.is_some() && (self.connection.qos == QoS::AtMostOnce || options.clean_start) {
+        let ends_at_once = options.version.is_v5() && options.session_expiry.is_zero();
+        let is_resumed = !options.clean_start && !ends_at_once && self.connection.has_id();
+        if self.exec.is_some() && (self.connection.qos == QoS::AtMostOnce || !is_resumed) {
             return Err(Error::usage(
-                "--exec needs -q 1 or -q 2, and -c with -i, or the broker would keep nothing for it",
+                "--exec needs -q 1 or -q 2, -c with -i, and no -x 0, or the broker would keep nothing for it",
             ));
         }
         (options.reconnect, options.queue_limit) = (Some(RECONNECT), QUEUE_LIMIT);
