@@ -184,7 +184,7 @@ fn check(snapshot: &Snapshot) -> Result<(), Error> {
 fn export(snapshot: &Snapshot, path: &Path) -> io::Result<()> {
     let folder = parent(path)?;
     let mut file = NamedTempFile::new_in(&folder)?;
-    let Exported { wills, unreleased, replays, for_webhooks } =
+    let Exported { wills, unreleased, replays, durable_names, for_webhooks } =
         mosquitto::export(snapshot, BufWriter::new(&mut file))?;
     store::sync::all(file.as_file())?;
     file.persist_noclobber(path)?;
@@ -193,6 +193,7 @@ fn export(snapshot: &Snapshot, path: &Path) -> io::Result<()> {
         (wills, "wills"),
         (unreleased, "ids of unfinished QoS 2 publishes"),
         (replays, "unfinished replays of retained messages"),
+        (durable_names, "names of durable STOMP subscriptions"),
     ] {
         if count > 0 {
             writeln!(io::stderr(), "Warning: a mosquitto.db has no place for {count} {what}.")?;

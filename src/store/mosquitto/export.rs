@@ -29,6 +29,8 @@ pub struct Exported {
     pub unreleased: usize,
     /// Subscriptions that are still owed retained messages.
     pub replays: usize,
+    /// Names of STOMP clients' durable subscriptions, without which those end at the next CONNECT.
+    pub durable_names: usize,
     /// Messages that wait for webhooks. They stay in offline sessions, which nothing there reads.
     pub for_webhooks: usize,
 }
@@ -125,9 +127,10 @@ impl<'a> ExportState<'a> {
                     },
                 );
             }
-            Record::Subscribe { session, subscription, replay, .. } => {
+            Record::Subscribe { session, subscription, replay, name } => {
                 self.sessions.get_mut(&session)?.subscriptions.push(subscription);
                 self.left_out.replays += usize::from(replay.is_some());
+                self.left_out.durable_names += usize::from(name.is_some());
                 let group = subscription.group?.key;
                 self.members.entry(group).or_default().push((session, subscription));
             }
