@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::HttpBody;
 use axum::response::Response;
+use futures_util::future::{Either, select};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -19,6 +21,7 @@ use socket2::Socket;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime::Handle;
+use tokio::sync::Notify;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{sleep, timeout};
 
@@ -65,6 +68,10 @@ pub(super) enum Caller {
     },
 }
 
+/// Closes the connection that a request came by, whatever it is waiting for.
+#[derive(Clone, Default)]
+pub(super) struct Hangup(Arc<Notify>);
+
 /// The sockets that are being served.
 pub(super) struct AdminListeners {
     runtime: Handle,
@@ -95,6 +102,12 @@ struct Connection {
     task: JoinHandle<io::Result<()>>,
     /// Whether its last answer was of unknown length.
     is_streaming: Arc<AtomicBool>,
+}
+
+impl Hangup {
+    pub(super) fn now(&self) {
+        self.0.notify_one();
+    }
 }
 
 impl AdminPort {
@@ -276,9 +289,10 @@ pub(super) async fn answer(
     is_open: impl Fn() -> bool,
     note: impl Fn(&Response) + Copy,
 ) -> io::Result<()> {
-    let router = TowerToHyperService::new(router);
+    let (router, hangup) = (TowerToHyperService::new(router), Hangup::default());
     let service = service_fn(|mut request| {
         request.extensions_mut().insert(caller);
+        request.extensions_mut().insert(hangup.clone());
         let response = is_open().then(|| router.call(request));
         async move {
             response
@@ -290,7 +304,11 @@ pub(super) async fn answer(
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
-    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    let served = builder.serve_connection(TokioIo::new(stream), service);
+    match select(pin!(served), pin!(hangup.0.notified())).await {
+        Either::Left((outcome, _)) => outcome.map_err(io::Error::other),
+        Either::Right(_) => Err(io::ErrorKind::ConnectionAborted.into()),
+    }
 }
 
 /// Waits for a connection to come. The socket is registered afresh for each wait, because tokio

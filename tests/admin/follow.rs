@@ -137,6 +137,22 @@ fn a_stream_ends_with_its_token() {
 }
 
 #[test]
+fn a_stalled_stream_gives_up_its_place_with_its_token() {
+    let mut broker = AdminBroker::new("");
+    let large = |number| msg(&format!("plant/{number}"), "").sized(500_000).qos(1).retained();
+    peer(&broker, "writer").publish_all((0..60).map(large));
+    let _others = Vec::from_iter((0..63).map(|_| Events::ready(&broker, "t")));
+    let admin = switch_to(&mut broker, &["plant", "--topic", "plant/#"]);
+    let _stalled = Events::open(&broker, "plant/#");
+    broker.token = admin;
+    // The socket's buffers fill meanwhile.
+    thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(broker.open("GET", "/follow?filter=t", "").status, 503);
+    said(broker.ctl(&["tokens", "revoke", "plant"]));
+    eventually(|| broker.open("GET", "/follow?filter=t", "").status == 200);
+}
+
+#[test]
 fn the_brokers_own_events_can_be_followed() {
     let broker = AdminBroker::new("sys_events true");
     let mut events = Events::ready(&broker, "$SYS/broker/events/#");

@@ -4,6 +4,7 @@
 //! that writes the answer knows only the token's limits.
 
 use std::io;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -13,17 +14,20 @@ use axum::middleware::Next;
 use axum::response::Response;
 use axum::{BoxError, Extension};
 use futures_util::stream::{StreamExt, poll_fn};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use crate::admin::State;
 use crate::admin::guard::Authorization;
+use crate::admin::listener::Hangup;
 
-/// How often the token of a silent stream is checked. It is also checked before each chunk.
+/// How often the token of a silent or stalled stream is checked. It is also checked before each chunk.
 const CHECK: Duration = Duration::from_secs(1);
 
 pub(in crate::admin) async fn end_with_token(
     shared: State,
     Extension(caller): Extension<Authorization>,
+    Extension(hangup): Extension<Hangup>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -32,14 +36,22 @@ pub(in crate::admin) async fn end_with_token(
     if !may_stream || response.body().size_hint().exact().is_some() {
         return response;
     }
+    let is_valid = Arc::new(move || caller.is_valid(&shared));
+    // The body is not polled while its reader takes nothing, so it cannot keep the time itself.
+    let (mut watch, is_still_valid) = (JoinSet::new(), Arc::clone(&is_valid));
+    watch.spawn(async move {
+        while is_still_valid() {
+            sleep(CHECK).await;
+        }
+        hangup.now();
+    });
     response.map(|body| {
-        let (mut chunks, mut checks) = (body.into_data_stream(), interval(CHECK));
-        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut chunks = body.into_data_stream();
         Body::from_stream(poll_fn(move |cx| {
-            if !caller.is_valid(&shared) {
+            let _ends_with_the_body = &watch;
+            if !is_valid() {
                 return Poll::Ready(Some(Err(io::Error::other("the token is withdrawn").into())));
             }
-            while checks.poll_tick(cx).is_ready() {}
             chunks.poll_next_unpin(cx).map_err(BoxError::from)
         }))
     })
