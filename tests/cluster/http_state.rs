@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::lab::*;
+use crate::one_broker::{missing, take_down};
 use crate::support::admin::events::Events;
 use crate::support::admin::{AdminBroker, LISTENERS, column};
 use crate::support::program::{PROGRAM, Site, feed};
@@ -118,5 +119,18 @@ fn a_payload_that_the_owner_refuses_unread_gets_that_refusal() {
         curl.args(["--oauth2-bearer", &other.token, &format!("{}/api/v1/state/t", other.admin)]);
         let answer = String::from_utf8(curl.output().unwrap().stdout).unwrap();
         assert!(answer.contains("only 1048576 bytes"), "{answer}");
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_listing_names_a_shard_that_is_down() {
+    let engine = Engine::sharded();
+    let nodes = trio(&engine);
+    assert_eq!(nodes[1].send("PUT", "/state/t", &[], "kept").status, 201);
+    take_down(3, &engine, &nodes);
+    for node in &nodes {
+        eventually(|| missing(&node.get("/state")) == [3]);
+        assert_eq!(node.get("/state")["items"][0]["payload"], "kept");
     }
 }

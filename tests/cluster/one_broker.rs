@@ -61,7 +61,7 @@ pub(crate) fn all_pages(node: &AdminBroker, path: &str, field: &str) -> Vec<Stri
     }
 }
 
-fn missing(answer: &Value) -> Vec<usize> {
+pub(crate) fn missing(answer: &Value) -> Vec<usize> {
     items(&answer["missing"]).iter().map(|it| it["shard"].as_u64().unwrap() as usize).collect()
 }
 
@@ -92,7 +92,7 @@ fn sum(nodes: &[AdminBroker], start: &str) -> f64 {
 }
 
 /// No node can take the shard over, so it stays down.
-fn take_down(shard: usize, engine: &Engine, nodes: &[AdminBroker]) {
+pub(crate) fn take_down(shard: usize, engine: &Engine, nodes: &[AdminBroker]) {
     engine.request(&format!("$JS.API.STREAM.DELETE.culex-{shard}-journal"), "");
     eventually(|| nodes.iter().all(|node| missing(&node.get("/status")) == [shard]));
 }
@@ -484,6 +484,8 @@ fn the_page_shows_nodes_and_shards_and_says_which_are_missing() {
     let engine = Engine::sharded();
     let nodes = engine.trio("");
     let _clients = fleet(&nodes[0], HOSTILE);
+    // A node makes an event of a shard's silence only if it has heard from that shard.
+    eventually(|| missing(&nodes[1].get("/events")).is_empty());
     take_down(DOWN, &engine, &nodes);
     page::visit("cluster.js", &nodes[1]);
 }

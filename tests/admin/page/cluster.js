@@ -30,5 +30,5 @@ visit(async ({ page, see, follow, shows }) => {
   await follow('Overview');
   await follow('Last 24 hours');
   await page.getByLabel('Failovers').check();
-  await page.locator('.events').getByText('Shard 0').first().waitFor();
+  await page.locator('.events').getByText('Shard 3 does not answer').first().waitFor();
 });
