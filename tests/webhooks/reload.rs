@@ -74,6 +74,27 @@ fn new_topics_hold_from_the_reload_on_even_during_an_outage() {
 }
 
 #[test]
+fn a_topic_is_replaced_without_a_gap_while_the_session_budget_is_used_up() {
+    let shop = Shop::new("session_budget 1M");
+    let mut crowd = Vec::new();
+    for number in 0.. {
+        let client = shop.broker.client(&format!("device-{number}"));
+        let takes = |at| client.subscribe(format!("{number}/{at}/{:900}", "")).wait().ok().is_ok();
+        let granted = (0..100).take_while(|&at| takes(at)).count();
+        crowd.push(client);
+        if granted < 100 {
+            break;
+        }
+    }
+    let long = format!("/+\ntopic {}", "long".repeat(5000));
+    shop.reload(&format!("{}session_budget 1M", shop.service.block().replace("/#", &long)));
+    eventually(|| shop.broker.get("/client?id=%24webhook/orders")["subscriptions"] == 2);
+    drop(crowd);
+    shop.publish(0..3, AtLeastOnce);
+    assert_eq!(shop.service.await_numbers(3), [0, 1, 2]);
+}
+
+#[test]
 fn a_removed_webhook_keeps_what_it_has_and_gets_no_more() {
     let mut shop = Shop::new("persistence true");
     shop.service.fail();

@@ -75,6 +75,11 @@ impl Sessions {
         if session.subscription_count() >= most && !exists() {
             return Err(CloseReason::Busy("max_subscriptions", most));
         }
+        // The configuration bounds a webhook's filters. To refuse one for lack of room would lose
+        // the messages of the filter that it replaces.
+        if session.is_webhook {
+            return Ok(());
+        }
         // Subscribing again takes no memory, unless it adds to a pile of replays. Each replay is
         // about as large as a subscription.
         let replays = self.all.backlog(recipient).map_or(0, |backlog| backlog.replays.len());
