@@ -90,6 +90,8 @@ tagged! {
     /// A message like `crossing` waits in the channel's first block from `sequence` on. This
     /// replaces the channel's earlier sample in the same slot.
     29 Sample { channel: ChannelId, slot: u16, sequence: u64, crossing: &'a [u8] }
+    /// The client in the session's last `Session` record speaks STOMP.
+    32 Stomp { session: Key }
 }
 
 /// A message as the format has it.

@@ -48,6 +48,7 @@ struct SessionImage {
     verified: Option<u16>,
     /// The rules that came with the session's login.
     granted: Option<Box<[u8]>>,
+    speaks_stomp: bool,
     /// The subscriptions, by group and filter.
     subscriptions: BTreeMap<(Box<str>, Box<[u8]>), EncodedRecord>,
     in_flight: VecDeque<(PacketId, QueueSlot)>,
@@ -115,7 +116,7 @@ impl Image {
             Record::Session { key, .. } => {
                 let session = self.sessions.entry(key).or_default();
                 session.header = Some(EncodedRecord::new(record));
-                (session.verified, session.granted) = (None, None);
+                (session.verified, session.granted, session.speaks_stomp) = (None, None, false);
             }
             Record::End { key } => {
                 self.sessions.remove(&key);
@@ -172,6 +173,7 @@ impl Image {
             Record::Granted { session, rules } => {
                 self.session(session)?.granted = Some(rules.into())
             }
+            Record::Stomp { session } => self.session(session)?.speaks_stomp = true,
             Record::Release { session, id } => {
                 let session = self.session(session)?;
                 remove_first(&mut session.in_flight, |&(other, _)| other == id);
@@ -335,6 +337,7 @@ impl Image {
                 .chain(it.next_id.map(|id| Record::NextId { session, id }))
                 .chain(it.verified.map(|method| Record::Verified { session, method }))
                 .chain(it.granted.as_deref().map(|rules| Record::Granted { session, rules }))
+                .chain(it.speaks_stomp.then_some(Record::Stomp { session }))
         });
         let waiting = queues.into_iter().flat_map(move |(holder, queue)| {
             queue.0.iter().map(move |slot| self.record(holder, None, slot))

@@ -189,6 +189,32 @@ fn a_client_id_alone_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_crash_leaves_only_durable_subscriptions_behind() {
+    let mut broker = stored();
+    let passing = "id:1|destination:/topic/passing";
+    let _mixed = connect(&broker, "client-id:mixed").subscribed(LOG).subscribed(passing);
+    let _lost = connect(&broker, "client-id:lost").subscribed(passing);
+    let _idle = connect(&broker, "client-id:idle");
+    connect(&broker, "client-id:taken").subscribed(LOG).leave();
+    broker.subscribe_and_leave("taken", "own");
+    broker.start_again();
+    assert_eq!(broker.get("/client?id=mixed")["subscriptions"], 1);
+    assert_eq!(broker.get("/client?id=taken")["subscriptions"], 2);
+    eventually(|| broker.get("/status")["offline"] == 2);
+}
+
+#[test]
+fn a_backlog_under_a_mount_point_outlasts_a_change_of_port() {
+    let mut broker = AdminBroker::new(
+        "listener 0 127.0.0.1\nprotocol stomp\nmount_point site/\npersistence true",
+    );
+    connect(&broker, "client-id:c").subscribed(LOG).leave();
+    connect(&broker, "").ask("SEND|destination:/topic/t", "kept");
+    broker.start_again();
+    assert_eq!(connect(&broker, "client-id:c").subscribed(LOG).texts(1), ["kept"]);
+}
+
+#[test]
 fn a_topic_to_which_an_mqtt_client_gave_a_queues_identifier_gathers_no_messages() {
     let broker = Broker::with(|it| it.settings.input_budget = MIB);
     let mut before = Peer::on(broker.0.dial()).greet(hello("c").persistent()).unwrap();

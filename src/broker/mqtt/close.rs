@@ -19,10 +19,8 @@ impl Handler<'_> {
             log_lines::closed(cx, sessions, id, reason);
         }
         router.forget_connection(cx, sessions, id);
-        if let Some(client) = cx.connections[id].client()
-            && cx.connections[id].speaks_stomp()
-        {
-            sessions.end_stomp_connection(cx, topics, client);
+        if let Some(session) = session {
+            sessions.end_stomp_connection(cx, topics, session);
         }
         cx.connections.close(id, cx.now);
         if let Some(session) = session {

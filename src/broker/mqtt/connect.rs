@@ -69,7 +69,8 @@ impl Handler<'_> {
         let resumed = approval.resumed();
         let resumed_by_stomp = resumed.filter(|_| cx.connections[id].speaks_stomp());
         if let Some(session) = resumed_by_stomp {
-            self.sessions.list_durables(self.topics, session, &mut answer);
+            let mount = cx.listeners[cx.connections[id].listener()].policy.mount_point.as_deref();
+            self.sessions.list_durables(self.topics, (session, mount), &mut answer);
         }
         // The last step that can fail comes before the old connection is touched.
         self.send_connack(id, &answer, resumed)?;
@@ -86,8 +87,8 @@ impl Handler<'_> {
         let Self { cx, topics, sessions, router, .. } = self;
         log_lines::logged_in(cx, id, connect, &request);
         let session = sessions.attach(cx, id, request, approval);
-        if let Some(client) = resumed_by_stomp.and(cx.connections[id].client()) {
-            sessions.resume_for_stomp(cx, topics, client);
+        if resumed_by_stomp.is_some() {
+            sessions.resume_for_stomp(cx, topics, session);
         }
         sessions.note_admission(cx, id, (connect.client_id, connect.username));
         sessions.serve_now(cx, topics, session);

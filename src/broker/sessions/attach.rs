@@ -161,6 +161,7 @@ impl Sessions {
         self.all.sessions.identify(id, user, cx.connections[connection].listener(), cx.listeners);
         let session = &mut self.all.sessions[id];
         session.connection = Some(connection);
+        session.speaks_stomp = cx.connections[connection].speaks_stomp();
         session.grant(request.granted, cx.listeners);
         (session.expiry, session.will) = (request.expiry, request.will);
         session.in_flight.window = request.window;

@@ -103,6 +103,7 @@ impl Restoration {
                 session.identity.verified_by = Some(AuthMethod::from_stored(method)?);
                 session.grant(session.granted().cloned(), cx.listeners);
             }
+            Record::Stomp { session } => self.session(sessions, session)?.speaks_stomp = true,
             Record::Granted { session, rules } => {
                 let rules = Arc::new(TopicRules::from_stored(rules));
                 self.session(sessions, session)?.grant(Some(rules), cx.listeners);
@@ -317,6 +318,7 @@ impl Sessions {
         id: SessionId,
         wills: &mut impl WillPublisher,
     ) {
+        self.end_stomp_connection(cx, topics, id);
         self.reclaims.member_left(&self.all, id);
         let session = &self[id];
         // `persistent_client_expiration` does not apply to a bridge, which claims its session

@@ -34,6 +34,8 @@ pub(crate) struct Session {
     pub(super) blocked: bool,
     /// Whether the session is a webhook's, and so gets its messages stamped.
     pub(super) is_webhook: bool,
+    /// Whether the client has spoken STOMP on its last connection.
+    pub(super) speaks_stomp: bool,
     /// The QoS 1 and 2 exchanges toward the client.
     pub(super) in_flight: InFlight,
     /// The ids of QoS 2 messages that were routed, and that the client has not released.
@@ -192,6 +194,7 @@ impl Session {
             access: None,
             blocked: false,
             is_webhook: client_id.starts_with(WEBHOOK_PREFIX),
+            speaks_stomp: false,
             in_flight: InFlight::default(),
             unreleased: IdSet::default(),
             identity: Identity {
@@ -354,6 +357,9 @@ impl Session {
         }
         if let Some(rules) = self.granted() {
             journal.append(&Record::Granted { session: key, rules: rules.to_stored() });
+        }
+        if self.speaks_stomp {
+            journal.append(&Record::Stomp { session: key });
         }
         let queue_key = self.queue_key();
         self.losses.save(queue_key, journal);

@@ -6,7 +6,6 @@ use super::reclaim::give_back;
 use super::session::Expiry;
 use crate::broker::base::{Fuel, GroupId, Recipient, SessionId};
 use crate::broker::context::Context;
-use crate::broker::link::ConnectedClient;
 use crate::broker::topics::{GrantedOptions, Topics};
 use crate::codec::{AckKind, PacketId, Property, PropertyList};
 use crate::topic::{FilterId, Subscription, TopicFilter};
@@ -60,9 +59,15 @@ impl Sessions {
         self.all.wake(cx, id);
     }
 
-    /// Tells a client of its session's durable subscriptions.
-    pub(crate) fn list_durables(&self, topics: &Topics, id: SessionId, answer: &mut PropertyList) {
-        let mount = self[id].mount().unwrap_or_default();
+    /// Tells a client of its session's durable subscriptions. The mount point is that of its new
+    /// connection, since a restored session may not know its own.
+    pub(crate) fn list_durables(
+        &self,
+        topics: &Topics,
+        (id, mount): (SessionId, Option<&str>),
+        answer: &mut PropertyList,
+    ) {
+        let mount = mount.unwrap_or_default();
         for Entry { group, filter, name, durable } in self.entries(topics, id) {
             let Some(identifier) = durable else { continue };
             let mounted = topics.subscriptions.text(filter);
@@ -74,48 +79,49 @@ impl Sessions {
         }
     }
 
-    /// Makes a session ready for a client that has yet to subscribe again. A crash may have left it
-    /// subscriptions that were not durable.
+    /// Makes a session ready for a client that has yet to subscribe again. An MQTT client may have
+    /// left it subscriptions that are not durable.
     pub(crate) fn resume_for_stomp(
         &mut self,
         cx: &mut Context<'_>,
         topics: &mut Topics,
-        client: ConnectedClient,
+        id: SessionId,
     ) {
-        self.keep_only_durables(cx, topics, client);
-        self.pause_groups(client.session, |_| true);
+        self.keep_only_durables(cx, topics, id);
+        self.pause_groups(id, |_| true);
     }
 
-    /// Leaves of a persistent session only what is to outlast its connection.
+    /// Leaves of a persistent session only what is to outlast its connection, if its client speaks
+    /// STOMP. After a crash, the next start does this.
     pub(crate) fn end_stomp_connection(
         &mut self,
         cx: &mut Context<'_>,
         topics: &mut Topics,
-        client: ConnectedClient,
+        id: SessionId,
     ) {
-        if !self[client.session].is_persistent() {
+        if !self[id].speaks_stomp || !self[id].is_persistent() {
             return;
         }
-        self.keep_only_durables(cx, topics, client);
-        self.pause_groups(client.session, |_| false);
-        let session = &mut self.all.sessions[client.session];
+        self.keep_only_durables(cx, topics, id);
+        self.pause_groups(id, |_| false);
+        let session = &mut self.all.sessions[id];
         if session.subscription_count() == 0 {
             session.expiry = EMPTY_EXPIRY;
         }
     }
 
-    fn keep_only_durables(
-        &mut self,
-        cx: &mut Context<'_>,
-        topics: &mut Topics,
-        client: ConnectedClient,
-    ) {
-        let transient = self.entries(topics, client.session).filter(|it| it.durable.is_none());
+    fn keep_only_durables(&mut self, cx: &mut Context<'_>, topics: &mut Topics, id: SessionId) {
+        let transient = self.entries(topics, id).filter(|it| it.durable.is_none());
         for (group, filter) in transient.map(|it| (it.group, it.filter)).collect::<Vec<_>>() {
             let name = group.map(|it| self.all.groups[it].name().clone());
             let text = topics.subscriptions.text(filter);
             let filter = TopicFilter::from_checked(text.as_bytes());
-            self.unsubscribe(cx, topics, client, Subscription { group: name.as_deref(), filter });
+            self.remove_subscription(
+                cx,
+                topics,
+                id,
+                Subscription { group: name.as_deref(), filter },
+            );
         }
     }
 

@@ -219,8 +219,20 @@ impl Sessions {
         client: ConnectedClient,
         subscription: Subscription<'_>,
     ) -> bool {
+        let existed = self.remove_subscription(cx, topics, client.session, subscription);
+        cx.connections.writer(client.connection).gate(self[client.session].commit);
+        existed
+    }
+
+    pub(super) fn remove_subscription(
+        &mut self,
+        cx: &mut Context<'_>,
+        topics: &mut Topics,
+        id: SessionId,
+        subscription: Subscription<'_>,
+    ) -> bool {
         let (Subscription { group, filter }, mut size) = (subscription, footprint(subscription));
-        let (id, subscriptions) = (client.session, &mut topics.subscriptions);
+        let subscriptions = &mut topics.subscriptions;
         let existed = match group {
             None => subscriptions.find(filter).is_some_and(|it| {
                 size += name_footprint(subscriptions.name(Recipient::Session(id), it));
@@ -248,7 +260,6 @@ impl Sessions {
         debug!(target: "culex::unsubscribe", "{} {subscription}", session.client_id());
         // What waited behind a replay that has just been called off can now go.
         self.all.wake(cx, id);
-        cx.connections.writer(client.connection).gate(self[id].commit);
         existed
     }
 

@@ -219,7 +219,8 @@ impl Shift {
             | Record::Receive { session, .. }
             | Record::NextId { session, .. }
             | Record::Verified { session, .. }
-            | Record::Granted { session, .. } => session,
+            | Record::Granted { session, .. }
+            | Record::Stomp { session } => session,
             _ => return None,
         };
         *session = *keys.get(session)?;
