@@ -149,6 +149,7 @@ fn record<'a>(source: &mut Unstructured<'a>) -> Result<Option<Record<'a>>> {
                 },
             }
         }
+        9 if retain => Record::Stomp { session },
         9 => Record::Release { session, id },
         10 => Record::Receive { session, id },
         15 => Record::SpoolAlso { holder: session },
