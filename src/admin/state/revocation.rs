@@ -21,7 +21,8 @@ use crate::admin::State;
 use crate::admin::guard::Authorization;
 use crate::admin::listener::Hangup;
 
-/// How often the token of a silent or stalled stream is checked. It is also checked before each chunk.
+/// How often the token of a silent or stalled stream is checked. It is also checked before each
+/// chunk.
 const CHECK: Duration = Duration::from_secs(1);
 
 pub(in crate::admin) async fn end_with_token(
